@@ -40,6 +40,18 @@ async fn the_driver_may_come_late_and_be_reloaded() -> Result<()> {
     agent.reads(UTIL, &[("p", Some(30.0)), ("q", Some(40.0))]).await.map(drop)
 }
 
+#[tokio::test]
+async fn a_driver_that_hangs_at_the_start_is_logged() -> Result<()> {
+    let node = node_with_two_pods()?;
+    // The stand-in opens its state in `nvmlInit`, and a pipe with no writer blocks that.
+    ensure!(std::process::Command::new("mkfifo").arg(node.path("state")).status()?.success());
+    let agent = Agent::start(&node)?;
+    agent.reported_once(&node, "the driver", "has not returned").await?;
+    assert_eq!(agent.get("/livez").await?, "ok");
+    assert!(agent.get("/readyz").await.unwrap_err().to_string().contains("503"));
+    Ok(())
+}
+
 async fn one_gpu_fails(fault: StandInGpu, cause: &str) -> Result<()> {
     let (node, agent) = healthy().await?;
     node.set_gpus(&[fault, StandInGpu::new("GPU-b", 25)])?;

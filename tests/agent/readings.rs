@@ -146,6 +146,16 @@ async fn pods_that_share_a_gpu_read_their_own_shares_once_host_pids_are_seen() -
 }
 
 #[tokio::test]
+async fn while_a_busy_process_leads_to_no_pod_only_memory_is_split() -> Result<()> {
+    let node = shared_gpu(false)?;
+    node.add_process(101, "ns", "p")?;
+    node.add_process(103, "ns", "q")?;
+    let page = Agent::start(&node)?.reads(MEMORY, &[("p", Some(3000.0)), ("q", Some(2000.0))]).await?;
+    assert_eq!([value(&page, "p", UTIL), value(&page, "idle", UTIL)], [Some(70.0); 2]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn under_mps_memory_is_split_and_utilization_is_not() -> Result<()> {
     let node = shared_gpu(true)?;
     show_host_pids(&node)?;

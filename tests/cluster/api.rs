@@ -54,6 +54,8 @@ pub async fn both_versions_have_their_own_shape(scene: Scene) -> Result<()> {
     scene.deploy("web", 1, 1, 50.0).await?;
     let path = format!("deployments.apps/web/{UTIL}?metricLabelSelector=gpuscale.dev/window%3D1s");
     scene.wait_for_values(&path, &[50.0]).await?;
+    let long = scene.api.get(&scene.metric_path(&(path.clone() + &",!a".repeat(100)))).await?["items"][0].take();
+    assert_eq!((&long["metric"], &long["windowSeconds"]), (&json!({"name": UTIL, "selector": null}), &json!(1)));
     let object = json!({"kind": "Deployment", "apiVersion": "apps/v1", "namespace": scene.name, "name": "web"});
     let selector = json!({"matchLabels": {"gpuscale.dev/window": "1s"}, "matchExpressions": []});
     for (version, expected) in [

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use gpuscale_core::exposition::escape;
 use gpuscale_core::field::{self, Field};
 
 use crate::holders::PodName;
@@ -44,7 +45,6 @@ impl Families {
 }
 
 fn labels<const N: usize>(pairs: [(&str, &str); N]) -> String {
-    let escape = |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
     pairs.map(|(name, value)| format!("{name}=\"{}\"", escape(value))).join(",")
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Instant, SystemTime};
 
+use gpuscale_core::beat;
 use gpuscale_core::field::{self, Field};
 use nvml_wrapper::enum_wrappers::device::{Clock, Sampling, TemperatureSensor};
 use nvml_wrapper::enums::device::SampleValue;
@@ -15,7 +16,7 @@ use nvml_wrapper::{Device, Nvml};
 
 use crate::device_id::DeviceId;
 use crate::driver::Troubles;
-use crate::node::{FRESH, Gpu, Node, PERIOD, Part, Slot, Status};
+use crate::node::{FRESH, Gpu, Node, PERIOD, Part, Slot, Status, pause};
 use crate::{raw, shares};
 
 pub const MIB: f64 = 1_048_576.0;
@@ -36,7 +37,7 @@ const UTILIZATION: [Field; 4] = [field::GPU_UTIL, field::MEM_COPY_UTIL, field::E
 type Values = Vec<(Field, Result<f64, &'static str>)>;
 
 pub fn run(node: &Node, nvml: &Nvml, index: u32, slot: &Weak<Slot>, troubles: &Troubles) {
-    let (mut sampler, mut due) = (None, Instant::now());
+    let mut sampler = None;
     let (mut absences, mut layout) = (BTreeSet::new(), None);
     while let Some(slot) = slot.upgrade() {
         let began = Instant::now();
@@ -69,9 +70,8 @@ pub fn run(node: &Node, nvml: &Nvml, index: u32, slot: &Weak<Slot>, troubles: &T
             }
         }
         drop(slot);
-        // GPM needs its samples over 100 ms apart, so a late read is not made up for.
-        due = (due + PERIOD).max(Instant::now() + PERIOD / 4);
-        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        let since_beat = beat::since(&node.settings.node_name, PERIOD, (micros() / 1000) as i64);
+        std::thread::sleep(pause(began.elapsed(), since_beat));
     }
 }
 

@@ -48,7 +48,7 @@ impl<'a> View<'a> {
         Ok(match &query.subject {
             Subject::Namespace | Subject::External => Chosen::Sets(vec![(query.namespace.into(), narrow(all()?))]),
             Subject::Pods(choice) => Chosen::Each(narrow(match choice {
-                Choice::Named(name) => vec![&**objects.pods.get(*name).ok_or_else(|| missing("Pod", name))?],
+                Choice::Named(name) => vec![objects.pod(name).ok_or_else(|| missing("Pod", name))?],
                 Choice::Matching(selector) if selector.0.is_empty() => all()?,
                 Choice::Matching(selector) => some(objects.matching(selector), || no_match(selector))?,
             })?),

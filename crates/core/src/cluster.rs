@@ -1,10 +1,10 @@
 //! The watched objects: pods, what selects them, and the autoscalers that ask about them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use crate::pod::{Phase, Pod, Reference};
-use crate::selector::{Labels, Selector};
+use crate::pod::{Phase, Pod, Pods, Reference};
+use crate::selector::{Labels, Selector, Signature};
 use crate::tally::Sample;
 
 /// The kinds of object that stand for a set of pods.
@@ -76,9 +76,9 @@ impl Autoscaler {
 
 #[derive(Debug, Default)]
 pub struct Namespace {
-    pub pods: BTreeMap<String, Box<Pod>>,
-    /// The names of the pods with each set of labels, so that a selector is tried once for all replicas.
-    by_labels: BTreeMap<Arc<Labels>, BTreeSet<String>>,
+    pods: Pods,
+    /// So that a selector is tried once for all replicas.
+    by_labels: BTreeMap<(Signature, Arc<Labels>), Pods>,
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
@@ -86,40 +86,32 @@ pub struct Namespace {
 
 #[derive(Debug, Default)]
 pub struct Cluster {
-    namespaces: HashMap<String, Namespace>,
-    /// The namespace and name of each pod that holds GPUs on a node.
-    gpu_pods: HashMap<String, BTreeSet<(String, String)>>,
+    namespaces: BTreeMap<String, Namespace>,
+    /// The pods that hold GPUs, by node.
+    gpu_pods: HashMap<String, Pods>,
 }
 
-static EMPTY: Namespace = Namespace {
-    pods: BTreeMap::new(),
-    by_labels: BTreeMap::new(),
-    groups: BTreeMap::new(),
-    autoscalers: BTreeMap::new(),
-};
+static EMPTY: Namespace =
+    Namespace { pods: Pods::NONE, by_labels: BTreeMap::new(), groups: BTreeMap::new(), autoscalers: BTreeMap::new() };
 
-fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),
-    }
+    };
 }
 
 impl Cluster {
     /// Adds or replaces a pod, or with `None` removes it. The other setters work alike.
     pub fn set_pod(&mut self, namespace: &str, name: &str, pod: Option<Pod>) {
-        let key = (namespace.to_owned(), name.to_owned());
-        let holds = |pod: &&Pod| !pod.gpus.is_empty() && !pod.node.is_empty() && pod.phase != Phase::Finished;
-        let node = pod.as_ref().filter(holds).map(|pod| pod.node.clone());
-        if let Some(old) = self.edit(namespace, |objects| objects.set_pod(name, pod))
-            && let Some(pods) = self.gpu_pods.get_mut(&old.node)
-            && pods.remove(&key)
-            && pods.is_empty()
+        let (old, new) = self.edit(namespace, |objects| (objects.remove_pod(name), pod.map(|it| objects.add_pod(it))));
+        if let Some(old) = old
+            && self.gpu_pods.get_mut(&old.node).is_some_and(|pods| pods.remove(&old).is_empty())
         {
             self.gpu_pods.remove(&old.node);
         }
-        if let Some(node) = node {
-            self.gpu_pods.entry(node).or_default().insert(key);
+        if let Some(new) = new.filter(|it| !it.gpus.is_empty() && !it.node.is_empty() && it.phase != Phase::Finished) {
+            self.gpu_pods.entry(new.node.clone()).or_default().insert(new);
         }
     }
 
@@ -144,8 +136,9 @@ impl Cluster {
         self.namespaces.get(name).unwrap_or(&EMPTY)
     }
 
-    pub fn namespaces(&self) -> impl Iterator<Item = (&str, &Namespace)> {
-        self.namespaces.iter().map(|(name, objects)| (name.as_str(), objects))
+    /// The names of all namespaces in order, or of one.
+    pub fn namespaces<'a>(&'a self, only: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+        only.into_iter().chain(self.namespaces.keys().map(String::as_str).take_while(move |_| only.is_none()))
     }
 
     pub fn gpu_nodes(&self) -> impl Iterator<Item = &str> {
@@ -153,11 +146,7 @@ impl Cluster {
     }
 
     pub fn gpu_pods(&self, node: &str) -> impl Iterator<Item = &Pod> {
-        self.gpu_pods
-            .get(node)
-            .into_iter()
-            .flatten()
-            .filter_map(|(namespace, name)| self.namespace(namespace).pods.get(name).map(Box::as_ref))
+        self.gpu_pods.get(node).into_iter().flat_map(Pods::iter)
     }
 
     /// Value rule 4: the pod's share of its node's GPUs, if one workload holds all `devices` of them.
@@ -173,24 +162,30 @@ impl Cluster {
 }
 
 impl Namespace {
-    fn set_pod(&mut self, name: &str, pod: Option<Pod>) -> Option<Box<Pod>> {
-        let old = self.pods.remove(name);
-        if let Some(old) = &old
-            && self.by_labels.get_mut(&old.labels).is_some_and(|names| names.remove(name) && names.is_empty())
-        {
-            self.by_labels.remove(&old.labels);
+    fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
+        let old = self.pods.named(name)?.clone();
+        self.pods.remove(&old);
+        let key = (Signature::of(&*old.labels), old.labels.clone());
+        if self.by_labels.get_mut(&key).is_some_and(|pods| pods.remove(&old).is_empty()) {
+            self.by_labels.remove(&key);
         }
-        if let Some(mut pod) = pod {
-            let same = self.by_labels.entry(pod.labels);
-            pod.labels = same.key().clone();
-            same.or_default().insert(name.to_owned());
-            self.pods.insert(name.to_owned(), Box::new(pod));
-        }
-        old
+        Some(old)
+    }
+
+    fn add_pod(&mut self, pod: Pod) -> Arc<Pod> {
+        let alike = self.by_labels.entry((Signature::of(&*pod.labels), pod.labels));
+        let pod = Arc::new(Pod { labels: alike.key().1.clone(), ..pod });
+        alike.or_default().insert(pod.clone());
+        self.pods.insert(pod.clone());
+        pod
+    }
+
+    pub fn pod(&self, name: &str) -> Option<&Pod> {
+        self.pods.named(name).map(Arc::as_ref)
     }
 
     pub fn all_pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values().map(Box::as_ref)
+        self.pods.iter()
     }
 
     pub fn group(&self, reference: &Reference) -> Option<&Group> {
@@ -198,10 +193,12 @@ impl Namespace {
     }
 
     pub fn matching<'a>(&'a self, selector: &Selector) -> Vec<&'a Pod> {
-        let sets = self.by_labels.iter().filter(|(labels, _)| selector.matches(labels));
-        let mut names: Vec<&String> = sets.flat_map(|(_, names)| names).collect();
-        names.sort();
-        names.into_iter().filter_map(|name| self.pods.get(name).map(Box::as_ref)).collect()
+        let required = Signature::required_by(selector);
+        let sets =
+            self.by_labels.iter().filter(|((own, labels), _)| own.may_contain(required) && selector.matches(labels));
+        let mut pods: Vec<&Pod> = sets.flat_map(|(_, pods)| pods.iter()).collect();
+        pods.sort_by_key(|pod| &pod.name);
+        pods
     }
 
     /// The pod's controller, that one's controller, and so on. Owners can form a cycle, hence the bound.

@@ -44,12 +44,35 @@ impl<'a> Series<'a> {
 
 /// Every line that is neither blank nor a comment, with its number.
 pub fn parse(text: &[u8]) -> impl Iterator<Item = (usize, Result<Series<'_>, LineError>)> {
+    parse_where(text, |_| true)
+}
+
+/// The same without most lines of other metrics, which are then not checked either.
+pub fn parse_only(
+    text: &[u8],
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> impl Iterator<Item = (usize, Result<Series<'_>, LineError>)> {
+    let mut family: (&[u8], bool) = (b"", true);
+    parse_where(text, move |line| {
+        let name = line[..memchr::memchr3(b'{', b' ', b'\t', line).unwrap_or(line.len())].trim_ascii_end();
+        if family.0 != name {
+            // An empty name stands inside the braces.
+            family = (name, name.is_empty() || is_wanted(name));
+        }
+        family.1
+    })
+}
+
+fn parse_where<'a>(
+    text: &'a [u8],
+    mut keep: impl FnMut(&'a [u8]) -> bool,
+) -> impl Iterator<Item = (usize, Result<Series<'a>, LineError>)> {
     let openmetrics = text.trim_ascii_end().ends_with(b"# EOF");
     let mut start = 0;
     memchr::memchr_iter(b'\n', text).chain([text.len()]).zip(1..).filter_map(move |(end, number)| {
         let line = text[start..end].trim_ascii();
         start = end + 1;
-        (*line.first()? != b'#').then(|| (number, series(line, openmetrics)))
+        (*line.first()? != b'#' && keep(line)).then(|| (number, series(line, openmetrics)))
     })
 }
 
@@ -138,6 +161,11 @@ fn quoted<'a>(rest: &mut &'a str) -> Result<&'a str, LineError> {
         at += 2;
     }
     Err(LineError::Labels)
+}
+
+/// A label's value as it stands between the quotes.
+pub fn escape(plain: &str) -> String {
+    plain.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
 fn unescape(raw: &str) -> Cow<'_, str> {

@@ -1,17 +1,21 @@
 //! The catalogue of what GPU sources publish: each field's names, unit, range and aggregation.
 
-use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use Unit::{Bytes, Celsius, Mebibytes, Megahertz, Other, Percent, Ratio, Requests, Watts};
 
-/// One quantity that a source publishes for a device, under its canonical name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Field {
-    name: Cow<'static, str>,
-    unit: Unit,
+/// One quantity that a source publishes for a device, under its canonical name. Fields are ordered by name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Field(Kind);
+
+/// Small and quick to compare, since a large cluster has some 100,000 tracks, each with its field.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Kind {
+    Listed(Listed),
+    Unlisted(Box<(String, Unit)>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Unit {
     Percent,
     Ratio,
@@ -52,9 +56,13 @@ pub enum Fault {
 
 macro_rules! catalogue {
     ($($constant:ident $name:literal $unit:ident $($alias:literal)*;)*) => {
-        $(pub const $constant: Field = Field { name: Cow::Borrowed($name), unit: $unit };)*
-        /// Each field, with the other names that sources publish it under.
-        pub static CATALOGUE: &[(Field, &[&str])] = &[$(($constant, &[$($alias),*])),*];
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "each is named as its constant")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        enum Listed { $($constant),* }
+        $(pub const $constant: Field = Field(Kind::Listed(Listed::$constant));)*
+        /// By `Listed`.
+        static DEFINITIONS: &[(&str, Unit)] = &[$(($name, $unit)),*];
+        static CATALOGUE: &[(Field, &[&str])] = &[$(($constant, &[$($alias),*])),*];
     };
 }
 
@@ -87,16 +95,21 @@ catalogue! {
     DRAM_ACTIVE "DCGM_FI_PROF_DRAM_ACTIVE" Ratio "dcgm_fi_prof_dram_active";
     PCIE_TX_BYTES "DCGM_FI_PROF_PCIE_TX_BYTES" Bytes "dcgm_fi_prof_pcie_tx_bytes";
     PCIE_RX_BYTES "DCGM_FI_PROF_PCIE_RX_BYTES" Bytes "dcgm_fi_prof_pcie_rx_bytes";
+
+    AMD_ACTIVITY "gpu_gfx_activity" Percent;
+    AMD_VRAM "gpu_used_vram" Mebibytes;
+
+    RUNNING "requests_running" Requests;
+    WAITING "requests_waiting" Requests;
+    IN_FLIGHT "requests_in_flight" Requests;
+    KV_CACHE "kv_cache_utilization" Percent;
+    COUNTER "counter" Other;
 }
 
-pub const AMD_ACTIVITY: Field = Field { name: Cow::Borrowed("gpu_gfx_activity"), unit: Percent };
-pub const AMD_VRAM: Field = Field { name: Cow::Borrowed("gpu_used_vram"), unit: Mebibytes };
-
-pub const RUNNING: Field = Field { name: Cow::Borrowed("requests_running"), unit: Requests };
-pub const WAITING: Field = Field { name: Cow::Borrowed("requests_waiting"), unit: Requests };
-pub const IN_FLIGHT: Field = Field { name: Cow::Borrowed("requests_in_flight"), unit: Requests };
-pub const KV_CACHE: Field = Field { name: Cow::Borrowed("kv_cache_utilization"), unit: Percent };
-pub(crate) const COUNTER: Field = Field { name: Cow::Borrowed("counter"), unit: Other };
+/// Each listed field of DCGM, with the other names that sources publish it under.
+pub fn of_dcgm() -> impl Iterator<Item = &'static (Field, &'static [&'static str])> {
+    CATALOGUE.iter().take_while(|(field, _)| field.is_dcgm())
+}
 
 /// No quantity in the HPA's arithmetic, which holds thousandths in an int64, can be larger.
 pub const LARGEST: f64 = 9.2e15;
@@ -104,7 +117,7 @@ pub const LARGEST: f64 = 9.2e15;
 impl Field {
     /// The DCGM field with this name or alias. Exporters can be set to publish any, so unlisted ones count too.
     pub fn dcgm(name: &str) -> Option<Self> {
-        let listed = CATALOGUE.iter().find(|(field, aliases)| field.name == name || aliases.contains(&name));
+        let listed = of_dcgm().find(|(field, aliases)| field.name() == name || aliases.contains(&name));
         let well_formed = || {
             name.starts_with("DCGM_FI_")
                 && name.len() <= 100
@@ -112,7 +125,7 @@ impl Field {
         };
         match listed {
             Some((field, _)) => Some(field.clone()),
-            None => well_formed().then(|| Self { name: Cow::Owned(name.to_owned()), unit: Unit::implied_by(name) }),
+            None => well_formed().then(|| Self(Kind::Unlisted(Box::new((name.to_owned(), Unit::implied_by(name)))))),
         }
     }
 
@@ -129,26 +142,37 @@ impl Field {
             .or_else(|| [AMD_ACTIVITY, AMD_VRAM].into_iter().find(amd))
     }
 
+    fn definition(&self) -> (&str, Unit) {
+        match &self.0 {
+            Kind::Listed(listed) => DEFINITIONS[*listed as usize],
+            Kind::Unlisted(it) => (&it.0, it.1),
+        }
+    }
+
     pub fn name(&self) -> &str {
-        &self.name
+        self.definition().0
+    }
+
+    fn unit(&self) -> Unit {
+        self.definition().1
     }
 
     pub fn is_listed(&self) -> bool {
-        matches!(self.name, Cow::Borrowed(_))
+        matches!(self.0, Kind::Listed(_))
     }
 
     pub fn is_dcgm(&self) -> bool {
-        self.name.starts_with("DCGM_")
+        self.name().starts_with("DCGM_")
     }
 
     /// Whether it comes from an inference server, and not from a GPU.
     pub fn is_of_server(&self) -> bool {
-        self.unit == Requests || *self == KV_CACHE
+        self.unit() == Requests || *self == KV_CACHE
     }
 
     /// The most that it can read, if it is a percentage or a ratio.
     pub fn ceiling(&self) -> Option<f64> {
-        match self.unit {
+        match self.unit() {
             Percent => Some(100.0),
             Ratio => Some(1.0),
             _ => None,
@@ -156,7 +180,7 @@ impl Field {
     }
 
     pub fn aggregation(&self) -> Aggregation {
-        match self.unit {
+        match self.unit() {
             Mebibytes | Watts | Bytes | Requests => Aggregation::Sum,
             Celsius => Aggregation::Max,
             Percent | Ratio | Megahertz | Other => Aggregation::Mean,
@@ -167,7 +191,7 @@ impl Field {
     pub fn check(&self, value: f64) -> Result<f64, Fault> {
         // Energy counters pass through the two smaller ranges, so those match exactly.
         let blank = |first: f64| value.fract() == 0.0 && (first..=first + 3.0).contains(&value);
-        let range = match self.unit {
+        let range = match self.unit() {
             // A saturated MIG slice reads a little over its maximum. Corrupt readings are far over it.
             Percent => 0.0..=150.0,
             Ratio => 0.0..=1.5,
@@ -188,6 +212,18 @@ impl Field {
         } else {
             Err(Fault::Impossible)
         }
+    }
+}
+
+impl Ord for Field {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name().cmp(other.name())
+    }
+}
+
+impl PartialOrd for Field {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

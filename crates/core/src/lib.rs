@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 pub mod absence;
+pub mod beat;
 mod choice;
 pub mod cluster;
 pub mod engine;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::field::{self, Aggregation, CATALOGUE, Field};
+use crate::absence::Absence;
+use crate::field::{self, Aggregation, Field};
 use crate::text::excerpt;
 
 /// Something that a pod has one value of.
@@ -140,12 +141,17 @@ impl Names {
 
     /// The names to advertise, without their `_sum` forms.
     pub fn listed(&self) -> impl Iterator<Item = &str> {
-        let fields = CATALOGUE.iter().flat_map(|(field, aliases)| aliases.iter().copied().chain([field.name()]));
+        let fields = field::of_dcgm().flat_map(|(field, aliases)| aliases.iter().copied().chain([field.name()]));
         PORTABLE.iter().map(|(name, _)| *name).chain(fields).chain(self.aliases.keys().map(String::as_str))
     }
 
+    /// The reason to give for a name that does not resolve.
+    pub fn unknown(&self, name: &str) -> Absence {
+        Absence::UnknownMetric { name: excerpt(name), closest: self.closest(name) }
+    }
+
     /// The listed name that this one is most likely a misspelling of.
-    pub fn closest(&self, name: &str) -> Option<String> {
+    fn closest(&self, name: &str) -> Option<String> {
         let (stem, suffix) = name.strip_suffix(SUM).map_or((name, ""), |stem| (stem, SUM));
         let stem = excerpt(stem).to_lowercase();
         let distances = self.listed().map(|known| (strsim::osa_distance(&stem, &known.to_lowercase()), known));

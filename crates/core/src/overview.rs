@@ -20,6 +20,9 @@ use crate::tally::{Sample, Tally};
 
 /// A pod whose GPUs were less busy than this for the last minute is idle.
 const IDLE_PERCENT: f64 = 1.0;
+/// A list of more serving pods shows only the servers that are read anyway. One look at 10,000 pods would otherwise
+/// more than double the server's memory.
+const LISTED_SERVERS_LIMIT: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reason {
@@ -84,14 +87,19 @@ pub struct SourceHealth {
 }
 
 impl<'a> View<'a> {
-    /// The unfinished pods that hold a GPU, in one namespace or in all, in order.
-    pub fn gpu_pods(&self, namespace: Option<&str>, selector: &Selector) -> Vec<&'a Pod> {
+    /// A namespace's unfinished pods that hold a GPU, in order.
+    pub fn gpu_pods(&self, namespace: &str, selector: &Selector) -> Vec<&'a Pod> {
         let scope = self.scopes(LONGEST_WINDOW).swap_remove(0);
-        let chosen = self.cluster.namespaces().filter(|(name, _)| namespace.is_none_or(|wanted| wanted == *name));
-        let mut pods: Vec<&Pod> = chosen.flat_map(|(_, objects)| objects.matching(selector)).collect();
+        let mut pods = self.cluster.namespace(namespace).matching(selector);
         pods.retain(|pod| pod.phase != Phase::Finished && self.store.check_holds_gpu(pod, &scope).is_ok());
-        pods.sort_by_key(|pod| (&pod.namespace, &pod.name));
         pods
+    }
+
+    /// The pods whose inference servers are read for a list of one namespace or of all.
+    pub fn servers_listed(&self, only: Option<&str>, selector: &Selector) -> Vec<&'a Pod> {
+        let pods = self.cluster.namespaces(only).flat_map(|namespace| self.gpu_pods(namespace, selector));
+        let serving = Vec::from_iter(pods.filter(|pod| pod.serving().is_ok()).take(LISTED_SERVERS_LIMIT + 1));
+        if serving.len() > LISTED_SERVERS_LIMIT { Vec::new() } else { serving }
     }
 
     pub fn pod_rows(&self, pods: &[&Pod], window: Duration) -> Vec<Row> {

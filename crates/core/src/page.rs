@@ -74,11 +74,15 @@ impl Page {
     /// A pod's own page, which can say nothing of GPUs or of other pods (trust rule 2).
     pub fn read_own(bytes: &[u8], limit: usize, pod: (&str, &str), annotated: &[Pattern]) -> Result<Self, PageError> {
         let (text, mut warnings) = (text::decode(bytes, limit)?, Warnings::default());
-        let mut queues = Queues::new(if annotated.is_empty() { engine::known() } else { annotated }, Some(pod));
-        each_series(&text, &mut warnings, |_, series, _| {
-            queues.offer(&series);
-            !queues.is_empty()
-        })?;
+        let patterns = if annotated.is_empty() { engine::known() } else { annotated };
+        let mut queues = Queues::new(patterns, Some(pod));
+        // Of a vLLM server's page, one line in twenty counts.
+        let wanted = exposition::parse_only(&text, |name| patterns.iter().any(|it| it.name.as_bytes() == name));
+        wanted.filter_map(|(_, line)| line.ok()).for_each(|series| queues.offer(&series));
+        if queues.is_empty() {
+            // For the reason, if it is no page of metrics at all.
+            each_series(&text, &mut warnings, |_, _, _| false)?;
+        }
         Ok(Self { entries: Vec::new(), queues: queues.finish(&mut warnings), can_be_skimmed: false, warnings })
     }
 

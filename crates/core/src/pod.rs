@@ -93,3 +93,42 @@ impl Pod {
         self.gpus.iter().fold(0, |sum, (_, count)| sum.saturating_add(*count))
     }
 }
+
+/// A set of pods in order of namespace and name. Each index of the cluster shares the same objects.
+#[derive(Debug, Default)]
+pub(crate) struct Pods(Vec<Arc<Pod>>);
+
+impl Pods {
+    pub const NONE: Self = Self(Vec::new());
+
+    fn position(&self, pod: &Pod) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&(&pod.namespace, &pod.name), |it| (&it.namespace, &it.name))
+    }
+
+    pub fn insert(&mut self, pod: Arc<Pod>) {
+        match self.position(&pod) {
+            Ok(at) => self.0[at] = pod,
+            Err(at) => self.0.insert(at, pod),
+        }
+    }
+
+    pub fn remove(&mut self, pod: &Pod) -> &Self {
+        if let Ok(at) = self.position(pod) {
+            self.0.remove(at);
+        }
+        self
+    }
+
+    /// For the pods of one namespace.
+    pub fn named(&self, name: &str) -> Option<&Arc<Pod>> {
+        self.0.get(self.0.binary_search_by(|it| it.name.as_str().cmp(name)).ok()?)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Pod> {
+        self.0.iter().map(Arc::as_ref)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

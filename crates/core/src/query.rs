@@ -1,5 +1,6 @@
 //! A question as the HPA asks it, and how the values of its pods add up (value rule 1).
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -101,6 +102,9 @@ pub struct View<'a> {
     pub now: i64,
 }
 
+/// The name and value of each object that has one.
+pub type Values<'a> = Vec<(Cow<'a, str>, Sample)>;
+
 /// The sum over some pods.
 pub(crate) struct Total {
     pub sample: Sample,
@@ -109,19 +113,18 @@ pub(crate) struct Total {
 }
 
 impl<'a> View<'a> {
-    /// The name and value of each object that has one. The list is never empty.
-    pub fn answer(&self, query: &Query<'_>) -> Result<Vec<(String, Sample)>, Absence> {
+    /// The list is never empty.
+    pub fn answer(&self, query: &Query<'_>) -> Result<Values<'a>, Absence> {
         if is_recommendation(query.metric) {
             return self.recommendation(query);
         }
-        let unknown =
-            || Absence::UnknownMetric { name: excerpt(query.metric), closest: self.names.closest(query.metric) };
+        let unknown = || self.names.unknown(query.metric);
         let (scope, total) = self.scope(query).ok_or_else(unknown)?;
         let answer = match self.choose(query, &scope) {
             Err(absence) => Err(absence),
             Ok(Chosen::Each(pods)) => match self.read(&pods, &scope) {
                 (values, Some(reason)) if values.is_empty() => Err(reason),
-                (values, _) => Ok(values.into_iter().map(|(pod, sample)| (pod.name.clone(), sample)).collect()),
+                (values, _) => Ok(values.into_iter().map(|(pod, sample)| (pod.name.as_str().into(), sample)).collect()),
             },
             Ok(Chosen::Sets(sets)) => {
                 let value = |pods: Vec<&Pod>| match self.total(&pods, &scope, query.subject.is_mixed())? {
@@ -132,7 +135,7 @@ impl<'a> View<'a> {
                 let (mut values, mut reason) = (Vec::new(), None);
                 for (name, pods) in sets {
                     match pods.and_then(value) {
-                        Ok(sample) => values.push((name, sample)),
+                        Ok(sample) => values.push((name.into(), sample)),
                         Err(absence) => reason = Some(absence),
                     }
                 }
@@ -142,13 +145,13 @@ impl<'a> View<'a> {
         // Any DCGM_FI_ name may be a field that an exporter was set to publish. If none does, it is a slip.
         let unheard_of =
             || scope.metric.fields().iter().any(|(field, _)| !field.is_listed() && !self.store.publishes(field));
-        answer.map_err(|absence| match unknown() {
-            slip @ Absence::UnknownMetric { closest: Some(_), .. } if unheard_of() => slip,
+        answer.map_err(|absence| match unheard_of().then(unknown) {
+            Some(slip @ Absence::UnknownMetric { closest: Some(_), .. }) => slip,
             _ => absence,
         })
     }
 
-    fn recommendation(&self, query: &Query<'_>) -> Result<Vec<(String, Sample)>, Absence> {
+    fn recommendation(&self, query: &Query<'_>) -> Result<Values<'a>, Absence> {
         let target = match &query.subject {
             Subject::Groups(kind, Choice::Named(name)) => Reference { kind: kind.kind().into(), name: (*name).into() },
             Subject::Target(target) => (*target).clone(),
@@ -158,7 +161,7 @@ impl<'a> View<'a> {
         let answers = all.filter(|it| it.target.is(&target)).filter_map(|it| it.recommendation);
         let fresh = answers.filter(|answer| self.now - answer.time <= RECOMMENDATION_LIMIT_MS);
         let highest = fresh.max_by(|a, b| a.value.total_cmp(&b.value)).ok_or(Absence::NoRecommendation)?;
-        Ok(vec![(target.name, highest)])
+        Ok(vec![(target.name.into(), highest)])
     }
 
     /// The serving pods whose inference servers must be read to answer this.
@@ -170,14 +173,13 @@ impl<'a> View<'a> {
         pods
     }
 
-    /// Each question of each autoscaler. Every replica prepares for them, whichever is then asked.
-    pub fn standing_queries(&self) -> impl Iterator<Item = Query<'a>> + use<'a> {
-        self.cluster.namespaces().flat_map(|(namespace, objects)| {
-            objects.autoscalers.values().flat_map(|autoscaler| &autoscaler.metrics).filter_map(move |question| {
-                let options = Options::new(question.selector.clone(), LONGEST_WINDOW).ok()?;
-                let subject = question.about.as_ref().map_or(Subject::Namespace, Subject::Target);
-                Some(Query { namespace, subject, metric: &question.metric, options })
-            })
+    /// Each question of each autoscaler of a namespace. Every replica prepares for them, whichever is then asked.
+    pub fn standing_queries(&self, namespace: &'a str) -> impl Iterator<Item = Query<'a>> + use<'a> {
+        let autoscalers = self.cluster.namespace(namespace).autoscalers.values();
+        autoscalers.flat_map(|autoscaler| &autoscaler.metrics).filter_map(move |question| {
+            let options = Options::new(question.selector.clone(), LONGEST_WINDOW).ok()?;
+            let subject = question.about.as_ref().map_or(Subject::Namespace, Subject::Target);
+            Some(Query { namespace, subject, metric: &question.metric, options })
         })
     }
 
@@ -190,7 +192,7 @@ impl<'a> View<'a> {
 
     /// The pods' values, and for those with none the most telling reason.
     fn read<'p>(&self, pods: &[&'p Pod], scope: &Scope) -> (Vec<(&'p Pod, Sample)>, Option<Absence>) {
-        let (mut values, mut absences) = (Vec::new(), Vec::new());
+        let (mut values, mut absences) = (Vec::with_capacity(pods.len()), Vec::new());
         for pod in pods {
             match self.store.pod_value(self.cluster, pod, scope) {
                 Ok(sample) => values.push((*pod, sample)),

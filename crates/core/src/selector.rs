@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::str::FromStr;
+
+use foldhash::quality::FixedState;
 
 use crate::text::excerpt;
 
@@ -38,6 +41,29 @@ pub struct SelectorError {
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key).map(String::as_str)))
+    }
+}
+
+/// A Bloom filter of labels, which turns most sets away without a look at them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Signature(u64);
+
+impl Signature {
+    pub fn of<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        let digests = labels.into_iter().map(|label| FixedState::default().hash_one(label));
+        Self(digests.fold(0, |bits, digest| bits | 1 << (digest % 64) | 1 << (digest >> 58)))
+    }
+
+    /// Of the labels that each match must have.
+    pub fn required_by(selector: &Selector) -> Self {
+        Self::of(selector.0.iter().filter_map(|it| match &it.test {
+            Test::In(values) if values.len() == 1 => Some((&it.key, &values[0])),
+            _ => None,
+        }))
+    }
+
+    pub fn may_contain(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
     }
 }
 

@@ -1,8 +1,11 @@
 //! The recent history of one source, and whether it can still be believed (value rule 7).
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::Duration;
+
+use foldhash::fast::FixedState;
 
 use crate::absence::Absence;
 use crate::field::{self, Fault, Field};
@@ -115,6 +118,8 @@ pub(crate) struct Holding {
     /// The position of its host, and a number that its device's other holdings share.
     host: usize,
     device: usize,
+    /// Of its pod's name, so that a search need not follow each name's pointer.
+    digest: u64,
 }
 
 impl Source {
@@ -156,7 +161,8 @@ impl Source {
                 holdings.last().map_or(0, |last| last.device + usize::from(*last.device() != entry.identity.device));
             entry.readings.iter().for_each(|it| add_energy(&mut energies[host], &it.field, it.value));
             let tracks = extend(history.remove(&entry.identity).unwrap_or_default(), entry.readings, now, eager);
-            holdings.push(Holding { identity: entry.identity, tracks, host, device });
+            let digest = entry.identity.owner.as_ref().map_or(0, |owner| digest(&owner.pod));
+            holdings.push(Holding { identity: entry.identity, tracks, host, device, digest });
         }
         holdings.sort_by(|a, b| a.place().cmp(&b.place()));
         for (at, host) in self.hosts.iter_mut().enumerate() {
@@ -195,7 +201,7 @@ impl Source {
 
     /// What the last good page said that this pod holds.
     pub fn holdings(&self, pod: &Pod) -> &[Holding] {
-        &self.holdings[range(&self.holdings, (Some((&pod.namespace, &pod.name)), 0))]
+        &self.holdings[range(&self.holdings, (Some((digest(&pod.name), &pod.namespace, &pod.name)), 0))]
     }
 
     pub fn unowned(&self, host: &Host) -> &[Holding] {
@@ -256,17 +262,30 @@ fn add_energy(sum: &mut u64, field: &Field, value: Result<f64, Fault>) {
     }
 }
 
-/// The pod's namespace and name, or else the host.
-type Place<'a> = (Option<(&'a str, &'a str)>, usize);
+fn digest(name: &str) -> u64 {
+    FixedState::default().hash_one(name)
+}
+
+/// The pod's digest, namespace and name, or else the host.
+type Place<'a> = (Option<(u64, &'a str, &'a str)>, usize);
 
 fn range(holdings: &[Holding], place: Place<'_>) -> Range<usize> {
-    let start = holdings.partition_point(|it| it.place() < place);
+    let is_before = |it: &Holding| it.place() < place;
+    // Each step of a binary search waits for memory. A count fetches a node's few holdings all at once.
+    let start = if holdings.len() <= 16 {
+        holdings.iter().filter(|it| is_before(it)).count()
+    } else {
+        holdings.partition_point(is_before)
+    };
     start..start + holdings[start..].iter().take_while(|it| it.place() == place).count()
 }
 
 impl Holding {
     fn place(&self) -> Place<'_> {
-        self.identity.owner.as_ref().map_or((None, self.host), |owner| (Some((&owner.namespace, &owner.pod)), 0))
+        self.identity
+            .owner
+            .as_ref()
+            .map_or((None, self.host), |owner| (Some((self.digest, &owner.namespace, &owner.pod)), 0))
     }
 
     pub fn device(&self) -> &Device {

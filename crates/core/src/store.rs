@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use crate::absence::Absence;
 use crate::cluster::Cluster;
 use crate::field::{Aggregation, Field};
@@ -18,13 +20,16 @@ use crate::tally::{Sample, Tally};
 /// Up to this many nodes, every field keeps a window. Beyond, only the usual ones and those that are asked for do.
 const EAGER_NODES: usize = 64;
 
+/// Of one place, which nearly always has just one.
+type Sources = SmallVec<[Source; 1]>;
+
 #[derive(Debug)]
 pub struct Store {
     max_age: Duration,
-    on_node: HashMap<String, Vec<Source>>,
+    on_node: foldhash::HashMap<String, Sources>,
     /// By namespace and name.
-    of_pod: HashMap<(String, String), Vec<Source>>,
-    named: Vec<Source>,
+    of_pod: HashMap<(String, String), Sources>,
+    named: Sources,
     /// For each node with an exporter that may not be read, why not.
     untrusted: HashMap<String, &'static str>,
 }
@@ -51,7 +56,13 @@ impl Scope {
 
 impl Store {
     pub fn new(max_age: Duration) -> Self {
-        Self { max_age, on_node: HashMap::new(), of_pod: HashMap::new(), named: Vec::new(), untrusted: HashMap::new() }
+        Self {
+            max_age,
+            on_node: Default::default(),
+            of_pod: HashMap::new(),
+            named: Sources::new(),
+            untrusted: HashMap::new(),
+        }
     }
 
     pub fn add(&mut self, id: SourceId) {
@@ -103,7 +114,7 @@ impl Store {
         self.untrusted = nodes;
     }
 
-    fn beside(&mut self, id: &SourceId) -> Option<&mut Vec<Source>> {
+    fn beside(&mut self, id: &SourceId) -> Option<&mut Sources> {
         match (id, id.node()) {
             (SourceId::Server { pod, .. }, _) => self.of_pod.get_mut(pod),
             (_, Some(node)) => self.on_node.get_mut(node),
@@ -210,10 +221,10 @@ impl Store {
         self.check_holds_gpu(pod, scope)?;
         pod.serving()?;
         let mut tally = Tally::default();
-        let mut reason = self.lack_of_source(&pod.node);
+        let mut reason: Option<Absence> = None;
         let mut note = |absence: Absence| {
-            if absence.depth() > reason.depth() {
-                reason = absence;
+            if reason.as_ref().is_none_or(|reason| absence.depth() > reason.depth()) {
+                reason = Some(absence);
             }
         };
         for (position, source) in self.sources_for(pod).enumerate() {
@@ -243,7 +254,7 @@ impl Store {
                 note(Absence::Unsupported { exporter, metric, instead: scope.metric.substitute(&fields) });
             }
         }
-        tally.finish(scope.metric.aggregation()).ok_or(reason)
+        tally.finish(scope.metric.aggregation()).ok_or_else(|| reason.unwrap_or_else(|| self.lack_of_source(&pod.node)))
     }
 
     /// The devices on this source's page that are the pod's, and its share of them. None if the source is elsewhere.
@@ -253,35 +264,40 @@ impl Store {
         source: &'a Source,
         pod: &Pod,
         scope: &Scope,
-    ) -> Result<(Vec<&'a Holding>, f64), Absence> {
+    ) -> Result<(SmallVec<[&'a Holding; 8]>, f64), Absence> {
         let exporter = || source.id.to_string();
-        let own = |source: &'a Source| source.holdings(pod).iter().filter(|holding| scope.admits_holding(holding));
-        let (named, host) = (!source.holdings(pod).is_empty(), source.host(&pod.node));
-        if !named && host.is_none() && source.names_pods() {
-            return Ok((Vec::new(), 1.0));
+        let admitted = |holding: &&Holding| scope.admits_holding(holding);
+        let named = source.holdings(pod);
+        if !named.is_empty() {
+            source.check_fresh(scope.now, self.max_age)?;
+            let own = SmallVec::from_iter(named.iter().filter(admitted));
+            return if own.is_empty() { Err(Absence::NotNamed { exporter: exporter() }) } else { Ok((own, 1.0)) };
+        }
+        let host = source.host(&pod.node);
+        if host.is_none() && source.names_pods() {
+            return Ok((SmallVec::new(), 1.0));
         }
         source.check_fresh(scope.now, self.max_age)?;
         match host {
-            _ if own(source).next().is_some() => Ok((own(source).collect(), 1.0)),
-            _ if named => Err(Absence::NotNamed { exporter: exporter() }),
             None if source.is_blank() => Err(Absence::NoGpuMetrics { exporter: exporter() }),
             None if source.host("").is_some() => Err(Absence::NamesNoPods { exporter: exporter() }),
-            None => Ok((Vec::new(), 1.0)),
+            None => Ok((SmallVec::new(), 1.0)),
             // The agent leaves out a GPU that is lost or changing hands, so its page may not have all of the node's.
             Some(_) if matches!(source.id, SourceId::Agent { .. }) => Err(Absence::NotAttributed { agent: exporter() }),
             Some(host) if host.names_pods => Err(Absence::NotNamed { exporter: exporter() }),
             Some(host) => {
                 // Another source may know which devices are the pod's. Otherwise value rule 4 decides.
                 let fresh = self.sources_for(pod).filter(|other| other.check_fresh(scope.now, self.max_age).is_ok());
-                let known: BTreeSet<_> = fresh.flat_map(own).map(Holding::device).collect();
+                let known: BTreeSet<_> =
+                    fresh.flat_map(|other| other.holdings(pod)).filter(admitted).map(Holding::device).collect();
                 if !known.is_empty() {
                     return Ok((
                         source.unowned(host).iter().filter(|holding| known.contains(holding.device())).collect(),
                         1.0,
                     ));
                 }
-                let admitted = pod.gpus.iter().filter(|(container, _)| scope.admits(container));
-                let part = admitted.map(|(_, count)| f64::from(*count)).sum::<f64>() / f64::from(pod.gpu_count());
+                let asked = pod.gpus.iter().filter(|(container, _)| scope.admits(container));
+                let part = asked.map(|(_, count)| f64::from(*count)).sum::<f64>() / f64::from(pod.gpu_count());
                 let share = cluster
                     .share_of_node(pod, source.unowned(host).len())
                     .ok_or(Absence::NamesNoPods { exporter: exporter() })?;

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
 use crate::field::Aggregation;
 use crate::identity::Device;
 
@@ -17,7 +19,7 @@ pub struct Sample {
 pub(crate) type Preference = (usize, bool, usize);
 
 #[derive(Default)]
-pub(crate) struct Tally<'a>(Vec<(&'a Device, Preference, Sample)>);
+pub(crate) struct Tally<'a>(SmallVec<[(&'a Device, Preference, Sample); 2]>);
 
 impl<'a> Tally<'a> {
     pub fn offer(&mut self, device: &'a Device, preference: Preference, sample: Sample) {

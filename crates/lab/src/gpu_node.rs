@@ -129,6 +129,7 @@ struct Kubelet {
 }
 
 pub struct GpuNode {
+    pub name: String,
     kubelet: Arc<Mutex<Kubelet>>,
     socket: Mutex<Option<AbortOnDropHandle<()>>>,
     folder: TempDir,
@@ -137,7 +138,12 @@ pub struct GpuNode {
 impl GpuNode {
     /// Has the library and a kubelet. The driver counts as not loaded until the GPUs are set.
     pub fn new() -> anyhow::Result<Self> {
-        let node = Self { kubelet: Arc::default(), socket: Mutex::default(), folder: tempfile::tempdir()? };
+        let node = Self {
+            name: "node".into(),
+            kubelet: Arc::default(),
+            socket: Mutex::default(),
+            folder: tempfile::tempdir()?,
+        };
         compile_library(node.folder.path())?;
         fs::create_dir(node.path("pods"))?;
         node.start_kubelet()?;
@@ -199,7 +205,8 @@ impl GpuNode {
             "agent",
             "--listen",
             &listen.to_string(),
-            "--node-name=node",
+            "--node-name",
+            &self.name,
             "--pod-resources-socket=kubelet.sock",
         ]);
         command.args(["--proc-dir=proc", "--pod-logs-dir=pods"]).current_dir(self.folder.path()).env_clear();

@@ -150,7 +150,8 @@ impl Pod {
     /// Runs the container's command for real, on a stand-in NVML that follows the simulation.
     fn run_agent(&self, container: &Value, address: Ipv4Addr, stop: CancellationToken) -> anyhow::Result<()> {
         let port = container["ports"][0]["containerPort"].as_u64().context("the agent declares no port")?;
-        let node = GpuNode::new()?;
+        let mut node = GpuNode::new()?;
+        node.name = self.node().into();
         let agent = node.start_agent(text(&container["command"][0]).as_ref(), (address, port.try_into()?).into())?;
         let (simulation, name) = (self.simulation.clone(), self.node().to_owned());
         let gpm = simulation.exporter(&name) == Some(Exporter::None);

@@ -146,6 +146,11 @@ fn gpus(container: &Container) -> Option<(String, u32)> {
     (count > 0 || resources.claims.iter().flatten().next().is_some()).then(|| (container.name.clone(), count))
 }
 
+/// A list with no spare room, since one is kept for every pod.
+fn tight<T>(items: impl Iterator<Item = T>) -> Vec<T> {
+    Box::from_iter(items).into_vec()
+}
+
 fn pod(object: core::Pod) -> Pod {
     let (metadata, spec, status) =
         (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
@@ -170,13 +175,13 @@ fn pod(object: core::Pod) -> Pod {
         locator: Locator {
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             host_network: spec.host_network == Some(true),
-            ports: tcp
-                .filter_map(|it| Some((it.name.clone().unwrap_or_default(), it.container_port.try_into().ok()?)))
-                .collect(),
-            annotations: annotations.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            ports: tight(
+                tcp.filter_map(|it| Some((it.name.clone().unwrap_or_default(), it.container_port.try_into().ok()?))),
+            ),
+            annotations: tight(annotations.map(|(key, value)| (key.clone(), value.clone()))),
         },
         controller: controller(&metadata).map(reference),
-        gpus: lasting_containers(&spec).filter_map(gpus).collect(),
+        gpus: tight(lasting_containers(&spec).filter_map(gpus)),
         phase: match status.phase.as_deref() {
             Some("Running") => Phase::Running,
             Some("Succeeded" | "Failed") => Phase::Finished,

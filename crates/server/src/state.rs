@@ -37,7 +37,10 @@ impl State {
     pub async fn rehearse(self: std::sync::Arc<Self>) {
         self.readiness.wait_until(BTreeSet::is_empty).await;
         loop {
-            self.view(|view| view.standing_queries().for_each(|query| drop(view.answer(&query))));
+            self.view_each(None, |view, namespace| {
+                view.standing_queries(namespace).for_each(|it| drop(view.answer(&it)))
+            })
+            .await;
             tokio::time::sleep(Duration::from_secs(30)).await;
         }
     }
@@ -45,6 +48,16 @@ impl State {
     /// The only place that holds both locks, so their order cannot differ.
     pub fn view<T>(&self, ask: impl FnOnce(View<'_>) -> T) -> T {
         ask(View { names: &self.names, cluster: &self.cluster.read(), store: &self.store.read(), now: now() })
+    }
+
+    /// Goes through one namespace, or through all in order, and lets go of the locks between them. A writer that
+    /// waits for a long view also holds up every answer that comes after it.
+    pub async fn view_each(&self, only: Option<&str>, mut ask: impl FnMut(View<'_>, &str)) {
+        let namespaces = Vec::from_iter(self.cluster.read().namespaces(only).map(String::from));
+        for namespace in namespaces {
+            self.view(|view| ask(view, &namespace));
+            tokio::task::yield_now().await;
+        }
     }
 }
 

@@ -70,7 +70,7 @@ impl World {
     }
 
     fn edit(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
-        let mut pod = *self.cluster.namespace("n").pods[name].clone();
+        let mut pod = self.cluster.namespace("n").pod(name).unwrap().clone();
         change(&mut pod);
         self.cluster.set_pod("n", name, Some(pod));
     }

@@ -24,6 +24,20 @@ fn in_a_large_cluster_an_unusual_field_keeps_a_window_once_it_is_asked_for() {
 }
 
 #[test]
+fn a_list_of_over_a_thousand_serving_pods_has_no_servers_read() {
+    let mut world = World::new();
+    (0..1000).for_each(|pod| world.pod(&format!("a-{pod}"), "x"));
+    let listed = |world: &World, namespace, selector: &str| {
+        let names = Names::new(["mine=dcgm_gpu_utilization"]).unwrap();
+        let view = View { names: &names, cluster: &world.cluster, store: &world.store, now: world.now };
+        view.servers_listed(namespace, &selector.parse().unwrap()).len()
+    };
+    assert_eq!([None, Some("n"), Some("other")].map(|namespace| listed(&world, namespace, "")), [1000, 1000, 0]);
+    world.pod("b", "x");
+    assert_eq!(["", "app=b"].map(|selector| listed(&world, None, selector)), [0, 1]);
+}
+
+#[test]
 fn only_a_plain_page_is_skimmed() {
     let shape = |page: &str| {
         Skim::of(page.as_bytes())
@@ -50,6 +64,42 @@ fn only_a_plain_page_is_skimmed() {
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..Default::default() })]
+
+    #[test]
+    fn a_window_is_exact_across_gaps_and_a_clock_that_is_set_back(
+        reads in prop::collection::vec((prop_oneof![8 => 0..9000_i64, 1 => -70_000..140_000_i64], 0..100_u8), 1..80),
+        seconds in 1..=60_i64,
+    ) {
+        let (mut world, mut samples) = (World::new(), Vec::<(i64, f64)>::new());
+        world.pod("a", "x");
+        world.now += 86_400_000;
+        for (step, value) in reads {
+            world.now += step;
+            world.read("x", &line(UTIL, "g", "a", value));
+            samples.retain(|(time, _)| (world.now - 59_999..world.now).contains(time));
+            samples.push((world.now, value.into()));
+            let inside = Vec::from_iter(samples.iter().filter(|(time, _)| *time > world.now - seconds * 1000));
+            let mean = inside.iter().map(|(_, value)| value).sum::<f64>() / inside.len() as f64;
+            let answer = world.ask(Subject::Pods(Choice::Named("a")), UTIL, &format!("gpuscale.dev/window={seconds}s"));
+            prop_assert_eq!(answer, Ok(vec![(mean * 1000.0).round() / 1000.0]));
+        }
+    }
+
+    #[test]
+    fn the_index_of_labels_finds_the_pods_that_match(
+        changes in prop::collection::vec((0..8_u8, prop::option::of(prop::collection::btree_map("[abc]", "[12]", 0..4))), 1..40),
+        terms in prop::collection::vec("[abc](=1|=2|!=1| in \\(1,2\\)| notin \\(2\\)|>1|)|![abc]", 0..3),
+    ) {
+        let (mut cluster, mut all) = (Cluster::default(), std::collections::BTreeMap::new());
+        for (name, labels) in changes {
+            let pod = labels.map(|it| Pod { name: name.to_string(), labels: it.into(), ..Pod::default() });
+            all.insert(name.to_string(), pod.clone());
+            cluster.set_pod("n", &name.to_string(), pod);
+        }
+        let selector: gpuscale_core::selector::Selector = terms.join(",").parse().unwrap();
+        let matching = Vec::from_iter(all.values().flatten().filter(|pod| selector.matches(&pod.labels)));
+        prop_assert_eq!(cluster.namespace("n").matching(&selector), matching);
+    }
 
     #[test]
     fn skimming_gives_the_answers_of_full_reads(

@@ -19,6 +19,7 @@ pub const LINKS: [(&str, &[&str]); 4] = [
             "AmbiguousService",
             "NoneReady",
             "Pending",
+            "PendingForGpus",
             "Loading",
             "ContainerDown",
             "Finished",
@@ -88,9 +89,5 @@ pub fn broken(walk: &Walk<'_>, metric: &str, Reason { code, message }: &Reason) 
             _ => edit,
         }),
     };
-    Check::broken(link_of(code), code, message, fix)
-}
-
-fn link_of(code: &str) -> &'static str {
-    if code == "PendingForGpus" { "pods" } else { link(code) }
+    Check::broken(link(code), code, message, fix)
 }

@@ -1,20 +1,25 @@
 //! `custom.metrics.k8s.io`: from a URL to a query, and from its answer to a `MetricValueList`.
 
+use std::collections::BTreeMap;
+
+use axum::Extension;
 use axum::extract::{Path, Query as UrlQuery, State as Shared};
-use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
 use gpuscale_core::cluster::GroupKind;
 use gpuscale_core::field::LARGEST;
 use gpuscale_core::pod::Reference;
-use gpuscale_core::query::{Choice, Query, Subject, is_recommendation};
+use gpuscale_core::query::{Choice, Query, Subject, Values, is_recommendation};
 use gpuscale_core::selector::{Selector, Test};
 use gpuscale_core::tally::Sample;
 use gpuscale_core::text::excerpt;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::list::JsonList;
 use super::{ApiGroup, App, Failure, selector as parse};
 use crate::auth::{Access, User};
+
+/// Each item repeats the metric's selector, unless it is longer than this. A URL could otherwise ask for 200 KB a pod.
+const ECHO_LIMIT: usize = 2048;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,7 +33,7 @@ pub(super) async fn values(
     Extension(user): Extension<User>,
     Path((version, path)): Path<(String, String)>,
     UrlQuery(selectors): UrlQuery<Selectors>,
-) -> Result<Response, Failure> {
+) -> Result<JsonList, Failure> {
     let group_version = ApiGroup::Custom.api_version(&version)?;
     let (namespace, resource, name, subresource) = match path.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
         ["namespaces", namespace, "metrics", metric] => (namespace, "metrics", metric, None),
@@ -55,67 +60,42 @@ pub(super) async fn values(
     };
     let metric = subresource.unwrap_or(name);
     let metric_selector = parse(&selectors.metric_label_selector)?;
-    let selector = label_selector(&metric_selector);
+    let selector = Some(label_selector(&metric_selector)).filter(|it| it.to_string().len() <= ECHO_LIMIT);
     let options = app.options(metric_selector)?;
     let window = options.window.as_secs();
     let query = Query { namespace, subject, metric, options };
-    let values = app.answer(&query).await?;
-
-    // Serialised straight from these, since building a JSON tree for each pod would take most of the time.
-    let (namespace, selector) = (subresource.map(|_| namespace), &selector);
-    let item = |(name, Sample { value, time }): (String, Sample)| Item {
-        described_object: Described { kind, api_version, name, namespace },
-        timestamp: timestamp(time),
-        value: quantity(value),
-        rest: match version.as_str() {
-            "v1beta2" => Versioned::V1beta2 { metric: Identifier { name: metric, selector }, window_seconds: window },
-            _ => Versioned::V1beta1 { metric_name: metric, selector, window },
-        },
+    let mut object = json!({"kind": kind, "apiVersion": api_version});
+    if subresource.is_some() {
+        object["namespace"] = namespace.into();
+    }
+    let about = match version.as_str() {
+        "v1beta2" => json!({"metric": {"name": metric, "selector": selector}, "windowSeconds": window}),
+        _ => json!({"metricName": metric, "selector": selector, "window": window}),
     };
-    let items = values.into_iter().map(item).collect();
-    Ok(Json(List { kind: "MetricValueList", api_version: &group_version, metadata: json!({}), items }).into_response())
+    app.answer(&query, |values| list(&group_version, &object, &about, &values)).await
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct List<'a> {
-    kind: &'a str,
-    api_version: &'a str,
-    metadata: Value,
-    items: Vec<Item<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Item<'a> {
-    described_object: Described<'a>,
-    timestamp: String,
-    value: String,
-    #[serde(flatten)]
-    rest: Versioned<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Described<'a> {
-    kind: &'a str,
-    api_version: &'a str,
-    name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<&'a str>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged, rename_all_fields = "camelCase")]
-enum Versioned<'a> {
-    V1beta2 { metric: Identifier<'a>, window_seconds: u64 },
-    V1beta1 { metric_name: &'a str, selector: &'a Value, window: u64 },
-}
-
-#[derive(Serialize)]
-struct Identifier<'a> {
-    name: &'a str,
-    selector: &'a Value,
+/// A `MetricValueList`. Each item has the members of `about`, and its described object those of `object`.
+/// They are serialised once, since doing so for each pod would take longer than finding the values.
+fn list(group_version: &str, object: &Value, about: &Value, values: &Values<'_>) -> JsonList {
+    let (object, about) = (object.to_string(), about.to_string());
+    let mut list = JsonList::new("MetricValue", group_version, values.len() * (object.len() + about.len() + 160));
+    // Most samples are of the same few seconds.
+    let mut times = BTreeMap::new();
+    for (name, Sample { value, time }) in values {
+        let (name, value) = (serde_json::to_string(name).unwrap_or_default(), quantity(*value));
+        let time = times.entry(time / 1000).or_insert_with(|| timestamp(*time));
+        let described = [r#"{"describedObject":{"name":"#, &name, ",", &object[1..]];
+        list.push(described.into_iter().chain([
+            r#","timestamp":""#,
+            time,
+            r#"","value":""#,
+            &value,
+            "\",",
+            &about[1..],
+        ]));
+    }
+    list
 }
 
 fn group_kind(resource: &str) -> Result<GroupKind, Failure> {

@@ -3,6 +3,7 @@
 use axum::extract::{Path, Query as UrlQuery, State as Shared};
 use axum::{Extension, Json};
 use gpuscale_core::query::{Query, Subject};
+use gpuscale_core::tally::Sample;
 use serde_json::{Value, json};
 
 use super::custom::{Selectors, quantity, timestamp};
@@ -20,10 +21,10 @@ pub(super) async fn values(
     let options = app.options(selector(&selectors.label_selector)?)?;
     let (window, metric) = (options.window.as_secs(), app.state.names.respell(&name));
     let query = Query { namespace: &namespace, subject: Subject::External, metric: &metric, options };
-    let items = app.answer(&query).await?.into_iter().map(|(_, sample)| {
+    let item = |sample: &Sample| {
         let (timestamp, value) = (timestamp(sample.time), quantity(sample.value));
         json!({"metricName": name, "metricLabels": {}, "timestamp": timestamp, "window": window, "value": value})
-    });
-    let items: Vec<Value> = items.collect();
+    };
+    let items = app.answer(&query, |values| Vec::from_iter(values.iter().map(|(_, sample)| item(sample)))).await?;
     Ok(Json(json!({"kind": "ExternalMetricValueList", "apiVersion": api_version, "metadata": {}, "items": items})))
 }

@@ -3,6 +3,7 @@
 mod custom;
 mod external;
 mod groups;
+mod list;
 mod own;
 mod telemetry;
 
@@ -15,9 +16,8 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use gpuscale_core::query::{Options, Query};
+use gpuscale_core::query::{Options, Query, Values};
 use gpuscale_core::selector::Selector;
-use gpuscale_core::tally::Sample;
 use http::StatusCode;
 use serde_json::json;
 
@@ -77,9 +77,9 @@ impl App {
         Options::new(selector, self.state.window).map_err(Failure::bad_request)
     }
 
-    async fn answer(&self, query: &Query<'_>) -> Result<Vec<(String, Sample)>, Failure> {
+    async fn answer<T>(&self, query: &Query<'_>, render: impl FnOnce(Values<'_>) -> T) -> Result<T, Failure> {
         self.servers.ask(|view| view.servers_asked(query)).await;
-        let answer = self.state.view(|view| view.answer(query));
+        let answer = self.state.view(|view| view.answer(query).map(render));
         answer.inspect_err(|absence| self.telemetry.count_absence(absence)).map_err(Failure::not_found)
     }
 }

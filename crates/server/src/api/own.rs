@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::custom::Selectors;
+use super::list::JsonList;
 use super::{ApiGroup, App, Failure, selector};
 use crate::auth::{Access, User};
 
@@ -27,24 +28,31 @@ pub(super) async fn list(
     Extension(user): Extension<User>,
     Path(Place { version, namespace, resource }): Path<Place>,
     UrlQuery(selectors): UrlQuery<Selectors>,
-) -> Result<Json<Value>, Failure> {
+) -> Result<JsonList, Failure> {
     let (api_version, namespace) = (ApiGroup::Own.api_version(&version)?, namespace.as_deref());
     // A node's row sums up the pods of every namespace, so it takes a grant for the whole cluster.
     let offered = |(name, _): &(&str, &str)| *name == resource && (*name != "gpunodes" || namespace.is_none());
     let (resource, kind) = LISTS.into_iter().find(offered).ok_or_else(Failure::no_route)?;
     app.admit(&user, Access::list(ApiGroup::Own, namespace, resource)).await?;
     let (selector, window) = (selector(&selectors.label_selector)?, app.state.window);
-    if resource != "gpunodes" {
-        app.servers.ask(|view| view.gpu_pods(namespace, &selector)).await;
+    let mut list = JsonList::new(kind, &api_version, 0);
+    let mut add = |rows: Vec<Row>| {
+        for row in rows {
+            let item = json!({"metadata": {"namespace": row.namespace, "name": row.name}, "status": row});
+            list.push([item.to_string().as_str()]);
+        }
+    };
+    if resource == "gpunodes" {
+        add(app.state.view(|view| view.node_rows(window)));
+    } else {
+        app.servers.ask(|view| view.servers_listed(namespace, &selector)).await;
+        let each = app.state.view_each(namespace, |view, namespace| {
+            let pods = view.gpu_pods(namespace, &selector);
+            add(if resource == "gpupods" { view.pod_rows(&pods, window) } else { view.workload_rows(&pods, window) });
+        });
+        each.await;
     }
-    let rows = app.state.view(|view| match resource {
-        "gpupods" => view.pod_rows(&view.gpu_pods(namespace, &selector), window),
-        "gpuworkloads" => view.workload_rows(&view.gpu_pods(namespace, &selector), window),
-        _ => view.node_rows(window),
-    });
-    let item = |row: Row| json!({"metadata": {"namespace": row.namespace, "name": row.name}, "status": row});
-    let items: Value = rows.into_iter().map(item).collect();
-    Ok(Json(json!({"kind": format!("{kind}List"), "apiVersion": api_version, "metadata": {}, "items": items})))
+    Ok(list)
 }
 
 /// One metric of an HPA. It is about the matching pods, or else the named object, or else the namespace.

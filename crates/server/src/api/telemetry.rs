@@ -116,10 +116,12 @@ pub(super) async fn page(
     Extension(user): Extension<User>,
 ) -> Result<impl IntoResponse, Failure> {
     app.gate.authorize(&user, Access::path("/metrics")).await?;
-    let (mut workloads, mut sources) = app.state.view(|view| {
-        let workloads = view.workload_rows(&view.gpu_pods(None, &Selector::default()), app.state.window);
-        (workloads, view.source_health().collect::<Vec<_>>())
+    let (mut workloads, all) = (Vec::new(), Selector::default());
+    let each = app.state.view_each(None, |view, namespace| {
+        workloads.extend(view.workload_rows(&view.gpu_pods(namespace, &all), app.state.window));
     });
+    each.await;
+    let mut sources = app.state.view(|view| Vec::from_iter(view.source_health()));
     let mut page = Page::default();
     for source in &sources {
         let labels = vec![("kind", source.kind.into()), ("up", source.up.to_string())];

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use gpuscale_core::engine::names_expression;
+use gpuscale_core::exposition::escape;
 use gpuscale_core::page::Page;
 use gpuscale_core::source::TIMESTAMP_LIMIT;
 use gpuscale_core::text::{NAMED_LIMIT, decode, excerpt};
@@ -116,7 +117,6 @@ impl From<Series> for Line {
         let (Some(name), Some((seconds, value))) = (metric.remove("__name__"), values.last()) else {
             return Self(String::new());
         };
-        let escape = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
         let mut line = format!("{{\"{}\"", escape(&name));
         for (label, text) in &metric {
             // Writing to a String cannot fail.

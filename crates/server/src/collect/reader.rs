@@ -1,9 +1,9 @@
 //! Reads one source of GPU readings again and again, into the store.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use gpuscale_core::beat::{self, READ_LAG};
 use gpuscale_core::page::Page;
 use gpuscale_core::skim::Skim;
 use gpuscale_core::source::SourceId;
@@ -17,11 +17,6 @@ use super::direct::Endpoint;
 use super::fetch::{FetchError, Fetcher, Pool};
 use super::prometheus::Prometheus;
 use crate::state::{self, State};
-
-/// Reads are spread over this many moments of the period. One burst would hold up answers, and waking for each read
-/// alone would cost more than the read.
-const BATCHES: u64 = 25;
-static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Held by a reader until its first read has ended.
 pub type Untried = mpsc::Sender<()>;
@@ -62,10 +57,9 @@ impl Reader {
     }
 
     async fn run(mut self, period: Duration, mut untried: Option<Untried>) {
-        let batch = RandomState::new().hash_one(&self.id) % BATCHES;
         // The first tick is in the past, so the first read is at once.
-        let first = EPOCH.checked_sub(period.mul_f64(batch as f64 / BATCHES as f64));
-        let mut ticks = interval_at(first.unwrap_or(*EPOCH), period);
+        let late = beat::since(self.id.place(), period, state::now() - READ_LAG.as_millis() as i64);
+        let mut ticks = interval_at(Instant::now().checked_sub(late).unwrap_or_else(Instant::now), period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             ticks.tick().await;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use gpuscale_core::beat;
 use gpuscale_core::engine::Pattern;
 use gpuscale_core::locator::{Locator, LocatorError};
 use gpuscale_core::page::Page;
@@ -75,12 +76,16 @@ impl Servers {
     /// Follows the autoscalers' pods, and lets go of those that are gone or forgotten.
     pub async fn run(self: Arc<Self>) {
         loop {
-            self.state.view(|view| {
-                let asked = view.standing_queries().flat_map(|query| view.servers_asked(&query));
+            let began = Instant::now();
+            let each = self.state.view_each(None, |view, namespace| {
+                let asked = view.standing_queries(namespace).flat_map(|query| view.servers_asked(&query));
                 self.want(asked.collect(), Duration::from_secs(5));
+            });
+            each.await;
+            self.state.view(|view| {
                 self.readers.lock().retain(|(namespace, name), reading| {
-                    let pod = view.cluster.namespace(namespace).pods.get(name);
-                    reading.until > Instant::now() && pod.is_some_and(|pod| pod.serving().is_ok())
+                    let pod = view.cluster.namespace(namespace).pod(name);
+                    reading.until > began && pod.is_some_and(|pod| pod.serving().is_ok())
                 });
             });
             self.shares.lock().retain(|_, share| Arc::strong_count(share) > 1);
@@ -152,8 +157,13 @@ impl Reader {
             };
             self.state.store.write().record(&id, outcome, began);
             drop(trying.take());
+            if found.is_some() {
+                // The pods of one query would otherwise all be read in one burst.
+                sleep(interval.saturating_sub(beat::since(&self.pod.1, interval, state::now()))).await;
+                continue;
+            }
             // A search that fails says so for --max-age, so the next must come before that has passed.
-            pause = if found.is_some() { interval } else { (pause * 2).min(LONGEST_PAUSE).min(self.state.max_age / 2) };
+            pause = (pause * 2).min(LONGEST_PAUSE).min(self.state.max_age / 2);
             sleep(pause.max(interval).saturating_sub(Duration::from_millis(state::now().abs_diff(began)))).await;
         }
     }

@@ -26,7 +26,7 @@ pub struct Observer {
 struct Memory {
     /// When it was first Ready. Overload makes its Ready condition come and go.
     ready_since: i64,
-    /// The time of its newest sample, and how long before that the one before was taken.
+    /// The time of its newest sample, and the usual time between two.
     sampled: Option<i64>,
     interval: i64,
 }
@@ -121,7 +121,8 @@ impl Memory {
     fn check_due<'a>(&mut self, reading: Reading<'a>, now: i64) -> Result<Reading<'a>, Absence> {
         let time = reading.time as i64;
         if let Some(earlier) = self.sampled.replace(time).filter(|earlier| *earlier < time) {
-            self.interval = time - earlier;
+            // A reader's second sample comes early, on its beat.
+            self.interval = (time - earlier).max(self.interval / 2);
         }
         let limit = 2 * self.interval + 10_000;
         if now - time > limit {

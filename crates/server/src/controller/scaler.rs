@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpuscale_core::absence::Absence;
 use gpuscale_core::selector::Selector;
-use gpuscale_core::text::excerpt;
-use gpuscale_policy::{Decision, Goal, Policy, Settings, Step};
+use gpuscale_policy::{Basis, Decision, Goal, Policy, Settings, Step};
 use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::discovery::{Scope, pinned_kind};
 use kube::runtime::events::EventType;
@@ -79,9 +78,8 @@ fn brain(
     let (names, invalid) = (&context.state.names, |message: String| ("InvalidSpec", message));
     let (goal, metric) = match (&spec.target, &spec.objective) {
         (Some(target), _) => {
-            let unknown =
-                || Absence::UnknownMetric { name: excerpt(&target.metric), closest: names.closest(&target.metric) };
-            let asked = names.resolve(&target.metric).ok_or_else(|| invalid(unknown().to_string()))?;
+            let asked =
+                names.resolve(&target.metric).ok_or_else(|| invalid(names.unknown(&target.metric).to_string()))?;
             (Goal::Target(target.average_value), Some(asked.metric))
         }
         (_, Some(objective)) => {
@@ -143,7 +141,7 @@ impl Scaler {
             let pods: Vec<_> = observation.pods.iter().map(|(seen, _)| *seen).collect();
             let decision = policy.decide(self.began.elapsed().as_secs_f64(), replicas, &pods);
             let unread = observation.absence.as_ref().map_or("no pod is serving".into(), Absence::to_string);
-            let enough = (decision.serving - decision.unread) * 2 > decision.serving;
+            let enough = decision.basis != Basis::Nothing;
             reporter.set(METRICS_AVAILABLE, if enough { Ok("Read") } else { Err(("NoReadings", unread)) });
             let pending = observation.pods.iter().filter(|(_, pod)| pod.lacks_gpus).count();
             let scarce = ("PendingForGpus", format!("the scheduler finds no free GPU for {pending} of its pods"));
