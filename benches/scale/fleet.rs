@@ -1,6 +1,6 @@
 //! Nodes with 8 GPUs and a pod on each GPU: their objects, and pages that change on every read.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -20,8 +20,10 @@ const VARIANTS: usize = 3;
 pub struct Fleet {
     pub nodes: usize,
     pub addresses: Vec<SocketAddr>,
-    pub reads: Arc<AtomicUsize>,
+    reads: Arc<AtomicUsize>,
     pub as_exporters: Arc<AtomicBool>,
+    /// By GPU.
+    pub pod_addresses: Vec<Ipv4Addr>,
 }
 
 /// A GPU's pod's namespace and Deployment. A namespace has 100 Deployments of 10 pods.
@@ -109,7 +111,9 @@ impl Fleet {
         let (api, template, port) = (&lab.api, agents_page(lab).await?, lab.plane.network.free_port()?);
         let addresses =
             Vec::from_iter((0..gpus / 8).map(|_| SocketAddr::from((lab.plane.network.new_pod_address(), port))));
-        let fleet = Self { nodes: gpus / 8, addresses, reads: Arc::default(), as_exporters: Arc::default() };
+        let pod_addresses = Vec::from_iter((0..gpus).map(|_| lab.plane.network.new_pod_address()));
+        let fleet =
+            Self { nodes: gpus / 8, addresses, pod_addresses, reads: Arc::default(), as_exporters: Arc::default() };
         for (node, address) in fleet.addresses.iter().enumerate() {
             let all = [false, true]
                 .map(|kind| Vec::from_iter((0..VARIANTS).map(|variant| page(&template, node, variant, kind))));
@@ -138,10 +142,15 @@ impl Fleet {
                 workload["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": app, "uid": uid, "controller": true}]);
                 api.apply(&namespace, workload).await?;
             }
-            run_pod(api, &namespace, workload_pod(gpu), lab.plane.network.new_pod_address().to_string()).await
+            run_pod(api, &namespace, workload_pod(gpu), fleet.pod_addresses[gpu].to_string()).await
         })
         .await?;
         Ok(fleet)
+    }
+
+    /// The count of the pages served, and of the nodes.
+    pub fn reads(&self) -> (&AtomicUsize, usize) {
+        (&self.reads, self.nodes)
     }
 
     /// One for each Deployment, at its target.

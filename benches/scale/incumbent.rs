@@ -17,7 +17,7 @@ pub async fn turn(lab: &Lab, fleet: &Fleet, adapter: Option<String>) -> Result<C
     let jobs = json!([{"job_name": "gpus", "honor_labels": true, "static_configs": [{"targets": fleet.addresses}]}]);
     let prometheus = lab.start_prometheus(jobs).await?;
     tokio::time::sleep(Duration::from_secs(60)).await;
-    let cost = measure("Prometheus", &prometheus.process, fleet).await?;
+    let cost = measure("Prometheus", &prometheus.process, fleet.reads()).await?;
     let Some(program) = adapter else { return Ok(cost) };
 
     let (plane, folder) = (&lab.plane, lab.plane.folder());
@@ -47,7 +47,7 @@ pub async fn turn(lab: &Lab, fleet: &Fleet, adapter: Option<String>) -> Result<C
         Ok(())
     })
     .await?;
-    measure("prometheus-adapter", &adapter[0], fleet).await?;
-    latency("its pods/* for 100 pods", &api, 100).await?;
+    measure("prometheus-adapter", &adapter[0], fleet.reads()).await?;
+    latency(&api, 100).await?;
     Ok(cost)
 }

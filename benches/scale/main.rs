@@ -5,8 +5,9 @@
 
 mod fleet;
 mod incumbent;
+mod inference;
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -32,32 +33,38 @@ struct Cost {
     mib: f64,
 }
 
-/// Prints and gives what a process costs over the next while.
-async fn measure(what: &str, process: &Process, fleet: &Fleet) -> Result<Cost> {
-    let (began, cpu, reads) = (Instant::now(), process.cpu_time()?, fleet.reads.load(Relaxed));
+/// Prints and gives what a process costs over the next while, and how often it reads these sources.
+async fn measure(what: &str, process: &Process, (counter, sources): (&AtomicUsize, usize)) -> Result<Cost> {
+    let (began, cpu, reads) = (Instant::now(), process.cpu_time()?, counter.load(Relaxed));
     sleep(SPAN).await;
     let seconds = began.elapsed().as_secs_f64();
     let cost =
         Cost { cpu: (process.cpu_time()? - cpu).as_secs_f64() * 60.0 / seconds, mib: process.memory_mib("VmHWM")? };
-    let rate = (fleet.reads.load(Relaxed) - reads) as f64 / seconds / fleet.nodes as f64;
-    println!(
-        "{what:34} {:6.1} CPU-s/min {:6.0} MiB at most   {rate:.2} reads of each node a second",
-        cost.cpu, cost.mib
-    );
+    let rate = (counter.load(Relaxed) - reads) as f64 / seconds / sources as f64;
+    println!("{what:34} {:6.1} CPU-s/min {:6.0} MiB at most   {rate:.2} reads of each a second", cost.cpu, cost.mib);
     Ok(cost)
 }
 
-async fn latency(what: &str, api: &Api, requests: usize) -> Result<()> {
-    let mut times = Vec::new();
-    for _ in 0..requests {
-        sleep(Duration::from_millis(7)).await;
-        let began = Instant::now();
-        let body = api.request(http::Method::GET, HUNDRED).send().await?.text().await?;
-        times.push(began.elapsed());
-        ensure!(body.matches("\"value\"").count() == 100, "{body}");
+/// Prints how long the answer for 100 pods takes. After a pause the CPU's caches are cold, as they are for an HPA.
+async fn latency(api: &Api, requests: usize) -> Result<()> {
+    for (what, path, values, pause) in [
+        ("pods/* for 100 pods, 7 ms apart", HUNDRED, 100, Some(Duration::from_millis(7))),
+        ("  /livez, 7 ms apart", "/livez", 0, Some(Duration::from_millis(7))),
+        ("pods/* for 100 pods, back to back", HUNDRED, 100, None),
+    ] {
+        let mut times = Vec::new();
+        for _ in 0..requests {
+            if let Some(pause) = pause {
+                sleep(pause).await;
+            }
+            let began = Instant::now();
+            let body = api.request(http::Method::GET, path).send().await?.error_for_status()?.text().await?;
+            times.push(began.elapsed());
+            ensure!(body.matches("\"value\"").count() == values, "{body}");
+        }
+        times.sort();
+        println!("{what:34} median {:.2?}, p99 {:.2?}", times[requests / 2], times[requests * 99 / 100]);
     }
-    times.sort();
-    println!("{what:34} median {:.2?}, p99 {:.2?}", times[requests / 2], times[requests * 99 / 100]);
     Ok(())
 }
 
@@ -83,7 +90,7 @@ async fn autoscalers(lab: &Lab, server: &Server, fleet: &Fleet) -> Result<()> {
         anyhow::Ok((Instant::now(), count.unwrap_or(0.0), lists.count()))
     };
     let (began, before, lists) = answered().await?;
-    measure(&format!("gpuscale, with {count} HPAs"), &server.process, fleet).await?;
+    measure(&format!("gpuscale, with {count} HPAs"), &server.process, fleet.reads()).await?;
     let (ended, after, lists_after) = answered().await?;
     let period = (ended - began).as_secs_f64() * count as f64 / (after - before);
     println!("{:34} each answered every {period:.1} s, with {} pod LISTs", "the HPAs", lists_after - lists);
@@ -106,14 +113,19 @@ async fn main() -> Result<()> {
     ensure!(server.admin.items(HUNDRED).await?.len() == 100, "the first answer lacks pods");
     println!("{:34} {:.1?}", "start to first right answer", began.elapsed());
     sleep(Duration::from_secs(20)).await;
-    let agents = measure("gpuscale, from agents", &server.process, &fleet).await?;
+    let agents = measure("gpuscale, from agents", &server.process, fleet.reads()).await?;
     fleet.as_exporters.store(true, Relaxed);
     sleep(Duration::from_secs(5)).await;
-    let exporters = measure("gpuscale, from exporters", &server.process, &fleet).await?;
-    latency("pods/* for 100 pods", &server.admin, 1000).await?;
+    let exporters = measure("gpuscale, from exporters", &server.process, fleet.reads()).await?;
+    latency(&server.admin, 1000).await?;
     autoscalers(&lab, &server, &fleet).await?;
     let mib = server.process.memory_mib("VmHWM")?;
     fleet.remove_autoscalers(&lab.api).await?;
+    inference::turn(&server, &fleet, exporters.cpu).await?;
+    let (began, listed) = (Instant::now(), server.admin.items("/apis/metrics.gpuscale.dev/v1alpha1/gpupods").await?);
+    let (took, peak) = (began.elapsed(), server.process.memory_mib("VmHWM")?);
+    ensure!(listed.len() == gpus, "the list lacks pods");
+    println!("{:34} {took:.1?}, and {peak:.0} MiB at most", "then the list of top -A");
     drop(server);
 
     let prometheus = incumbent::turn(&lab, &fleet, arguments.next()).await?;

@@ -1,0 +1,49 @@
+//! One namespace's pods as vLLM servers, which are read only while someone asks about them.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use anyhow::{Result, ensure};
+use gpuscale_lab::pages::{self, Response};
+use gpuscale_lab::server::Server;
+use gpuscale_lab::wait::until;
+use tokio::net::TcpListener;
+
+use crate::fleet::Fleet;
+use crate::measure;
+
+const SERVERS: usize = 1000;
+const TEAM: &str = "/apis/custom.metrics.k8s.io/v1beta1/namespaces/team-0/pods/*/requests_in_flight";
+
+/// The series that count, and histograms in place of the 500 lines that do not.
+fn page() -> Result<String> {
+    let mut page = include_str!("../../crates/core/tests/engines/vllm-v1.prom").to_owned();
+    for (family, bound) in (0..25).flat_map(|family| (0..20).map(move |bound| (family, bound))) {
+        let labels = format!("engine=\"0\",le=\"{bound}.0\",model_name=\"example/chat-8b\"");
+        writeln!(page, "vllm:other_time_{family}_seconds_bucket{{{labels}}} {}.0", 1000 * bound)?;
+    }
+    Ok(page)
+}
+
+/// Prints what the servers cost on top of the nodes.
+pub async fn turn(server: &Server, fleet: &Fleet, cpu_before: f64) -> Result<()> {
+    let (page, reads) = (Arc::new(page()?), Arc::new(AtomicUsize::new(0)));
+    for address in &fleet.pod_addresses[..SERVERS] {
+        let (page, reads) = (page.clone(), reads.clone());
+        pages::serve(TcpListener::bind((*address, 8000)).await?, Default::default(), move |_| {
+            reads.fetch_add(1, Relaxed);
+            Response::Page(page.to_string())
+        });
+    }
+    let mib_before = server.process.memory_mib("VmRSS")?;
+    until("every server to be read", async || {
+        ensure!(server.admin.items(TEAM).await?.len() == SERVERS);
+        Ok(())
+    })
+    .await?;
+    let cost = measure(&format!("gpuscale, with {SERVERS} vLLM servers"), &server.process, (&reads, SERVERS)).await?;
+    let (cpu, mib, kib) = (cost.cpu - cpu_before, server.process.memory_mib("VmRSS")? - mib_before, page.len() >> 10);
+    println!("{:34} {cpu:6.1} CPU-s/min {mib:6.0} MiB more, for pages of {kib} KiB", "those servers alone");
+    Ok(())
+}
