@@ -25,6 +25,8 @@ const GPUSCALE: &str = env!("CARGO_BIN_EXE_gpuscale");
 /// 100 of the namespace's 1,000 pods.
 const HUNDRED: &str =
     "/apis/custom.metrics.k8s.io/v1beta1/namespaces/team-0/pods/*/DCGM_FI_DEV_GPU_UTIL?labelSelector=tier%3D0";
+/// Requests of one kind in a row.
+const TURN: usize = 50;
 const SPAN: Duration = Duration::from_secs(45);
 
 struct Cost {
@@ -47,23 +49,29 @@ async fn measure(what: &str, process: &Process, (counter, sources): (&AtomicUsiz
 
 /// Prints how long the answer for 100 pods takes. After a pause the CPU's caches are cold, as they are for an HPA.
 async fn latency(api: &Api, requests: usize) -> Result<()> {
-    for (what, path, values, pause) in [
-        ("pods/* for 100 pods, 7 ms apart", HUNDRED, 100, Some(Duration::from_millis(7))),
-        ("  /livez, 7 ms apart", "/livez", 0, Some(Duration::from_millis(7))),
-        ("pods/* for 100 pods, back to back", HUNDRED, 100, None),
-    ] {
-        let mut times = Vec::new();
-        for _ in 0..requests {
-            if let Some(pause) = pause {
-                sleep(pause).await;
+    let pause = Some(Duration::from_millis(7));
+    let mut kinds = [
+        ("pods/* for 100 pods, 7 ms apart", HUNDRED, 100, pause, Vec::new()),
+        ("  /livez, 7 ms apart", "/livez", 0, pause, Vec::new()),
+        ("pods/* for 100 pods, back to back", HUNDRED, 100, None, Vec::new()),
+    ];
+    // The kinds take turns, so that a slow spell of the machine falls on them all.
+    for _ in 0..requests / TURN {
+        for (_, path, values, pause, times) in &mut kinds {
+            for _ in 0..TURN {
+                if let Some(pause) = pause {
+                    sleep(*pause).await;
+                }
+                let began = Instant::now();
+                let body = api.request(http::Method::GET, path).send().await?.error_for_status()?.text().await?;
+                times.push(began.elapsed());
+                ensure!(body.matches("\"value\"").count() == *values, "{body}");
             }
-            let began = Instant::now();
-            let body = api.request(http::Method::GET, path).send().await?.error_for_status()?.text().await?;
-            times.push(began.elapsed());
-            ensure!(body.matches("\"value\"").count() == values, "{body}");
         }
+    }
+    for (what, .., mut times) in kinds {
         times.sort();
-        println!("{what:34} median {:.2?}, p99 {:.2?}", times[requests / 2], times[requests * 99 / 100]);
+        println!("{what:34} median {:.2?}, p99 {:.2?}", times[times.len() / 2], times[times.len() * 99 / 100]);
     }
     Ok(())
 }
@@ -117,7 +125,7 @@ async fn main() -> Result<()> {
     fleet.as_exporters.store(true, Relaxed);
     sleep(Duration::from_secs(5)).await;
     let exporters = measure("gpuscale, from exporters", &server.process, fleet.reads()).await?;
-    latency(&server.admin, 1000).await?;
+    latency(&server.admin, 2000).await?;
     autoscalers(&lab, &server, &fleet).await?;
     let mib = server.process.memory_mib("VmHWM")?;
     fleet.remove_autoscalers(&lab.api).await?;
