@@ -64,7 +64,7 @@ server:
     # The life of the server's own certificate.
     lifetime: 8760h
 
-  # Enough for 1,000 GPUs. For 10,000, request 250m and 128Mi.
+  # Enough for 1,000 GPUs. For 10,000, request 150m and 128Mi. Add 150m for each 1,000 inference servers that are read.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
   priorityClassName: ""
