@@ -138,7 +138,7 @@ impl Cluster {
 
     /// The names of all namespaces in order, or of one.
     pub fn namespaces<'a>(&'a self, only: Option<&'a str>) -> impl Iterator<Item = &'a str> {
-        only.into_iter().chain(self.namespaces.keys().map(String::as_str).take_while(move |_| only.is_none()))
+        self.namespaces.keys().map(String::as_str).filter(move |name| only.is_none_or(|wanted| wanted == *name))
     }
 
     pub fn gpu_nodes(&self) -> impl Iterator<Item = &str> {

@@ -108,7 +108,7 @@ catalogue! {
 
 /// Each listed field of DCGM, with the other names that sources publish it under.
 pub fn of_dcgm() -> impl Iterator<Item = &'static (Field, &'static [&'static str])> {
-    CATALOGUE.iter().take_while(|(field, _)| field.is_dcgm())
+    CATALOGUE.iter().filter(|(field, _)| field.is_dcgm())
 }
 
 /// No quantity in the HPA's arithmetic, which holds thousandths in an int64, can be larger.

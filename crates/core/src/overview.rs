@@ -21,7 +21,7 @@ use crate::tally::{Sample, Tally};
 /// A pod whose GPUs were less busy than this for the last minute is idle.
 const IDLE_PERCENT: f64 = 1.0;
 /// A list of more serving pods shows only the servers that are read anyway. One look at 10,000 pods would otherwise
-/// more than double the server's memory.
+/// start 10,000 readers.
 const LISTED_SERVERS_LIMIT: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,6 +22,7 @@ const MEMORY: &str = "DCGM_FI_DEV_FB_USED";
 const START: i64 = 1_790_000_000_000;
 
 struct World {
+    names: Names,
     cluster: Cluster,
     store: Store,
     now: i64,
@@ -42,7 +43,8 @@ fn exporter(node: &str) -> SourceId {
 
 impl World {
     fn new() -> Self {
-        Self { cluster: Cluster::default(), store: Store::new(Duration::from_secs(30)), now: START + 60_000 }
+        let names = Names::new(["mine=dcgm_gpu_utilization"]).unwrap();
+        Self { names, cluster: Cluster::default(), store: Store::new(Duration::from_secs(30)), now: START + 60_000 }
     }
 
     /// Adds a Ready pod with one GPU. The Deployment and the Service are named as the pod is, up to its "-".
@@ -92,11 +94,14 @@ impl World {
         }
     }
 
+    fn view(&self) -> View<'_> {
+        View { names: &self.names, cluster: &self.cluster, store: &self.store, now: self.now }
+    }
+
     fn ask(&self, subject: Subject<'_>, metric: &str, selector: &str) -> Result<Vec<f64>, String> {
         let options = Options::new(selector.parse().unwrap(), Duration::from_secs(15)).map_err(|e| e.to_string())?;
-        let names = Names::new(["mine=dcgm_gpu_utilization"]).unwrap();
-        let view = View { names: &names, cluster: &self.cluster, store: &self.store, now: self.now };
-        let answer = view.answer(&Query { namespace: "n", subject, metric, options }).map_err(|e| e.to_string())?;
+        let answer =
+            self.view().answer(&Query { namespace: "n", subject, metric, options }).map_err(|e| e.to_string())?;
         Ok(answer.iter().map(|(_, sample)| (sample.value * 1000.0).round() / 1000.0).collect())
     }
 

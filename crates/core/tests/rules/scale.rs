@@ -28,9 +28,7 @@ fn a_list_of_over_a_thousand_serving_pods_has_no_servers_read() {
     let mut world = World::new();
     (0..1000).for_each(|pod| world.pod(&format!("a-{pod}"), "x"));
     let listed = |world: &World, namespace, selector: &str| {
-        let names = Names::new(["mine=dcgm_gpu_utilization"]).unwrap();
-        let view = View { names: &names, cluster: &world.cluster, store: &world.store, now: world.now };
-        view.servers_listed(namespace, &selector.parse().unwrap()).len()
+        world.view().servers_listed(namespace, &selector.parse().unwrap()).len()
     };
     assert_eq!([None, Some("n"), Some("other")].map(|namespace| listed(&world, namespace, "")), [1000, 1000, 0]);
     world.pod("b", "x");

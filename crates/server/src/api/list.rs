@@ -1,4 +1,4 @@
-//! A Kubernetes list that is written as text, item by item. As a tree of JSON values it would take ten times the memory.
+//! A Kubernetes list that is written as text, item by item. A tree of JSON values would take far more memory.
 
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
