@@ -1,4 +1,5 @@
-//! The agent's memory and CPU with 8 stand-in GPUs and 110 pods, read once a second: `cargo bench --bench agent`.
+//! The agent's memory and CPU with 8 stand-in GPUs and 110 pods, read once a second: `cargo bench
+//! --bench agent`.
 
 use std::time::{Duration, Instant};
 
@@ -15,8 +16,14 @@ const READERS: u32 = 2;
 #[tokio::main]
 async fn main() -> Result<()> {
     let (node, network) = (GpuNode::new()?, Network::claim()?);
-    let uuids: Vec<String> = (0..8).map(|index| format!("GPU-5e1f7c2{index}-9a4b-4c3d-8e2f-0a1b2c3d4e5f")).collect();
-    node.set_gpus(&uuids.iter().map(|uuid| StandInGpu { gpm: true, ..StandInGpu::new(uuid, 63) }).collect::<Vec<_>>())?;
+    let uuids: Vec<String> =
+        (0..8).map(|index| format!("GPU-5e1f7c2{index}-9a4b-4c3d-8e2f-0a1b2c3d4e5f")).collect();
+    node.set_gpus(
+        &uuids
+            .iter()
+            .map(|uuid| StandInGpu { gpm: true, ..StandInGpu::new(uuid, 63) })
+            .collect::<Vec<_>>(),
+    )?;
     let pod = |index: usize| {
         let ids = Vec::from_iter(uuids.get(index).map(String::as_str));
         Holding::new("production", &format!("inference-7d9f8c6b5-{index:05}"), "server", &ids)

@@ -1,6 +1,8 @@
-//! How fast a change of load is acted on, on the real control plane: `cargo bench --bench reaction -- [PART]`.
+//! How fast a change of load is acted on, on the real control plane: `cargo bench --bench reaction
+//! -- [PART]`.
 //!
-//! The parts are `hpa`, `controller` and `objective`. The GPUs are the stand-in's, read by the real agent.
+//! The parts are `hpa`, `controller` and `objective`. The GPUs are the stand-in's, read by the real
+//! agent.
 
 use std::time::{Duration, Instant};
 
@@ -36,10 +38,16 @@ fn report(what: &str, mut times: Vec<f64>) {
 }
 
 /// One Deployment of one pod at 10% for each trial, with full windows.
-async fn deploy(lab: &Lab, namespace: &str, autoscaler: impl Fn(&str) -> Value) -> Result<Vec<String>> {
+async fn deploy(
+    lab: &Lab,
+    namespace: &str,
+    autoscaler: impl Fn(&str) -> Value,
+) -> Result<Vec<String>> {
     lab.api.namespace(namespace).await?;
     lab.add_nodes(namespace, 6, TRIALS / 6, Exporter::None).await?;
-    lab.api.apply(namespace, manifests::agent(GPUSCALE, namespace, lab.plane.network.free_port()?)).await?;
+    lab.api
+        .apply(namespace, manifests::agent(GPUSCALE, namespace, lab.plane.network.free_port()?))
+        .await?;
     let apps: Vec<String> = (0..TRIALS).map(|trial| format!("trial-{trial}")).collect();
     for app in &apps {
         lab.simulation.set_load(namespace, app, 10.0);
@@ -51,15 +59,17 @@ async fn deploy(lab: &Lab, namespace: &str, autoscaler: impl Fn(&str) -> Value) 
     Ok(apps)
 }
 
-/// Steps each trial's load from 10 to 100 at a moment of its own, spread evenly over the HPA's period.
+/// Steps each trial's load from 10 to 100 at a moment of its own, spread evenly over the HPA's
+/// period.
 async fn step<T>(
     lab: &Lab,
     namespace: &str,
     apps: &[String],
     watch: impl AsyncFn(&str) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let mut moments: Vec<f64> =
-        (0..apps.len()).map(|at| (at as f64 + fastrand::f64()) * 15.0 / apps.len() as f64).collect();
+    let mut moments: Vec<f64> = (0..apps.len())
+        .map(|at| (at as f64 + fastrand::f64()) * 15.0 / apps.len() as f64)
+        .collect();
     fastrand::shuffle(&mut moments);
     try_join_all(apps.iter().zip(moments).map(async |(app, moment)| {
         sleep(Duration::from_secs_f64(moment)).await;
@@ -74,11 +84,18 @@ async fn scaled(lab: &Lab, namespace: &str, app: &str) -> Result<f64> {
 }
 
 async fn hpa(lab: &Lab) -> Result<()> {
-    let apps = deploy(lab, "hpa", |app| manifests::hpa(app, manifests::per_pod("DCGM_FI_DEV_GPU_UTIL", "50"))).await?;
+    let apps = deploy(lab, "hpa", |app| {
+        manifests::hpa(app, manifests::per_pod("DCGM_FI_DEV_GPU_UTIL", "50"))
+    })
+    .await?;
     let times = step(lab, "hpa", &apps, async |app| {
-        let path =
-            format!("pods/*/gpu_utilization?labelSelector=app%3D{app}&metricLabelSelector=gpuscale.dev/window%3D1s");
-        tokio::try_join!(time(40, async || Ok(lab.api.metric("hpa", &path).await? == [100.0])), scaled(lab, "hpa", app))
+        let path = format!(
+            "pods/*/gpu_utilization?labelSelector=app%3D{app}&metricLabelSelector=gpuscale.dev/window%3D1s"
+        );
+        tokio::try_join!(
+            time(40, async || Ok(lab.api.metric("hpa", &path).await? == [100.0])),
+            scaled(lab, "hpa", app)
+        )
     });
     let (visible, changed) = times.await?.into_iter().unzip();
     report("load step to the value, with a 1 s window", visible);
@@ -87,13 +104,17 @@ async fn hpa(lab: &Lab) -> Result<()> {
 }
 
 fn with_target(app: &str) -> Value {
-    manifests::gpu_autoscaler(app, json!({"target": {"metric": "gpu_utilization", "averageValue": 50}}))
+    manifests::gpu_autoscaler(
+        app,
+        json!({"target": {"metric": "gpu_utilization", "averageValue": 50}}),
+    )
 }
 
 async fn controller(lab: &Lab, leader: gpuscale_lab::server::Server) -> Result<()> {
     let apps = deploy(lab, "controller", with_target).await?;
     let follower = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
-    let times = step(lab, "controller", &apps, async |app| scaled(lab, "controller", app).await).await?;
+    let times =
+        step(lab, "controller", &apps, async |app| scaled(lab, "controller", app).await).await?;
     report("load step to a GpuAutoscaler's replicas", times);
     drop(leader);
     report(
@@ -103,14 +124,21 @@ async fn controller(lab: &Lab, leader: gpuscale_lab::server::Server) -> Result<(
     Ok(())
 }
 
-/// Poisson arrivals whose rate doubles and halves again over 8 minutes, on pods that take 10 s to start.
+/// Poisson arrivals whose rate doubles and halves again over 8 minutes, on pods that take 10 s to
+/// start.
 async fn objective(lab: &Lab) -> Result<()> {
     lab.add_nodes("objective", 2, 8, Exporter::None).await?;
-    let mut deployment = manifests::inference("chat", "objective", 4, lab.plane.network.free_port()?);
+    let mut deployment =
+        manifests::inference("chat", "objective", 4, lab.plane.network.free_port()?);
     deployment["spec"]["template"]["metadata"]["annotations"][manifests::START_DELAY] = "10".into();
     lab.api.apply("default", deployment).await?;
     lab.api.wait_for_replicas("default", "chat", 4, 4).await?;
-    lab.api.apply("default", manifests::gpu_autoscaler("chat", json!({"objective": {"queueWait": "2s"}}))).await?;
+    lab.api
+        .apply(
+            "default",
+            manifests::gpu_autoscaler("chat", json!({"objective": {"queueWait": "2s"}})),
+        )
+        .await?;
     let (mut now, exponential) = (0.0_f64, || -(1.0 - fastrand::f64()).ln());
     let next = || {
         now += exponential() / (5.0 + 5.0 * (now / 480.0 * std::f64::consts::PI).sin().powi(2));
@@ -128,18 +156,25 @@ async fn objective(lab: &Lab) -> Result<()> {
         () = count => anyhow::bail!("the Deployment cannot be read"),
     };
     let late = 100.0 * waits.iter().filter(|wait| **wait > 2.0).count() as f64 / waits.len() as f64;
-    println!("an objective of 1% over 2 s: {late:.2}% of {} were late; replicas every 30 s: {replicas:?}", waits.len());
+    println!(
+        "an objective of 1% over 2 s: {late:.2}% of {} were late; replicas every 30 s: {replicas:?}",
+        waits.len()
+    );
     Ok(())
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let part = std::env::args().skip(1).find(|it| it != "--bench");
-    for name in ["hpa", "controller", "objective"].into_iter().filter(|name| part.as_ref().is_none_or(|it| it == name))
+    for name in ["hpa", "controller", "objective"]
+        .into_iter()
+        .filter(|name| part.as_ref().is_none_or(|it| it == name))
     {
-        let lab =
-            Lab::start(HpaTiming { period: Duration::from_secs(15), scale_down_window: Duration::from_secs(300) })
-                .await?;
+        let lab = Lab::start(HpaTiming {
+            period: Duration::from_secs(15),
+            scale_down_window: Duration::from_secs(300),
+        })
+        .await?;
         lab.define_gpu_autoscalers().await?;
         let server = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
         lab.register(&server).await?;

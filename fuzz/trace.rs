@@ -5,7 +5,9 @@ use gpuscale_replay::trace::{TokenTimes, Trace};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(trace) = Trace::read(bytes, TokenTimes { input: 0.0002, output: 0.06 }) {
-        assert!(trace.requests[0].time == 0 && trace.requests.is_sorted_by_key(|request| request.time));
+        assert!(
+            trace.requests[0].time == 0 && trace.requests.is_sorted_by_key(|request| request.time)
+        );
         assert!(trace.warm_up() < trace.end() && trace.end() <= 93 * 86_400_000);
     }
 });

@@ -16,7 +16,11 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     nvml_library: Option<PathBuf>,
     /// The kubelet's socket, which says who holds which GPU
-    #[arg(long, value_name = "FILE", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/var/lib/kubelet/pod-resources/kubelet.sock"
+    )]
     pod_resources_socket: PathBuf,
     /// The node's name, for the Hostname label [default: the host's name]
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
@@ -31,7 +35,9 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     process::start_logging();
-    let host = || std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
+    let host = || {
+        std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+    };
     let settings = Settings {
         listen: arguments.listen,
         nvml_library: arguments.nvml_library,

@@ -43,11 +43,17 @@ impl Connection {
                 .context("no cluster found: this is not a pod, and there is no usable kubeconfig; see --kubeconfig")?),
         };
         let config = config.map_err(|error| match error {
-            KubeconfigError::LoadContext(name) => anyhow!("the kubeconfig has no context \"{name}\""),
+            KubeconfigError::LoadContext(name) => {
+                anyhow!("the kubeconfig has no context \"{name}\"")
+            }
             // A parser's complaint goes on to quote the file, which holds credentials.
-            other => anyhow!("cannot use the kubeconfig: {}", other.to_string().lines().next().unwrap_or_default()),
+            other => anyhow!(
+                "cannot use the kubeconfig: {}",
+                other.to_string().lines().next().unwrap_or_default()
+            ),
         })?;
-        kube::Client::try_from(config).map_err(|error| anyhow!("cannot set up the Kubernetes client: {error}"))
+        kube::Client::try_from(config)
+            .map_err(|error| anyhow!("cannot set up the Kubernetes client: {error}"))
     }
 }
 

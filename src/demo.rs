@@ -11,8 +11,10 @@ use gpuscale_lab::{Lab, manifests, programs};
 use crate::process::told_to_stop;
 
 const HPA: &str = include_str!("../examples/hpa-gpu-utilization.yaml");
-const TIMING: HpaTiming = HpaTiming { period: Duration::from_secs(5), scale_down_window: Duration::from_secs(10) };
-/// Each load, where 100 keeps one GPU busy, and the replicas that it takes at the HPA's target of 60.
+const TIMING: HpaTiming =
+    HpaTiming { period: Duration::from_secs(5), scale_down_window: Duration::from_secs(10) };
+/// Each load, where 100 keeps one GPU busy, and the replicas that it takes at the HPA's target of
+/// 60.
 const STEPS: [(f64, u64); 3] = [(40.0, 1), (280.0, 5), (40.0, 1)];
 /// From when the programs are on disk.
 const TIME_LIMIT: Duration = Duration::from_secs(200);
@@ -28,7 +30,9 @@ pub async fn run() -> anyhow::Result<()> {
         }
         match tokio::time::timeout(TIME_LIMIT, show()).await {
             Ok(outcome) => outcome,
-            Err(_) => bail!("the replicas did not follow the load within {} s", TIME_LIMIT.as_secs()),
+            Err(_) => {
+                bail!("the replicas did not follow the load within {} s", TIME_LIMIT.as_secs())
+            }
         }
     };
     // Either way the lab is dropped, which ends its processes.
@@ -39,7 +43,9 @@ pub async fn run() -> anyhow::Result<()> {
 }
 
 async fn show() -> anyhow::Result<()> {
-    eprintln!("Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler and gpuscale on loopback...");
+    eprintln!(
+        "Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler and gpuscale on loopback..."
+    );
     let lab = Lab::start(TIMING).await?;
     lab.add_nodes("gpu", 2, 4, Exporter::Usual).await?;
     let mut server = lab.start_server(&std::env::current_exe()?, &["--window=5s"]).await?;
@@ -67,9 +73,11 @@ async fn show() -> anyhow::Result<()> {
             server.process.check_running()?;
             let (replicas, ready) = lab.api.replicas(NAMESPACE, APP).await?;
             // There is no value until the first pod is Ready.
-            let values = lab.api.metric(NAMESPACE, "pods/*/gpu_utilization").await.unwrap_or_default();
+            let values =
+                lab.api.metric(NAMESPACE, "pods/*/gpu_utilization").await.unwrap_or_default();
             let steady = |value: &f64| (value - load / needed as f64).abs() < 1.0;
-            let settled = [replicas, ready, values.len() as u64] == [needed; 3] && values.iter().all(steady);
+            let settled =
+                [replicas, ready, values.len() as u64] == [needed; 3] && values.iter().all(steady);
             let state = format!("{load:>4}   {replicas:>8}   {ready:>5}");
             if settled || state != shown.0 || shown.1.elapsed() >= TIMING.period {
                 let pods: String = values.iter().map(|value| format!(" {value:>3.0}%")).collect();

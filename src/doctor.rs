@@ -28,21 +28,29 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let sections = examine(&arguments.place.connect().await?, arguments.name.as_deref()).await?;
-    let count = |status: Status| sections.iter().flat_map(|it| &it.checks).filter(|it| it.status == status).count();
+    let count = |status: Status| {
+        sections.iter().flat_map(|it| &it.checks).filter(|it| it.status == status).count()
+    };
     let [broken, warnings, skipped] = [Status::Broken, Status::Warning, Status::Skipped].map(count);
     let mut out = anstream::stdout().lock();
     let written = match arguments.format.output {
         Output::Json => writeln!(out, "{:#}", json!({"sections": sections})),
         Output::Table => {
             let summary = format!("broken: {broken}, warnings: {warnings}, skipped: {skipped}");
-            sections.iter().try_for_each(|section| write(&mut out, section)).and_then(|()| writeln!(out, "{summary}"))
+            sections
+                .iter()
+                .try_for_each(|section| write(&mut out, section))
+                .and_then(|()| writeln!(out, "{summary}"))
         }
     };
     // A reader that has left does not make a broken link whole.
     if broken > 0 { Ok(ExitCode::FAILURE) } else { Ok(written.map(|()| ExitCode::SUCCESS)?) }
 }
 
-fn write(out: &mut impl Write, Section { namespace, name, checks }: &Section) -> std::io::Result<()> {
+fn write(
+    out: &mut impl Write,
+    Section { namespace, name, checks }: &Section,
+) -> std::io::Result<()> {
     let (bold, place) = (Style::new().bold(), if namespace.is_empty() { "" } else { " in " });
     writeln!(out, "{bold}{name}{place}{namespace}{bold:#}")?;
     for Check { link, status, message, fix, .. } in checks {

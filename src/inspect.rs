@@ -30,7 +30,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let page = match arguments.page.to_str() {
         Some(text) if text.contains("://") => {
             let url = page_url(text).map_err(WrongUsage)?;
-            Fetcher::for_named(std::slice::from_ref(&url))?.page(&url).await.with_context(|| address(&url))?
+            Fetcher::for_named(std::slice::from_ref(&url))?
+                .page(&url)
+                .await
+                .with_context(|| address(&url))?
         }
         _ => read_input(&arguments.page, NAMED_LIMIT, |bytes| Page::read(bytes, NAMED_LIMIT))?,
     };
@@ -39,12 +42,18 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.format.output {
         Output::Json => {
             let pod = |it: &PodReport| json!({"namespace": it.namespace, "pod": it.pod, "metrics": it.metrics});
-            writeln!(out, "{:#}", json!({"pods": pods.iter().map(pod).collect::<Vec<_>>(), "warnings": warnings}))?;
+            writeln!(
+                out,
+                "{:#}",
+                json!({"pods": pods.iter().map(pod).collect::<Vec<_>>(), "warnings": warnings})
+            )?;
         }
         Output::Table => {
             let mut rows = Vec::new();
             for PodReport { namespace, pod, metrics } in &pods {
-                let row = |metric: &str, value: String| [excerpt(namespace), excerpt(pod), metric.to_owned(), value];
+                let row = |metric: &str, value: String| {
+                    [excerpt(namespace), excerpt(pod), metric.to_owned(), value]
+                };
                 rows.extend(metrics.iter().map(|(metric, value)| row(metric, value.to_string())));
                 rows.extend(metrics.is_empty().then(|| row("<none>", String::new())));
             }

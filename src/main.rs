@@ -69,14 +69,23 @@ enum Command {
 
 fn main() -> ExitCode {
     let mut parser = Arguments::command();
-    if std::env::args_os().next().is_some_and(|path| Path::new(&path).file_stem() == Some("kubectl-gpuscale".as_ref()))
+    if std::env::args_os()
+        .next()
+        .is_some_and(|path| Path::new(&path).file_stem() == Some("kubectl-gpuscale".as_ref()))
     {
         parser = parser.bin_name("kubectl gpuscale");
     }
-    match run(Arguments::from_arg_matches(&parser.get_matches()).unwrap_or_else(|error| error.exit()).command) {
+    match run(Arguments::from_arg_matches(&parser.get_matches())
+        .unwrap_or_else(|error| error.exit())
+        .command)
+    {
         Ok(status) => status,
         // The reader has what it wanted, as with `| head`.
-        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) => {
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) =>
+        {
             ExitCode::SUCCESS
         }
         Err(error) => {

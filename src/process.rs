@@ -14,19 +14,27 @@ use tracing_subscriber::EnvFilter;
 #[error("{0}")]
 pub struct WrongUsage(pub String);
 
-/// Logs go to stderr: text on a terminal, and one JSON object a line elsewhere. `RUST_LOG` sets the level.
+/// Logs go to stderr: text on a terminal, and one JSON object a line elsewhere. `RUST_LOG` sets the
+/// level.
 pub fn start_logging() {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
-    if std::io::stderr().is_terminal() { logs.init() } else { logs.json().flatten_event(true).init() }
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    if std::io::stderr().is_terminal() {
+        logs.init()
+    } else {
+        logs.json().flatten_event(true).init()
+    }
 }
 
 /// Completes on Ctrl-C or SIGTERM. Both are caught from this call on, not from the first poll.
 #[cfg(unix)]
 pub fn told_to_stop() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -44,7 +52,8 @@ pub fn told_to_stop() -> std::io::Result<impl Future<Output = ()>> {
 /// A parser for durations such as `15s`, within these bounds in seconds.
 pub fn duration_within(least: f64, most: f64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| {
-        let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+        let duration =
+            text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
         let within = duration.filter(|duration| (least..=most).contains(&duration.as_secs_f64()));
         within.ok_or_else(|| format!("expected a duration from {least}s to {most}s, with its unit"))
     }
@@ -65,14 +74,24 @@ pub fn page_url(text: &str) -> Result<Url, String> {
 }
 
 /// Reads a file, or standard input for `-`, and names it in any error.
-pub fn read_input<T, E>(path: &Path, limit: usize, parse: impl FnOnce(&[u8]) -> Result<T, E>) -> anyhow::Result<T>
+pub fn read_input<T, E>(
+    path: &Path,
+    limit: usize,
+    parse: impl FnOnce(&[u8]) -> Result<T, E>,
+) -> anyhow::Result<T>
 where
     E: std::error::Error + Send + Sync + 'static,
 {
-    let (is_file, too_large) = (path != Path::new("-"), format!("it is larger than the limit of {} MiB", limit >> 20));
+    let (is_file, too_large) =
+        (path != Path::new("-"), format!("it is larger than the limit of {} MiB", limit >> 20));
     let read = || {
         let file = is_file.then(|| File::open(path)).transpose()?;
-        ensure!(file.as_ref().and_then(|it| it.metadata().ok()).is_none_or(|it| it.len() <= limit as u64), too_large);
+        ensure!(
+            file.as_ref()
+                .and_then(|it| it.metadata().ok())
+                .is_none_or(|it| it.len() <= limit as u64),
+            too_large
+        );
         let input: Box<dyn Read> = file.map_or(Box::new(std::io::stdin()), |file| Box::new(file));
         let mut bytes = Vec::new();
         input.take(limit as u64 + 1).read_to_end(&mut bytes)?;

@@ -22,7 +22,8 @@ use crate::table::{self, Format, Output};
   gpuscale replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]
 pub struct Arguments {
-    /// CSV or JSON Lines, gzipped or not: a timestamp, with a duration or with token counts. - is standard input
+    /// CSV or JSON Lines, gzipped or not: a timestamp, with a duration or with token counts. - is
+    /// standard input
     trace: PathBuf,
     /// The requests that one pod runs at once
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -66,29 +67,37 @@ where
 }
 
 fn percentile(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|it| (50.0..=99.99).contains(it)).ok_or("expected a number from 50 to 99.99")
+    text.parse()
+        .ok()
+        .filter(|it| (50.0..=99.99).contains(it))
+        .ok_or("expected a number from 50 to 99.99")
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let Arguments { slots, percentile, max_replicas, routing, .. } = *arguments;
-    let [cold_start, queue_wait] = [arguments.cold_start, arguments.queue_wait].map(|it| it.as_millis() as u64);
+    let [cold_start, queue_wait] =
+        [arguments.cold_start, arguments.queue_wait].map(|it| it.as_millis() as u64);
     let setup = Setup { slots, cold_start, queue_wait, percentile, max_replicas, routing };
     let tokens = TokenTimes {
         input: arguments.input_token_time.as_secs_f64(),
         output: arguments.output_token_time.as_secs_f64(),
     };
     let trace = read_input(&arguments.trace, SIZE_LIMIT, |bytes| Trace::read(bytes, tokens))?;
-    let (requests, hours, minutes) = (trace.requests.len(), trace.end() as f64 / 3.6e6, trace.warm_up() / 60_000);
-    let scope =
-        format!("{requests} requests in {hours:.1} hours, simulated. The first {minutes} minutes are not scored.");
+    let (requests, hours, minutes) =
+        (trace.requests.len(), trace.end() as f64 / 3.6e6, trace.warm_up() / 60_000);
+    let scope = format!(
+        "{requests} requests in {hours:.1} hours, simulated. The first {minutes} minutes are not scored."
+    );
 
     let all = <PolicyName as VariantArray>::VARIANTS.iter().copied();
     let policies: Vec<PolicyName> =
         all.filter(|it| arguments.policy.is_empty() || arguments.policy.contains(it)).collect();
     let bar = ProgressBar::new(policies.iter().map(|it| it.simulations()).sum());
     let runs: Result<Vec<Run>, _> = std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            policies.iter().map(|it| scope.spawn(|| it.run(&trace, &setup, &|| bar.inc(1)))).collect();
+        let threads: Vec<_> = policies
+            .iter()
+            .map(|it| scope.spawn(|| it.run(&trace, &setup, &|| bar.inc(1))))
+            .collect();
         threads.into_iter().map(|thread| thread.join()).collect()
     });
     bar.finish_and_clear();
@@ -109,11 +118,22 @@ fn print(runs: &[Run], scope: &str, output: Output) -> io::Result<()> {
         let round = |figure: f64| (figure * 1e4).round() / 1e4;
         let result = |Run { policy, outcome, .. }: &Run| json!({"policy": policy.to_string(), "gpuHours": round(outcome.gpu_hours), "latePercent": round(outcome.late_percent), "podStarts": outcome.pod_starts});
         writeln!(io::stderr(), "{scope}")?;
-        return writeln!(out, "{:#}", json!({"results": runs.iter().map(result).collect::<Vec<_>>()}));
+        return writeln!(
+            out,
+            "{:#}",
+            json!({"results": runs.iter().map(result).collect::<Vec<_>>()})
+        );
     }
     let row = |Run { policy, setting, meets_goal, outcome }: &Run| {
-        let late = format!("{:.2}%{}", outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
-        [policy.to_string(), format!("{:.1}", outcome.gpu_hours), late, outcome.pod_starts.to_string(), setting.clone()]
+        let late =
+            format!("{:.2}%{}", outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
+        [
+            policy.to_string(),
+            format!("{:.1}", outcome.gpu_hours),
+            late,
+            outcome.pod_starts.to_string(),
+            setting.clone(),
+        ]
     };
     writeln!(out, "{scope}\n")?;
     let header = ["POLICY", "GPU-HOURS", "LATE", "POD STARTS", "BEST TARGET, IN HINDSIGHT"];

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use gpuscale_core::metric::Names;
-use gpuscale_server::{ApiGroup, CertificateSource, ControllerSettings, PrometheusSettings, Service, Settings, Url};
+use gpuscale_server::{
+    ApiGroup, CertificateSource, ControllerSettings, PrometheusSettings, Service, Settings, Url,
+};
 
 use crate::connection::Connection;
 use crate::process::{self, WrongUsage, duration_within, page_url};
@@ -22,9 +24,14 @@ pub struct Arguments {
     /// The HTTPS port. The control plane of a private GKE cluster reaches only 443 and 10250
     #[arg(long, value_name = "PORT", default_value_t = 10250)]
     secure_port: u16,
-    /// The serving certificate, in PEM. It must name SERVICE.NAMESPACE.svc, and is reloaded when it changes
-    /// [default: one of the server's own, kept in the Secret SERVICE-tls]
-    #[arg(long, value_name = "FILE", requires = "tls_private_key_file", required_unless_present = "service")]
+    /// The serving certificate, in PEM. It must name SERVICE.NAMESPACE.svc, and is reloaded when it
+    /// changes [default: one of the server's own, kept in the Secret SERVICE-tls]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "tls_private_key_file",
+        required_unless_present = "service"
+    )]
     tls_cert_file: Option<PathBuf>,
     /// That certificate's private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
@@ -41,7 +48,8 @@ pub struct Arguments {
     /// A ClusterRole that owns the APIServices and the Secret, so that they are deleted with it
     #[arg(long, value_name = "NAME", requires = "service")]
     owner_cluster_role: Option<String>,
-    /// Whether to register custom.metrics.k8s.io. With false, the server withdraws its own APIServices for it
+    /// Whether to register custom.metrics.k8s.io. With false, the server withdraws its own
+    /// APIServices for it
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     custom_metrics: bool,
     /// The same for external.metrics.k8s.io, which KEDA needs for itself
@@ -50,13 +58,15 @@ pub struct Arguments {
     /// The same for metrics.gpuscale.dev, which `top` and `doctor` ask
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     gpuscale_metrics: bool,
-    /// Act on GpuAutoscalers, when elected. The Lease is named as the Service is, or else "gpuscale"
+    /// Act on GpuAutoscalers, when elected. The Lease is named as the Service is, or else
+    /// "gpuscale"
     #[arg(long)]
     controller: bool,
     /// Just before a Deployment shrinks, have the controller mark its least busy pods for deletion
     #[arg(long, requires = "controller")]
     pod_deletion_cost: bool,
-    /// A Prometheus whose query API has the GPU and inference-server series. It is believed about any pod
+    /// A Prometheus whose query API has the GPU and inference-server series. It is believed about
+    /// any pod
     #[arg(long, value_name = "URL", value_parser = process::http_url)]
     prometheus: Option<Url>,
     /// A bearer token for it. The file is read anew for each query
@@ -65,16 +75,20 @@ pub struct Arguments {
     /// Its CA, in PEM [default: the system's]
     #[arg(long, value_name = "FILE", requires = "prometheus")]
     prometheus_ca_file: Option<PathBuf>,
-    /// Label matchers for its GPU series, such as job="dcgm-exporter". Without, any pod that it scrapes can fake them
+    /// Label matchers for its GPU series, such as job="dcgm-exporter". Without, any pod that it
+    /// scrapes can fake them
     #[arg(long, value_name = "MATCHERS", requires = "prometheus")]
     prometheus_gpu_matchers: Option<String>,
-    /// Whether to read agents, exporters and inference servers in the cluster. With false, no pod is contacted
+    /// Whether to read agents, exporters and inference servers in the cluster. With false, no pod
+    /// is contacted
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     direct_reads: bool,
-    /// A page to read besides those of the exporters found in the cluster. It is believed about any pod
+    /// A page to read besides those of the exporters found in the cluster. It is believed about any
+    /// pod
     #[arg(long, value_name = "URL", value_parser = page_url)]
     exporter: Vec<Url>,
-    /// The kubelet's folder on the nodes, if it is not /var/lib/kubelet. A source that mounts its pod-resources is trusted
+    /// The kubelet's folder on the nodes, if it is not /var/lib/kubelet. A source that mounts its
+    /// pod-resources is trusted
     #[arg(long, value_name = "DIR")]
     kubelet_root: Option<PathBuf>,
     /// Another name for a metric, such as cuda_gpu_avg=gpu_utilization
@@ -95,36 +109,55 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let names = Names::new(arguments.alias.iter().map(String::as_str)).map_err(|e| WrongUsage(e.to_string()))?;
+    let names = Names::new(arguments.alias.iter().map(String::as_str))
+        .map_err(|e| WrongUsage(e.to_string()))?;
     if arguments.max_age < arguments.read_interval {
-        return Err(WrongUsage("--max-age is shorter than --read-interval, so values would come and go".into()).into());
+        return Err(WrongUsage(
+            "--max-age is shorter than --read-interval, so values would come and go".into(),
+        )
+        .into());
     }
     if !arguments.direct_reads && arguments.prometheus.is_none() && arguments.exporter.is_empty() {
-        return Err(WrongUsage("--direct-reads=false leaves no source; add --prometheus or --exporter".into()).into());
+        return Err(WrongUsage(
+            "--direct-reads=false leaves no source; add --prometheus or --exporter".into(),
+        )
+        .into());
     }
-    let service = arguments.service.map(|service| Service { owner: arguments.owner_cluster_role, ..service });
-    let certificate = match (arguments.tls_cert_file.zip(arguments.tls_private_key_file), &service) {
+    let service =
+        arguments.service.map(|service| Service { owner: arguments.owner_cluster_role, ..service });
+    let certificate = match (arguments.tls_cert_file.zip(arguments.tls_private_key_file), &service)
+    {
         (Some((chain, key)), _) => {
-            let authority = service.as_ref().map(|_| arguments.tls_ca_file.unwrap_or(chain.with_file_name("ca.crt")));
+            let authority = service
+                .as_ref()
+                .map(|_| arguments.tls_ca_file.unwrap_or(chain.with_file_name("ca.crt")));
             CertificateSource::Files { chain, key, authority }
         }
-        (None, Some(service)) => {
-            CertificateSource::Secret { service: service.clone(), lifetime: arguments.certificate_lifetime }
+        (None, Some(service)) => CertificateSource::Secret {
+            service: service.clone(),
+            lifetime: arguments.certificate_lifetime,
+        },
+        (None, None) => {
+            return Err(WrongUsage("the server needs --tls-cert-file or --service".into()).into());
         }
-        (None, None) => return Err(WrongUsage("the server needs --tls-cert-file or --service".into()).into()),
     };
     process::start_logging();
     let stop = process::told_to_stop()?;
     let client = arguments.connection.connect().await?;
     let lease = service.as_ref().map(|it| (it.namespace.clone(), it.name.clone()));
     let lease = lease.unwrap_or_else(|| (client.default_namespace().into(), "gpuscale".into()));
-    let switches = [arguments.custom_metrics, arguments.external_metrics, arguments.gpuscale_metrics];
+    let switches =
+        [arguments.custom_metrics, arguments.external_metrics, arguments.gpuscale_metrics];
     let settings = Settings {
         bind_address: arguments.bind_address,
         port: arguments.secure_port,
         certificate,
         service,
-        apis: ApiGroup::ALL.into_iter().zip(switches).filter_map(|(group, on)| on.then_some(group)).collect(),
+        apis: ApiGroup::ALL
+            .into_iter()
+            .zip(switches)
+            .filter_map(|(group, on)| on.then_some(group))
+            .collect(),
         prometheus: arguments.prometheus.map(|url| PrometheusSettings {
             url,
             token_file: arguments.prometheus_token_file,
@@ -150,7 +183,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 pub async fn self_test(service: Service) -> anyhow::Result<()> {
     let (client, began) = (Connection::default().connect().await?, Instant::now());
     loop {
-        let attempt = tokio::time::timeout(Duration::from_secs(15), gpuscale_server::self_test(&client, &service));
+        let attempt = tokio::time::timeout(
+            Duration::from_secs(15),
+            gpuscale_server::self_test(&client, &service),
+        );
         match attempt
             .await
             .context("the API server gets no answer from gpuscale; see the install guide on ports")
@@ -165,8 +201,10 @@ pub async fn self_test(service: Service) -> anyhow::Result<()> {
 
 pub fn service(text: &str) -> Result<Service, &'static str> {
     let (path, port) = text.split_once(':').unwrap_or((text, "443"));
-    let valid =
-        |name: &str| !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let valid = |name: &str| {
+        !name.is_empty()
+            && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
     match (path.split_once('/'), port.parse()) {
         (Some((namespace, name)), Ok(port @ 1..)) if valid(namespace) && valid(name) => {
             Ok(Service { namespace: namespace.into(), name: name.into(), port, owner: None })

@@ -69,7 +69,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             // A watch outlasts a restart of the server.
             (Err(why), _) if round > 0 => writeln!(io::stderr(), "error: {why}")?,
             (Err(why), _) => return Err(why.into()),
-            (Ok(lines), Output::Json) => writeln!(screen, "{:#}", json!({"items": sorted(lines, arguments.sort_by)}))?,
+            (Ok(lines), Output::Json) => {
+                writeln!(screen, "{:#}", json!({"items": sorted(lines, arguments.sort_by)}))?
+            }
             (Ok(lines), _) if lines.is_empty() && !arguments.watch => {
                 writeln!(
                     io::stderr(),
@@ -87,7 +89,12 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
                 };
                 screen.extend(if arguments.watch { between } else { "" }.as_bytes());
                 screen.extend(if lines.is_empty() { "No GPUs are in use." } else { "" }.as_bytes());
-                write(&mut screen, subject, namespace.is_none(), &sorted(lines, arguments.sort_by))?;
+                write(
+                    &mut screen,
+                    subject,
+                    namespace.is_none(),
+                    &sorted(lines, arguments.sort_by),
+                )?;
             }
         }
         io::stdout().write_all(&screen)?;
@@ -113,19 +120,35 @@ fn sorted(mut lines: Vec<Line>, column: Column) -> Vec<Line> {
     lines
 }
 
-fn write(out: &mut impl Write, subject: Subject, everywhere: bool, lines: &[Line]) -> io::Result<()> {
+fn write(
+    out: &mut impl Write,
+    subject: Subject,
+    everywhere: bool,
+    lines: &[Line],
+) -> io::Result<()> {
     let (of_workloads, of_nodes) = (subject == Subject::Workloads, subject == Subject::Nodes);
     let cells = |Line { row, autoscalers }: &Line| {
-        let shown = |value: Option<&f64>, show: fn(f64) -> String| value.map_or("-".into(), |value| show(*value));
+        let shown = |value: Option<&f64>, show: fn(f64) -> String| {
+            value.map_or("-".into(), |value| show(*value))
+        };
         let value = |metric: &str, show| shown(row.values.get(metric), show);
-        let memory = |mib: f64| if mib < 1024.0 { format!("{mib:.0}Mi") } else { format!("{:.1}Gi", mib / 1024.0) };
+        let memory = |mib: f64| {
+            if mib < 1024.0 { format!("{mib:.0}Mi") } else { format!("{:.1}Gi", mib / 1024.0) }
+        };
         let count = |requests: f64| ((requests * 10.0).round() / 10.0).to_string();
-        let name = if of_workloads { format!("{}/{}", row.kind.to_lowercase(), row.name) } else { row.name.clone() };
-        let targets = autoscalers
-            .as_ref()
-            .map_or("<unknown>".into(), |all| if all.is_empty() { "-".into() } else { all.join("; ") });
-        let idle =
-            if row.idle_gpus > 0 { format!("{} of {} GPUs idle", row.idle_gpus, row.gpus) } else { String::new() };
+        let name = if of_workloads {
+            format!("{}/{}", row.kind.to_lowercase(), row.name)
+        } else {
+            row.name.clone()
+        };
+        let targets = autoscalers.as_ref().map_or("<unknown>".into(), |all| {
+            if all.is_empty() { "-".into() } else { all.join("; ") }
+        });
+        let idle = if row.idle_gpus > 0 {
+            format!("{} of {} GPUs idle", row.idle_gpus, row.gpus)
+        } else {
+            String::new()
+        };
         let all = [
             ("NAMESPACE", everywhere && !of_nodes, row.namespace.clone()),
             ("NAME", true, name),
@@ -140,7 +163,10 @@ fn write(out: &mut impl Write, subject: Subject, everywhere: bool, lines: &[Line
             ("TARGET", of_workloads, targets),
             ("NOTE", true, row.reason.as_ref().map_or(idle, |reason| reason.message.clone())),
         ];
-        all.into_iter().filter(|(_, is_shown, _)| *is_shown).map(|(title, _, cell)| (title, cell)).unzip()
+        all.into_iter()
+            .filter(|(_, is_shown, _)| *is_shown)
+            .map(|(title, _, cell)| (title, cell))
+            .unzip()
     };
     let (headers, rows): (Vec<Vec<&str>>, Vec<Vec<String>>) = lines.iter().map(cells).unzip();
     table::write(out, headers.first().map_or(&[], Vec::as_slice), &rows)

@@ -57,7 +57,10 @@ fn inspect_prints_json_with_each_pods_values_and_what_was_dropped() {
 fn the_manual_shows_what_inspect_prints() {
     let (status, out, _) = gpuscale(&["inspect", "examples/dcgm-exporter.prom"], b"");
     assert_eq!(status, 0);
-    assert!(out.starts_with("NAMESPACE") && include_str!("../docs/commands.md").contains(&out), "{out}");
+    assert!(
+        out.starts_with("NAMESPACE") && include_str!("../docs/commands.md").contains(&out),
+        "{out}"
+    );
 }
 
 #[test]
@@ -97,14 +100,19 @@ fn a_page_over_http_reads_as_the_file_does() {
 fn a_page_that_does_not_arrive_whole_is_not_used() {
     for (head, body, cause) in [
         ("200 OK\r\nContent-Length: 99999", PAGE.to_owned(), "cut off"),
-        ("200 OK\r\nTransfer-Encoding: chunked", format!("{:x}\r\n{PAGE}\r\n", PAGE.len()), "cut off"),
+        (
+            "200 OK\r\nTransfer-Encoding: chunked",
+            format!("{:x}\r\n{PAGE}\r\n", PAGE.len()),
+            "cut off",
+        ),
         ("200 OK", PAGE[..PAGE.len() - 3].to_owned(), "cut off"),
         ("200 OK\r\nContent-Type: application/openmetrics-text", PAGE.to_owned(), "cut off"),
         ("200 OK\r\nContent-Length: 999999999", String::new(), "256 MiB"),
         ("302 Found\r\nLocation: /other", String::new(), "redirect"),
         ("503 Service Unavailable", PAGE.to_owned(), "HTTP 503"),
     ] {
-        let (status, out, error) = inspect_response(Some(format!("HTTP/1.1 {head}\r\n\r\n{body}").into_bytes()));
+        let (status, out, error) =
+            inspect_response(Some(format!("HTTP/1.1 {head}\r\n\r\n{body}").into_bytes()));
         assert_eq!((status, out.as_str()), (1, ""), "{head}");
         assert!(error.contains(cause) && !error.contains("secret"), "{head}: {error}");
     }
@@ -119,7 +127,8 @@ fn wrong_usage_exits_with_2_and_says_why() {
         ("--exporter=localhost:9400", "expected a URL"),
         ("--read-interval=45s", "--max-age is shorter"),
     ] {
-        let (status, _, error) = gpuscale(&["server", "--tls-cert-file=c", "--tls-private-key-file=k", flag], b"");
+        let (status, _, error) =
+            gpuscale(&["server", "--tls-cert-file=c", "--tls-private-key-file=k", flag], b"");
         assert_eq!(status, 2, "{error}");
         assert!(error.contains(cause), "{error}");
     }
@@ -134,7 +143,8 @@ fn with_no_usable_cluster_there_is_one_clear_line() {
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         "clusters": [{"name": "c", "cluster": {"server": format!("http://{closed}")}}],
     });
-    let [good, bad, missing] = ["good", "bad", "missing"].map(|name| folder.path().join(name).display().to_string());
+    let [good, bad, missing] =
+        ["good", "bad", "missing"].map(|name| folder.path().join(name).display().to_string());
     std::fs::write(&good, config.to_string()).unwrap();
     std::fs::write(&bad, "users: [secret\n}").unwrap();
     for command in ["top", "doctor"] {
@@ -144,7 +154,8 @@ fn with_no_usable_cluster_there_is_one_clear_line() {
             (&bad, "c", "cannot use the kubeconfig"),
             (&missing, "c", "missing"),
         ] {
-            let (status, out, error) = gpuscale(&[command, "--kubeconfig", file, "--context", context], b"");
+            let (status, out, error) =
+                gpuscale(&[command, "--kubeconfig", file, "--context", context], b"");
             assert!(
                 (status, &*out, error.lines().count()) == (1, "", 1)
                     && error.contains(cause)
@@ -157,12 +168,17 @@ fn with_no_usable_cluster_there_is_one_clear_line() {
 
 #[test]
 fn a_closed_pipe_is_met_with_silence() {
-    for line in
-        ["completion bash", "migrate tests/cluster/manifests/v2beta1.yaml", "inspect examples/dcgm-exporter.prom"]
-    {
+    for line in [
+        "completion bash",
+        "migrate tests/cluster/manifests/v2beta1.yaml",
+        "inspect examples/dcgm-exporter.prom",
+    ] {
         let (_, writer) = std::io::pipe().unwrap();
-        let output =
-            Command::new(env!("CARGO_BIN_EXE_gpuscale")).args(line.split(' ')).stdout(writer).output().unwrap();
+        let output = Command::new(env!("CARGO_BIN_EXE_gpuscale"))
+            .args(line.split(' '))
+            .stdout(writer)
+            .output()
+            .unwrap();
         assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]), "{line}");
     }
 }
@@ -171,9 +187,13 @@ fn a_closed_pipe_is_met_with_silence() {
 #[test]
 fn under_the_plugins_name_it_calls_itself_kubectl_gpuscale() {
     use std::os::unix::process::CommandExt;
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_gpuscale")).arg0("/bin/kubectl-gpuscale").args(["top", "--help"]).output();
-    assert!(String::from_utf8(output.unwrap().stdout).unwrap().contains("Usage: kubectl gpuscale top"));
+    let output = Command::new(env!("CARGO_BIN_EXE_gpuscale"))
+        .arg0("/bin/kubectl-gpuscale")
+        .args(["top", "--help"])
+        .output();
+    assert!(
+        String::from_utf8(output.unwrap().stdout).unwrap().contains("Usage: kubectl gpuscale top")
+    );
     assert!(gpuscale(&["completion", "zsh"], b"").1.contains("--sort-by"));
 }
 
@@ -185,12 +205,21 @@ fn migrate_prints_nothing_of_a_stream_with_an_error() {
 
 #[test]
 fn replay_prints_what_the_readme_shows_and_json() {
-    let line = "replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99";
+    let line =
+        "replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99";
     let (_, out, _) = gpuscale(&line.split(' ').collect::<Vec<_>>(), b"");
-    assert!(include_str!("../README.md").contains(&format!("$ gpuscale {line}\n{out}```")), "{out}");
-    let (status, out, error) =
-        gpuscale(&["replay", "-", "--policy=static", "-o", "json"], b"timestamp,duration\n0,1\n659,1\n");
+    assert!(
+        include_str!("../README.md").contains(&format!("$ gpuscale {line}\n{out}```")),
+        "{out}"
+    );
+    let (status, out, error) = gpuscale(
+        &["replay", "-", "--policy=static", "-o", "json"],
+        b"timestamp,duration\n0,1\n659,1\n",
+    );
     let result = json!({"policy": "static", "gpuHours": 0.1, "latePercent": 0.0, "podStarts": 0});
-    assert_eq!((status, serde_json::from_str::<Value>(&out).unwrap()), (0, json!({"results": [result]})));
+    assert_eq!(
+        (status, serde_json::from_str::<Value>(&out).unwrap()),
+        (0, json!({"results": [result]}))
+    );
     assert!(error.contains("The first 5 minutes are not scored"), "{error}");
 }

@@ -1,4 +1,5 @@
-//! Certificates and APIServices, on a control plane of their own because an API group has one owner.
+//! Certificates and APIServices, on a control plane of their own because an API group has one
+//! owner.
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
@@ -17,7 +18,8 @@ use serde_json::{Value, json};
 
 const V1BETA1: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.custom.metrics.k8s.io";
 const V1BETA2: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1beta2.custom.metrics.k8s.io";
-const EXTERNAL: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.external.metrics.k8s.io";
+const EXTERNAL: &str =
+    "/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.external.metrics.k8s.io";
 const SECRET: &str = "/api/v1/namespaces/default/secrets/ours-tls";
 const HOST: &str = "ours.default.svc";
 
@@ -33,7 +35,11 @@ fn decoded(value: &Value) -> String {
 
 impl Scene {
     async fn start() -> Result<Self> {
-        let lab = Lab::start(HpaTiming { period: Duration::from_secs(15), scale_down_window: Duration::ZERO }).await?;
+        let lab = Lab::start(HpaTiming {
+            period: Duration::from_secs(15),
+            scale_down_window: Duration::ZERO,
+        })
+        .await?;
         let spec = json!({"type": "ExternalName", "externalName": lab.plane.network.host()});
         lab.api
             .apply(
@@ -47,15 +53,28 @@ impl Scene {
     fn server(&self, port: u16, flags: &[&str]) -> Result<Process> {
         let plane = &self.lab.plane;
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpuscale"));
-        command.args(["server", "--kubeconfig=admin.kubeconfig", &format!("--service=default/ours:{}", self.port)]);
-        command.args([format!("--bind-address={}", plane.network.host()), format!("--secure-port={port}")]).args(flags);
-        Process::spawn(command.env_clear().current_dir(plane.folder()), &plane.folder().join(format!("{port}.log")))
+        command.args([
+            "server",
+            "--kubeconfig=admin.kubeconfig",
+            &format!("--service=default/ours:{}", self.port),
+        ]);
+        command
+            .args([
+                format!("--bind-address={}", plane.network.host()),
+                format!("--secure-port={port}"),
+            ])
+            .args(flags);
+        Process::spawn(
+            command.env_clear().current_dir(plane.folder()),
+            &plane.folder().join(format!("{port}.log")),
+        )
     }
 
     async fn wait_until_answering(&self) -> Result<()> {
         for version in ["v1beta1", "v1beta2"] {
             let path = format!("/apis/custom.metrics.k8s.io/{version}");
-            until("an answer through the API server", async || self.lab.api.get(&path).await).await?;
+            until("an answer through the API server", async || self.lab.api.get(&path).await)
+                .await?;
         }
         Ok(())
     }
@@ -63,7 +82,8 @@ impl Scene {
     /// Waits until a new connection to this port shows a certificate for the Service from this CA.
     async fn wait_until_serving(&self, port: u16, authority: &str) -> Result<()> {
         until("a certificate from this CA", async || {
-            let api = Api::resolving(HOST, (self.lab.plane.network.host(), port).into(), authority)?;
+            let api =
+                Api::resolving(HOST, (self.lab.plane.network.host(), port).into(), authority)?;
             api.get("/readyz").await.map(drop)
         })
         .await
@@ -71,7 +91,10 @@ impl Scene {
 }
 
 async fn wait_for_log(server: &Process, text: &str) -> Result<()> {
-    until(text, async || server.log().contains(text).then_some(()).ok_or_else(|| anyhow::anyhow!(server.log()))).await
+    until(text, async || {
+        server.log().contains(text).then_some(()).ok_or_else(|| anyhow::anyhow!(server.log()))
+    })
+    .await
 }
 
 #[tokio::test]
@@ -81,14 +104,23 @@ async fn replicas_that_start_together_agree_and_a_restart_keeps_the_secret() -> 
     let servers = [scene.server(ports[0], &[])?, scene.server(ports[1], &[])?];
     scene.wait_until_answering().await?;
     let secret = api.get(SECRET).await?;
-    assert_eq!(Vec::from_iter(secret["data"].as_object().unwrap().keys()), ["ca.crt", "ca.key", "tls.crt", "tls.key"]);
+    assert_eq!(
+        Vec::from_iter(secret["data"].as_object().unwrap().keys()),
+        ["ca.crt", "ca.key", "tls.crt", "tls.key"]
+    );
     let authority = decoded(&secret["data"]["ca.crt"]);
     for port in ports {
         scene.wait_until_serving(port, &authority).await?;
     }
-    assert_eq!(servers.iter().filter(|server| server.log().contains("issued a certificate")).count(), 1);
+    assert_eq!(
+        servers.iter().filter(|server| server.log().contains("issued a certificate")).count(),
+        1
+    );
     let spec = api.get(V1BETA2).await?["spec"].take();
-    assert_eq!((decoded(&spec["caBundle"]), &spec["insecureSkipTLSVerify"]), (authority.clone(), &Value::Null));
+    assert_eq!(
+        (decoded(&spec["caBundle"]), &spec["insecureSkipTLSVerify"]),
+        (authority.clone(), &Value::Null)
+    );
 
     drop(servers);
     api.patch(V1BETA2, json!({"spec": {"caBundle": null, "insecureSkipTLSVerify": true}})).await?;
@@ -114,8 +146,10 @@ async fn certificate_files_are_reloaded_and_bad_ones_are_ignored() -> Result<()>
         Ok(authority.pem())
     };
     let first = mount("first")?;
-    let server =
-        scene.server(scene.port, &["--tls-cert-file=mounted/tls.crt", "--tls-private-key-file=mounted/tls.key"])?;
+    let server = scene.server(
+        scene.port,
+        &["--tls-cert-file=mounted/tls.crt", "--tls-private-key-file=mounted/tls.key"],
+    )?;
     scene.wait_until_answering().await?;
 
     fs::write(folder.join("tls.key"), "half written")?;
@@ -140,23 +174,36 @@ async fn another_adapters_group_is_left_alone_and_ours_can_be_switched_off() -> 
     let api = &scene.lab.api;
     let server = scene.server(scene.port, &["--owner-cluster-role=view"])?;
     scene.wait_until_answering().await?;
-    until("its own group", async || api.get("/apis/metrics.gpuscale.dev/v1alpha1/gpunodes").await).await?;
-    assert!(api.get(EXTERNAL).await.is_err() && api.get(V1BETA1).await?["metadata"]["ownerReferences"].is_array());
+    until("its own group", async || api.get("/apis/metrics.gpuscale.dev/v1alpha1/gpunodes").await)
+        .await?;
+    assert!(
+        api.get(EXTERNAL).await.is_err()
+            && api.get(V1BETA1).await?["metadata"]["ownerReferences"].is_array()
+    );
 
     // An adapter that is installed later writes over the one version that it knows.
-    let theirs =
-        api.patch(V1BETA1, json!({"spec": {"service": {"namespace": "monitoring", "name": "adapter"}}})).await?;
+    let theirs = api
+        .patch(
+            V1BETA1,
+            json!({"spec": {"service": {"namespace": "monitoring", "name": "adapter"}}}),
+        )
+        .await?;
     wait_for_log(&server, "belongs to monitoring/adapter").await?;
     api.wait_until_gone(V1BETA2).await?;
     let after = api.get(V1BETA1).await?;
-    assert_eq!((&after["spec"], &after["metadata"]["ownerReferences"]), (&theirs["spec"], &Value::Null));
+    assert_eq!(
+        (&after["spec"], &after["metadata"]["ownerReferences"]),
+        (&theirs["spec"], &Value::Null)
+    );
 
     api.delete(V1BETA1).await?;
     scene.wait_until_answering().await?;
 
     drop(server);
-    let _server = scene.server(scene.port, &["--custom-metrics=false", "--external-metrics=true"])?;
-    until("the external group", async || api.get("/apis/external.metrics.k8s.io/v1beta1").await).await?;
+    let _server =
+        scene.server(scene.port, &["--custom-metrics=false", "--external-metrics=true"])?;
+    until("the external group", async || api.get("/apis/external.metrics.k8s.io/v1beta1").await)
+        .await?;
     api.wait_until_gone(V1BETA1).await?;
     api.wait_until_gone(V1BETA2).await
 }

@@ -37,13 +37,21 @@ fn pod_name(gpu: usize) -> String {
 
 /// The real agent's page for 8 GPUs, with words to replace.
 async fn agents_page(lab: &Lab) -> Result<String> {
-    let (node, address) = (GpuNode::new()?, (lab.plane.network.host(), lab.plane.network.free_port()?).into());
+    let (node, address) =
+        (GpuNode::new()?, (lab.plane.network.host(), lab.plane.network.free_port()?).into());
     let uuid = |index: usize| format!("GPU-SERIAL{index}-9a4b-4c3d-8e2f-0a1b2c3d4e5f");
-    node.set_gpus(&Vec::from_iter((0..8).map(|index| StandInGpu { gpm: true, ..StandInGpu::new(&uuid(index), 63) })))?;
+    node.set_gpus(&Vec::from_iter(
+        (0..8).map(|index| StandInGpu { gpm: true, ..StandInGpu::new(&uuid(index), 63) }),
+    ))?;
     node.set_holdings(
-        (0..8).map(|index| Holding::new("NAMESPACE", &format!("POD{index}"), "server", &[&uuid(index)])).collect(),
+        (0..8)
+            .map(|index| {
+                Holding::new("NAMESPACE", &format!("POD{index}"), "server", &[&uuid(index)])
+            })
+            .collect(),
     );
-    let (_agent, client) = (node.start_agent(crate::GPUSCALE.as_ref(), address)?, http_client().no_proxy().build()?);
+    let (_agent, client) =
+        (node.start_agent(crate::GPUSCALE.as_ref(), address)?, http_client().no_proxy().build()?);
     until("the agent's page", async || {
         let page = client.get(format!("http://{address}/metrics")).send().await?.text().await?;
         ensure!(page.matches("pod=").count() == 8 * 20);
@@ -54,8 +62,11 @@ async fn agents_page(lab: &Lab) -> Result<String> {
 
 /// dcgm-exporter has no series of its own and one label less, and prints six decimals.
 fn page(template: &str, node: usize, variant: usize, as_exporter: bool) -> String {
-    let mut text = template.replace("SERIAL", &format!("{node:07}")).replace("NAMESPACE", &owner(node * 8).0);
-    text = (0..8).fold(text, |text, index| text.replace(&format!("POD{index}"), &pod_name(node * 8 + index)));
+    let mut text =
+        template.replace("SERIAL", &format!("{node:07}")).replace("NAMESPACE", &owner(node * 8).0);
+    text = (0..8).fold(text, |text, index| {
+        text.replace(&format!("POD{index}"), &pod_name(node * 8 + index))
+    });
     let line = |line: &str| match line.rsplit_once(' ').filter(|_| line.starts_with("DCGM_")) {
         Some((series, value)) => {
             let value = value.parse::<f64>().unwrap_or(0.0) * (1.0 - variant as f64 / 50.0);
@@ -97,9 +108,12 @@ async fn run_pod(api: &Api, namespace: &str, pod: Value, ip: String) -> Result<(
     let running = json!({"name": pod["spec"]["containers"][0]["name"], "image": "i", "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {"startedAt": now}}});
     let status = json!({"phase": "Running", "podIP": ip, "conditions": [kubelet::ready_condition(true, &now)], "containerStatuses": [running]});
     let name = api.post(&path, pod).await?["metadata"]["name"].take();
-    api.patch(&format!("{path}/{}/status", name.as_str().unwrap_or_default()), json!({"status": status}))
-        .await
-        .map(drop)
+    api.patch(
+        &format!("{path}/{}/status", name.as_str().unwrap_or_default()),
+        json!({"status": status}),
+    )
+    .await
+    .map(drop)
 }
 
 async fn for_each(count: usize, task: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
@@ -108,20 +122,36 @@ async fn for_each(count: usize, task: impl AsyncFn(usize) -> Result<()>) -> Resu
 
 impl Fleet {
     pub async fn start(lab: &Lab, gpus: usize) -> Result<Self> {
-        let (api, template, port) = (&lab.api, agents_page(lab).await?, lab.plane.network.free_port()?);
-        let addresses =
-            Vec::from_iter((0..gpus / 8).map(|_| SocketAddr::from((lab.plane.network.new_pod_address(), port))));
+        let (api, template, port) =
+            (&lab.api, agents_page(lab).await?, lab.plane.network.free_port()?);
+        let addresses = Vec::from_iter(
+            (0..gpus / 8).map(|_| SocketAddr::from((lab.plane.network.new_pod_address(), port))),
+        );
         let pod_addresses = Vec::from_iter((0..gpus).map(|_| lab.plane.network.new_pod_address()));
-        let fleet =
-            Self { nodes: gpus / 8, addresses, pod_addresses, reads: Arc::default(), as_exporters: Arc::default() };
+        let fleet = Self {
+            nodes: gpus / 8,
+            addresses,
+            pod_addresses,
+            reads: Arc::default(),
+            as_exporters: Arc::default(),
+        };
         for (node, address) in fleet.addresses.iter().enumerate() {
-            let all = [false, true]
-                .map(|kind| Vec::from_iter((0..VARIANTS).map(|variant| page(&template, node, variant, kind))));
-            let (turn, reads, kind) = (AtomicUsize::new(0), fleet.reads.clone(), fleet.as_exporters.clone());
-            pages::serve(tokio::net::TcpListener::bind(address).await?, Default::default(), move |_| {
-                reads.fetch_add(1, Relaxed);
-                Response::Page(all[usize::from(kind.load(Relaxed))][turn.fetch_add(1, Relaxed) % VARIANTS].clone())
+            let all = [false, true].map(|kind| {
+                Vec::from_iter((0..VARIANTS).map(|variant| page(&template, node, variant, kind)))
             });
+            let (turn, reads, kind) =
+                (AtomicUsize::new(0), fleet.reads.clone(), fleet.as_exporters.clone());
+            pages::serve(
+                tokio::net::TcpListener::bind(address).await?,
+                Default::default(),
+                move |_| {
+                    reads.fetch_add(1, Relaxed);
+                    Response::Page(
+                        all[usize::from(kind.load(Relaxed))][turn.fetch_add(1, Relaxed) % VARIANTS]
+                            .clone(),
+                    )
+                },
+            );
         }
         for_each(gpus / 1000, async |team| api.namespace(&owner(team * 1000).0).await).await?;
         let agents = api.apply("default", manifests::agent("gpuscale", "gpu", port)).await?;
@@ -158,17 +188,24 @@ impl Fleet {
         let count = self.nodes * 8 / 10;
         for_each(count, async |index| {
             let (namespace, app) = owner(index / 100 * 1000 + index % 100);
-            api.apply(&namespace, manifests::hpa(&app, manifests::per_pod("DCGM_FI_DEV_GPU_UTIL", "62")))
-                .await
-                .map(drop)
+            api.apply(
+                &namespace,
+                manifests::hpa(&app, manifests::per_pod("DCGM_FI_DEV_GPU_UTIL", "62")),
+            )
+            .await
+            .map(drop)
         })
         .await?;
         Ok(count)
     }
 
     pub async fn remove_autoscalers(&self, api: &Api) -> Result<()> {
-        let path =
-            |team: usize| format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers", owner(team * 1000).0);
+        let path = |team: usize| {
+            format!(
+                "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers",
+                owner(team * 1000).0
+            )
+        };
         for_each(self.nodes / 125, async |team| api.delete(&path(team)).await.map(drop)).await
     }
 }

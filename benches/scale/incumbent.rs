@@ -41,7 +41,8 @@ pub async fn turn(lab: &Lab, fleet: &Fleet, adapter: Option<String>) -> Result<C
         &folder.join("adapter.log"),
     )?];
     let proxy = plane.front_proxy_authority.issue(FRONT_PROXY_NAME, None, &[])?;
-    let api = Api::new(format!("https://{host}:{port}"), &plane.authority.pem(), Some(&proxy))?.as_administrator();
+    let api = Api::new(format!("https://{host}:{port}"), &plane.authority.pem(), Some(&proxy))?
+        .as_administrator();
     until_unless_ended("the adapter", &mut adapter, async || {
         ensure!(api.items(HUNDRED).await?.len() == 100);
         Ok(())

@@ -14,7 +14,8 @@ use crate::fleet::Fleet;
 use crate::measure;
 
 const SERVERS: usize = 1000;
-const TEAM: &str = "/apis/custom.metrics.k8s.io/v1beta1/namespaces/team-0/pods/*/requests_in_flight";
+const TEAM: &str =
+    "/apis/custom.metrics.k8s.io/v1beta1/namespaces/team-0/pods/*/requests_in_flight";
 
 /// The series that count, and histograms in place of the 500 lines that do not.
 fn page() -> Result<String> {
@@ -42,8 +43,17 @@ pub async fn turn(server: &Server, fleet: &Fleet, cpu_before: f64) -> Result<()>
         Ok(())
     })
     .await?;
-    let cost = measure(&format!("gpuscale, with {SERVERS} vLLM servers"), &server.process, (&reads, SERVERS)).await?;
-    let (cpu, mib, kib) = (cost.cpu - cpu_before, server.process.memory_mib("VmRSS")? - mib_before, page.len() >> 10);
-    println!("{:34} {cpu:6.1} CPU-s/min {mib:6.0} MiB more, for pages of {kib} KiB", "those servers alone");
+    let cost = measure(
+        &format!("gpuscale, with {SERVERS} vLLM servers"),
+        &server.process,
+        (&reads, SERVERS),
+    )
+    .await?;
+    let (cpu, mib, kib) =
+        (cost.cpu - cpu_before, server.process.memory_mib("VmRSS")? - mib_before, page.len() >> 10);
+    println!(
+        "{:34} {cpu:6.1} CPU-s/min {mib:6.0} MiB more, for pages of {kib} KiB",
+        "those servers alone"
+    );
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What a large cluster costs: `cargo bench --bench scale -- [GPUS] [PATH OF prometheus-adapter]`.
 //!
-//! The server runs on a real control plane, with real Pod objects. The nodes' pages come from this process, on loopback.
-//! Prometheus then gets its turn on the same pages.
+//! The server runs on a real control plane, with real Pod objects. The nodes' pages come from this
+//! process, on loopback. Prometheus then gets its turn on the same pages.
 
 mod fleet;
 mod incumbent;
@@ -23,8 +23,7 @@ use crate::fleet::Fleet;
 
 const GPUSCALE: &str = env!("CARGO_BIN_EXE_gpuscale");
 /// 100 of the namespace's 1,000 pods.
-const HUNDRED: &str =
-    "/apis/custom.metrics.k8s.io/v1beta1/namespaces/team-0/pods/*/DCGM_FI_DEV_GPU_UTIL?labelSelector=tier%3D0";
+const HUNDRED: &str = "/apis/custom.metrics.k8s.io/v1beta1/namespaces/team-0/pods/*/DCGM_FI_DEV_GPU_UTIL?labelSelector=tier%3D0";
 /// Requests of one kind in a row.
 const TURN: usize = 50;
 const SPAN: Duration = Duration::from_secs(45);
@@ -36,18 +35,28 @@ struct Cost {
 }
 
 /// Prints and gives what a process costs over the next while, and how often it reads these sources.
-async fn measure(what: &str, process: &Process, (counter, sources): (&AtomicUsize, usize)) -> Result<Cost> {
+async fn measure(
+    what: &str,
+    process: &Process,
+    (counter, sources): (&AtomicUsize, usize),
+) -> Result<Cost> {
     let (began, cpu, reads) = (Instant::now(), process.cpu_time()?, counter.load(Relaxed));
     sleep(SPAN).await;
     let seconds = began.elapsed().as_secs_f64();
-    let cost =
-        Cost { cpu: (process.cpu_time()? - cpu).as_secs_f64() * 60.0 / seconds, mib: process.memory_mib("VmHWM")? };
+    let cost = Cost {
+        cpu: (process.cpu_time()? - cpu).as_secs_f64() * 60.0 / seconds,
+        mib: process.memory_mib("VmHWM")?,
+    };
     let rate = (counter.load(Relaxed) - reads) as f64 / seconds / sources as f64;
-    println!("{what:34} {:6.1} CPU-s/min {:6.0} MiB at most   {rate:.2} reads of each a second", cost.cpu, cost.mib);
+    println!(
+        "{what:34} {:6.1} CPU-s/min {:6.0} MiB at most   {rate:.2} reads of each a second",
+        cost.cpu, cost.mib
+    );
     Ok(cost)
 }
 
-/// Prints how long the answer for 100 pods takes. After a pause the CPU's caches are cold, as they are for an HPA.
+/// Prints how long the answer for 100 pods takes. After a pause the CPU's caches are cold, as they
+/// are for an HPA.
 async fn latency(api: &Api, requests: usize) -> Result<()> {
     let pause = Some(Duration::from_millis(7));
     let mut kinds = [
@@ -63,7 +72,13 @@ async fn latency(api: &Api, requests: usize) -> Result<()> {
                     sleep(*pause).await;
                 }
                 let began = Instant::now();
-                let body = api.request(http::Method::GET, path).send().await?.error_for_status()?.text().await?;
+                let body = api
+                    .request(http::Method::GET, path)
+                    .send()
+                    .await?
+                    .error_for_status()?
+                    .text()
+                    .await?;
                 times.push(began.elapsed());
                 ensure!(body.matches("\"value\"").count() == *values, "{body}");
             }
@@ -71,7 +86,11 @@ async fn latency(api: &Api, requests: usize) -> Result<()> {
     }
     for (what, .., mut times) in kinds {
         times.sort();
-        println!("{what:34} median {:.2?}, p99 {:.2?}", times[times.len() / 2], times[times.len() * 99 / 100]);
+        println!(
+            "{what:34} median {:.2?}, p99 {:.2?}",
+            times[times.len() / 2],
+            times[times.len() * 99 / 100]
+        );
     }
     Ok(())
 }
@@ -89,19 +108,26 @@ async fn autoscalers(lab: &Lab, server: &Server, fleet: &Fleet) -> Result<()> {
     .await?;
     let answered = async || {
         let page = server.admin.get("/metrics").await?;
-        let series = "gpuscale_request_duration_seconds_count{api=\"custom.metrics.k8s.io\",code=\"200\"} ";
-        let count =
-            page.as_str().and_then(|page| page.lines().find_map(|line| line.strip_prefix(series)?.parse::<f64>().ok()));
+        let series =
+            "gpuscale_request_duration_seconds_count{api=\"custom.metrics.k8s.io\",code=\"200\"} ";
+        let count = page.as_str().and_then(|page| {
+            page.lines().find_map(|line| line.strip_prefix(series)?.parse::<f64>().ok())
+        });
         let audit = std::fs::read_to_string(lab.plane.folder().join("audit.log"))?;
-        let lists =
-            audit.lines().filter(|line| line.contains("\"verb\":\"list\"") && line.contains("\"resource\":\"pods\""));
+        let lists = audit.lines().filter(|line| {
+            line.contains("\"verb\":\"list\"") && line.contains("\"resource\":\"pods\"")
+        });
         anyhow::Ok((Instant::now(), count.unwrap_or(0.0), lists.count()))
     };
     let (began, before, lists) = answered().await?;
     measure(&format!("gpuscale, with {count} HPAs"), &server.process, fleet.reads()).await?;
     let (ended, after, lists_after) = answered().await?;
     let period = (ended - began).as_secs_f64() * count as f64 / (after - before);
-    println!("{:34} each answered every {period:.1} s, with {} pod LISTs", "the HPAs", lists_after - lists);
+    println!(
+        "{:34} each answered every {period:.1} s, with {} pod LISTs",
+        "the HPAs",
+        lists_after - lists
+    );
     Ok(())
 }
 
@@ -111,7 +137,8 @@ async fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1).filter(|it| it != "--bench");
     let gpus: usize = arguments.next().map_or(Ok(10_000), |it| it.parse())?;
     ensure!(gpus >= 1000 && gpus.is_multiple_of(1000), "the GPUs must be a multiple of 1000");
-    let timing = HpaTiming { period: Duration::from_secs(15), scale_down_window: Duration::from_secs(300) };
+    let timing =
+        HpaTiming { period: Duration::from_secs(15), scale_down_window: Duration::from_secs(300) };
     let lab = Lab::around(ControlPlane::start(timing, Nodes::Inert).await?).await?;
     eprintln!("Creating {gpus} pods on {} nodes...", gpus / 8);
     let fleet = Fleet::start(&lab, gpus).await?;
@@ -130,7 +157,8 @@ async fn main() -> Result<()> {
     let mib = server.process.memory_mib("VmHWM")?;
     fleet.remove_autoscalers(&lab.api).await?;
     inference::turn(&server, &fleet, exporters.cpu).await?;
-    let (began, listed) = (Instant::now(), server.admin.items("/apis/metrics.gpuscale.dev/v1alpha1/gpupods").await?);
+    let (began, listed) =
+        (Instant::now(), server.admin.items("/apis/metrics.gpuscale.dev/v1alpha1/gpupods").await?);
     let (took, peak) = (began.elapsed(), server.process.memory_mib("VmHWM")?);
     ensure!(listed.len() == gpus, "the list lacks pods");
     println!("{:34} {took:.1?}, and {peak:.0} MiB at most", "then the list of top -A");

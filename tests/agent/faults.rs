@@ -1,6 +1,8 @@
 //! What the agent survives.
 
-use gpuscale_lab::gpu_node::{DRIVER_NOT_LOADED, GPU_IS_LOST, LIBRARY, StandInGpu, VERSION_MISMATCH, write_state};
+use gpuscale_lab::gpu_node::{
+    DRIVER_NOT_LOADED, GPU_IS_LOST, LIBRARY, StandInGpu, VERSION_MISMATCH, write_state,
+};
 
 use super::readings::instance;
 use super::*;
@@ -56,35 +58,54 @@ async fn one_gpu_fails(fault: StandInGpu, cause: &str) -> Result<()> {
     let (node, agent) = healthy().await?;
     node.set_gpus(&[fault, StandInGpu::new("GPU-b", 25)])?;
     let page = agent.reads(UTIL, &[("p", None), ("q", Some(25.0))]).await?;
-    assert!(page.contains("gpuscale_agent_gpu_up{gpu=\"0\"} 0") && !page.contains("GPU-a"), "{page}");
+    assert!(
+        page.contains("gpuscale_agent_gpu_up{gpu=\"0\"} 0") && !page.contains("GPU-a"),
+        "{page}"
+    );
     assert_eq!(agent.get("/livez").await?, "ok");
     agent.reported_once(&node, "GPU 0", cause).await?;
     node.set_gpus(&two_gpus(60, 25))?;
-    let first = agent.page_where("the GPU to be back", |page| value(page, "p", UTIL).is_some()).await?;
+    let first =
+        agent.page_where("the GPU to be back", |page| value(page, "p", UTIL).is_some()).await?;
     assert_eq!(value(&first, "p", UTIL), Some(60.0));
     Ok(())
 }
 
 #[tokio::test]
 async fn a_lost_gpu_takes_no_other_with_it() -> Result<()> {
-    one_gpu_fails(StandInGpu { error: GPU_IS_LOST, ..StandInGpu::new("GPU-a", 10) }, "fell off the bus").await
+    one_gpu_fails(
+        StandInGpu { error: GPU_IS_LOST, ..StandInGpu::new("GPU-a", 10) },
+        "fell off the bus",
+    )
+    .await
 }
 
 #[tokio::test]
 async fn a_call_that_hangs_holds_up_nothing_else() -> Result<()> {
-    one_gpu_fails(StandInGpu { hangs: true, ..StandInGpu::new("GPU-a", 10) }, "has not returned").await
+    one_gpu_fails(StandInGpu { hangs: true, ..StandInGpu::new("GPU-a", 10) }, "has not returned")
+        .await
 }
 
 #[tokio::test]
 async fn mig_may_be_reconfigured() -> Result<()> {
     let (node, agent) = healthy().await?;
     for (uuid, id, busy) in [("MIG-x", 7, 90), ("MIG-y", 3, 30)] {
-        let sliced = StandInGpu { instances: vec![instance(uuid, id, 0, busy)], ..StandInGpu::new("GPU-a", 0) };
+        let sliced = StandInGpu {
+            instances: vec![instance(uuid, id, 0, busy)],
+            ..StandInGpu::new("GPU-a", 0)
+        };
         node.set_gpus(&[sliced, StandInGpu::new("GPU-b", 20)])?;
         node.set_holdings(vec![holds(uuid, &[uuid]), holds("q", &["GPU-b"])]);
-        let page = agent.reads(MEMORY, &[(uuid, Some(f64::from(busy * 100))), ("q", Some(6000.0))]).await?;
+        let page = agent
+            .reads(MEMORY, &[(uuid, Some(f64::from(busy * 100))), ("q", Some(6000.0))])
+            .await?;
         assert_eq!(page.matches(&format!("{MEMORY}{{")).count(), 2, "{page}");
-        assert_eq!(agent.process.log().matches(&format!("[({id}, ")).count(), 1, "{}", agent.process.log());
+        assert_eq!(
+            agent.process.log().matches(&format!("[({id}, ")).count(),
+            1,
+            "{}",
+            agent.process.log()
+        );
     }
     Ok(())
 }
@@ -95,7 +116,9 @@ async fn the_kubelet_may_restart() -> Result<()> {
     node.stop_kubelet();
     node.set_gpus(&two_gpus(15, 20))?;
     agent
-        .page_where("the pods to stay", |page| page.contains("kubelet_up{} 0") && value(page, "p", UTIL) == Some(15.0))
+        .page_where("the pods to stay", |page| {
+            page.contains("kubelet_up{} 0") && value(page, "p", UTIL) == Some(15.0)
+        })
         .await?;
     node.set_holdings(vec![holds("r", &["GPU-a"])]);
     node.start_kubelet()?;
@@ -117,7 +140,8 @@ async fn the_last_list_outlasts_a_rate_limit_but_not_for_ever() -> Result<()> {
 #[tokio::test]
 async fn a_library_that_stays_missing_ends_the_agent() -> Result<()> {
     let node = GpuNode::new()?;
-    // An empty file ends the loader's search, so a real library on this machine stays out of the test.
+    // An empty file ends the loader's search, so a real library on this machine stays out of the
+    // test.
     std::fs::write(node.path(LIBRARY), "")?;
     let mut agent = Agent::start(&node)?;
     agent.reported_once(&node, "NVML", "cannot load the library").await?;

@@ -43,8 +43,18 @@ impl Agent {
     }
 
     async fn get(&self, path: &str) -> Result<String> {
-        let client = http_client().no_proxy().tls_certs_only([]).timeout(std::time::Duration::from_secs(30)).build()?;
-        Ok(client.get(format!("{}{path}", self.base)).send().await?.error_for_status()?.text().await?)
+        let client = http_client()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(std::time::Duration::from_secs(30))
+            .build()?;
+        Ok(client
+            .get(format!("{}{path}", self.base))
+            .send()
+            .await?
+            .error_for_status()?
+            .text()
+            .await?)
     }
 
     async fn page_where(&self, what: &str, holds: impl Fn(&str) -> bool) -> Result<String> {
@@ -58,7 +68,9 @@ impl Agent {
 
     /// Waits until each pod has this value of this metric, or with `None` has none.
     async fn reads(&self, metric: &str, expected: &[(&str, Option<f64>)]) -> Result<String> {
-        let matches = |page: &str| expected.iter().all(|(pod, expected)| value(page, pod, metric) == *expected);
+        let matches = |page: &str| {
+            expected.iter().all(|(pod, expected)| value(page, pod, metric) == *expected)
+        };
         self.page_where(&format!("{metric} to be {expected:?}"), matches).await
     }
 
@@ -66,14 +78,19 @@ impl Agent {
     fn faults(&self, subject: &str) -> Vec<String> {
         let entries: Vec<Value> =
             self.process.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-        let faults = entries.iter().filter(|entry| entry["message"] == "fault" && entry["subject"] == subject);
+        let faults = entries
+            .iter()
+            .filter(|entry| entry["message"] == "fault" && entry["subject"] == subject);
         faults.map(|entry| entry["cause"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// Lets the agent go round its loops a few more times, and checks that it has still said this just once.
+    /// Lets the agent go round its loops a few more times, and checks that it has still said this
+    /// just once.
     async fn reported_once(&self, node: &GpuNode, subject: &str, cause: &str) -> Result<()> {
         until("the fault to be logged", async || {
-            (!self.faults(subject).is_empty()).then_some(()).ok_or(anyhow::anyhow!(self.process.log()))
+            (!self.faults(subject).is_empty())
+                .then_some(())
+                .ok_or(anyhow::anyhow!(self.process.log()))
         })
         .await?;
         let calls = node.kubelet_calls();

@@ -57,9 +57,10 @@ async fn what_an_old_gpu_lacks_is_absent_with_the_reason() -> Result<()> {
     node.set_holdings(vec![holds("p", &["GPU-a"])]);
     let page = Agent::start(&node)?.reads(UTIL, &[("p", Some(30.0))]).await?;
     assert_eq!(value(&page, "p", MEMORY), Some(6500.0));
-    for (field, reason) in
-        [(ENGINE, "NVML has it only from Hopper on"), ("DCGM_FI_DEV_MEMORY_TEMP", "this GPU does not support it")]
-    {
+    for (field, reason) in [
+        (ENGINE, "NVML has it only from Hopper on"),
+        ("DCGM_FI_DEV_MEMORY_TEMP", "this GPU does not support it"),
+    ] {
         assert_eq!(value(&page, "p", field), None);
         assert!(page.contains(&format!("field=\"{field}\",reason=\"{reason}")), "{page}");
     }
@@ -72,7 +73,10 @@ async fn every_form_of_id_finds_its_device() -> Result<()> {
     // The minors run against NVML's order, as they can on a real node.
     let whole = StandInGpu { minor: 1, gpm: true, ..StandInGpu::new("GPU-a", 10) };
     let instances = vec![instance("MIG-x", 7, 0, 90), instance("MIG-y", 8, 1, 30)];
-    node.set_gpus(&[whole, StandInGpu { minor: 0, gpm: true, instances, ..StandInGpu::new("GPU-b", 0) }])?;
+    node.set_gpus(&[
+        whole,
+        StandInGpu { minor: 0, gpm: true, instances, ..StandInGpu::new("GPU-b", 0) },
+    ])?;
     let ids = [
         ("GPU-a", 0.1),
         ("GPU-a::3", 0.1),
@@ -88,12 +92,22 @@ async fn every_form_of_id_finds_its_device() -> Result<()> {
         ("gpu-0-mig-1g10gb-me-19-0", 0.9),
     ];
     let holding = |id: &str| {
-        if id.starts_with("gpu-") { holds(id, &[]).with_claim("gpu.nvidia.com", id) } else { holds(id, &[id]) }
+        if id.starts_with("gpu-") {
+            holds(id, &[]).with_claim("gpu.nvidia.com", id)
+        } else {
+            holds(id, &[id])
+        }
     };
-    let strangers = [holds("nic", &["0000:3b:00.1"]), holds("other", &[]).with_claim("gpu.example.com", "gpu-1")];
+    let strangers = [
+        holds("nic", &["0000:3b:00.1"]),
+        holds("other", &[]).with_claim("gpu.example.com", "gpu-1"),
+    ];
     node.set_holdings(ids.iter().map(|(id, _)| holding(id)).chain(strangers).collect());
-    let expected: Vec<_> =
-        ids.iter().map(|(id, value)| (*id, Some(*value))).chain([("nic", None), ("other", None)]).collect();
+    let expected: Vec<_> = ids
+        .iter()
+        .map(|(id, value)| (*id, Some(*value)))
+        .chain([("nic", None), ("other", None)])
+        .collect();
     Agent::start(&node)?.reads(ENGINE, &expected).await.map(drop)
 }
 
@@ -103,7 +117,9 @@ async fn two_mig_slices_read_their_own_values() -> Result<()> {
     let instances = vec![instance("MIG-x", 7, 0, 90), instance("MIG-y", 8, 1, 30)];
     node.set_gpus(&[StandInGpu { gpm: true, instances, ..StandInGpu::new("GPU-a", 0) }])?;
     node.set_holdings(vec![holds("p", &["MIG-x"]), holds("q", &["MIG-y"])]);
-    let page = Agent::start(&node)?.reads("gpu_utilization", &[("p", Some(90.0)), ("q", Some(30.0))]).await?;
+    let page = Agent::start(&node)?
+        .reads("gpu_utilization", &[("p", Some(90.0)), ("q", Some(30.0))])
+        .await?;
     assert_eq!(
         [value(&page, "p", MEMORY), value(&page, "q", MEMORY), value(&page, "p", UTIL)],
         [Some(9000.0), Some(3000.0), None]
@@ -115,12 +131,8 @@ async fn two_mig_slices_read_their_own_values() -> Result<()> {
 /// A GPU at 70%, on which `p` has two processes and two replicas, `q` one, and `idle` none.
 fn shared_gpu(mps_client: bool) -> Result<GpuNode> {
     let node = GpuNode::new()?;
-    let processes = [(101, 30, 3000), (102, 20, 1000), (103, 20, 2000)].map(|(pid, busy, mib)| GpuProcess {
-        pid,
-        busy,
-        mib,
-        mps_client,
-    });
+    let processes = [(101, 30, 3000), (102, 20, 1000), (103, 20, 2000)]
+        .map(|(pid, busy, mib)| GpuProcess { pid, busy, mib, mps_client });
     node.set_gpus(&[StandInGpu { processes: processes.to_vec(), ..StandInGpu::new("GPU-a", 70) }])?;
     node.set_holdings(vec![
         holds("p", &["GPU-a::0", "GPU-a::1"]),
@@ -131,7 +143,9 @@ fn shared_gpu(mps_client: bool) -> Result<GpuNode> {
 }
 
 fn show_host_pids(node: &GpuNode) -> Result<()> {
-    [(101, "p"), (102, "p"), (103, "q")].into_iter().try_for_each(|(pid, pod)| node.add_process(pid, "ns", pod))
+    [(101, "p"), (102, "p"), (103, "q")]
+        .into_iter()
+        .try_for_each(|(pid, pod)| node.add_process(pid, "ns", pod))
 }
 
 #[tokio::test]
@@ -142,7 +156,10 @@ async fn pods_that_share_a_gpu_read_their_own_shares_once_host_pids_are_seen() -
     agent.reported_once(&node, "shares of GPU 0", "hostPID").await?;
     show_host_pids(&node)?;
     agent.reads(UTIL, &[("p", Some(50.0)), ("q", Some(20.0)), ("idle", Some(0.0))]).await?;
-    agent.reads(MEMORY, &[("p", Some(4000.0)), ("q", Some(2000.0)), ("idle", Some(0.0))]).await.map(drop)
+    agent
+        .reads(MEMORY, &[("p", Some(4000.0)), ("q", Some(2000.0)), ("idle", Some(0.0))])
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -150,7 +167,8 @@ async fn while_a_busy_process_leads_to_no_pod_only_memory_is_split() -> Result<(
     let node = shared_gpu(false)?;
     node.add_process(101, "ns", "p")?;
     node.add_process(103, "ns", "q")?;
-    let page = Agent::start(&node)?.reads(MEMORY, &[("p", Some(3000.0)), ("q", Some(2000.0))]).await?;
+    let page =
+        Agent::start(&node)?.reads(MEMORY, &[("p", Some(3000.0)), ("q", Some(2000.0))]).await?;
     assert_eq!([value(&page, "p", UTIL), value(&page, "idle", UTIL)], [Some(70.0); 2]);
     Ok(())
 }
@@ -159,7 +177,8 @@ async fn while_a_busy_process_leads_to_no_pod_only_memory_is_split() -> Result<(
 async fn under_mps_memory_is_split_and_utilization_is_not() -> Result<()> {
     let node = shared_gpu(true)?;
     show_host_pids(&node)?;
-    let page = Agent::start(&node)?.reads(MEMORY, &[("p", Some(4000.0)), ("q", Some(2000.0))]).await?;
+    let page =
+        Agent::start(&node)?.reads(MEMORY, &[("p", Some(4000.0)), ("q", Some(2000.0))]).await?;
     assert_eq!([value(&page, "p", UTIL), value(&page, "q", UTIL)], [Some(70.0); 2]);
     Ok(())
 }
@@ -172,7 +191,8 @@ async fn a_gpu_that_changes_hands_brings_no_reading_along() -> Result<()> {
         let pod = format!("p{round}");
         node.set_gpus(&[StandInGpu::new("GPU-a", busy)])?;
         node.set_holdings(vec![holds(&pod, &["GPU-a"])]);
-        let first = agent.page_where("the new pod", |page| value(page, &pod, UTIL).is_some()).await?;
+        let first =
+            agent.page_where("the new pod", |page| value(page, &pod, UTIL).is_some()).await?;
         assert_eq!(value(&first, &pod, UTIL), Some(busy.into()));
         assert_eq!(first.matches(&format!("{UTIL}{{")).count(), 1, "{first}");
     }

@@ -9,7 +9,10 @@ use crate::scene::{GPUSCALE, Scene};
 
 async fn node_with_agent(scene: &Scene, exporter: Exporter) -> Result<()> {
     scene.nodes(1, 4, exporter).await?;
-    scene.apply(manifests::agent(GPUSCALE, &scene.name, scene.lab().plane.network.free_port()?)).await.map(drop)
+    scene
+        .apply(manifests::agent(GPUSCALE, &scene.name, scene.lab().plane.network.free_port()?))
+        .await
+        .map(drop)
 }
 
 pub async fn gpu_util_scales_with_no_exporter(scene: Scene) -> Result<()> {
@@ -22,7 +25,8 @@ pub async fn engine_active_scales_with_no_exporter(scene: Scene) -> Result<()> {
     follows_the_load(&scene, include_str!("manifests/pods-engine-active.yaml")).await
 }
 
-/// For each GPU the agent says 6000 MiB and the exporter 8000. Only the exporter has the profiling fields.
+/// For each GPU the agent says 6000 MiB and the exporter 8000. Only the exporter has the profiling
+/// fields.
 pub async fn the_exporter_fills_in_what_the_agent_lacks(scene: Scene) -> Result<()> {
     node_with_agent(&scene, Exporter::Usual).await?;
     scene.deploy("web", 1, 2, 40.0).await?;

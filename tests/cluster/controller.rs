@@ -32,8 +32,13 @@ async fn status_with(api: &Api, namespace: &str, name: &str, text: &str) -> Resu
 
 /// The replica counts that the controller has written.
 async fn scalings(api: &Api, namespace: &str) -> Result<Vec<String>> {
-    let events = api.items(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector=reason%3DScaled")).await?;
-    Ok(events.iter().map(|it| it["message"].as_str().unwrap().split(':').next().unwrap().to_owned()).collect())
+    let events = api
+        .items(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector=reason%3DScaled"))
+        .await?;
+    Ok(events
+        .iter()
+        .map(|it| it["message"].as_str().unwrap().split(':').next().unwrap().to_owned())
+        .collect())
 }
 
 pub async fn a_doubled_load_on_2_slow_pods_gives_4_and_no_more(scene: Scene) -> Result<()> {
@@ -47,12 +52,14 @@ pub async fn a_doubled_load_on_2_slow_pods_gives_4_and_no_more(scene: Scene) -> 
     status_with(&scene.api, &scene.name, "web", "2 is enough").await?;
     scene.load("web", 180.0);
     scene.wait_for_replicas("web", 4).await?;
-    let status = status_with(&scene.api, &scene.name, "web", "4 is enough: the total is 180.00").await?;
+    let status =
+        status_with(&scene.api, &scene.name, "web", "4 is enough: the total is 180.00").await?;
     assert!(status["learned"]["coldStartSeconds"].as_f64().unwrap() >= 11.0, "{status}");
     scene.wait_for_values("pods/*/gpu_utilization", &[45.0; 4]).await?;
     let scalings = scalings(&scene.api, &scene.name).await?;
     assert!(
-        scalings.iter().all(|it| it.ends_with("up to 3") || it.ends_with("up to 4")) && !scalings.is_empty(),
+        scalings.iter().all(|it| it.ends_with("up to 3") || it.ends_with("up to 4"))
+            && !scalings.is_empty(),
         "{scalings:?}"
     );
     Ok(())
@@ -75,9 +82,16 @@ pub async fn of_pods_with_8_0_and_5_requests_the_idle_one_goes(scene: Scene) -> 
     scene.apply(gpu_autoscaler("chat", target("requests_in_flight", 5.0))).await?;
     scene.wait_for_replicas("chat", 3).await?;
     scene.api.wait_until_gone(&format!("/api/v1/namespaces/{}/pods/{idle}", scene.name)).await?;
-    let costs: Vec<Value> =
-        scene.pods("chat").await?.iter().map(|pod| pod["metadata"]["annotations"][COST].clone()).collect();
-    assert_eq!((scene.pod_names("chat").await?, costs), (others, vec![Value::Null, Value::Null, json!("100")]));
+    let costs: Vec<Value> = scene
+        .pods("chat")
+        .await?
+        .iter()
+        .map(|pod| pod["metadata"]["annotations"][COST].clone())
+        .collect();
+    assert_eq!(
+        (scene.pod_names("chat").await?, costs),
+        (others, vec![Value::Null, Value::Null, json!("100")])
+    );
     Ok(())
 }
 
@@ -86,7 +100,10 @@ pub async fn an_objective_learns_from_servers_that_queue(scene: Scene) -> Result
     scene.deploy_servers("inference", 1, 0.0).await?;
     let waiting = async |holds: fn(f64) -> bool| {
         until("the queues to change", async || {
-            let values = scene.api.metric(&scene.name, "deployments.apps/inference/requests_waiting_sum").await?;
+            let values = scene
+                .api
+                .metric(&scene.name, "deployments.apps/inference/requests_waiting_sum")
+                .await?;
             ensure!(holds(values[0]), "{values:?}");
             Ok(())
         })
@@ -150,10 +167,13 @@ pub async fn an_hpa_can_follow_a_recommendation(scene: Scene) -> Result<()> {
     scene.wait_for_values("deployments.apps/web/desired_replicas", &[3.0]).await?;
     scene.assert_never_scaled("web").await?;
     let one = json!({"type": "AverageValue", "averageValue": "1"});
-    scene.autoscale("web", of_object("apps/v1", "Deployment", "web", "desired_replicas", one)).await?;
+    scene
+        .autoscale("web", of_object("apps/v1", "Deployment", "web", "desired_replicas", one))
+        .await?;
     scene.wait_for_replicas("web", 3).await?;
     assert!(scalings(&scene.api, &scene.name).await?.is_empty());
-    crate::doctor::names(&scene.lab().plane.admin_kubeconfig(), &format!("-n {}", scene.name), &[]).await
+    crate::doctor::names(&scene.lab().plane.admin_kubeconfig(), &format!("-n {}", scene.name), &[])
+        .await
 }
 
 pub async fn any_resource_with_scale_can_be_a_target(scene: Scene) -> Result<()> {
@@ -163,16 +183,19 @@ pub async fn any_resource_with_scale_can_be_a_target(scene: Scene) -> Result<()>
     let status = json!({"replicas": 1, "selector": "app=web"});
     scene.apply(json!({"apiVersion": "example.test/v1", "kind": "Fleet", "metadata": {"name": "f"}, "spec": {"replicas": 1}, "status": status})).await?;
     let mut autoscaler = gpu_autoscaler("f", target("gpu_utilization", 30.0));
-    autoscaler["spec"]["scaleTargetRef"] = json!({"apiVersion": "example.test/v1", "kind": "Fleet", "name": "f"});
+    autoscaler["spec"]["scaleTargetRef"] =
+        json!({"apiVersion": "example.test/v1", "kind": "Fleet", "name": "f"});
     scene.apply(autoscaler).await?;
     status_with(&scene.api, &scene.name, "f", "\"currentReplicas\":3").await?;
-    let fleet = scene.api.get(&format!("/apis/example.test/v1/namespaces/{}/fleets/f", scene.name)).await?;
+    let fleet =
+        scene.api.get(&format!("/apis/example.test/v1/namespaces/{}/fleets/f", scene.name)).await?;
     assert_eq!(fleet["spec"]["replicas"], 3);
     scene.wait_for_values("fleets.example.test/f/desired_replicas", &[3.0]).await
 }
 
 pub async fn the_api_server_refuses_a_bad_spec(scene: Scene) -> Result<()> {
-    let (wait, goal) = (json!({"queueWait": "2s"}), target("gpu_utilization", 1.0)["target"].clone());
+    let (wait, goal) =
+        (json!({"queueWait": "2s"}), target("gpu_utilization", 1.0)["target"].clone());
     for (spec, complaint) in [
         (json!({}), "either objective or target"),
         (json!({"objective": wait, "target": goal}), "either objective or target"),
@@ -202,7 +225,8 @@ pub async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
     let lab = Lab::start(TIMING).await?;
     lab.define_gpu_autoscalers().await?;
     lab.add_nodes("gpu", 1, 8, Exporter::Usual).await?;
-    let (api, start) = (&lab.api, async || lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await);
+    let (api, start) =
+        (&lab.api, async || lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await);
     let leader = start().await?;
     lab.simulation.set_load("default", "web", 150.0);
     api.apply("default", manifests::deployment("web", "gpu", 3, 1)).await?;
@@ -214,13 +238,15 @@ pub async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
     api.wait_for_replicas("default", "web", 5, 5).await?;
     let scalings = scalings(api, "default").await?;
     assert!(
-        scalings.iter().all(|it| it.contains("up to")) && follower.process.log().contains("\"scaled\""),
+        scalings.iter().all(|it| it.contains("up to"))
+            && follower.process.log().contains("\"scaled\""),
         "{scalings:?}"
     );
     Ok(())
 }
 
-/// The simulator's HPA against the real one. Three pods have a value, and any further ones have none.
+/// The simulator's HPA against the real one. Three pods have a value, and any further ones have
+/// none.
 pub async fn the_simulated_hpa_matches_the_real_one(scene: Scene) -> Result<()> {
     scene.nodes(1, 3, Exporter::Usual).await?;
     scene.deploy("web", 3, 1, 0.0).await?;
@@ -238,7 +264,10 @@ pub async fn the_simulated_hpa_matches_the_real_one(scene: Scene) -> Result<()> 
     scene.lab().add_nodes(&format!("{}-bare", scene.name), 1, 20, Exporter::None).await?;
     scene
         .api
-        .patch(&format!("/api/v1/nodes/{}-bare-0", scene.name), json!({"metadata": {"labels": {"pool": scene.name}}}))
+        .patch(
+            &format!("/api/v1/nodes/{}-bare-0", scene.name),
+            json!({"metadata": {"labels": {"pool": scene.name}}}),
+        )
         .await?;
     scene.wait_for_values("pods/*/gpu_utilization", &[20.0; 3]).await?;
     let mut metric = per_pod("gpu_utilization", "20");
@@ -254,13 +283,20 @@ pub async fn the_simulated_hpa_matches_the_real_one(scene: Scene) -> Result<()> 
             replicas = gpuscale_replay::hpa::propose(replicas, &[load.into(); 3], 20.0).max(3);
         }
         until(&format!("{replicas} replicas at a load of {load}"), async || {
-            let path = format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers/web", scene.name);
+            let path = format!(
+                "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers/web",
+                scene.name
+            );
             let status = scene.api.get(&path).await?["status"].take();
             ensure!(
-                status["currentMetrics"][0]["pods"]["current"]["averageValue"] == json!(load.to_string()),
+                status["currentMetrics"][0]["pods"]["current"]["averageValue"]
+                    == json!(load.to_string()),
                 "{status}"
             );
-            ensure!(status["desiredReplicas"] == replicas && status["currentReplicas"] == replicas, "{status}");
+            ensure!(
+                status["desiredReplicas"] == replicas && status["currentReplicas"] == replicas,
+                "{status}"
+            );
             Ok(())
         })
         .await?;

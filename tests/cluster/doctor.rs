@@ -17,9 +17,14 @@ use crate::scene::{Scene, UTIL, gpuscale, per_pod};
 /// Waits until `doctor` names exactly these faults and warnings. A fault is written with a "!".
 pub async fn names(kubeconfig: &Path, arguments: &str, expected: &[&str]) -> Result<()> {
     until(&format!("doctor {arguments} to name {expected:?}"), async || {
-        let (status, out, error) = gpuscale(kubeconfig, &format!("doctor -o json {arguments}")).await?;
+        let (status, out, error) =
+            gpuscale(kubeconfig, &format!("doctor -o json {arguments}")).await?;
         let report: Value = serde_json::from_str(&out).map_err(|_| anyhow::anyhow!(error))?;
-        let checks = report["sections"].as_array().unwrap().iter().flat_map(|it| it["checks"].as_array().unwrap());
+        let checks = report["sections"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|it| it["checks"].as_array().unwrap());
         let mut found = BTreeSet::new();
         for check in checks.filter(|it| it["status"] == "broken" || it["status"] == "warning") {
             ensure!(check["fix"].is_string(), "{check}");
@@ -30,7 +35,8 @@ pub async fn names(kubeconfig: &Path, arguments: &str, expected: &[&str]) -> Res
             ));
         }
         ensure!(
-            found.iter().eq(expected) && status == i32::from(expected.iter().any(|it| it.ends_with('!'))),
+            found.iter().eq(expected)
+                && status == i32::from(expected.iter().any(|it| it.ends_with('!'))),
             "{status}: {report}"
         );
         Ok(())
@@ -47,7 +53,8 @@ pub fn pinned(app: &str, metric: Value, replicas: u64) -> Value {
 
 async fn expect(scene: &Scene, cases: &[(&str, &str)]) -> Result<()> {
     for (app, code) in cases {
-        names(&scene.lab().plane.admin_kubeconfig(), &format!("-n {} {app}", scene.name), &[code]).await?;
+        names(&scene.lab().plane.admin_kubeconfig(), &format!("-n {} {app}", scene.name), &[code])
+            .await?;
     }
     Ok(())
 }
@@ -107,14 +114,19 @@ pub async fn each_broken_link_is_named_and_no_other(scene: Scene) -> Result<()> 
 
 pub async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
     scene.nodes(2, 8, Exporter::Usual).await?;
-    let (value, average) =
-        (json!({"type": "Value", "value": "60"}), json!({"type": "AverageValue", "averageValue": "60"}));
+    let (value, average) = (
+        json!({"type": "Value", "value": "60"}),
+        json!({"type": "AverageValue", "averageValue": "60"}),
+    );
     let util = || per_pod(UTIL, "60");
     for (app, metric) in [
         ("ratio", per_pod("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "80")),
         ("high", per_pod(UTIL, "95")),
         ("low", per_pod("gpu_utilization", "0.8")),
-        ("total", of_object("apps/v1", "Deployment", "total", "gpu_utilization_sum", value.clone())),
+        (
+            "total",
+            of_object("apps/v1", "Deployment", "total", "gpu_utilization_sum", value.clone()),
+        ),
         ("mean", of_object("apps/v1", "Deployment", "mean", "gpu_utilization", average)),
         ("service", of_object("v1", "Service", "dcgm-exporter", UTIL, value)),
         ("twice", util()),
@@ -127,11 +139,23 @@ pub async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
         scene.deploy_servers(app, 1, 3.0).await?;
         scene.apply(pinned(app, metric, 1)).await?;
     }
-    scene.apply(gpu_autoscaler("twice", json!({"target": {"metric": UTIL, "averageValue": 60}}))).await?;
-    let sync =
-        format!("/apis/apps/v1/namespaces/{}/deployments/synced?fieldManager=argocd-controller&force=true", scene.name);
-    let request = scene.api.request(http::Method::PATCH, &sync).header("content-type", "application/apply-patch+yaml");
-    assert_eq!(Api::send(request.body(manifests::deployment("synced", &scene.name, 1, 1).to_string())).await?.0, 200);
+    scene
+        .apply(gpu_autoscaler("twice", json!({"target": {"metric": UTIL, "averageValue": 60}})))
+        .await?;
+    let sync = format!(
+        "/apis/apps/v1/namespaces/{}/deployments/synced?fieldManager=argocd-controller&force=true",
+        scene.name
+    );
+    let request = scene
+        .api
+        .request(http::Method::PATCH, &sync)
+        .header("content-type", "application/apply-patch+yaml");
+    assert_eq!(
+        Api::send(request.body(manifests::deployment("synced", &scene.name, 1, 1).to_string()))
+            .await?
+            .0,
+        200
+    );
     let pool = format!("{}-small", scene.name);
     scene.lab().add_nodes(&pool, 1, 1, Exporter::Usual).await?;
     scene.apply(manifests::deployment("scarce", &pool, 2, 1)).await?;
@@ -140,11 +164,15 @@ pub async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
     let group = "leaderworkerset.x-k8s.io";
     scene.api.define(group, "v1", "LeaderWorkerSet").await?;
     scene.deploy("leaders", 1, 1, 0.0).await?;
-    let mut set = json!({"apiVersion": format!("{group}/v1"), "kind": "LeaderWorkerSet", "name": "leaders"});
+    let mut set =
+        json!({"apiVersion": format!("{group}/v1"), "kind": "LeaderWorkerSet", "name": "leaders"});
     let mut hpa = pinned("leaders", util(), 1);
     hpa["spec"]["scaleTargetRef"] = set.clone();
-    (set["metadata"], set["spec"], set["status"]) =
-        (json!({"name": "leaders"}), json!({"replicas": 1}), json!({"replicas": 1, "selector": "app=leaders"}));
+    (set["metadata"], set["spec"], set["status"]) = (
+        json!({"name": "leaders"}),
+        json!({"replicas": 1}),
+        json!({"replicas": 1, "selector": "app=leaders"}),
+    );
     scene.apply(set).await?;
     scene.apply(hpa).await?;
     expect(
@@ -179,8 +207,10 @@ pub async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) ->
     let scene = Scene::new(scene.cluster.clone(), "chat").await?;
     scene.nodes(1, 4, Exporter::Usual).await?;
     let mut llm = manifests::inference("llm", "chat", 2, scene.port()?);
-    let (mut notebook, mut tagger) =
-        (manifests::deployment("notebook", "chat", 1, 2), manifests::deployment("tagger", "chat", 1, 1));
+    let (mut notebook, mut tagger) = (
+        manifests::deployment("notebook", "chat", 1, 2),
+        manifests::deployment("tagger", "chat", 1, 1),
+    );
     [("llm-0", 11.0), ("llm-1", 6.0)].into_iter().for_each(|(pod, load)| scene.load(pod, load));
     for (workload, replicas) in [(&mut llm, 2), (&mut notebook, 1), (&mut tagger, 0)] {
         workload["kind"] = "StatefulSet".into();
@@ -188,20 +218,34 @@ pub async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) ->
         let app = workload["metadata"]["name"].as_str().unwrap();
         until("the pods to be placed", async || {
             ensure!(
-                scene.pods(app).await?.iter().filter(|pod| pod["spec"]["nodeName"].is_string()).count() == replicas
+                scene
+                    .pods(app)
+                    .await?
+                    .iter()
+                    .filter(|pod| pod["spec"]["nodeName"].is_string())
+                    .count()
+                    == replicas
             );
             Ok(())
         })
         .await?;
     }
-    for (app, metric, replicas) in
-        [("llm", per_pod("requests_in_flight", "6"), 2), ("notebook", per_pod("gpu_utilisation", "60"), 1)]
-    {
+    for (app, metric, replicas) in [
+        ("llm", per_pod("requests_in_flight", "6"), 2),
+        ("notebook", per_pod("gpu_utilisation", "60"), 1),
+    ] {
         let mut hpa = pinned(app, metric, replicas);
         hpa["spec"]["scaleTargetRef"]["kind"] = "StatefulSet".into();
         scene.apply(hpa).await?;
     }
-    let groups = ["", "apps", "autoscaling", "gpuscale.dev", "metrics.gpuscale.dev", "custom.metrics.k8s.io"];
+    let groups = [
+        "",
+        "apps",
+        "autoscaling",
+        "gpuscale.dev",
+        "metrics.gpuscale.dev",
+        "custom.metrics.k8s.io",
+    ];
     scene
         .apply(manifests::role(
             "Role",
@@ -210,8 +254,10 @@ pub async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) ->
         ))
         .await?;
     scene.apply(manifests::binding("Role", "viewer", "tenant")).await?;
-    let (tenant, manual) =
-        (scene.lab().plane.kubeconfig("tenant", None)?, include_str!("../../docs/troubleshooting.md"));
+    let (tenant, manual) = (
+        scene.lab().plane.kubeconfig("tenant", None)?,
+        include_str!("../../docs/troubleshooting.md"),
+    );
     for (line, status, page) in [
         ("top -n chat --sort-by utilization", 0, include_str!("../../README.md")),
         ("top workloads -n chat", 0, manual),
@@ -220,7 +266,8 @@ pub async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) ->
         until(line, async || {
             let (code, out, error) = gpuscale(&tenant, line).await?;
             ensure!(
-                code == status && page.contains(&format!("$ gpuscale {line}\n{}```", timeless(&out))),
+                code == status
+                    && page.contains(&format!("$ gpuscale {line}\n{}```", timeless(&out))),
                 "\n{out}{error}"
             );
             Ok(())
@@ -239,15 +286,18 @@ pub async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) ->
     let (_, out, _) = gpuscale(&tenant, "doctor -A").await?;
     assert!(out.contains("you may not list HPAs") && !out.contains("hpa/"), "{out}");
 
-    let (_, out, _) = gpuscale(&scene.lab().plane.admin_kubeconfig(), "top nodes -l pool=chat -o json").await?;
+    let (_, out, _) =
+        gpuscale(&scene.lab().plane.admin_kubeconfig(), "top nodes -l pool=chat -o json").await?;
     let node = serde_json::from_str::<Value>(&out)?["items"].take();
-    let figures = [&node[0]["gpus"], &node[0]["idleGpus"], &node[0]["values"]["gpu_utilization"], &node[1]];
+    let figures =
+        [&node[0]["gpus"], &node[0]["idleGpus"], &node[0]["values"]["gpu_utilization"], &node[1]];
     assert_eq!(figures, [&json!(4), &json!(2), &json!(4.25), &Value::Null]);
     Ok(())
 }
 
 pub async fn migrated_hpas_are_accepted_and_scale(scene: Scene) -> Result<()> {
-    let (_, migrated, _) = gpuscale(Path::new(""), "migrate tests/cluster/manifests/v2beta1.yaml").await?;
+    let (_, migrated, _) =
+        gpuscale(Path::new(""), "migrate tests/cluster/manifests/v2beta1.yaml").await?;
     scene.nodes(1, 8, Exporter::Usual).await?;
     for app in ["my-app", "inference"] {
         scene.deploy(app, 1, 1, 290.0).await?;

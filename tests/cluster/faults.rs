@@ -23,7 +23,8 @@ async fn steady(scene: &Scene) -> Result<()> {
     let metric = json!({"name": UTIL, "selector": {"matchLabels": {"app": "external"}}});
     let external = json!({"type": "External", "external": {"metric": metric, "target": {"type": "AverageValue", "averageValue": "80"}}});
     pods_at_their_target(scene, &APPS, NODES).await?;
-    for (app, metric) in every_kind_of_metric().into_iter().take(3).chain([("external", external)]) {
+    for (app, metric) in every_kind_of_metric().into_iter().take(3).chain([("external", external)])
+    {
         scene.autoscale(app, metric).await?;
     }
     holds_at(scene, 80).await
@@ -38,20 +39,34 @@ async fn holds_at(scene: &Scene, value: usize) -> Result<()> {
     Ok(())
 }
 
-fn stage(scene: &Scene, nodes: usize, fault: impl Fn(String) -> Response + Clone + Send + Sync + 'static) {
-    (0..nodes).for_each(|node| scene.lab().simulation.set_fault(&format!("{}-{node}", scene.name), fault.clone()));
+fn stage(
+    scene: &Scene,
+    nodes: usize,
+    fault: impl Fn(String) -> Response + Clone + Send + Sync + 'static,
+) {
+    (0..nodes).for_each(|node| {
+        scene.lab().simulation.set_fault(&format!("{}-{node}", scene.name), fault.clone())
+    });
 }
 
-/// Waits until this many nodes' pods have a value. No reply on the way may be older than `--max-age`.
+/// Waits until this many nodes' pods have a value. No reply on the way may be older than
+/// `--max-age`.
 async fn wait_for_nodes(scene: &Scene, nodes: usize) -> Result<()> {
     until(&format!("{nodes} nodes to be read"), async || {
         let asked = jiff::Timestamp::now();
-        let (_, reply) =
-            Api::send(scene.api.request(http::Method::GET, &scene.metric_path(&format!("pods/*/{UTIL}")))).await?;
+        let (_, reply) = Api::send(
+            scene.api.request(http::Method::GET, &scene.metric_path(&format!("pods/*/{UTIL}"))),
+        )
+        .await?;
         let items = reply["items"].as_array().map_or(&[][..], Vec::as_slice);
-        let age = |item: &Value| asked.duration_since(item["timestamp"].as_str().unwrap().parse().unwrap()).as_secs();
+        let age = |item: &Value| {
+            asked.duration_since(item["timestamp"].as_str().unwrap().parse().unwrap()).as_secs()
+        };
         assert!(items.iter().all(|item| (-30..=7).contains(&age(item))), "{reply}");
-        ensure!(items.len() == nodes * APPS.len() && (nodes > 0 || reply["code"] == 404), "{reply}");
+        ensure!(
+            items.len() == nodes * APPS.len() && (nodes > 0 || reply["code"] == 404),
+            "{reply}"
+        );
         Ok(())
     })
     .await
@@ -63,7 +78,10 @@ async fn every_hpa_is_blind(scene: &Scene, reason: &str) -> Result<()> {
         until(&format!("{app} to say \"{reason}\""), async || {
             let hpa = scene
                 .api
-                .get(&format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers/{app}", scene.name))
+                .get(&format!(
+                    "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers/{app}",
+                    scene.name
+                ))
                 .await?;
             ensure!(hpa["status"]["conditions"].to_string().contains(reason), "{}", hpa["status"]);
             Ok(())
@@ -101,14 +119,26 @@ pub async fn sources_with_a_gzip_bomb_a_wrong_clock_or_ever_new_labels(scene: Sc
     let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
     member.write_all(&vec![b'\n'; 1 << 20])?;
     let bomb = member.finish()?.repeat(1000);
-    a_third_and_then_all(&scene, move |_| Response::Other("200 OK", bomb.clone()), "larger than the limit").await?;
+    a_third_and_then_all(
+        &scene,
+        move |_| Response::Other("200 OK", bomb.clone()),
+        "larger than the limit",
+    )
+    .await?;
 
     let each_sample = |page: String, change: &dyn Fn(&str) -> String| {
-        Response::Page(page.lines().filter(|line| !line.starts_with('#')).map(|line| change(line) + "\n").collect())
+        Response::Page(
+            page.lines()
+                .filter(|line| !line.starts_with('#'))
+                .map(|line| change(line) + "\n")
+                .collect(),
+        )
     };
     let off_by = move |seconds: i64| {
         move |page| {
-            each_sample(page, &|line| format!("{line} {}", jiff::Timestamp::now().as_millisecond() + seconds * 1000))
+            each_sample(page, &|line| {
+                format!("{line} {}", jiff::Timestamp::now().as_millisecond() + seconds * 1000)
+            })
         }
     };
     a_third_and_then_all(&scene, off_by(-3600), "check the source and its clock").await?;
@@ -117,14 +147,19 @@ pub async fn sources_with_a_gzip_bomb_a_wrong_clock_or_ever_new_labels(scene: Sc
     wait_for_nodes(&scene, NODES).await?;
 
     static SERIAL: AtomicU64 = AtomicU64::new(0);
-    let invent =
-        |line: &str| line.replace("UUID=\"", &format!("n=\"{0}\",UUID=\"{0}", SERIAL.fetch_add(1, Ordering::Relaxed)));
+    let invent = |line: &str| {
+        line.replace(
+            "UUID=\"",
+            &format!("n=\"{0}\",UUID=\"{0}", SERIAL.fetch_add(1, Ordering::Relaxed)),
+        )
+    };
     stage(&scene, NODES, move |page| each_sample(page, &invent));
     holds_at(&scene, 78).await?;
     scene.wait_for_values("deployments.apps/mean/gpu_memory_used_mib", &[8000.0]).await
 }
 
-/// The energy counters stand still, and the gauges go on, so that the test can still see the HPAs look.
+/// The energy counters stand still, and the gauges go on, so that the test can still see the HPAs
+/// look.
 async fn freeze(scene: &Scene, nodes: usize) -> Result<()> {
     steady(scene).await?;
     let stop = |line: &str| {
@@ -155,7 +190,9 @@ pub async fn all_sources_frozen(scene: Scene) -> Result<()> {
 }
 
 /// In a lab of its own.
-pub async fn the_api_server_restarts_with_a_new_ca_the_watch_expires_and_clients_flood(_: Scene) -> Result<()> {
+pub async fn the_api_server_restarts_with_a_new_ca_the_watch_expires_and_clients_flood(
+    _: Scene,
+) -> Result<()> {
     let mut lab = Lab::start(TIMING).await?;
     let api = lab.api.clone();
     lab.add_nodes("gpu", 1, 8, Exporter::Usual).await?;
@@ -179,12 +216,14 @@ pub async fn the_api_server_restarts_with_a_new_ca_the_watch_expires_and_clients
     lab.plane.restart_api_server().await?;
     server.process.signal("CONT")?;
     holds_at(&lab, 79).await?;
-    api.wait_for_reason("default", "deployments.apps/old/gpu_utilization", "no Deployment named").await?;
+    api.wait_for_reason("default", "deployments.apps/old/gpu_utilization", "no Deployment named")
+        .await?;
     assert!(server.process.log().contains("too old resource version"), "{}", server.process.log());
 
     let (before, mut flood) = (server.process.open_files()?, Vec::new());
     for index in 0..900 {
-        let mut stream = tokio::net::TcpStream::connect((lab.plane.network.host(), server.port)).await?;
+        let mut stream =
+            tokio::net::TcpStream::connect((lab.plane.network.host(), server.port)).await?;
         // Every other one begins a TLS record, and never ends it.
         stream.write_all(&[0x16, 3, 1, 0x3f, 0][..index % 2 * 5]).await?;
         flood.push(stream);

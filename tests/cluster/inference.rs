@@ -33,9 +33,12 @@ pub async fn an_external_metric_is_one_total_under_any_letter_case(scene: Scene)
     scene.nodes(1, 4, Exporter::Usual).await?;
     scene.deploy("web", 2, 1, 90.0).await?;
     scene.deploy("other", 1, 1, 10.0).await?;
-    for (path, value) in [("dcgm_fi_dev_gpu_util?labelSelector=app%3Dweb", "90"), ("gpu_utilization_sum", "100")] {
+    for (path, value) in
+        [("dcgm_fi_dev_gpu_util?labelSelector=app%3Dweb", "90"), ("gpu_utilization_sum", "100")]
+    {
         until(path, async || {
-            let path = format!("/apis/external.metrics.k8s.io/v1beta1/namespaces/{}/{path}", scene.name);
+            let path =
+                format!("/apis/external.metrics.k8s.io/v1beta1/namespaces/{}/{path}", scene.name);
             let items = scene.api.items(&path).await?;
             ensure!(items.len() == 1 && items[0]["value"] == value, "{items:?}");
             Ok(())
@@ -49,21 +52,32 @@ pub async fn a_pod_is_contacted_only_once_it_is_asked_about(scene: Scene) -> Res
     scene.nodes(1, 2, Exporter::Usual).await?;
     scene.deploy_servers("chat", 1, 11.0).await?;
     scene.wait_for_values("pods/*/gpu_utilization", &[11.0]).await?;
-    scene.wait_for_reason("pods/*/requests_waiting?labelSelector=app%3Dother", "matches the selector").await?;
+    scene
+        .wait_for_reason(
+            "pods/*/requests_waiting?labelSelector=app%3Dother",
+            "matches the selector",
+        )
+        .await?;
     assert_eq!(scene.lab().simulation.reads(&scene.name), 0);
-    for (metric, value) in [("requests_running", 8.0), ("requests_waiting", 3.0), ("kv_cache_utilization", 50.0)] {
+    for (metric, value) in
+        [("requests_running", 8.0), ("requests_waiting", 3.0), ("kv_cache_utilization", 50.0)]
+    {
         scene.wait_for_values(&format!("pods/*/{metric}"), &[value]).await?;
     }
-    // A pod of another application, with no server, neither counts nor spoils the namespace's total.
+    // A pod of another application, with no server, neither counts nor spoils the namespace's
+    // total.
     scene.deploy("cache", 1, 0, 0.0).await?;
-    scene.wait_for_reason("pods/*/requests_waiting?labelSelector=app%3Dcache", "declares no port").await?;
+    scene
+        .wait_for_reason("pods/*/requests_waiting?labelSelector=app%3Dcache", "declares no port")
+        .await?;
     scene.wait_for_values("metrics/requests_in_flight_sum", &[11.0]).await
 }
 
 pub async fn the_page_is_found_by_annotation_or_declared_port(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::None).await?;
     let (port, closed) = (scene.port()?, scene.port()?);
-    let istio = "istio_requests_total{destination_workload=\"x\",pod=\"y\"} 7\nenvoy_server_live{} 1\n";
+    let istio =
+        "istio_requests_total{destination_workload=\"x\",pod=\"y\"} 7\nenvoy_server_live{} 1\n";
     for (app, path, declared, annotations) in [
         ("nim", "/v1/metrics", vec![closed, port], json!({})),
         (
@@ -78,7 +92,12 @@ pub async fn the_page_is_found_by_annotation_or_declared_port(scene: Scene) -> R
             vec![],
             json!({"prometheus.io/port": closed.to_string(), "gpuscale.dev/port": port.to_string(), "gpuscale.dev/path": "/m?model=a"}),
         ),
-        ("unknown", "/metrics", vec![port], json!({"gpuscale.dev/requests-in-flight": "jobs{state=\"open\"}"})),
+        (
+            "unknown",
+            "/metrics",
+            vec![port],
+            json!({"gpuscale.dev/requests-in-flight": "jobs{state=\"open\"}"}),
+        ),
     ] {
         let mut deployment = manifests::inference(app, &scene.name, 1, port);
         let template = &mut deployment["spec"]["template"];
@@ -112,14 +131,18 @@ pub async fn a_bad_page_affects_only_its_own_pod(scene: Scene) -> Result<()> {
         simulation.set_fault(pod, move |_| response.clone());
     }
     let labels = format!("UUID=\"x\",namespace=\"{}\",pod=\"{}\"", scene.name, pods[5]);
-    let lie = ["vllm:num_requests_running", "DCGM_FI_DEV_GPU_UTIL"].map(|name| format!("{name}{{{labels}}} 99\n"));
+    let lie = ["vllm:num_requests_running", "DCGM_FI_DEV_GPU_UTIL"]
+        .map(|name| format!("{name}{{{labels}}} 99\n"));
     simulation.set_fault(&pods[3], move |_| Response::Page(lie.concat()));
 
     for (pod, (_, reason)) in pods.iter().zip(faults) {
         scene.wait_for_reason(&format!("pods/{pod}/requests_running"), reason).await?;
     }
     scene.wait_for_values("pods/*/requests_running", &[3.0, 3.0, 99.0]).await?;
-    assert_eq!(scene.api.metric(&scene.name, &format!("pods/{}/requests_running", pods[5])).await?, [3.0]);
+    assert_eq!(
+        scene.api.metric(&scene.name, &format!("pods/{}/requests_running", pods[5])).await?,
+        [3.0]
+    );
     scene.wait_for_values("pods/*/gpu_utilization", &[3.0; 6]).await
 }
 
@@ -127,13 +150,17 @@ pub async fn kedas_request_gets_the_total_with_its_own_token_only(scene: Scene) 
     scene.nodes(3, 1, Exporter::Usual).await?;
     scene.deploy("inference", 3, 1, 30.0).await?;
     scene.load(&scene.pod_names("inference").await?[0], 90.0);
-    let objects = scene.apply_example(include_str!("../../examples/keda/scaled-object.yaml")).await?;
+    let objects =
+        scene.apply_example(include_str!("../../examples/keda/scaled-object.yaml")).await?;
     let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
     let trigger = &of_kind("ScaledObject")["spec"]["triggers"][0]["metadata"];
-    let account = of_kind("TriggerAuthentication")["spec"]["secretTargetRef"][0]["name"].as_str().unwrap();
-    let path = trigger["url"].as_str().unwrap().strip_prefix("https://gpuscale.gpuscale.svc").unwrap();
-    let ask =
-        async |token: &str| Api::send(scene.cluster.server.direct.request(Method::GET, path).bearer_auth(token)).await;
+    let account =
+        of_kind("TriggerAuthentication")["spec"]["secretTargetRef"][0]["name"].as_str().unwrap();
+    let path =
+        trigger["url"].as_str().unwrap().strip_prefix("https://gpuscale.gpuscale.svc").unwrap();
+    let ask = async |token: &str| {
+        Api::send(scene.cluster.server.direct.request(Method::GET, path).bearer_auth(token)).await
+    };
 
     let token = scene.token(account).await?;
     let pointer = format!("/{}", trigger["valueLocation"].as_str().unwrap().replace('.', "/"));

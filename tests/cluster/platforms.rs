@@ -1,4 +1,5 @@
-//! `doctor` on faults of the whole cluster. A platform is staged by the state that it leaves, in a lab of its own.
+//! `doctor` on faults of the whole cluster. A platform is staged by the state that it leaves, in a
+//! lab of its own.
 
 use anyhow::{Result, ensure};
 use gpuscale_lab::simulation::Exporter;
@@ -21,7 +22,11 @@ impl Stage {
     }
 
     async fn label(&self, key: &str, value: Option<&str>) -> Result<()> {
-        self.0.api.patch("/api/v1/nodes/gpu-0", json!({"metadata": {"labels": {key: value}}})).await.map(drop)
+        self.0
+            .api
+            .patch("/api/v1/nodes/gpu-0", json!({"metadata": {"labels": {key: value}}}))
+            .await
+            .map(drop)
     }
 
     async fn on_platform(&self, label: &str, expected: &str) -> Result<()> {
@@ -31,14 +36,26 @@ impl Stage {
     }
 
     /// A workload with the chart's labels, which runs nothing.
-    async fn component(&self, kind: &str, component: &str, pool: &str, containers: Value) -> Result<Value> {
-        let mut workload =
-            manifests::workload(kind, component, json!({"nodeSelector": {"pool": pool}, "containers": containers}));
-        let labels =
-            json!({"app": component, "app.kubernetes.io/name": "gpuscale", "app.kubernetes.io/component": component});
-        (workload["metadata"]["labels"], workload["spec"]["template"]["metadata"]["labels"]) = (labels.clone(), labels);
+    async fn component(
+        &self,
+        kind: &str,
+        component: &str,
+        pool: &str,
+        containers: Value,
+    ) -> Result<Value> {
+        let mut workload = manifests::workload(
+            kind,
+            component,
+            json!({"nodeSelector": {"pool": pool}, "containers": containers}),
+        );
+        let labels = json!({"app": component, "app.kubernetes.io/name": "gpuscale", "app.kubernetes.io/component": component});
+        (workload["metadata"]["labels"], workload["spec"]["template"]["metadata"]["labels"]) =
+            (labels.clone(), labels);
         workload["spec"]["strategy"] = json!({"type": "Recreate"});
-        workload["spec"].as_object_mut().unwrap().retain(|key, _| key != "strategy" || kind == "Deployment");
+        workload["spec"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| key != "strategy" || kind == "Deployment");
         self.0.api.apply("default", workload).await
     }
 
@@ -79,18 +96,26 @@ async fn before_the_install(stage: &Stage) -> Result<()> {
     stage.label(GKE, Some("gpus")).await?;
     stage.expect(&["NotInstalled!"]).await?;
     let (_, out, _) = gpuscale(&kubeconfig, "doctor").await?;
-    assert!(out.contains("1 of 1 offer GPUs, with GKE") && out.contains("values/gke.yaml"), "{out}");
+    assert!(
+        out.contains("1 of 1 offer GPUs, with GKE") && out.contains("values/gke.yaml"),
+        "{out}"
+    );
     assert!(gpuscale(&kubeconfig, "top").await?.2.contains("not installed"));
     stage.label(GKE, None).await?;
 
-    stage.component("Deployment", "server", "none", json!([{"name": "server", "image": "s"}])).await?;
+    stage
+        .component("Deployment", "server", "none", json!([{"name": "server", "image": "s"}]))
+        .await?;
     stage.expect(&["ServerNotReady!"]).await?;
     // An admission policy refuses the pods in OpenShift's words.
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
     let refusal = json!({"expression": "object.spec.containers[0].image != 'fixed-user'", "message": "unable to validate against any security context constraint"});
     let binding = json!({"policyName": "scc", "validationActions": ["Deny"]});
     for (kind, spec) in [
-        ("Policy", json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]})),
+        (
+            "Policy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}),
+        ),
         ("PolicyBinding", binding),
     ] {
         let kind = format!("ValidatingAdmission{kind}");
@@ -116,21 +141,29 @@ async fn of_the_sources(stage: &Stage) -> Result<()> {
     stage.on_platform("node.openshift.io/os_id", "OpenShiftAgentUnprivileged!").await?;
     let pod = until("the agent's pod", async || {
         let pods = api.items("/api/v1/namespaces/default/pods?labelSelector=app%3Dagent").await?;
-        ensure!(pods.first().is_some_and(|pod| pod["status"]["containerStatuses"][0]["ready"] == true));
+        ensure!(
+            pods.first().is_some_and(|pod| pod["status"]["containerStatuses"][0]["ready"] == true)
+        );
         Ok(pods[0].clone())
     })
     .await?;
     let (path, mut failing) = (
-        format!("/api/v1/namespaces/default/pods/{}/status", pod["metadata"]["name"].as_str().unwrap()),
+        format!(
+            "/api/v1/namespaces/default/pods/{}/status",
+            pod["metadata"]["name"].as_str().unwrap()
+        ),
         pod["status"].clone(),
     );
     let container = &mut failing["containerStatuses"][0];
-    (container["ready"], container["lastState"]) = (false.into(), json!({"terminated": {"exitCode": 1}}));
+    (container["ready"], container["lastState"]) =
+        (false.into(), json!({"terminated": {"exitCode": 1}}));
     api.patch(&path, json!({"status": failing})).await?;
     stage.expect(&["AgentWithoutNvml!"]).await?;
     api.patch(&path, json!({"status": pod["status"]})).await?;
 
-    stage.0.simulation.set_fault("gpu-0", |page| gpuscale_lab::pages::Response::Page(page.replace("pod=", "other=")));
+    stage.0.simulation.set_fault("gpu-0", |page| {
+        gpuscale_lab::pages::Response::Page(page.replace("pod=", "other="))
+    });
     stage.label("exporter", Some("true")).await?;
     api.delete("/apis/apps/v1/namespaces/default/daemonsets/agent").await?;
     stage.on_platform(GKE, "GkeDeviceIds!").await?;
@@ -167,6 +200,13 @@ async fn of_the_way_to_the_server(stage: &Stage) -> Result<()> {
         named = stage.expect(&["EksOverlay!"]) => named?,
         () = as_on_eks => {}
     }
-    stage.component("Deployment", "server", "none", json!([server, {"name": "istio-proxy", "image": "p"}])).await?;
+    stage
+        .component(
+            "Deployment",
+            "server",
+            "none",
+            json!([server, {"name": "istio-proxy", "image": "p"}]),
+        )
+        .await?;
     stage.expect(&["SidecarOnServer!"]).await
 }

@@ -17,7 +17,11 @@ use crate::scene::{GPUSCALE, Scene};
 /// A job that scrapes this pod, with the labels that the Prometheus Operator gives a target.
 fn job(pod: &Value, honor_labels: bool) -> Value {
     let (metadata, container) = (&pod["metadata"], &pod["spec"]["containers"][0]);
-    let target = format!("{}:{}", pod["status"]["podIP"].as_str().unwrap(), container["ports"][0]["containerPort"]);
+    let target = format!(
+        "{}:{}",
+        pod["status"]["podIP"].as_str().unwrap(),
+        container["ports"][0]["containerPort"]
+    );
     let labels = json!({"namespace": metadata["namespace"], "pod": metadata["name"], "container": container["name"]});
     json!({"job_name": metadata["name"], "honor_labels": honor_labels, "static_configs": [{"targets": [target], "labels": labels}]})
 }
@@ -26,16 +30,25 @@ pub async fn prometheus_gives_the_same_values_as_direct_reads(scene: Scene) -> R
     scene.nodes(1, 8, Exporter::Usual).await?;
     scene.deploy("web", 2, 2, 90.0).await?;
     scene.deploy_servers("chat", 1, 11.0).await?;
-    let on_node =
-        format!("/api/v1/namespaces/{EXPORTER_NAMESPACE}/pods?fieldSelector=spec.nodeName%3D{}-0", scene.name);
+    let on_node = format!(
+        "/api/v1/namespaces/{EXPORTER_NAMESPACE}/pods?fieldSelector=spec.nodeName%3D{}-0",
+        scene.name
+    );
     let pods = [scene.api.items(&on_node).await?.remove(0), scene.pods("chat").await?.remove(0)];
-    let ca = format!("--prometheus-ca-file={}", scene.lab().plane.folder().join("ca.crt").display());
+    let ca =
+        format!("--prometheus-ca-file={}", scene.lab().plane.folder().join("ca.crt").display());
     for honor_labels in [true, false] {
-        let prometheus = scene.lab().start_prometheus(pods.iter().map(|pod| job(pod, honor_labels)).collect()).await?;
+        let prometheus = scene
+            .lab()
+            .start_prometheus(pods.iter().map(|pod| job(pod, honor_labels)).collect())
+            .await?;
         let url = format!("--prometheus={}/", prometheus.api.base());
         let narrowed = format!("--prometheus-gpu-matchers=job={}", pods[0]["metadata"]["name"]);
         let flags = [&*url, &ca, "--direct-reads=false", "--max-age=6s", &narrowed];
-        let server = scene.lab().start_server(GPUSCALE.as_ref(), &flags[..if honor_labels { 5 } else { 4 }]).await?;
+        let server = scene
+            .lab()
+            .start_server(GPUSCALE.as_ref(), &flags[..if honor_labels { 5 } else { 4 }])
+            .await?;
         for (path, values) in [
             ("pods/*/gpu_utilization", &[11.0, 45.0, 45.0][..]),
             ("pods/*/gpu_memory_used_mib", &[8000.0, 16000.0, 16000.0]),
@@ -47,22 +60,30 @@ pub async fn prometheus_gives_the_same_values_as_direct_reads(scene: Scene) -> R
             server.admin.wait_for_values(&scene.name, path, values).await?;
         }
         drop(prometheus);
-        server.admin.wait_for_reason(&scene.name, "pods/*/gpu_utilization", "the connection was refused").await?;
+        server
+            .admin
+            .wait_for_reason(&scene.name, "pods/*/gpu_utilization", "the connection was refused")
+            .await?;
     }
     Ok(())
 }
 
-/// The failures are staged by a stand-in, since a real Prometheus has no tokens and cannot be made to hang.
+/// The failures are staged by a stand-in, since a real Prometheus has no tokens and cannot be made
+/// to hang.
 pub async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> Result<()> {
     scene.nodes(1, 1, Exporter::None).await?;
     scene.deploy("web", 1, 1, 0.0).await?;
     let labels = json!({"__name__": "DCGM_FI_DEV_GPU_UTIL", "UUID": "a", "namespace": scene.name, "pod": scene.pod_names("web").await?[0]});
-    let reply = |result: Value| Response::Page(json!({"status": "success", "data": {"result": result}}).to_string());
-    let sampled_at = |time: i64| reply(json!([{"metric": labels, "values": [[time - 15, "1"], [time, "42"]]}]));
+    let reply = |result: Value| {
+        Response::Page(json!({"status": "success", "data": {"result": result}}).to_string())
+    };
+    let sampled_at =
+        |time: i64| reply(json!([{"metric": labels, "values": [[time - 15, "1"], [time, "42"]]}]));
     let time = jiff::Timestamp::now().as_second();
     let response = Arc::new(Mutex::new(sampled_at(time)));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (url, shared) = (format!("--prometheus=http://{}/prefix", listener.local_addr()?), response.clone());
+    let (url, shared) =
+        (format!("--prometheus=http://{}/prefix", listener.local_addr()?), response.clone());
     pages::serve(listener, Default::default(), move |head| {
         if head.starts_with("GET /prefix/api/v1/query?") && head.contains("Bearer right\r\n") {
             return shared.lock().unwrap().clone();
@@ -71,7 +92,12 @@ pub async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> R
     });
     let token = scene.lab().plane.folder().join("prometheus.token");
     fs::write(&token, "wrong")?;
-    let flags = [&*url, &format!("--prometheus-token-file={}", token.display()), "--max-age=2s", "--window=1s"];
+    let flags = [
+        &*url,
+        &format!("--prometheus-token-file={}", token.display()),
+        "--max-age=2s",
+        "--window=1s",
+    ];
     let server = scene.lab().start_server(GPUSCALE.as_ref(), &flags).await?;
     let path = "pods/*/gpu_utilization";
     server.admin.wait_for_reason(&scene.name, path, "refused the credentials").await?;
@@ -84,7 +110,10 @@ pub async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> R
         (sampled_at(time - 200), "over 150 s ago"),
         (Response::Hang, "no complete answer"),
         (Response::Other("422 Unprocessable Entity", Vec::new()), "HTTP 422"),
-        (Response::Page(json!({"status": "error", "error": "too many samples"}).to_string()), "too many samples"),
+        (
+            Response::Page(json!({"status": "error", "error": "too many samples"}).to_string()),
+            "too many samples",
+        ),
         (reply(json!([])), "has no series"),
         (Response::Page("<html></html>".into()), "not one of the query API"),
     ] {
@@ -106,7 +135,10 @@ pub async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     scene.apply(manifests::deployment("pending", &scene.name, 1, 1)).await?;
 
     let (server, token) = (&scene.cluster.server, scene.token("prometheus").await?);
-    assert_eq!(Api::send(server.direct.request(Method::GET, "/metrics").bearer_auth(&token)).await?.0, 403);
+    assert_eq!(
+        Api::send(server.direct.request(Method::GET, "/metrics").bearer_auth(&token)).await?.0,
+        403
+    );
     let rules = json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]);
     let account = format!("system:serviceaccount:{}:prometheus", scene.name);
     scene.api.apply("", manifests::role("ClusterRole", "scraper", rules)).await?;
@@ -120,17 +152,35 @@ pub async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     }]);
     let prometheus = scene.lab().start_prometheus(jobs).await?;
 
-    let dashboard: Value = serde_json::from_str(include_str!("../../charts/gpuscale/files/dashboard.json"))?;
-    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    let variables = dashboard["templating"]["list"].as_array().unwrap().iter().filter(|it| it["type"] == "query");
-    let series =
-        |it: &Value| it["query"].as_str().unwrap()["label_values(".len()..].rsplit_once(',').unwrap().0.to_owned();
-    let queries: Vec<String> =
-        targets.map(|it| it["expr"].as_str().unwrap().into()).chain(variables.map(series)).collect();
+    let dashboard: Value =
+        serde_json::from_str(include_str!("../../charts/gpuscale/files/dashboard.json"))?;
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    let variables = dashboard["templating"]["list"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["type"] == "query");
+    let series = |it: &Value| {
+        it["query"].as_str().unwrap()["label_values(".len()..]
+            .rsplit_once(',')
+            .unwrap()
+            .0
+            .to_owned()
+    };
+    let queries: Vec<String> = targets
+        .map(|it| it["expr"].as_str().unwrap().into())
+        .chain(variables.map(series))
+        .collect();
     assert!(queries.len() > 12);
     for query in queries {
-        let query =
-            query.replace("$namespace", &scene.name).replace("$workload", ".*").replace("$__rate_interval", "1m");
+        let query = query
+            .replace("$namespace", &scene.name)
+            .replace("$workload", ".*")
+            .replace("$__rate_interval", "1m");
         until(&query, async || {
             ensure!(!prometheus.query(&query).await?.is_empty());
             Ok(())
@@ -140,9 +190,18 @@ pub async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     for (name, workload, value) in
         [("idle_gpus", "idle", "1"), ("idle_gpus", "chat", "0"), ("requests_waiting", "chat", "3")]
     {
-        let query = format!("gpuscale_workload_{name}{{namespace=\"{}\",workload=\"{workload}\"}}", scene.name);
+        let query = format!(
+            "gpuscale_workload_{name}{{namespace=\"{}\",workload=\"{workload}\"}}",
+            scene.name
+        );
         until(&query, async || {
-            ensure!(prometheus.query(&query).await?.first().is_some_and(|series| series["value"][1] == value));
+            ensure!(
+                prometheus
+                    .query(&query)
+                    .await?
+                    .first()
+                    .is_some_and(|series| series["value"][1] == value)
+            );
             Ok(())
         })
         .await?;

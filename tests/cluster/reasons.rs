@@ -14,11 +14,31 @@ pub async fn each_broken_link_has_its_own_sentence(scene: Scene) -> Result<()> {
     let mut no_match = per_pod(UTIL, "80");
     no_match["pods"]["metric"]["selector"] = json!({"matchLabels": {"tier": "gold"}});
     let cases = [
-        ("typo", Exporter::Usual, per_pod("DCGM_FI_DEV_GPU_UTL", "80"), "did you mean DCGM_FI_DEV_GPU_UTIL?"),
-        ("selector", Exporter::Usual, no_match, "no pod in this namespace matches the selector tier=gold"),
+        (
+            "typo",
+            Exporter::Usual,
+            per_pod("DCGM_FI_DEV_GPU_UTL", "80"),
+            "did you mean DCGM_FI_DEV_GPU_UTIL?",
+        ),
+        (
+            "selector",
+            Exporter::Usual,
+            no_match,
+            "no pod in this namespace matches the selector tier=gold",
+        ),
         ("bare", Exporter::None, per_pod(UTIL, "80"), "no GPU exporter covers node"),
-        ("old", Exporter::NoProfiling, per_pod("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "0.8"), "the hardware lacks it"),
-        ("dead", Exporter::Usual, per_pod(UTIL, "80"), "cannot be read: the connection was refused"),
+        (
+            "old",
+            Exporter::NoProfiling,
+            per_pod("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "0.8"),
+            "the hardware lacks it",
+        ),
+        (
+            "dead",
+            Exporter::Usual,
+            per_pod(UTIL, "80"),
+            "cannot be read: the connection was refused",
+        ),
     ];
     // With no load, any value at all would take these from two replicas to one.
     for (app, exporter, ..) in &cases {
@@ -38,7 +58,9 @@ pub async fn each_broken_link_has_its_own_sentence(scene: Scene) -> Result<()> {
     let (kubectl, plane) = (programs::find("kubectl").await?, &scene.lab().plane);
     for (app, .., sentence) in &cases {
         let mut describe = Command::new(&kubectl);
-        describe.args(["describe", "hpa", app, "-n", &scene.name, "--kubeconfig"]).arg(plane.admin_kubeconfig());
+        describe
+            .args(["describe", "hpa", app, "-n", &scene.name, "--kubeconfig"])
+            .arg(plane.admin_kubeconfig());
         describe.env_clear().env("HOME", plane.folder());
         let description = until(sentence, async || {
             let description = String::from_utf8(describe.output()?.stdout)?;
@@ -46,7 +68,11 @@ pub async fn each_broken_link_has_its_own_sentence(scene: Scene) -> Result<()> {
             Ok(description)
         })
         .await?;
-        assert_eq!(cases.iter().filter(|(.., other)| description.contains(other)).count(), 1, "{description}");
+        assert_eq!(
+            cases.iter().filter(|(.., other)| description.contains(other)).count(),
+            1,
+            "{description}"
+        );
         scene.assert_never_scaled(app).await?;
     }
     Ok(())

@@ -53,8 +53,10 @@ pub fn of_object(api_version: &str, kind: &str, name: &str, metric: &str, target
 
 /// A Deployment's name, and a metric with a target of 80 for each pod, for every way to write one.
 pub fn every_kind_of_metric() -> [(&'static str, Value); 4] {
-    let (value, average) =
-        (json!({"type": "Value", "value": "80"}), json!({"type": "AverageValue", "averageValue": "80"}));
+    let (value, average) = (
+        json!({"type": "Value", "value": "80"}),
+        json!({"type": "AverageValue", "averageValue": "80"}),
+    );
     [
         ("per-pod", per_pod(UTIL, "80")),
         ("total", of_object("apps/v1", "Deployment", "total", "DCGM_FI_DEV_GPU_UTIL_sum", average)),
@@ -68,7 +70,9 @@ pub async fn two_gpus_at_45_read_45_and_do_not_scale(scene: Scene) -> Result<()>
     scene.deploy("other", 1, 1, 20.0).await?;
     for (app, metric) in every_kind_of_metric() {
         scene.deploy(app, 2, 2, 90.0).await?;
-        scene.wait_for_values(&format!("pods/*/{UTIL}?labelSelector=app%3D{app}"), &[45.0, 45.0]).await?;
+        scene
+            .wait_for_values(&format!("pods/*/{UTIL}?labelSelector=app%3D{app}"), &[45.0, 45.0])
+            .await?;
         scene.autoscale(app, metric).await?;
     }
     for (app, _) in every_kind_of_metric() {
@@ -90,7 +94,12 @@ pub async fn pods_at_their_target(scene: &Scene, apps: &[&str; 4], nodes: usize)
     }
     for app in apps {
         scene.wait_for_replicas(app, nodes as u64).await?;
-        scene.wait_for_values(&format!("pods/*/{UTIL}?labelSelector=app%3D{app}"), &vec![80.0; nodes]).await?;
+        scene
+            .wait_for_values(
+                &format!("pods/*/{UTIL}?labelSelector=app%3D{app}"),
+                &vec![80.0; nodes],
+            )
+            .await?;
     }
     Ok(())
 }
@@ -121,13 +130,18 @@ pub async fn ten_pods_hold_when_overload_makes_three_unready(scene: Scene) -> Re
     ten_pods_at_their_target(&scene).await?;
     for (app, _) in every_kind_of_metric() {
         for pod in &scene.pods(app).await?[..3] {
-            let path =
-                format!("/api/v1/namespaces/{}/pods/{}/status", scene.name, pod["metadata"]["name"].as_str().unwrap());
+            let path = format!(
+                "/api/v1/namespaces/{}/pods/{}/status",
+                scene.name,
+                pod["metadata"]["name"].as_str().unwrap()
+            );
             let condition = ready_condition(false, &gpuscale_lab::kubelet::now());
             scene.api.patch(&path, json!({"status": {"conditions": [condition]}})).await?;
         }
     }
-    for ((app, metric), seen) in every_kind_of_metric().into_iter().zip(["80", "80", "114285m", "114285m"]) {
+    for ((app, metric), seen) in
+        every_kind_of_metric().into_iter().zip(["80", "80", "114285m", "114285m"])
+    {
         scene.wait_for_values(&format!("deployments.apps/{app}/{UTIL}"), &[114.285]).await?;
         scene.autoscale(app, metric).await?;
         scene.assert_holds_at(app, seen).await?;

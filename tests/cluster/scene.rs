@@ -19,7 +19,8 @@ pub const GPUSCALE: &str = env!("CARGO_BIN_EXE_gpuscale");
 pub const UTIL: &str = "DCGM_FI_DEV_GPU_UTIL";
 
 /// With no scale-down window, nothing can hide a value that is too low.
-pub const TIMING: HpaTiming = HpaTiming { period: Duration::from_secs(2), scale_down_window: Duration::ZERO };
+pub const TIMING: HpaTiming =
+    HpaTiming { period: Duration::from_secs(2), scale_down_window: Duration::ZERO };
 
 pub struct Cluster {
     pub server: Server,
@@ -88,14 +89,21 @@ impl Scene {
     }
 
     pub async fn pod_names(&self, app: &str) -> Result<Vec<String>> {
-        Ok(self.pods(app).await?.iter().map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).collect())
+        Ok(self
+            .pods(app)
+            .await?
+            .iter()
+            .map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect())
     }
 
     /// Applies each document of an example, and returns those that only an operator would know.
     pub async fn apply_example(&self, yaml: &str) -> Result<Vec<Value>> {
-        let objects: Vec<Value> = serde_saphyr::from_multiple(&yaml.replace("NAMESPACE", &self.name))?;
-        let (foreign, known): (Vec<_>, Vec<_>) =
-            objects.into_iter().partition(|it| it["apiVersion"].as_str().unwrap().starts_with("keda.sh"));
+        let objects: Vec<Value> =
+            serde_saphyr::from_multiple(&yaml.replace("NAMESPACE", &self.name))?;
+        let (foreign, known): (Vec<_>, Vec<_>) = objects
+            .into_iter()
+            .partition(|it| it["apiVersion"].as_str().unwrap().starts_with("keda.sh"));
         for object in known {
             self.apply(object).await?;
         }
@@ -103,7 +111,9 @@ impl Scene {
     }
 
     pub async fn pods(&self, app: &str) -> Result<Vec<Value>> {
-        self.api.items(&format!("/api/v1/namespaces/{}/pods?labelSelector=app%3D{app}", self.name)).await
+        self.api
+            .items(&format!("/api/v1/namespaces/{}/pods?labelSelector=app%3D{app}", self.name))
+            .await
     }
 
     pub async fn wait_for_replicas(&self, app: &str, count: u64) -> Result<()> {
@@ -135,9 +145,15 @@ impl Scene {
 
     /// A token of a new service account in this namespace.
     pub async fn token(&self, account: &str) -> Result<String> {
-        self.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}})).await?;
+        self.apply(
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}}),
+        )
+        .await?;
         let path = format!("/api/v1/namespaces/{}/serviceaccounts/{account}/token", self.name);
-        Ok(self.api.post(&path, json!({"spec": {}})).await?["status"]["token"].as_str().unwrap().to_owned())
+        Ok(self.api.post(&path, json!({"spec": {}})).await?["status"]["token"]
+            .as_str()
+            .unwrap()
+            .to_owned())
     }
 
     pub fn metric_path(&self, rest: &str) -> String {
@@ -150,12 +166,18 @@ pub async fn gpuscale(kubeconfig: &Path, line: &str) -> Result<(i32, String, Str
     let mut command = Command::new(GPUSCALE);
     command.args(line.split_whitespace()).env_clear().env("KUBECONFIG", kubeconfig);
     let output = tokio::task::spawn_blocking(move || command.output()).await??;
-    Ok((output.status.code().unwrap(), String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?))
+    Ok((
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout)?,
+        String::from_utf8(output.stderr)?,
+    ))
 }
 
-/// Waits until the HPA has acted on this quantity, and checks that the Deployment has never been scaled.
+/// Waits until the HPA has acted on this quantity, and checks that the Deployment has never been
+/// scaled.
 pub async fn holds_at(api: &Api, namespace: &str, app: &str, quantity: &str) -> Result<()> {
-    let path = format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers/{app}");
+    let path =
+        format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers/{app}");
     until(&format!("the HPA {app} to see {quantity}"), async || {
         let status = api.get(&path).await?["status"].take();
         let current = ["pods", "object", "external"]
@@ -171,7 +193,12 @@ pub async fn holds_at(api: &Api, namespace: &str, app: &str, quantity: &str) -> 
 }
 
 async fn never_scaled(api: &Api, namespace: &str, app: &str) -> Result<()> {
-    let deployment = api.get(&format!("/apis/apps/v1/namespaces/{namespace}/deployments/{app}")).await?;
-    ensure!(deployment["metadata"]["generation"] == 1, "{app} was scaled, to {}", deployment["spec"]["replicas"]);
+    let deployment =
+        api.get(&format!("/apis/apps/v1/namespaces/{namespace}/deployments/{app}")).await?;
+    ensure!(
+        deployment["metadata"]["generation"] == 1,
+        "{app} was scaled, to {}",
+        deployment["spec"]["replicas"]
+    );
     Ok(())
 }

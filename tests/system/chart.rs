@@ -14,7 +14,8 @@ const EVERYTHING: &str = "--set networkPolicy.enabled=true,agent.mig=true,agent.
     --set apis.externalMetrics=true,monitoring.serviceMonitors=true,monitoring.alerts=true,monitoring.dashboard=true";
 
 pub async fn every_values_file_is_accepted_under_helm_3_and_4(cluster: &Cluster) -> Result<()> {
-    let files = fs::read_dir("charts/gpuscale/values")?.map(|file| format!("-f {}", file.unwrap().path().display()));
+    let files = fs::read_dir("charts/gpuscale/values")?
+        .map(|file| format!("-f {}", file.unwrap().path().display()));
     let settings: Vec<String> =
         files.chain(["", EVERYTHING, "--set apis.customMetrics=false"].map(String::from)).collect();
     assert_eq!(settings.len(), 9);
@@ -26,14 +27,18 @@ pub async fn every_values_file_is_accepted_under_helm_3_and_4(cluster: &Cluster)
     for helm in ["helm@3", "helm@4"] {
         cluster.run(&format!("{helm} lint charts/gpuscale"))?;
         for setting in &settings {
-            let values = format!("{} --set image.repository=localhost/gpuscale {setting}", cluster.chart);
+            let values =
+                format!("{} --set image.repository=localhost/gpuscale {setting}", cluster.chart);
             cluster.run(&format!("{helm} lint --strict {values}"))?;
             let template = || cluster.run(&format!("{helm} template trial --skip-tests {values}"));
             let manifests = template()?;
             assert_eq!(manifests, template()?);
             assert!(!manifests.contains("kind: APIService"));
             fs::write(&rendered, manifests)?;
-            cluster.run(&format!("kubectl apply --dry-run=server --validate=strict -f {}", rendered.display()))?;
+            cluster.run(&format!(
+                "kubectl apply --dry-run=server --validate=strict -f {}",
+                rendered.display()
+            ))?;
         }
     }
     Ok(())
@@ -46,7 +51,10 @@ pub async fn wrong_values_are_refused(cluster: &Cluster) -> Result<()> {
         ("server.window=2m", "window"),
         ("server.hostNetwork=true", "the kubelet has 10250"),
     ] {
-        let error = cluster.run(&format!("helm@3 template {} --set image.repository=r --set {setting}", cluster.chart));
+        let error = cluster.run(&format!(
+            "helm@3 template {} --set image.repository=r --set {setting}",
+            cluster.chart
+        ));
         let error = error.unwrap_err().to_string();
         assert!(error.rsplit_once("Error:").unwrap().1.contains(complaint), "{error}");
     }

@@ -1,4 +1,5 @@
-//! Two real nodes, each with a kubelet, containerd, kube-proxy, a fake device plugin and two stand-in GPUs.
+//! Two real nodes, each with a kubelet, containerd, kube-proxy, a fake device plugin and two
+//! stand-in GPUs.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,7 +24,11 @@ pub fn nodes_script() -> Command {
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    ensure!(output.status.success(), "{command:?}: {text}{}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "{command:?}: {text}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(text)
 }
 
@@ -42,8 +47,11 @@ fn uuids(node: &str) -> [String; 2] {
 
 impl Cluster {
     pub async fn start() -> Result<Self> {
-        let timing = HpaTiming { period: Duration::from_secs(2), scale_down_window: Duration::from_secs(4) };
-        let lab = Lab::around(ControlPlane::start(timing, Nodes::Real([10, 77, 0, 1].into())).await?).await?;
+        let timing =
+            HpaTiming { period: Duration::from_secs(2), scale_down_window: Duration::from_secs(4) };
+        let lab =
+            Lab::around(ControlPlane::start(timing, Nodes::Real([10, 77, 0, 1].into())).await?)
+                .await?;
         let (plane, folder) = (&lab.plane, lab.plane.folder());
         output(nodes_script().arg("images").arg(folder).arg(env::var("GPUSCALE_IMAGE_BINARY")?))?;
         plane.kubeconfig("system:kube-proxy", None)?;
@@ -51,27 +59,44 @@ impl Cluster {
         let kubelet = programs::find("kubelet").await?;
         for (node, number) in NODES.into_iter().zip(["1", "2"]) {
             plane.kubeconfig(&format!("system:node:{node}"), Some("system:nodes"))?;
-            plane.authority.issue(node, None, &[&format!("10.77.0.{number}")])?.write(folder, node)?;
+            plane
+                .authority
+                .issue(node, None, &[&format!("10.77.0.{number}")])?
+                .write(folder, node)?;
             let library = folder.join(node).join("var/lib/driver/lib64");
             fs::create_dir_all(&library)?;
             compile_library(&library)?;
             let mut command = nodes_script();
-            command.arg("run").arg(folder).args([number, &env::var(crate::CGROUP)?]).arg(kubelet.parent().unwrap());
+            command
+                .arg("run")
+                .arg(folder)
+                .args([number, &env::var(crate::CGROUP)?])
+                .arg(kubelet.parent().unwrap());
             nodes.push(Process::spawn(&mut command, &folder.join(format!("{node}.log")))?);
         }
         for node in NODES {
             let path = format!("/api/v1/nodes/{node}");
             let label = json!({"metadata": {"labels": {"feature.node.kubernetes.io/pci-10de.present": "true", "pool": "real"}}});
-            until_unless_ended(node, &mut nodes, async || lab.api.patch(&path, label.clone()).await).await?;
+            until_unless_ended(node, &mut nodes, async || {
+                lab.api.patch(&path, label.clone()).await
+            })
+            .await?;
             let sockets = folder.join(node).join("var/lib/kubelet/device-plugins");
-            // A starting kubelet deletes the plugins' sockets, so the plugin starts anew for each try.
+            // A starting kubelet deletes the plugins' sockets, so the plugin starts anew for each
+            // try.
             plugins.push(
-                until_unless_ended("the device plugin", &mut nodes, async || device_plugin(&sockets, node).await)
-                    .await?,
+                until_unless_ended("the device plugin", &mut nodes, async || {
+                    device_plugin(&sockets, node).await
+                })
+                .await?,
             );
             until_unless_ended("GPUs", &mut nodes, async || {
                 let it = lab.api.get(&path).await?;
-                ensure!(it["status"]["allocatable"]["nvidia.com/gpu"] == "2" && it["spec"]["taints"].is_null(), "{it}");
+                ensure!(
+                    it["status"]["allocatable"]["nvidia.com/gpu"] == "2"
+                        && it["spec"]["taints"].is_null(),
+                    "{it}"
+                );
                 Ok(())
             })
             .await?;
@@ -80,7 +105,10 @@ impl Cluster {
         let programs = [find("kubectl").await?, find("helm@3").await?, find("helm@4").await?];
         let chart = format!("{}/gpuscale-{}.tgz", folder.display(), env!("CARGO_PKG_VERSION"));
         let cluster = Self { _nodes: nodes, _device_plugins: plugins, chart, programs, lab };
-        cluster.run(&format!("helm@3 package charts/gpuscale --destination {}", cluster.folder().display()))?;
+        cluster.run(&format!(
+            "helm@3 package charts/gpuscale --destination {}",
+            cluster.folder().display()
+        ))?;
         cluster.set_busy(0)?;
         Ok(cluster)
     }
@@ -93,7 +121,8 @@ impl Cluster {
     pub fn run(&self, line: &str) -> Result<String> {
         let mut words = line.split_whitespace();
         let name = words.next();
-        let mut command = Command::new(&self.programs.iter().find(|(it, _)| Some(*it) == name).unwrap().1);
+        let mut command =
+            Command::new(&self.programs.iter().find(|(it, _)| Some(*it) == name).unwrap().1);
         output(
             command
                 .args(words)
@@ -106,7 +135,8 @@ impl Cluster {
     /// Sets the utilisation of every GPU.
     pub fn set_busy(&self, busy: u32) -> Result<()> {
         NODES.into_iter().try_for_each(|node| {
-            let gpus = uuids(node).map(|uuid| StandInGpu { gpm: true, ..StandInGpu::new(&uuid, busy) });
+            let gpus =
+                uuids(node).map(|uuid| StandInGpu { gpm: true, ..StandInGpu::new(&uuid, busy) });
             write_state(&self.folder().join(node).join("var/lib/driver/state"), 0, 0, &gpus)
         })
     }
@@ -123,14 +153,16 @@ impl Cluster {
 }
 
 async fn device_plugin(sockets: &Path, node: &str) -> Result<Box<dyn Send + Sync>> {
-    let devices = uuids(node).map(|uuid| field(1, [field(1, uuid), field(2, "Healthy")].concat())).concat();
-    let plugin = grpc::serve(&sockets.join("gpu.sock"), move |method| match method.rsplit('/').next() {
-        Some("GetDevicePluginOptions") => Reply::Message(Vec::new()),
-        Some("ListAndWatch") => Reply::Stream(devices.clone()),
-        // The kubelet asks for one container at a time.
-        Some("Allocate") => Reply::Message(field(1, "")),
-        _ => Reply::Error(grpc::UNIMPLEMENTED),
-    })?;
+    let devices =
+        uuids(node).map(|uuid| field(1, [field(1, uuid), field(2, "Healthy")].concat())).concat();
+    let plugin =
+        grpc::serve(&sockets.join("gpu.sock"), move |method| match method.rsplit('/').next() {
+            Some("GetDevicePluginOptions") => Reply::Message(Vec::new()),
+            Some("ListAndWatch") => Reply::Stream(devices.clone()),
+            // The kubelet asks for one container at a time.
+            Some("Allocate") => Reply::Message(field(1, "")),
+            _ => Reply::Error(grpc::UNIMPLEMENTED),
+        })?;
     let hello = [field(1, "v1beta1"), field(2, "gpu.sock"), field(3, "nvidia.com/gpu")].concat();
     grpc::call(&sockets.join("kubelet.sock"), "/v1beta1.Registration/Register", &hello).await?;
     Ok(Box::new(plugin))

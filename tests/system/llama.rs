@@ -12,7 +12,9 @@ use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, output};
 
-pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(cluster: &Cluster) -> Result<()> {
+pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(
+    cluster: &Cluster,
+) -> Result<()> {
     let (lab, programs) = (&cluster.lab, std::env::var("GPUSCALE_LLAMA_BIN")?);
     // The pod is simulated, and only its server is real.
     lab.add_nodes("llama", 1, 1, Exporter::None).await?;
@@ -23,15 +25,34 @@ pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(cluster: &
         (json!([{"containerPort": 8080}]), json!([{"operator": "Exists"}]));
     lab.api.apply("llama", deployment).await?;
     lab.api.wait_for_replicas("llama", "llama", 1, 1).await?;
-    let ip = lab.api.items("/api/v1/namespaces/llama/pods").await?[0]["status"]["podIP"].as_str().unwrap().to_owned();
+    let ip = lab.api.items("/api/v1/namespaces/llama/pods").await?[0]["status"]["podIP"]
+        .as_str()
+        .unwrap()
+        .to_owned();
 
     let model = cluster.folder().join("tiny.gguf");
-    output(Command::new(format!("{programs}/python")).arg("tests/system/tiny_model.py").arg(&model))?;
+    output(
+        Command::new(format!("{programs}/python")).arg("tests/system/tiny_model.py").arg(&model),
+    )?;
     let mut command = Command::new(format!("{programs}/llama-server"));
-    command.args(["--host", &ip, "--port", "8080", "--metrics", "--parallel", "2", "--threads", "1", "-m"]).arg(model);
+    command
+        .args([
+            "--host",
+            &ip,
+            "--port",
+            "8080",
+            "--metrics",
+            "--parallel",
+            "2",
+            "--threads",
+            "1",
+            "-m",
+        ])
+        .arg(model);
     let mut llama = [Process::spawn(&mut command, &cluster.folder().join("llama.log"))?];
     let (client, base) = (http_client().no_proxy().build()?, format!("http://{ip}:8080"));
-    let healthy = async || Ok(client.get(format!("{base}/health")).send().await?.error_for_status()?);
+    let healthy =
+        async || Ok(client.get(format!("{base}/health")).send().await?.error_for_status()?);
     until_unless_ended("llama.cpp", &mut llama, healthy).await?;
 
     // Each client sends its next request as soon as its last has ended.
@@ -42,11 +63,18 @@ pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(cluster: &
         let request = client.post(format!("{base}/completion")).body(body);
         clients.spawn(async move { while request.try_clone().unwrap().send().await.is_ok() {} });
     }
-    let server = lab.start_server(env!("CARGO_BIN_EXE_gpuscale").as_ref(), &["--window=1s"]).await?;
+    let server =
+        lab.start_server(env!("CARGO_BIN_EXE_gpuscale").as_ref(), &["--window=1s"]).await?;
     lab.register(&server).await?;
-    for (metric, value) in [("requests_running", 2.0), ("requests_waiting", 3.0), ("requests_in_flight", 5.0)] {
+    for (metric, value) in
+        [("requests_running", 2.0), ("requests_waiting", 3.0), ("requests_in_flight", 5.0)]
+    {
         lab.api.wait_for_values("llama", &format!("pods/*/{metric}"), &[value]).await?;
     }
-    cluster.run("kubectl delete apiservices v1beta1.custom.metrics.k8s.io v1beta2.custom.metrics.k8s.io")?;
-    cluster.run("kubectl delete service/gpuscale deployment/llama node/llama-0 --ignore-not-found").map(drop)
+    cluster.run(
+        "kubectl delete apiservices v1beta1.custom.metrics.k8s.io v1beta2.custom.metrics.k8s.io",
+    )?;
+    cluster
+        .run("kubectl delete service/gpuscale deployment/llama node/llama-0 --ignore-not-found")
+        .map(drop)
 }

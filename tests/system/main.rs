@@ -1,6 +1,7 @@
 //! The system suite. `tests/system/run` starts it.
 //!
-//! It runs itself again in network, mount and PID namespaces of its own, so it has no route out and leaves no process.
+//! It runs itself again in network, mount and PID namespaces of its own, so it has no route out and
+//! leaves no process.
 #![allow(clippy::unwrap_used)]
 
 mod chart;
@@ -68,7 +69,9 @@ fn main() -> Result<ExitCode> {
 }
 
 async fn in_namespaces() -> Result<ExitCode> {
-    for program in ["etcd", "kube-apiserver", "kubectl", "kubelet", "helm@3", "helm@4", "actionlint"] {
+    for program in
+        ["etcd", "kube-apiserver", "kubectl", "kubelet", "helm@3", "helm@4", "actionlint"]
+    {
         programs::find(program).await?;
     }
     let (folder, cgroup) = (tempfile::tempdir()?, format!("gpuscale-{}", std::process::id()));
@@ -80,6 +83,9 @@ async fn in_namespaces() -> Result<ExitCode> {
         .env(CGROUP, &cgroup)
         .env("TMPDIR", folder.path())
         .status()?;
-    until("the nodes' cgroups to be empty", async || output(nodes_script().args(["clean", &cgroup]))).await?;
+    until("the nodes' cgroups to be empty", async || {
+        output(nodes_script().args(["clean", &cgroup]))
+    })
+    .await?;
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

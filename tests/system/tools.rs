@@ -35,16 +35,22 @@ pub async fn promtool_minds_only_dcgms_own_names(cluster: &Cluster) -> Result<()
     until("a page with every kind of series", async || {
         let page = client.get(format!("http://{address}/metrics")).send().await?.text().await?;
         ensure!(
-            ["pod=\"q\"} 0\n", "pod=\"r\"", "TYPE DCGM_FI_PROF", "field_absent"].iter().all(|part| page.contains(part)),
+            ["pod=\"q\"} 0\n", "pod=\"r\"", "TYPE DCGM_FI_PROF", "field_absent"]
+                .iter()
+                .all(|part| page.contains(part)),
             "{page}"
         );
         Ok(fs::write(node.path("page"), page)?)
     })
     .await?;
-    let result = Command::new("promtool").args(["check", "metrics"]).stdin(File::open(node.path("page"))?).output()?;
+    let result = Command::new("promtool")
+        .args(["check", "metrics"])
+        .stdin(File::open(node.path("page"))?)
+        .output()?;
     let complaints = String::from_utf8(result.stderr)?;
-    let of_dcgms_names =
-        |line: &str| line.starts_with("DCGM_FI_") && (line.contains("camelCase") || line.contains("_total"));
+    let of_dcgms_names = |line: &str| {
+        line.starts_with("DCGM_FI_") && (line.contains("camelCase") || line.contains("_total"))
+    };
     ensure!(
         result.status.code() == Some(3) && complaints.lines().all(of_dcgms_names),
         "{}: {complaints}",
@@ -64,28 +70,39 @@ pub async fn check_agent_tells_agreement_from_a_difference(_: &Cluster) -> Resul
     script("load", "cp loaded next && mv next state && exec sleep 600".into())?;
     for (memory, agrees) in [(6000, true), (7000, false)] {
         node.set_gpus(&[StandInGpu::new("GPU-a", 0)])?;
-        let row = format!("\"GPU-a,\", $8 \",\", $8 / 2 \", {memory},\", 60.5 + 3 * $8 \", 41, 1980, [N/A]\"");
+        let row = format!(
+            "\"GPU-a,\", $8 \",\", $8 / 2 \", {memory},\", 60.5 + 3 * $8 \", 41, 1980, [N/A]\""
+        );
         script("nvidia-smi", format!("awk '/^gpu/ {{ print {row} }}' state"))?;
         let mut check = Command::new("scripts/check-agent.py");
         check.args(["--gpuscale", GPUSCALE, "--seconds=2", "--load"]).arg(node.path("load"));
         check.env("PATH", format!("{}:/usr/bin:/bin", node.path("").display()));
-        let result = check.env("LD_LIBRARY_PATH", node.path("")).env("NVML_STAND_IN", node.path("state")).output()?;
+        let result = check
+            .env("LD_LIBRARY_PATH", node.path(""))
+            .env("NVML_STAND_IN", node.path("state"))
+            .output()?;
         let text = String::from_utf8([result.stdout, result.stderr].concat())?;
         let differing: Vec<&str> = text.lines().filter(|line| line.ends_with("DIFFERS")).collect();
-        ensure!(result.status.success() == agrees && differing.len() == if agrees { 0 } else { 2 }, "{text}");
+        ensure!(
+            result.status.success() == agrees && differing.len() == if agrees { 0 } else { 2 },
+            "{text}"
+        );
         ensure!(differing.iter().all(|line| line.contains("FB_USED")), "{text}");
     }
     Ok(())
 }
 
 pub async fn the_release_workflow_passes_actionlint(_: &Cluster) -> Result<()> {
-    let complaints = output(Command::new(programs::find("actionlint").await?).arg(".github/workflows/release.yaml"))?;
+    let complaints = output(
+        Command::new(programs::find("actionlint").await?).arg(".github/workflows/release.yaml"),
+    )?;
     ensure!(complaints.is_empty(), "{complaints}");
     Ok(())
 }
 
 pub async fn the_alerts_pass_promtools_tests(_: &Cluster) -> Result<()> {
-    let verdict = output(Command::new("promtool").args(["test", "rules", "tests/system/alerts-test.yaml"]))?;
+    let verdict =
+        output(Command::new("promtool").args(["test", "rules", "tests/system/alerts-test.yaml"]))?;
     ensure!(verdict.contains("SUCCESS"), "{verdict}");
     Ok(())
 }

@@ -18,20 +18,24 @@ pub enum DeviceId {
 impl DeviceId {
     /// A device plugin's id, and whether it is one of several replicas of the device.
     ///
-    /// The resource's name is not looked at, since administrators can change it. UUIDs and `nvidiaN` are NVIDIA's alone.
+    /// The resource's name is not looked at, since administrators can change it. UUIDs and
+    /// `nvidiaN` are NVIDIA's alone.
     pub fn of_plugin(id: &str) -> Option<(Self, bool)> {
         let replica = id.split_once("::").or_else(|| id.split_once("/vgpu"));
         let device = replica.map_or(id, |(device, _)| device);
         let parsed = if let Some(gke) = device.strip_prefix("nvidia") {
             match gke.split_once("/gi") {
-                Some((minor, instance)) => Self::InstanceOfMinor(minor.parse().ok()?, instance.parse().ok()?),
+                Some((minor, instance)) => {
+                    Self::InstanceOfMinor(minor.parse().ok()?, instance.parse().ok()?)
+                }
                 None => Self::Minor(gke.parse().ok()?),
             }
         } else if let [parent, instance, _compute] = device.split('/').collect::<Vec<_>>()[..] {
             // Drivers before R470.
             Self::InstanceOfUuid(parent.strip_prefix("MIG-")?.to_owned(), instance.parse().ok()?)
         } else {
-            (device.starts_with("GPU-") || device.starts_with("MIG-")).then(|| Self::Uuid(device.to_owned()))?
+            (device.starts_with("GPU-") || device.starts_with("MIG-"))
+                .then(|| Self::Uuid(device.to_owned()))?
         };
         Some((parsed, replica.is_some()))
     }

@@ -1,4 +1,5 @@
-//! Opens NVML, keeps a sampler running for each GPU, and opens it anew when the driver has been replaced.
+//! Opens NVML, keeps a sampler running for each GPU, and opens it anew when the driver has been
+//! replaced.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -15,8 +16,8 @@ use crate::node::{Node, PERIOD, Slot, Status};
 use crate::sampler;
 use crate::trouble::Trouble;
 
-/// A container that started before the driver never gets the library, nor a new one after the driver is upgraded.
-/// Only a restart mends that.
+/// A container that started before the driver never gets the library, nor a new one after the
+/// driver is upgraded. Only a restart mends that.
 const LIBRARY_PATIENCE: Duration = Duration::from_secs(60);
 /// The container toolkit's place, then GKE's, then the GPU Operator's driver root.
 const LIBRARY_FOLDERS: [&str; 6] = [
@@ -30,9 +31,16 @@ const LIBRARY_FOLDERS: [&str; 6] = [
 
 /// Returns only to give up.
 pub fn supervise(node: &Arc<Node>) -> anyhow::Error {
-    let usual = || LIBRARY_FOLDERS.iter().map(|folder| PathBuf::from(folder).join("libnvidia-ml.so.1")).collect();
-    let libraries: Vec<PathBuf> = node.settings.nvml_library.clone().map_or_else(usual, |path| vec![path]);
-    let (mut trouble, mut gpu_troubles, mut usable) = (Trouble::with("NVML"), BTreeMap::new(), Instant::now());
+    let usual = || {
+        LIBRARY_FOLDERS
+            .iter()
+            .map(|folder| PathBuf::from(folder).join("libnvidia-ml.so.1"))
+            .collect()
+    };
+    let libraries: Vec<PathBuf> =
+        node.settings.nvml_library.clone().map_or_else(usual, |path| vec![path]);
+    let (mut trouble, mut gpu_troubles, mut usable) =
+        (Trouble::with("NVML"), BTreeMap::new(), Instant::now());
     loop {
         *node.heartbeat.lock() = Instant::now();
         let error = match open(&libraries) {
@@ -46,11 +54,14 @@ pub fn supervise(node: &Arc<Node>) -> anyhow::Error {
         node.gpus.lock().clear();
         *node.driver.lock() = None;
         match &error {
-            NvmlError::LibloadingError(cause) => trouble.report(format_args!("cannot load the library: {cause}")),
+            NvmlError::LibloadingError(cause) => {
+                trouble.report(format_args!("cannot load the library: {cause}"))
+            }
             other => trouble.report(other),
         }
         match error {
-            NvmlError::LibloadingError(_) | NvmlError::LibRmVersionMismatch if usable.elapsed() < LIBRARY_PATIENCE => {}
+            NvmlError::LibloadingError(_) | NvmlError::LibRmVersionMismatch
+                if usable.elapsed() < LIBRARY_PATIENCE => {}
             NvmlError::LibloadingError(error) => {
                 return anyhow!(
                     "NVML's library is still missing after 60 s ({error}). The node needs NVIDIA's driver, and this \
@@ -58,7 +69,9 @@ pub fn supervise(node: &Arc<Node>) -> anyhow::Error {
                 );
             }
             NvmlError::LibRmVersionMismatch => {
-                return anyhow!("NVML's library has not matched the driver for 60 s; a new container gets the new one");
+                return anyhow!(
+                    "NVML's library has not matched the driver for 60 s; a new container gets the new one"
+                );
             }
             _ => usable = Instant::now(),
         }
@@ -79,7 +92,8 @@ pub async fn watch(node: &Node) -> Infallible {
     }
 }
 
-/// The first library that works. Failing that, the error of the first that loads, or else of the first.
+/// The first library that works. Failing that, the error of the first that loads, or else of the
+/// first.
 fn open(libraries: &[PathBuf]) -> Result<Nvml, NvmlError> {
     let mut errors = Vec::new();
     for library in libraries {
@@ -120,7 +134,9 @@ fn session(
                 let (node, nvml, weak, troubles) =
                     (node.clone(), nvml.clone(), Arc::downgrade(&slot), troubles.clone());
                 let sampler = move || sampler::run(&node, &nvml, index, &weak, &troubles);
-                if let Err(error) = thread::Builder::new().name(format!("gpu{index}")).spawn(sampler) {
+                if let Err(error) =
+                    thread::Builder::new().name(format!("gpu{index}")).spawn(sampler)
+                {
                     tracing::error!(gpu = index, %error, "cannot start a thread");
                 }
                 slot
@@ -143,7 +159,8 @@ fn session(
     }
 }
 
-/// What has been logged of one GPU. It outlasts a session, so that opening NVML anew repeats nothing.
+/// What has been logged of one GPU. It outlasts a session, so that opening NVML anew repeats
+/// nothing.
 pub struct Troubles {
     pub reading: parking_lot::Mutex<Trouble>,
     pub sharing: parking_lot::Mutex<Trouble>,
@@ -151,8 +168,10 @@ pub struct Troubles {
 
 impl Troubles {
     fn of(index: u32) -> Arc<Self> {
-        let (reading, sharing) =
-            (Trouble::with(format_args!("GPU {index}")), Trouble::with(format_args!("shares of GPU {index}")));
+        let (reading, sharing) = (
+            Trouble::with(format_args!("GPU {index}")),
+            Trouble::with(format_args!("shares of GPU {index}")),
+        );
         Arc::new(Self { reading: reading.into(), sharing: sharing.into() })
     }
 }

@@ -70,7 +70,11 @@ struct ClaimResource {
 pub async fn follow(node: &Node) -> Infallible {
     let (mut trouble, mut connection) = (Trouble::with("kubelet"), None);
     loop {
-        match timeout(CALL_LIMIT, list(node, &mut connection)).await.context("no answer within 5 s").flatten() {
+        match timeout(CALL_LIMIT, list(node, &mut connection))
+            .await
+            .context("no answer within 5 s")
+            .flatten()
+        {
             Ok(response) => {
                 trouble.clear();
                 node.holders.lock().update(assignments(response));
@@ -95,13 +99,17 @@ async fn list(node: &Node, connection: &mut Option<Grpc<Channel>>) -> anyhow::Re
         Some(client) => client,
         None => {
             let socket = std::path::absolute(&node.settings.pod_resources_socket)?;
-            let channel = Endpoint::from_shared(format!("unix://{}", socket.display()))?.connect().await?;
+            let channel =
+                Endpoint::from_shared(format!("unix://{}", socket.display()))?.connect().await?;
             connection.insert(Grpc::new(channel).max_decoding_message_size(REPLY_LIMIT))
         }
     };
     client.ready().await?;
     let method = PathAndQuery::from_static("/v1.PodResourcesLister/List");
-    Ok(client.unary(tonic::Request::new(()), method, tonic_prost::ProstCodec::default()).await?.into_inner())
+    Ok(client
+        .unary(tonic::Request::new(()), method, tonic_prost::ProstCodec::default())
+        .await?
+        .into_inner())
 }
 
 fn assignments(response: ListResponse) -> Vec<Assignment> {
@@ -109,11 +117,19 @@ fn assignments(response: ListResponse) -> Vec<Assignment> {
     for PodResources { name, namespace, containers } in response.pods {
         let pod = PodName { namespace, name };
         for container in containers {
-            let plugged = container.devices.iter().flat_map(|it| &it.ids).filter_map(|id| DeviceId::of_plugin(id));
-            let claims =
-                container.claims.iter().flat_map(|it| &it.resources).filter(|it| it.driver == "gpu.nvidia.com");
+            let plugged = container
+                .devices
+                .iter()
+                .flat_map(|it| &it.ids)
+                .filter_map(|id| DeviceId::of_plugin(id));
+            let claims = container
+                .claims
+                .iter()
+                .flat_map(|it| &it.resources)
+                .filter(|it| it.driver == "gpu.nvidia.com");
             // Several pods can use one claim.
-            let claimed = claims.filter_map(|claim| Some((DeviceId::of_claim(&claim.device)?, true)));
+            let claimed =
+                claims.filter_map(|claim| Some((DeviceId::of_claim(&claim.device)?, true)));
             assignments.extend(plugged.chain(claimed).map(|(device, shareable)| Assignment {
                 device,
                 pod: pod.clone(),

@@ -6,7 +6,8 @@
 //! kubelet ─► kubelet ─► holders ────────────────────┘
 //! ```
 //!
-//! Any NVML call may hang for good, so only the threads of `driver` and `sampler` make one, and never under a lock.
+//! Any NVML call may hang for good, so only the threads of `driver` and `sampler` make one, and
+//! never under a lock.
 
 mod device_id;
 mod driver;
@@ -41,7 +42,8 @@ pub struct Settings {
     pub node_name: String,
     /// The host's `/proc`.
     pub proc_dir: PathBuf,
-    /// The kubelet's log folder. Its entries are named `NAMESPACE_POD_UID`, and only those names are read.
+    /// The kubelet's log folder. Its entries are named `NAMESPACE_POD_UID`, and only those names
+    /// are read.
     pub pod_logs_dir: PathBuf,
 }
 
@@ -49,13 +51,17 @@ pub struct Settings {
 pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let everywhere = [(Ipv6Addr::UNSPECIFIED, PORT).into(), (Ipv4Addr::UNSPECIFIED, PORT).into()];
     let addresses = settings.listen.as_ref().map_or(&everywhere[..], std::slice::from_ref);
-    let listener = TcpListener::bind(addresses).await.with_context(|| format!("cannot listen on {}", addresses[0]))?;
+    let listener = TcpListener::bind(addresses)
+        .await
+        .with_context(|| format!("cannot listen on {}", addresses[0]))?;
     tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
 
     let node = Arc::new(Node::new(settings));
     let (gave_up, driver_ended) = tokio::sync::oneshot::channel();
     let shared = node.clone();
-    std::thread::Builder::new().name("nvml".into()).spawn(move || gave_up.send(driver::supervise(&shared)))?;
+    std::thread::Builder::new()
+        .name("nvml".into())
+        .spawn(move || gave_up.send(driver::supervise(&shared)))?;
     tokio::select! {
         () = stop => Ok(()),
         error = driver_ended => Err(error.context("the NVML thread failed")?),

@@ -17,11 +17,17 @@ pub const PERIOD: Duration = Duration::from_secs(1);
 /// A reading older than this is not served: its sampler is stuck in NVML.
 pub const FRESH: Duration = Duration::from_secs(3);
 
-/// The time from the end of a GPU's read to the start of the next, which is on the node's beat where that can be.
+/// The time from the end of a GPU's read to the start of the next, which is on the node's beat
+/// where that can be.
 pub fn pause(took: Duration, since_beat: Duration) -> Duration {
-    // GPM needs its samples over 100 ms apart. A slow read cannot afford to wait, or its reading would grow too old.
+    // GPM needs its samples over 100 ms apart. A slow read cannot afford to wait, or its reading
+    // would grow too old.
     let shortest = PERIOD / 4;
-    if took + shortest > PERIOD { shortest } else { PERIOD.saturating_sub(since_beat).max(shortest) }
+    if took + shortest > PERIOD {
+        shortest
+    } else {
+        PERIOD.saturating_sub(since_beat).max(shortest)
+    }
 }
 
 pub struct Node {
@@ -103,10 +109,15 @@ mod tests {
     #[test]
     fn quick_reads_find_the_beat_and_slow_ones_stay_fresh() {
         let ms = |millis: u128| Duration::from_millis(millis as u64);
-        for (took, mut began) in (0..1375).step_by(25).flat_map(|took| [0, 400, 800, 990].map(|began| (took, began))) {
+        for (took, mut began) in
+            (0..1375).step_by(25).flat_map(|took| [0, 400, 800, 990].map(|began| (took, began)))
+        {
             for _ in 0..12 {
                 let cycle = ms(took) + pause(ms(took), ms((began + took) % 1000));
-                assert!(cycle + ms(took) < FRESH && cycle >= ms(took + 250), "{took} ms from {began}");
+                assert!(
+                    cycle + ms(took) < FRESH && cycle >= ms(took + 250),
+                    "{took} ms from {began}"
+                );
                 began += cycle.as_millis();
             }
             assert!(took > 700 || began % 1000 == 0, "{took} ms from {began}");

@@ -70,7 +70,14 @@ pub fn render(node: &Node) -> String {
         );
         if let Status::Read(gpu) = status {
             gpu.parts.iter().for_each(|part| {
-                add_part(&mut families, node, driver.as_deref().unwrap_or_default(), &index, &gpu, part)
+                add_part(
+                    &mut families,
+                    node,
+                    driver.as_deref().unwrap_or_default(),
+                    &index,
+                    &gpu,
+                    part,
+                )
             });
         }
     }
@@ -82,10 +89,20 @@ pub fn render(node: &Node) -> String {
     page
 }
 
-fn add_part(families: &mut Families, node: &Node, driver: &str, index: &str, gpu: &Gpu, part: &Part) {
+fn add_part(
+    families: &mut Families,
+    node: &Node,
+    driver: &str,
+    index: &str,
+    gpu: &Gpu,
+    part: &Part,
+) {
     let mut place = labels([("gpu", index)]);
     if let Some((id, profile)) = &part.instance {
-        place = format!("{place},{}", labels([("GPU_I_PROFILE", profile), ("GPU_I_ID", &id.to_string())]));
+        place = format!(
+            "{place},{}",
+            labels([("GPU_I_PROFILE", profile), ("GPU_I_ID", &id.to_string())])
+        );
     }
     let host = &node.settings.node_name;
     // dcgm-exporter renamed Hostname after 4.8.2, and dashboards use either.
@@ -101,14 +118,18 @@ fn add_part(families: &mut Families, node: &Node, driver: &str, index: &str, gpu
     let holders = node.holders.lock();
     let Some(owners) = holders.of_reading(&part.ids, gpu.since) else { return };
     let owner = |(pod, container): (&PodName, &str)| {
-        (pod.clone(), labels([("container", container), ("namespace", &pod.namespace), ("pod", &pod.name)]))
+        (
+            pod.clone(),
+            labels([("container", container), ("namespace", &pod.namespace), ("pod", &pod.name)]),
+        )
     };
     let owners: Vec<(PodName, String)> = owners.into_iter().map(owner).collect();
     for (field, help) in &HELP {
         let (name, shares) = (field.name(), part.shares.get(field));
         match part.values.iter().find(|(other, _)| other == field).map(|(_, value)| *value) {
             Some(Ok(whole)) => {
-                // Beside the pods' own shares stands the device's total, with no pod, as in dcgm-exporter.
+                // Beside the pods' own shares stands the device's total, with no pod, as in
+                // dcgm-exporter.
                 if owners.is_empty() || shares.is_some() {
                     families.add(name, help, &[&place, &device], whole);
                 }
@@ -120,7 +141,12 @@ fn add_part(families: &mut Families, node: &Node, driver: &str, index: &str, gpu
             }
             Some(Err(reason)) => {
                 let why = labels([("field", name), ("reason", reason)]);
-                families.add("gpuscale_agent_field_absent", "A field with no reading, and why.", &[&place, &why], 1.0);
+                families.add(
+                    "gpuscale_agent_field_absent",
+                    "A field with no reading, and why.",
+                    &[&place, &why],
+                    1.0,
+                );
             }
             None => {}
         }

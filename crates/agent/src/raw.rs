@@ -6,7 +6,8 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::gpm::GpmSample;
 use nvml_wrapper_sys::bindings::{
-    NVML_GPM_METRICS_GET_VERSION, nvmlGpmMetric_t, nvmlGpmMetricsGet_t, nvmlGpuInstanceInfo_t, nvmlMemory_t,
+    NVML_GPM_METRICS_GET_VERSION, nvmlGpmMetric_t, nvmlGpmMetricsGet_t, nvmlGpuInstanceInfo_t,
+    nvmlMemory_t,
 };
 
 /// A MIG device's GPU instance and compute instance.
@@ -28,7 +29,8 @@ pub fn placement(gpu: &Device<'_>, instance: u32) -> Result<(u32, u32), NvmlErro
     let library = gpu.nvml().lib();
     let by_id = nvml_sym(library.nvmlDeviceGetGpuInstanceById.as_ref())?;
     let get_info = nvml_sym(library.nvmlGpuInstanceGetInfo.as_ref())?;
-    // SAFETY: the second call gets a handle that the first has just returned. All zeros are a valid struct.
+    // SAFETY: the second call gets a handle that the first has just returned. All zeros are a valid
+    // struct.
     unsafe {
         let (mut handle, mut info): (_, nvmlGpuInstanceInfo_t) = (std::ptr::null_mut(), zeroed());
         nvml_try(by_id(gpu.handle(), instance, &mut handle))?;
@@ -37,7 +39,8 @@ pub fn placement(gpu: &Device<'_>, instance: u32) -> Result<(u32, u32), NvmlErro
     }
 }
 
-/// Used and free bytes by the call that drivers before R510 have. There "used" includes the driver's own.
+/// Used and free bytes by the call that drivers before R510 have. There "used" includes the
+/// driver's own.
 pub fn memory_v1(device: &Device<'_>) -> Result<(u64, u64), NvmlError> {
     let get = nvml_sym(device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref())?;
     let mut memory = nvmlMemory_t { total: 0, free: 0, used: 0 };
@@ -46,7 +49,8 @@ pub fn memory_v1(device: &Device<'_>) -> Result<(u64, u64), NvmlError> {
     Ok((memory.used, memory.free))
 }
 
-/// The request has grown from 210 slots to 477 under one struct version, so a driver gets room to spare.
+/// The request has grown from 210 slots to 477 under one struct version, so a driver gets room to
+/// spare.
 #[repr(C)]
 struct RoomyRequest {
     request: nvmlGpmMetricsGet_t,
@@ -68,7 +72,8 @@ pub fn gpm_metrics<const N: usize>(
     };
     (roomy.request.version, roomy.request.numMetrics) = (NVML_GPM_METRICS_GET_VERSION, N as u32);
     roomy.request.metrics.iter_mut().zip(ids).for_each(|(metric, id)| metric.metricId = id);
-    // SAFETY: the request is first in a `repr(C)` struct, and the pointer covers the spare slots too.
+    // SAFETY: the request is first in a `repr(C)` struct, and the pointer covers the spare slots
+    // too.
     nvml_try(unsafe { get((&raw mut roomy).cast()) })?;
     let metrics = &roomy.request.metrics;
     Ok(std::array::from_fn(|at| nvml_try(metrics[at].nvmlReturn).map(|()| metrics[at].value)))

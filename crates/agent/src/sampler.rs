@@ -1,4 +1,5 @@
-//! Reads one GPU once a second, on a thread of its own, so that a GPU that hangs takes no other with it.
+//! Reads one GPU once a second, on a thread of its own, so that a GPU that hangs takes no other
+//! with it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
@@ -21,7 +22,8 @@ use crate::{raw, shares};
 
 pub const MIB: f64 = 1_048_576.0;
 
-/// Each profiling field with its GPM metric, and the factor from GPM's percent or MiB/s to DCGM's unit.
+/// Each profiling field with its GPM metric, and the factor from GPM's percent or MiB/s to DCGM's
+/// unit.
 const GPM: [(Field, u32, f64); 7] = [
     (field::GR_ENGINE_ACTIVE, 1, 0.01),
     (field::SM_ACTIVE, 2, 0.01),
@@ -32,7 +34,8 @@ const GPM: [(Field, u32, f64); 7] = [
     (field::PCIE_RX_BYTES, 21, MIB),
 ];
 const FIRST_SAMPLE: &str = "it takes two samples";
-const UTILIZATION: [Field; 4] = [field::GPU_UTIL, field::MEM_COPY_UTIL, field::ENC_UTIL, field::DEC_UTIL];
+const UTILIZATION: [Field; 4] =
+    [field::GPU_UTIL, field::MEM_COPY_UTIL, field::ENC_UTIL, field::DEC_UTIL];
 
 type Values = Vec<(Field, Result<f64, &'static str>)>;
 
@@ -54,7 +57,8 @@ pub fn run(node: &Node, nvml: &Nvml, index: u32, slot: &Weak<Slot>, troubles: &T
                         tracing::info!(gpu = index, field = field.name(), reason, "field absent");
                     }
                 }
-                let instances: Vec<_> = gpu.parts.iter().filter_map(|part| part.instance.clone()).collect();
+                let instances: Vec<_> =
+                    gpu.parts.iter().filter_map(|part| part.instance.clone()).collect();
                 if layout.replace(instances.clone()).is_some_and(|old| old != instances) {
                     tracing::info!(gpu = index, ?instances, "MIG reconfigured");
                 }
@@ -91,13 +95,18 @@ struct Sampler<'a> {
     gpm_samples: HashMap<String, GpmSample<'a>>,
 }
 
-/// An error that is about the GPU as a whole fails the read. Any other is the reason why one field is absent.
+/// An error that is about the GPU as a whole fails the read. Any other is the reason why one field
+/// is absent.
 fn optional<T>(result: Result<T, NvmlError>) -> Result<Result<T, &'static str>, NvmlError> {
     use NvmlError as E;
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(
-            error @ (E::GpuLost | E::ResetRequired | E::Uninitialized | E::DriverNotLoaded | E::LibRmVersionMismatch),
+            error @ (E::GpuLost
+            | E::ResetRequired
+            | E::Uninitialized
+            | E::DriverNotLoaded
+            | E::LibRmVersionMismatch),
         ) => Err(error),
         Err(E::NotSupported) => Ok(Err("this GPU does not support it")),
         Err(E::NoPermission) => Ok(Err("the agent lacks the privilege")),
@@ -120,7 +129,12 @@ fn micros() -> u64 {
 }
 
 impl<'a> Sampler<'a> {
-    fn open(node: &'a Node, nvml: &'a Nvml, index: u32, troubles: &'a Troubles) -> Result<Self, NvmlError> {
+    fn open(
+        node: &'a Node,
+        nvml: &'a Nvml,
+        index: u32,
+        troubles: &'a Troubles,
+    ) -> Result<Self, NvmlError> {
         let device = nvml.device_by_index(index)?;
         Ok(Self {
             node,
@@ -143,7 +157,10 @@ impl<'a> Sampler<'a> {
         let is_mig = optional(self.device.mig_mode())?.is_ok_and(|mode| mode.current == 1);
         let mut parts = if is_mig { self.instances(&mut older)? } else { Vec::new() };
         if parts.is_empty() {
-            let ids = [DeviceId::Uuid(self.uuid.clone())].into_iter().chain(self.minor.map(DeviceId::Minor)).collect();
+            let ids = [DeviceId::Uuid(self.uuid.clone())]
+                .into_iter()
+                .chain(self.minor.map(DeviceId::Minor))
+                .collect();
             let mut values = [self.utilization()?, memory(&self.device)?].concat();
             values.extend(self.profile(self.uuid.clone(), None, &mut older)?);
             parts.push(self.with_shares(&self.device, Part { ids, values, ..Part::default() }));
@@ -156,34 +173,55 @@ impl<'a> Sampler<'a> {
         }
         self.since_micros = now_micros;
         let since = std::mem::replace(&mut self.since, now);
-        Ok(Gpu { uuid: self.uuid.clone(), model: self.model.clone(), bus_id: self.bus_id.clone(), since, parts })
+        Ok(Gpu {
+            uuid: self.uuid.clone(),
+            model: self.model.clone(),
+            bus_id: self.bus_id.clone(),
+            since,
+            parts,
+        })
     }
 
     /// Handles go stale when MIG is reconfigured, so they are looked up for every read.
-    fn instances(&mut self, older: &mut HashMap<String, GpmSample<'a>>) -> Result<Vec<Part>, NvmlError> {
+    fn instances(
+        &mut self,
+        older: &mut HashMap<String, GpmSample<'a>>,
+    ) -> Result<Vec<Part>, NvmlError> {
         let mut parts: Vec<Part> = Vec::new();
         for slot in 0..optional(self.device.mig_device_count())?.unwrap_or(0) {
             let describe = |mig: Device<'a>| Ok((mig.uuid()?, raw::instance_ids(&mig)?, mig));
-            let Ok((uuid, (id, _), mig)) = optional(self.device.mig_device_by_index(slot).and_then(describe))? else {
+            let Ok((uuid, (id, _), mig)) =
+                optional(self.device.mig_device_by_index(slot).and_then(describe))?
+            else {
                 continue;
             };
             // The compute instances of one GPU instance share its memory and its counters.
-            if let Some(part) =
-                parts.iter_mut().find(|part| part.instance.as_ref().is_some_and(|(other, _)| *other == id))
+            if let Some(part) = parts
+                .iter_mut()
+                .find(|part| part.instance.as_ref().is_some_and(|(other, _)| *other == id))
             {
                 part.ids.push(DeviceId::Uuid(uuid));
                 continue;
             }
-            let mut ids = vec![DeviceId::Uuid(uuid.clone()), DeviceId::InstanceOfUuid(self.uuid.clone(), id)];
+            let mut ids =
+                vec![DeviceId::Uuid(uuid.clone()), DeviceId::InstanceOfUuid(self.uuid.clone(), id)];
             if let Some(minor) = self.minor {
                 let placed = optional(raw::placement(&self.device, id))?;
                 ids.push(DeviceId::InstanceOfMinor(minor, id));
-                ids.extend(placed.map(|(profile, start)| DeviceId::Placement { minor, profile, start }));
+                ids.extend(placed.map(|(profile, start)| DeviceId::Placement {
+                    minor,
+                    profile,
+                    start,
+                }));
             }
             let name = optional(mig.name())?.unwrap_or_default();
-            let instance = Some((id, name.rsplit_once("MIG ").map_or("", |(_, profile)| profile).to_owned()));
-            let unsupported = UTILIZATION.map(|field| (field, Err("NVML has no such reading for a MIG instance")));
-            let values = [unsupported.to_vec(), memory(&mig)?, self.profile(uuid, Some(id), older)?].concat();
+            let instance =
+                Some((id, name.rsplit_once("MIG ").map_or("", |(_, profile)| profile).to_owned()));
+            let unsupported = UTILIZATION
+                .map(|field| (field, Err("NVML has no such reading for a MIG instance")));
+            let values =
+                [unsupported.to_vec(), memory(&mig)?, self.profile(uuid, Some(id), older)?]
+                    .concat();
             parts.push(self.with_shares(&mig, Part { instance, ids, values, ..Part::default() }));
         }
         Ok(parts)
@@ -207,13 +245,18 @@ impl<'a> Sampler<'a> {
         part
     }
 
-    /// The mean of NVML's samples since the previous read, so that a burst between two reads counts.
+    /// The mean of NVML's samples since the previous read, so that a burst between two reads
+    /// counts.
     fn utilization(&self) -> Result<Values, NvmlError> {
         let device = &self.device;
         let mean = |kind: Sampling, latest: &dyn Fn() -> Result<u32, NvmlError>| {
             let samples = optional(device.samples(kind, self.since_micros))?.unwrap_or_default();
             let new = samples.iter().filter(|sample| sample.timestamp > self.since_micros);
-            match new.map(|sample| number(&sample.value)).filter(|value| *value <= 100.0).collect::<Vec<_>>() {
+            match new
+                .map(|sample| number(&sample.value))
+                .filter(|value| *value <= 100.0)
+                .collect::<Vec<_>>()
+            {
                 values if values.is_empty() => optional(latest().map(f64::from)),
                 values => Ok(Ok(values.iter().sum::<f64>() / values.len() as f64)),
             }
@@ -230,14 +273,24 @@ impl<'a> Sampler<'a> {
     fn board(&self) -> Result<Values, NvmlError> {
         let device = &self.device;
         let memory_temperature = || {
-            let sample =
-                device.field_values_for(&[FieldId(NVML_FI_DEV_MEMORY_TEMP)])?.pop().ok_or(NvmlError::NoData)??;
+            let sample = device
+                .field_values_for(&[FieldId(NVML_FI_DEV_MEMORY_TEMP)])?
+                .pop()
+                .ok_or(NvmlError::NoData)??;
             // A board with no such sensor can answer 0.
-            Some(number(&sample.value?)).filter(|degrees| *degrees != 0.0).ok_or(NvmlError::NotSupported)
+            Some(number(&sample.value?))
+                .filter(|degrees| *degrees != 0.0)
+                .ok_or(NvmlError::NotSupported)
         };
         Ok(vec![
-            (field::POWER_USAGE, optional(device.power_usage())?.map(|milliwatts| f64::from(milliwatts) / 1000.0)),
-            (field::ENERGY, optional(device.total_energy_consumption())?.map(|millijoules| millijoules as f64)),
+            (
+                field::POWER_USAGE,
+                optional(device.power_usage())?.map(|milliwatts| f64::from(milliwatts) / 1000.0),
+            ),
+            (
+                field::ENERGY,
+                optional(device.total_energy_consumption())?.map(|millijoules| millijoules as f64),
+            ),
             (field::GPU_TEMP, optional(device.temperature(TemperatureSensor::Gpu))?.map(f64::from)),
             (field::MEMORY_TEMP, optional(memory_temperature())?),
             (field::SM_CLOCK, optional(device.clock_info(Clock::SM))?.map(f64::from)),
@@ -251,24 +304,29 @@ impl<'a> Sampler<'a> {
         instance: Option<u32>,
         older: &mut HashMap<String, GpmSample<'a>>,
     ) -> Result<Values, NvmlError> {
-        let all_absent = |reason: &'static str| Ok(GPM.map(|(field, ..)| (field, Err(reason))).to_vec());
+        let all_absent =
+            |reason: &'static str| Ok(GPM.map(|(field, ..)| (field, Err(reason))).to_vec());
         if !self.has_gpm {
             return all_absent("NVML has it only from Hopper on; dcgm-exporter can supply it");
         }
-        let newer =
-            match optional(instance.map_or_else(|| self.device.gpm_sample(), |id| self.device.gpm_mig_sample(id)))? {
-                Ok(sample) => sample,
-                Err(reason) => return all_absent(reason),
-            };
-        let metrics = older.remove(&uuid).map(|older| raw::gpm_metrics(&older, &newer, GPM.map(|(_, id, _)| id)));
+        let newer = match optional(
+            instance.map_or_else(|| self.device.gpm_sample(), |id| self.device.gpm_mig_sample(id)),
+        )? {
+            Ok(sample) => sample,
+            Err(reason) => return all_absent(reason),
+        };
+        let metrics = older
+            .remove(&uuid)
+            .map(|older| raw::gpm_metrics(&older, &newer, GPM.map(|(_, id, _)| id)));
         self.gpm_samples.insert(uuid, newer);
         let metrics = match metrics.map_or(Ok(Err(FIRST_SAMPLE)), optional)? {
             Ok(metrics) => metrics,
             Err(reason) => return all_absent(reason),
         };
         let value = |((field, _, factor), metric): ((Field, u32, f64), Result<f64, NvmlError>)| {
-            let metric =
-                metric.and_then(|value| if value.is_finite() { Ok(value * factor) } else { Err(NvmlError::NoData) });
+            let metric = metric.and_then(|value| {
+                if value.is_finite() { Ok(value * factor) } else { Err(NvmlError::NoData) }
+            });
             Ok((field, optional(metric)?))
         };
         GPM.into_iter().zip(metrics).map(value).collect()
@@ -284,5 +342,7 @@ fn memory(device: &Device<'_>) -> Result<Values, NvmlError> {
         }
     };
     let fields = [(field::FB_USED, used), (field::FB_FREE, free), (field::FB_RESERVED, reserved)];
-    Ok(fields.map(|(field, bytes)| (field, bytes.map(|bytes| (bytes as f64 / MIB).floor()))).to_vec())
+    Ok(fields
+        .map(|(field, bytes)| (field, bytes.map(|bytes| (bytes as f64 / MIB).floor())))
+        .to_vec())
 }

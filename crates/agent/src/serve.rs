@@ -24,7 +24,8 @@ pub async fn serve(listener: TcpListener, node: &Arc<Node>) -> Infallible {
             continue;
         };
         let node = node.clone();
-        let service = hyper::service::service_fn(move |request| std::future::ready(answer(&node, &request)));
+        let service =
+            hyper::service::service_fn(move |request| std::future::ready(answer(&node, &request)));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(16 << 10);
         tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
@@ -39,5 +40,8 @@ fn answer<B>(node: &Node, request: &Request<B>) -> http::Result<Response<String>
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "NVML is not open".into()),
         _ => (StatusCode::NOT_FOUND, "the routes are /metrics, /livez and /readyz".into()),
     };
-    Response::builder().status(status).header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8").body(body)
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+        .body(body)
 }

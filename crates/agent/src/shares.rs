@@ -1,7 +1,8 @@
 //! Each pod's own part of a shared GPU, from NVML's figures for processes (value rule 8).
 //!
-//! NVML names a process by its host PID, its cgroup names the pod's UID, and the kubelet's log folder has the name
-//! for that UID. The pod-resources API has no UIDs, and the agent has no cluster credentials to ask for them.
+//! NVML names a process by its host PID, its cgroup names the pod's UID, and the kubelet's log
+//! folder has the name for that UID. The pod-resources API has no UIDs, and the agent has no
+//! cluster credentials to ask for them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
@@ -28,26 +29,43 @@ const UTILIZATION: [Column; 4] = [
     (field::DEC_UTIL, |sample| sample.dec_util),
 ];
 
-pub fn read(settings: &Settings, device: &Device<'_>, since: u64, pods: BTreeSet<PodName>) -> Result<Shares, String> {
+pub fn read(
+    settings: &Settings,
+    device: &Device<'_>,
+    since: u64,
+    pods: BTreeSet<PodName>,
+) -> Result<Shares, String> {
     let mps_clients = match device.mps_running_compute_processes() {
-        Err(NvmlError::NotSupported | NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_)) => Vec::new(),
+        Err(
+            NvmlError::NotSupported
+            | NvmlError::FunctionNotFound
+            | NvmlError::FailedToLoadSymbol(_),
+        ) => Vec::new(),
         listed => listed.map_err(|error| format!("NVML lists no MPS clients: {error}"))?,
     };
-    let compute = device.running_compute_processes().map_err(|error| format!("NVML lists no processes: {error}"))?;
+    let compute = device
+        .running_compute_processes()
+        .map_err(|error| format!("NVML lists no processes: {error}"))?;
     let graphics = device.running_graphics_processes().unwrap_or_default();
-    let memory: HashMap<u32, &UsedGpuMemory> =
-        compute.iter().chain(&graphics).chain(&mps_clients).map(|it| (it.pid, &it.used_gpu_memory)).collect();
+    let memory: HashMap<u32, &UsedGpuMemory> = compute
+        .iter()
+        .chain(&graphics)
+        .chain(&mps_clients)
+        .map(|it| (it.pid, &it.used_gpu_memory))
+        .collect();
     // MPS books its clients' work to its own server.
     let samples = if mps_clients.is_empty() { process_samples(device, since) } else { None };
 
     let names = pod_names(settings)?;
-    let pids: BTreeSet<u32> = memory.keys().copied().chain(samples.iter().flatten().map(|sample| sample.pid)).collect();
+    let pids: BTreeSet<u32> =
+        memory.keys().copied().chain(samples.iter().flatten().map(|sample| sample.pid)).collect();
     let pod_of = |pid: u32| {
         let cgroup = fs::read_to_string(settings.proc_dir.join(format!("{pid}/cgroup"))).ok()?;
         Some((pid, pods.get(names.get(&pod_uid(&cgroup)?)?)?))
     };
     let owners: HashMap<u32, &PodName> = pids.iter().copied().filter_map(pod_of).collect();
-    // One process that leads to a sharing pod proves that these are the host's PIDs. Only then does "none" mean 0.
+    // One process that leads to a sharing pod proves that these are the host's PIDs. Only then does
+    // "none" mean 0.
     if owners.is_empty() {
         return if pids.is_empty() {
             Ok(Shares::new())
@@ -55,11 +73,16 @@ pub fn read(settings: &Settings, device: &Device<'_>, since: u64, pods: BTreeSet
             Err("no process on it can be traced to its pod; the agent needs hostPID".into())
         };
     }
-    // Work that leads to no pod may be any pod's, such as that of an MPS server. One that has ended is of no account.
-    let untraced = |it: &&ProcessUtilizationSample| !owners.contains_key(&it.pid) && memory.contains_key(&it.pid);
-    let samples = samples.filter(|samples| samples.iter().filter(untraced).all(|sample| sample.sm_util < 5));
+    // Work that leads to no pod may be any pod's, such as that of an MPS server. One that has ended
+    // is of no account.
+    let untraced = |it: &&ProcessUtilizationSample| {
+        !owners.contains_key(&it.pid) && memory.contains_key(&it.pid)
+    };
+    let samples =
+        samples.filter(|samples| samples.iter().filter(untraced).all(|sample| sample.sm_util < 5));
     let split = |of_process: &dyn Fn(u32) -> Option<f64>| {
-        let mut totals: BTreeMap<PodName, f64> = pods.iter().map(|pod| (pod.clone(), 0.0)).collect();
+        let mut totals: BTreeMap<PodName, f64> =
+            pods.iter().map(|pod| (pod.clone(), 0.0)).collect();
         for (pid, pod) in &owners {
             *totals.get_mut(*pod)? += of_process(*pid)?;
         }
@@ -74,12 +97,17 @@ pub fn read(settings: &Settings, device: &Device<'_>, since: u64, pods: BTreeSet
     for (field, column) in UTILIZATION {
         // A process that did nothing has no sample.
         let mean = |pid: u32| {
-            let own = samples.as_ref()?.iter().filter(|sample| sample.pid == pid && column(sample) <= 100);
-            let (sum, count) = own.fold((0, 0_u32), |(sum, count), sample| (sum + column(sample), count + 1));
+            let own = samples
+                .as_ref()?
+                .iter()
+                .filter(|sample| sample.pid == pid && column(sample) <= 100);
+            let (sum, count) =
+                own.fold((0, 0_u32), |(sum, count), sample| (sum + column(sample), count + 1));
             Some(f64::from(sum) / f64::from(count.max(1)))
         };
-        let capped =
-            |totals: BTreeMap<PodName, f64>| totals.into_iter().map(|(pod, sum)| (pod, sum.min(100.0))).collect();
+        let capped = |totals: BTreeMap<PodName, f64>| {
+            totals.into_iter().map(|(pod, sum)| (pod, sum.min(100.0))).collect()
+        };
         shares.extend(split(&mean).map(|totals| (field, capped(totals))));
     }
     Ok(shares)
@@ -99,9 +127,17 @@ fn process_samples(device: &Device<'_>, since: u64) -> Option<Vec<ProcessUtiliza
 
 fn pod_names(settings: &Settings) -> Result<HashMap<String, PodName>, String> {
     let folder = &settings.pod_logs_dir;
-    let entries = fs::read_dir(folder).map_err(|error| format!("cannot list {}: {error}", folder.display()))?;
-    let parse = |entry: fs::DirEntry| match entry.file_name().to_str()?.split('_').collect::<Vec<_>>()[..] {
-        [namespace, name, uid] => Some((uid.to_owned(), PodName { namespace: namespace.into(), name: name.into() })),
+    let entries = fs::read_dir(folder)
+        .map_err(|error| format!("cannot list {}: {error}", folder.display()))?;
+    let parse = |entry: fs::DirEntry| match entry
+        .file_name()
+        .to_str()?
+        .split('_')
+        .collect::<Vec<_>>()[..]
+    {
+        [namespace, name, uid] => {
+            Some((uid.to_owned(), PodName { namespace: namespace.into(), name: name.into() }))
+        }
         _ => None,
     };
     Ok(entries.flatten().filter_map(parse).collect())
@@ -122,9 +158,14 @@ mod tests {
     #[test]
     fn the_pods_uid_is_found_under_both_cgroup_drivers() {
         let uid = "92979f19-9eac-46bf-848e-6cf66d78cc6f";
-        let systemd =
-            format!("0::/../../kubepods-burstable-pod{}.slice/cri-containerd-ab.scope", uid.replace('-', "_"));
-        for cgroup in [format!("0::/\n4:memory:/kubepods/besteffort/pod{uid}/ab/pod{}", "0".repeat(32)), systemd] {
+        let systemd = format!(
+            "0::/../../kubepods-burstable-pod{}.slice/cri-containerd-ab.scope",
+            uid.replace('-', "_")
+        );
+        for cgroup in [
+            format!("0::/\n4:memory:/kubepods/besteffort/pod{uid}/ab/pod{}", "0".repeat(32)),
+            systemd,
+        ] {
             assert_eq!(pod_uid(&cgroup).as_deref(), Some(uid));
         }
         assert_eq!(pod_uid("0::/system.slice/podman.service"), None);

@@ -12,10 +12,15 @@ impl Trouble {
         Self { subject: subject.to_string(), cause: None }
     }
 
-    /// Only the first cause of a spell is logged: a kubelet that restarts fails in several ways in turn.
+    /// Only the first cause of a spell is logged: a kubelet that restarts fails in several ways in
+    /// turn.
     pub fn report(&mut self, cause: impl Display) {
         if self.cause.is_none() {
-            tracing::warn!(subject = self.subject, cause = self.cause.insert(cause.to_string()).as_str(), "fault");
+            tracing::warn!(
+                subject = self.subject,
+                cause = self.cause.insert(cause.to_string()).as_str(),
+                "fault"
+            );
         }
     }
 

@@ -7,8 +7,8 @@ use crate::metric::did_you_mean;
 
 /// Shown to users as is, in the HPA's conditions and events, so each variant names the broken link.
 ///
-/// The text stays the same while the cause does, or Kubernetes could not merge the events. It names nothing
-/// in another namespace than the one asked about.
+/// The text stays the same while the cause does, or Kubernetes could not merge the events. It names
+/// nothing in another namespace than the one asked about.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Absence {
     #[error("there is no metric named \"{name}\"{}", or_else(did_you_mean(.closest), METRIC_NAMES))]
@@ -29,12 +29,18 @@ pub enum Absence {
 
     #[error("pod {pod}{}: {cause}", others(*.more))]
     OfPod { pod: String, more: usize, cause: Box<Absence> },
-    #[error("only {read} of {serving} serving pods have a reading, and a total needs more than half; {cause}")]
+    #[error(
+        "only {read} of {serving} serving pods have a reading, and a total needs more than half; {cause}"
+    )]
     TooFewRead { read: usize, serving: usize, cause: Box<Absence> },
-    #[error("no pod is Ready, so there is no value for each Ready pod; the total, with the suffix _sum, still works")]
+    #[error(
+        "no pod is Ready, so there is no value for each Ready pod; the total, with the suffix _sum, still works"
+    )]
     NoneReady,
 
-    #[error("no GpuAutoscaler has a recent answer for this object; the status of one that targets it says why")]
+    #[error(
+        "no GpuAutoscaler has a recent answer for this object; the status of one that targets it says why"
+    )]
     NoRecommendation,
 
     #[error("it is still Pending")]
@@ -52,9 +58,13 @@ pub enum Absence {
     #[error("it has no container that holds a GPU and matches the metric selector")]
     NoContainer,
 
-    #[error("no GPU exporter covers node {node}; run gpuscale's agent or dcgm-exporter there, or use --exporter")]
+    #[error(
+        "no GPU exporter covers node {node}; run gpuscale's agent or dcgm-exporter there, or use --exporter"
+    )]
     NoSource { node: String },
-    #[error("an exporter on node {node} is not trusted, because {why}; mend that, or name it with --exporter")]
+    #[error(
+        "an exporter on node {node} is not trusted, because {why}; mend that, or name it with --exporter"
+    )]
     Untrusted { node: String, why: &'static str },
     #[error("{exporter} has not been read yet")]
     NotReadYet { exporter: String },
@@ -73,9 +83,13 @@ pub enum Absence {
         "{agent} does not list it as a GPU's holder; if that lasts, the agent's log says whether the GPU or the kubelet fails"
     )]
     NotAttributed { agent: String },
-    #[error("{exporter} names no pods, so its GPUs cannot be told from those of a pod there that is not serving")]
+    #[error(
+        "{exporter} names no pods, so its GPUs cannot be told from those of a pod there that is not serving"
+    )]
     MixedNode { exporter: String },
-    #[error("{exporter} names other pods but not this one; on a shared GPU it needs --kubernetes-virtual-gpus")]
+    #[error(
+        "{exporter} names other pods but not this one; on a shared GPU it needs --kubernetes-virtual-gpus"
+    )]
     NotNamed { exporter: String },
     #[error(
         "{exporter} does not publish {metric} for its GPU: the hardware lacks it, or it is switched off{}",
@@ -109,7 +123,8 @@ fn others(more: usize) -> String {
 }
 
 impl Absence {
-    /// The name of the innermost cause, such as `NoSource`. It is offered in `/metrics` and to `doctor`, so it stays.
+    /// The name of the innermost cause, such as `NoSource`. It is offered in `/metrics` and to
+    /// `doctor`, so it stays.
     pub fn code(&self) -> &'static str {
         match self {
             Self::OfPod { cause, .. } | Self::TooFewRead { cause, .. } => cause.code(),
@@ -127,7 +142,10 @@ impl Absence {
             Self::NoSource { .. } | Self::NoServer => 4,
             Self::Untrusted { .. } => 5,
             Self::NotReadYet { .. } | Self::NoGpuMetrics { .. } => 6,
-            Self::NamesNoPods { .. } | Self::MixedNode { .. } | Self::NotNamed { .. } | Self::NotAttributed { .. } => 7,
+            Self::NamesNoPods { .. }
+            | Self::MixedNode { .. }
+            | Self::NotNamed { .. }
+            | Self::NotAttributed { .. } => 7,
             Self::Unsupported { .. } => 8,
             Self::Unreadable { .. } | Self::Frozen { .. } => 9,
             _ => 10,

@@ -1,23 +1,28 @@
-//! When a node's GPUs are sampled and read, so that the server reads a sample soon after the agent has taken it.
+//! When a node's GPUs are sampled and read, so that the server reads a sample soon after the agent
+//! has taken it.
 //!
-//! Both sides work the moment out from the node's name and the wall clock. With clocks that differ, a sample waits
-//! for up to one period, as it would with no agreement.
+//! Both sides work the moment out from the node's name and the wall clock. With clocks that differ,
+//! a sample waits for up to one period, as it would with no agreement.
 
 use std::time::Duration;
 
 use crate::source::millis;
 
-/// Beats are this far apart, so that reads go out in batches: one burst would hold up answers, and waking for each
-/// read alone would cost more than the read.
+/// Beats are this far apart, so that reads go out in batches: one burst would hold up answers, and
+/// waking for each read alone would cost more than the read.
 const STEP_MS: i64 = 40;
-/// How long after the beat the server reads. It covers NVML's calls and a small difference of the clocks.
+/// How long after the beat the server reads. It covers NVML's calls and a small difference of the
+/// clocks.
 pub const READ_LAG: Duration = Duration::from_millis(200);
 
-/// The time since the place's last beat. The beats of a period are among those of each period that divides it.
+/// The time since the place's last beat. The beats of a period are among those of each period that
+/// divides it.
 pub fn since(place: &str, period: Duration, now: i64) -> Duration {
     let mut digest = flate2::Crc::new();
     digest.update(place.as_bytes());
-    Duration::from_millis((now - i64::from(digest.sum()) * STEP_MS).rem_euclid(millis(period).max(1)).unsigned_abs())
+    Duration::from_millis(
+        (now - i64::from(digest.sum()) * STEP_MS).rem_euclid(millis(period).max(1)).unsigned_abs(),
+    )
 }
 
 #[cfg(test)]
@@ -31,14 +36,19 @@ mod tests {
     fn a_slower_reader_still_comes_on_the_agents_beat() {
         for node in ["a", "gpu-17", "ip-127-0-3-7.internal"] {
             let beat = NOW - millis(since(node, SECOND * 5, NOW));
-            assert_eq!([0, 999, 1000].map(|later| since(node, SECOND, beat + later).as_millis()), [0, 999, 0]);
+            assert_eq!(
+                [0, 999, 1000].map(|later| since(node, SECOND, beat + later).as_millis()),
+                [0, 999, 0]
+            );
         }
     }
 
     #[test]
     fn nodes_are_spread_evenly_over_25_batches() {
         let mut batches = [0; 25];
-        (0..1250).for_each(|node| batches[since(&format!("node-{node}"), SECOND, NOW).as_millis() as usize / 40] += 1);
+        (0..1250).for_each(|node| {
+            batches[since(&format!("node-{node}"), SECOND, NOW).as_millis() as usize / 40] += 1
+        });
         assert!(batches.iter().all(|nodes| (25..=75).contains(nodes)), "{batches:?}");
     }
 }

@@ -18,7 +18,8 @@ pub enum GroupKind {
 }
 
 impl GroupKind {
-    pub const ALL: [Self; 5] = [Self::Deployment, Self::StatefulSet, Self::ReplicaSet, Self::Job, Self::Service];
+    pub const ALL: [Self; 5] =
+        [Self::Deployment, Self::StatefulSet, Self::ReplicaSet, Self::Job, Self::Service];
 
     /// The kind, its API version, and its resource as the metrics API spells it.
     pub fn names(self) -> (&'static str, &'static str, &'static str) {
@@ -91,8 +92,12 @@ pub struct Cluster {
     gpu_pods: HashMap<String, Pods>,
 }
 
-static EMPTY: Namespace =
-    Namespace { pods: Pods::NONE, by_labels: BTreeMap::new(), groups: BTreeMap::new(), autoscalers: BTreeMap::new() };
+static EMPTY: Namespace = Namespace {
+    pods: Pods::NONE,
+    by_labels: BTreeMap::new(),
+    groups: BTreeMap::new(),
+    autoscalers: BTreeMap::new(),
+};
 
 fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
     match value {
@@ -104,18 +109,28 @@ fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
 impl Cluster {
     /// Adds or replaces a pod, or with `None` removes it. The other setters work alike.
     pub fn set_pod(&mut self, namespace: &str, name: &str, pod: Option<Pod>) {
-        let (old, new) = self.edit(namespace, |objects| (objects.remove_pod(name), pod.map(|it| objects.add_pod(it))));
+        let (old, new) = self.edit(namespace, |objects| {
+            (objects.remove_pod(name), pod.map(|it| objects.add_pod(it)))
+        });
         if let Some(old) = old
             && self.gpu_pods.get_mut(&old.node).is_some_and(|pods| pods.remove(&old).is_empty())
         {
             self.gpu_pods.remove(&old.node);
         }
-        if let Some(new) = new.filter(|it| !it.gpus.is_empty() && !it.node.is_empty() && it.phase != Phase::Finished) {
+        if let Some(new) = new
+            .filter(|it| !it.gpus.is_empty() && !it.node.is_empty() && it.phase != Phase::Finished)
+        {
             self.gpu_pods.entry(new.node.clone()).or_default().insert(new);
         }
     }
 
-    pub fn set_group(&mut self, kind: GroupKind, namespace: &str, name: &str, group: Option<Group>) {
+    pub fn set_group(
+        &mut self,
+        kind: GroupKind,
+        namespace: &str,
+        name: &str,
+        group: Option<Group>,
+    ) {
         self.edit(namespace, |objects| set(&mut objects.groups, (kind, name.to_owned()), group));
     }
 
@@ -138,7 +153,10 @@ impl Cluster {
 
     /// The names of all namespaces in order, or of one.
     pub fn namespaces<'a>(&'a self, only: Option<&'a str>) -> impl Iterator<Item = &'a str> {
-        self.namespaces.keys().map(String::as_str).filter(move |name| only.is_none_or(|wanted| wanted == *name))
+        self.namespaces
+            .keys()
+            .map(String::as_str)
+            .filter(move |name| only.is_none_or(|wanted| wanted == *name))
     }
 
     pub fn gpu_nodes(&self) -> impl Iterator<Item = &str> {
@@ -149,9 +167,11 @@ impl Cluster {
         self.gpu_pods.get(node).into_iter().flat_map(Pods::iter)
     }
 
-    /// Value rule 4: the pod's share of its node's GPUs, if one workload holds all `devices` of them.
+    /// Value rule 4: the pod's share of its node's GPUs, if one workload holds all `devices` of
+    /// them.
     pub fn share_of_node(&self, pod: &Pod, devices: usize) -> Option<f64> {
-        let workload = |pod: &Pod| (pod.namespace.clone(), self.namespace(&pod.namespace).workload(pod));
+        let workload =
+            |pod: &Pod| (pod.namespace.clone(), self.namespace(&pod.namespace).workload(pod));
         let own = workload(pod);
         let held: f64 = self
             .gpu_pods(&pod.node)
@@ -194,16 +214,22 @@ impl Namespace {
 
     pub fn matching<'a>(&'a self, selector: &Selector) -> Vec<&'a Pod> {
         let required = Signature::required_by(selector);
-        let sets =
-            self.by_labels.iter().filter(|((own, labels), _)| own.may_contain(required) && selector.matches(labels));
+        let sets = self
+            .by_labels
+            .iter()
+            .filter(|((own, labels), _)| own.may_contain(required) && selector.matches(labels));
         let mut pods: Vec<&Pod> = sets.flat_map(|(_, pods)| pods.iter()).collect();
         pods.sort_by_key(|pod| &pod.name);
         pods
     }
 
-    /// The pod's controller, that one's controller, and so on. Owners can form a cycle, hence the bound.
+    /// The pod's controller, that one's controller, and so on. Owners can form a cycle, hence the
+    /// bound.
     pub fn controllers<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Reference> {
-        std::iter::successors(pod.controller.as_ref(), |owner| self.group(owner)?.controller.as_ref()).take(8)
+        std::iter::successors(pod.controller.as_ref(), |owner| {
+            self.group(owner)?.controller.as_ref()
+        })
+        .take(8)
     }
 
     /// The pod's top-level workload. A bare pod is its own.

@@ -20,7 +20,8 @@ pub enum Role {
     Waits,
 }
 
-/// A page is the first server's here that it has a gauge of. Triton with TensorRT-LLM also has plain Triton's.
+/// A page is the first server's here that it has a gauge of. Triton with TensorRT-LLM also has
+/// plain Triton's.
 #[rustfmt::skip]
 static SERVERS: &[(&str, &[(Role, &str)])] = &[
     ("vLLM", &[
@@ -93,19 +94,33 @@ impl Pattern {
     pub(crate) fn new(rank: usize, server: &'static str, role: Role, text: &str) -> Option<Self> {
         let line = format!("{text} 0");
         let series = exposition::parse(line.as_bytes()).next()?.1.ok()?;
-        let labels = series.labels().map(|(name, value)| (name.to_owned(), value.into_owned())).collect();
-        series.timestamp.is_none().then(|| Self { rank, server, role, name: series.name.to_owned(), labels })
+        let labels =
+            series.labels().map(|(name, value)| (name.to_owned(), value.into_owned())).collect();
+        series.timestamp.is_none().then(|| Self {
+            rank,
+            server,
+            role,
+            name: series.name.to_owned(),
+            labels,
+        })
     }
 }
 
-/// The series of all known servers. Gateways and collectors turn the colon of a prefix into an underscore.
+/// The series of all known servers. Gateways and collectors turn the colon of a prefix into an
+/// underscore.
 pub fn known() -> &'static [Pattern] {
     static KNOWN: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
         let mut patterns = Vec::new();
         for (rank, (server, rows)) in SERVERS.iter().enumerate() {
             for (role, text) in *rows {
-                let spellings = [Some((*text).to_owned()), text.contains(':').then(|| text.replace(':', "_"))];
-                patterns.extend(spellings.iter().flatten().filter_map(|text| Pattern::new(rank, server, *role, text)));
+                let spellings =
+                    [Some((*text).to_owned()), text.contains(':').then(|| text.replace(':', "_"))];
+                patterns.extend(
+                    spellings
+                        .iter()
+                        .flatten()
+                        .filter_map(|text| Pattern::new(rank, server, *role, text)),
+                );
             }
         }
         patterns

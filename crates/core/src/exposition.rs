@@ -54,7 +54,8 @@ pub fn parse_only(
 ) -> impl Iterator<Item = (usize, Result<Series<'_>, LineError>)> {
     let mut family: (&[u8], bool) = (b"", true);
     parse_where(text, move |line| {
-        let name = line[..memchr::memchr3(b'{', b' ', b'\t', line).unwrap_or(line.len())].trim_ascii_end();
+        let name =
+            line[..memchr::memchr3(b'{', b' ', b'\t', line).unwrap_or(line.len())].trim_ascii_end();
         if family.0 != name {
             // An empty name stands inside the braces.
             family = (name, name.is_empty() || is_wanted(name));
@@ -69,11 +70,13 @@ fn parse_where<'a>(
 ) -> impl Iterator<Item = (usize, Result<Series<'a>, LineError>)> {
     let openmetrics = text.trim_ascii_end().ends_with(b"# EOF");
     let mut start = 0;
-    memchr::memchr_iter(b'\n', text).chain([text.len()]).zip(1..).filter_map(move |(end, number)| {
-        let line = text[start..end].trim_ascii();
-        start = end + 1;
-        (*line.first()? != b'#' && keep(line)).then(|| (number, series(line, openmetrics)))
-    })
+    memchr::memchr_iter(b'\n', text).chain([text.len()]).zip(1..).filter_map(
+        move |(end, number)| {
+            let line = text[start..end].trim_ascii();
+            start = end + 1;
+            (*line.first()? != b'#' && keep(line)).then(|| (number, series(line, openmetrics)))
+        },
+    )
 }
 
 fn series(line: &[u8], openmetrics: bool) -> Result<Series<'_>, LineError> {
@@ -105,14 +108,18 @@ fn series(line: &[u8], openmetrics: bool) -> Result<Series<'_>, LineError> {
     // An OpenMetrics exemplar follows a "#".
     let mut words = rest.split_ascii_whitespace().take_while(|word| !word.starts_with('#'));
     let value = words.next().and_then(|word| word.parse().ok()).ok_or(LineError::Value)?;
-    let timestamp = words.next().map(|word| millis(word, openmetrics).ok_or(LineError::Timestamp)).transpose()?;
+    let timestamp = words
+        .next()
+        .map(|word| millis(word, openmetrics).ok_or(LineError::Timestamp))
+        .transpose()?;
     match words.next() {
         None => Ok(Series { name, label_text, value, timestamp }),
         Some(_) => Err(LineError::Timestamp),
     }
 }
 
-/// OpenMetrics counts seconds and the older format milliseconds. For a date since 2001 the size tells which.
+/// OpenMetrics counts seconds and the older format milliseconds. For a date since 2001 the size
+/// tells which.
 fn millis(word: &str, openmetrics: bool) -> Option<i64> {
     let number = word.parse::<f64>().ok().filter(|number| number.abs() < 1e15)?;
     let seconds = number < 1e11 && (openmetrics || number >= 1e9);
@@ -127,7 +134,9 @@ fn next_entry<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, Option<&'a str>
     let is_quoted = rest.starts_with('"');
     let name = if is_quoted { quoted(rest)? } else { word(rest) };
     let value = if take(rest, '=') { Some(quoted(rest)?) } else { None };
-    let well_formed = !name.is_empty() && (is_quoted || value.is_some()) && (take(rest, ',') || rest.starts_with('}'));
+    let well_formed = !name.is_empty()
+        && (is_quoted || value.is_some())
+        && (take(rest, ',') || rest.starts_with('}'));
     if well_formed { Ok(Some((name, value))) } else { Err(LineError::Labels) }
 }
 
@@ -139,9 +148,13 @@ fn take(rest: &mut &str, mark: char) -> bool {
 
 fn word<'a>(rest: &mut &'a str) -> &'a str {
     let in_word = |(at, byte): (usize, u8)| {
-        byte.is_ascii_alphabetic() || byte == b'_' || byte == b':' || (at > 0 && byte.is_ascii_digit())
+        byte.is_ascii_alphabetic()
+            || byte == b'_'
+            || byte == b':'
+            || (at > 0 && byte.is_ascii_digit())
     };
-    let (word, after) = rest.split_at(rest.bytes().enumerate().take_while(|&next| in_word(next)).count());
+    let (word, after) =
+        rest.split_at(rest.bytes().enumerate().take_while(|&next| in_word(next)).count());
     *rest = after;
     word
 }

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use Unit::{Bytes, Celsius, Mebibytes, Megahertz, Other, Percent, Ratio, Requests, Watts};
 
-/// One quantity that a source publishes for a device, under its canonical name. Fields are ordered by name.
+/// One quantity that a source publishes for a device, under its canonical name. Fields are ordered
+/// by name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Field(Kind);
 
@@ -50,7 +51,9 @@ pub enum Fault {
     MigSlice,
     #[error("on a partitioned AMD GPU only partition 0 has this reading")]
     AmdPartition,
-    #[error("it stays at exactly 0 while the GPU is busy, so profiling has failed; use gpu_utilization")]
+    #[error(
+        "it stays at exactly 0 while the GPU is busy, so profiling has failed; use gpu_utilization"
+    )]
     StuckAtZero,
 }
 
@@ -115,17 +118,22 @@ pub fn of_dcgm() -> impl Iterator<Item = &'static (Field, &'static [&'static str
 pub const LARGEST: f64 = 9.2e15;
 
 impl Field {
-    /// The DCGM field with this name or alias. Exporters can be set to publish any, so unlisted ones count too.
+    /// The DCGM field with this name or alias. Exporters can be set to publish any, so unlisted
+    /// ones count too.
     pub fn dcgm(name: &str) -> Option<Self> {
-        let listed = of_dcgm().find(|(field, aliases)| field.name() == name || aliases.contains(&name));
+        let listed =
+            of_dcgm().find(|(field, aliases)| field.name() == name || aliases.contains(&name));
         let well_formed = || {
             name.starts_with("DCGM_FI_")
                 && name.len() <= 100
-                && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
         };
         match listed {
             Some((field, _)) => Some(field.clone()),
-            None => well_formed().then(|| Self(Kind::Unlisted(Box::new((name.to_owned(), Unit::implied_by(name)))))),
+            None => well_formed()
+                .then(|| Self(Kind::Unlisted(Box::new((name.to_owned(), Unit::implied_by(name)))))),
         }
     }
 
@@ -192,7 +200,8 @@ impl Field {
         // Energy counters pass through the two smaller ranges, so those match exactly.
         let blank = |first: f64| value.fract() == 0.0 && (first..=first + 3.0).contains(&value);
         let range = match self.unit() {
-            // A saturated MIG slice reads a little over its maximum. Corrupt readings are far over it.
+            // A saturated MIG slice reads a little over its maximum. Corrupt readings are far over
+            // it.
             Percent => 0.0..=150.0,
             Ratio => 0.0..=1.5,
             Mebibytes => 0.0..=16_777_216.0,
@@ -205,7 +214,8 @@ impl Field {
         };
         if !value.is_finite() {
             Err(Fault::NotFinite)
-        } else if blank(2_147_483_632.0) || blank(140_737_488_355_328.0) || value == i64::MAX as f64 {
+        } else if blank(2_147_483_632.0) || blank(140_737_488_355_328.0) || value == i64::MAX as f64
+        {
             Err(Fault::Blank)
         } else if range.contains(&value) {
             Ok(value.min(self.ceiling().unwrap_or(LARGEST)))

@@ -41,7 +41,10 @@ impl<'a> LabelSet<'a> {
 
     /// The value of the first of these labels that is present.
     pub fn first(&self, names: &[&str]) -> Option<&str> {
-        names.iter().find_map(|wanted| self.0.iter().find(|(name, _)| name == wanted)).map(|(_, value)| &**value)
+        names
+            .iter()
+            .find_map(|wanted| self.0.iter().find(|(name, _)| name == wanted))
+            .map(|(_, value)| &**value)
     }
 
     /// Equal for series that agree in the chosen labels.
@@ -57,27 +60,40 @@ impl<'a> LabelSet<'a> {
 
     /// `relabelled` says that Prometheus has put the exporter's own pod into `pod`.
     pub fn identity(&self, relabelled: bool) -> Identity {
-        let host = self.first(&["kubernetes_node", "node", "Hostname", "hostname", "instance"]).unwrap_or_default();
-        let usable =
-            |uuid: &&str| uuid.trim_start_matches("GPU-").chars().any(|c| !"0-".contains(c)) && !is_filler(uuid);
+        let host = self
+            .first(&["kubernetes_node", "node", "Hostname", "hostname", "instance"])
+            .unwrap_or_default();
+        let usable = |uuid: &&str| {
+            uuid.trim_start_matches("GPU-").chars().any(|c| !"0-".contains(c)) && !is_filler(uuid)
+        };
         let gpu = match self.first(&["UUID", "uuid", "gpu_uuid"]).filter(usable) {
             Some(uuid) => uuid.to_owned(),
             None => {
-                // The exporter's own name for its host is the same on its page and on a federated one.
+                // The exporter's own name for its host is the same on its page and on a federated
+                // one.
                 let host = self.first(&["Hostname", "hostname"]).unwrap_or(host);
                 format!("{host}#{}", self.first(&["gpu", "gpu_id", "device"]).unwrap_or_default())
             }
         };
-        let slice = self.first(&["GPU_I_ID", "gpu_partition_id"]).filter(|id| !is_filler(id)).map(str::to_owned);
-        Identity { device: Device { gpu, slice }, host: host.to_owned(), owner: self.owner(relabelled) }
+        let slice = self
+            .first(&["GPU_I_ID", "gpu_partition_id"])
+            .filter(|id| !is_filler(id))
+            .map(str::to_owned);
+        Identity {
+            device: Device { gpu, slice },
+            host: host.to_owned(),
+            owner: self.owner(relabelled),
+        }
     }
 
-    /// On a node with no GPU pods no series has `exported_pod`, and only the name gives the exporter's pod away.
-    /// dcgm-exporter 1.x has no `pod` label to clash with, and ran inside node-exporter's pod.
+    /// On a node with no GPU pods no series has `exported_pod`, and only the name gives the
+    /// exporter's pod away. dcgm-exporter 1.x has no `pod` label to clash with, and ran inside
+    /// node-exporter's pod.
     fn names_exporter(&self, pod: &str) -> bool {
         let by_prometheus = !self.instance().is_empty();
         let others = ["metrics-exporter", "node-exporter", "gpuscale-agent"];
-        pod.contains("dcgm-exporter") || (by_prometheus && others.iter().any(|name| pod.contains(name)))
+        pod.contains("dcgm-exporter")
+            || (by_prometheus && others.iter().any(|name| pod.contains(name)))
     }
 
     fn owner(&self, relabelled: bool) -> Option<Owner> {
@@ -85,10 +101,11 @@ impl<'a> LabelSet<'a> {
         let current = (["exported_namespace", "namespace"], ["exported_container", "container"]);
         let legacy = (["pod_namespace", "namespace"], ["container_name", "container"]);
         let own = |pod: &&str| !relabelled && !self.names_exporter(pod);
-        let (pod, (namespace, container)) = match self.first(&["exported_pod"]).or(self.first(&["pod"]).filter(own)) {
-            Some(pod) => (pod, current),
-            None => (self.first(&["pod_name"])?, legacy),
-        };
+        let (pod, (namespace, container)) =
+            match self.first(&["exported_pod"]).or(self.first(&["pod"]).filter(own)) {
+                Some(pod) => (pod, current),
+                None => (self.first(&["pod_name"])?, legacy),
+            };
         Some(Owner {
             namespace: self.first(&namespace)?.to_owned(),
             pod: pod.to_owned(),
@@ -98,7 +115,8 @@ impl<'a> LabelSet<'a> {
 }
 
 fn is_filler(value: &str) -> bool {
-    ["NA", "N/A", "unknown"].iter().any(|filler| value.eq_ignore_ascii_case(filler)) || value.starts_with("<<<")
+    ["NA", "N/A", "unknown"].iter().any(|filler| value.eq_ignore_ascii_case(filler))
+        || value.starts_with("<<<")
 }
 
 impl fmt::Display for Device {
@@ -111,8 +129,8 @@ impl fmt::Display for Device {
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.device)?;
-        self.owner
-            .iter()
-            .try_for_each(|owner| write!(f, " (pod {}/{})", excerpt(&owner.namespace), excerpt(&owner.pod)))
+        self.owner.iter().try_for_each(|owner| {
+            write!(f, " (pod {}/{})", excerpt(&owner.namespace), excerpt(&owner.pod))
+        })
     }
 }

@@ -44,7 +44,8 @@ pub enum LocatorError {
 
 impl Locator {
     pub fn is_annotation(key: &str) -> bool {
-        [PORT, PATH, PROMETHEUS_PORT, PROMETHEUS_PATH].contains(&key) || SERIES.iter().any(|(it, _)| *it == key)
+        [PORT, PATH, PROMETHEUS_PORT, PROMETHEUS_PATH].contains(&key)
+            || SERIES.iter().any(|(it, _)| *it == key)
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
@@ -54,8 +55,10 @@ impl Locator {
     /// On the host's network an undeclared port could be another program's.
     fn port(&self, text: &str) -> Option<u16> {
         let number = text.parse().ok().filter(|port| *port > 0);
-        let declared =
-            self.ports.iter().find(|(name, port)| (name == text && !name.is_empty()) || Some(*port) == number);
+        let declared = self
+            .ports
+            .iter()
+            .find(|(name, port)| (name == text && !name.is_empty()) || Some(*port) == number);
         declared.map(|(_, port)| *port).or(number.filter(|_| !self.host_network))
     }
 
@@ -65,7 +68,10 @@ impl Locator {
             Some(path) => vec![path],
             None => {
                 let annotated = self.annotation(PROMETHEUS_PATH);
-                annotated.into_iter().chain(USUAL_PATHS.into_iter().filter(|path| Some(*path) != annotated)).collect()
+                annotated
+                    .into_iter()
+                    .chain(USUAL_PATHS.into_iter().filter(|path| Some(*path) != annotated))
+                    .collect()
             }
         };
         if let Some(port) = self.annotation(PORT) {
@@ -86,7 +92,10 @@ impl Locator {
     /// The series that the annotations name. With none, the server must be a known one.
     pub fn patterns(&self) -> Result<Vec<Pattern>, LocatorError> {
         let pattern = |(key, role): &(&'static str, Role)| {
-            Some(Pattern::new(0, ANNOTATED, *role, self.annotation(key)?).ok_or(LocatorError::BadSeries(key)))
+            Some(
+                Pattern::new(0, ANNOTATED, *role, self.annotation(key)?)
+                    .ok_or(LocatorError::BadSeries(key)),
+            )
         };
         SERIES.iter().filter_map(pattern).collect()
     }

@@ -16,7 +16,10 @@ pub struct Metric {
 
 /// Metrics that work on any hardware, or with any inference server.
 static PORTABLE: &[(&str, &[(Field, f64)])] = &[
-    ("gpu_utilization", &[(field::GPU_UTIL, 1.0), (field::GR_ENGINE_ACTIVE, 100.0), (field::AMD_ACTIVITY, 1.0)]),
+    (
+        "gpu_utilization",
+        &[(field::GPU_UTIL, 1.0), (field::GR_ENGINE_ACTIVE, 100.0), (field::AMD_ACTIVITY, 1.0)],
+    ),
     ("gpu_memory_used_mib", &[(field::FB_USED, 1.0), (field::AMD_VRAM, 1.0)]),
     ("requests_running", &[(field::RUNNING, 1.0)]),
     ("requests_waiting", &[(field::WAITING, 1.0)]),
@@ -28,7 +31,9 @@ const SUM: &str = "_sum";
 
 impl Metric {
     pub fn portable() -> impl Iterator<Item = Self> {
-        PORTABLE.iter().map(|(name, fields)| Self { name: (*name).to_owned(), fields: fields.to_vec() })
+        PORTABLE
+            .iter()
+            .map(|(name, fields)| Self { name: (*name).to_owned(), fields: fields.to_vec() })
     }
 
     pub fn utilization() -> Self {
@@ -51,12 +56,21 @@ impl Metric {
         self.fields.first().map_or(Aggregation::Mean, |(field, _)| field.aggregation())
     }
 
-    /// The portable metric that says much the same as this one and that one of these fields can answer.
+    /// The portable metric that says much the same as this one and that one of these fields can
+    /// answer.
     pub fn substitute(&self, published: &[&Field]) -> Option<&'static str> {
-        let answers = |fields: &[(Field, f64)], field: &Field| fields.iter().any(|(candidate, _)| candidate == field);
+        let answers = |fields: &[(Field, f64)], field: &Field| {
+            fields.iter().any(|(candidate, _)| candidate == field)
+        };
         let (own, _) = self.fields.first()?;
-        let own = if [field::SM_ACTIVE, field::TENSOR_ACTIVE].contains(own) { &field::GPU_UTIL } else { own };
-        let fits = |fields: &[(Field, f64)]| answers(fields, own) && published.iter().any(|f| answers(fields, f));
+        let own = if [field::SM_ACTIVE, field::TENSOR_ACTIVE].contains(own) {
+            &field::GPU_UTIL
+        } else {
+            own
+        };
+        let fits = |fields: &[(Field, f64)]| {
+            answers(fields, own) && published.iter().any(|f| answers(fields, f))
+        };
         PORTABLE.iter().find(|(_, fields)| fits(fields)).map(|(name, _)| *name)
     }
 }
@@ -83,7 +97,9 @@ pub struct Names {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AliasError {
-    #[error("alias \"{0}\" is not of the form NEW=KNOWN, where NEW has only letters, digits and _ : . -")]
+    #[error(
+        "alias \"{0}\" is not of the form NEW=KNOWN, where NEW has only letters, digits and _ : . -"
+    )]
     Form(String),
     #[error("alias \"{0}\" already names another metric")]
     Taken(String),
@@ -100,13 +116,19 @@ impl Names {
     pub fn new<'a>(aliases: impl IntoIterator<Item = &'a str>) -> Result<Self, AliasError> {
         let mut names = Self::default();
         for alias in aliases {
-            let valid =
-                |new: &str| !new.is_empty() && new.chars().all(|c| c.is_ascii_alphanumeric() || "_:.-".contains(c));
-            let (new, known) =
-                alias.split_once('=').filter(|(new, _)| valid(new)).ok_or_else(|| AliasError::Form(excerpt(alias)))?;
-            let unknown = || AliasError::Unknown { name: excerpt(known), closest: names.closest(known) };
+            let valid = |new: &str| {
+                !new.is_empty()
+                    && new.chars().all(|c| c.is_ascii_alphanumeric() || "_:.-".contains(c))
+            };
+            let (new, known) = alias
+                .split_once('=')
+                .filter(|(new, _)| valid(new))
+                .ok_or_else(|| AliasError::Form(excerpt(alias)))?;
+            let unknown =
+                || AliasError::Unknown { name: excerpt(known), closest: names.closest(known) };
             let asked = names.resolve(known).ok_or_else(unknown)?;
-            let listed = |taken: &Asked| taken.metric.fields.iter().all(|(field, _)| field.is_listed());
+            let listed =
+                |taken: &Asked| taken.metric.fields.iter().all(|(field, _)| field.is_listed());
             if names.exact(new).is_some_and(|taken| taken != asked && listed(&taken)) {
                 return Err(AliasError::Taken(new.to_owned()));
             }
@@ -116,13 +138,16 @@ impl Names {
     }
 
     pub fn resolve(&self, name: &str) -> Option<Asked> {
-        self.exact(name).or_else(|| Some(Asked { total: true, ..self.exact(name.strip_suffix(SUM)?)? }))
+        self.exact(name)
+            .or_else(|| Some(Asked { total: true, ..self.exact(name.strip_suffix(SUM)?)? }))
     }
 
     /// The name as it is spelled here. Clients of the external metrics API send it in lower case.
     pub fn respell(&self, name: &str) -> String {
         let (stem, suffix) = name.strip_suffix(SUM).map_or((name, ""), |stem| (stem, SUM));
-        let listed = |name: &str| self.listed().find(|known| known.eq_ignore_ascii_case(name)).map(str::to_owned);
+        let listed = |name: &str| {
+            self.listed().find(|known| known.eq_ignore_ascii_case(name)).map(str::to_owned)
+        };
         match listed(name).or_else(|| Some(listed(stem)? + suffix)) {
             _ if self.resolve(name).is_some() => name.to_owned(),
             Some(known) => known,
@@ -134,15 +159,24 @@ impl Names {
     fn exact(&self, name: &str) -> Option<Asked> {
         self.aliases.get(name).cloned().or_else(|| {
             let row = PORTABLE.iter().find(|(known, _)| *known == name);
-            let metric = row.map(|(_, fields)| Metric { name: name.to_owned(), fields: fields.to_vec() });
-            Some(Asked { metric: metric.or_else(|| Field::dcgm(name).map(Metric::from))?, total: false })
+            let metric =
+                row.map(|(_, fields)| Metric { name: name.to_owned(), fields: fields.to_vec() });
+            Some(Asked {
+                metric: metric.or_else(|| Field::dcgm(name).map(Metric::from))?,
+                total: false,
+            })
         })
     }
 
     /// The names to advertise, without their `_sum` forms.
     pub fn listed(&self) -> impl Iterator<Item = &str> {
-        let fields = field::of_dcgm().flat_map(|(field, aliases)| aliases.iter().copied().chain([field.name()]));
-        PORTABLE.iter().map(|(name, _)| *name).chain(fields).chain(self.aliases.keys().map(String::as_str))
+        let fields = field::of_dcgm()
+            .flat_map(|(field, aliases)| aliases.iter().copied().chain([field.name()]));
+        PORTABLE
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(fields)
+            .chain(self.aliases.keys().map(String::as_str))
     }
 
     /// The reason to give for a name that does not resolve.
@@ -154,7 +188,11 @@ impl Names {
     fn closest(&self, name: &str) -> Option<String> {
         let (stem, suffix) = name.strip_suffix(SUM).map_or((name, ""), |stem| (stem, SUM));
         let stem = excerpt(stem).to_lowercase();
-        let distances = self.listed().map(|known| (strsim::osa_distance(&stem, &known.to_lowercase()), known));
-        distances.min().filter(|(distance, _)| *distance <= 4).map(|(_, known)| format!("{known}{suffix}"))
+        let distances =
+            self.listed().map(|known| (strsim::osa_distance(&stem, &known.to_lowercase()), known));
+        distances
+            .min()
+            .filter(|(distance, _)| *distance <= 4)
+            .map(|(_, known)| format!("{known}{suffix}"))
     }
 }

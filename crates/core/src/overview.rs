@@ -1,4 +1,5 @@
-//! The state of GPU pods, workloads, nodes and sources at a glance, for `/metrics`, `top` and `doctor`.
+//! The state of GPU pods, workloads, nodes and sources at a glance, for `/metrics`, `top` and
+//! `doctor`.
 //!
 //! These types are the items of `metrics.gpuscale.dev/v1alpha1`, so their fields stay.
 
@@ -20,8 +21,8 @@ use crate::tally::{Sample, Tally};
 
 /// A pod whose GPUs were less busy than this for the last minute is idle.
 const IDLE_PERCENT: f64 = 1.0;
-/// A list of more serving pods shows only the servers that are read anyway. One look at 10,000 pods would otherwise
-/// start 10,000 readers.
+/// A list of more serving pods shows only the servers that are read anyway. One look at 10,000 pods
+/// would otherwise start 10,000 readers.
 const LISTED_SERVERS_LIMIT: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,22 +92,32 @@ impl<'a> View<'a> {
     pub fn gpu_pods(&self, namespace: &str, selector: &Selector) -> Vec<&'a Pod> {
         let scope = self.scopes(LONGEST_WINDOW).swap_remove(0);
         let mut pods = self.cluster.namespace(namespace).matching(selector);
-        pods.retain(|pod| pod.phase != Phase::Finished && self.store.check_holds_gpu(pod, &scope).is_ok());
+        pods.retain(|pod| {
+            pod.phase != Phase::Finished && self.store.check_holds_gpu(pod, &scope).is_ok()
+        });
         pods
     }
 
     /// The pods whose inference servers are read for a list of one namespace or of all.
     pub fn servers_listed(&self, only: Option<&str>, selector: &Selector) -> Vec<&'a Pod> {
-        let pods = self.cluster.namespaces(only).flat_map(|namespace| self.gpu_pods(namespace, selector));
-        let serving = Vec::from_iter(pods.filter(|pod| pod.serving().is_ok()).take(LISTED_SERVERS_LIMIT + 1));
+        let pods =
+            self.cluster.namespaces(only).flat_map(|namespace| self.gpu_pods(namespace, selector));
+        let serving =
+            Vec::from_iter(pods.filter(|pod| pod.serving().is_ok()).take(LISTED_SERVERS_LIMIT + 1));
         if serving.len() > LISTED_SERVERS_LIMIT { Vec::new() } else { serving }
     }
 
     pub fn pod_rows(&self, pods: &[&Pod], window: Duration) -> Vec<Row> {
         let scopes = self.scopes(window);
         let row = |pod: &&Pod| {
-            let row = self.row(&[pod], &scopes, |scope| self.store.pod_value(self.cluster, pod, scope));
-            Row { namespace: pod.namespace.clone(), kind: "Pod".into(), name: pod.name.clone(), ..row }
+            let row =
+                self.row(&[pod], &scopes, |scope| self.store.pod_value(self.cluster, pod, scope));
+            Row {
+                namespace: pod.namespace.clone(),
+                kind: "Pod".into(),
+                name: pod.name.clone(),
+                ..row
+            }
         };
         pods.iter().map(row).collect()
     }
@@ -119,15 +130,17 @@ impl<'a> View<'a> {
             workloads.entry((&pod.namespace, workload)).or_default().push(pod);
         }
         let scopes = self.scopes(window);
-        let row = |((namespace, Reference { kind, name }), pods): ((&str, Reference), Vec<&Pod>)| {
-            let row = self.row(&pods, &scopes, |scope| {
-                let total = self.total(&pods, scope, false)?;
-                let is_percentage = scope.metric.fields().iter().any(|(field, _)| field.ceiling().is_some());
-                let divisor = if is_percentage { total.serving as f64 } else { 1.0 };
-                Ok(Sample { value: total.sample.value / divisor, ..total.sample })
-            });
-            Row { namespace: namespace.into(), kind, name, ..row }
-        };
+        let row =
+            |((namespace, Reference { kind, name }), pods): ((&str, Reference), Vec<&Pod>)| {
+                let row = self.row(&pods, &scopes, |scope| {
+                    let total = self.total(&pods, scope, false)?;
+                    let is_percentage =
+                        scope.metric.fields().iter().any(|(field, _)| field.ceiling().is_some());
+                    let divisor = if is_percentage { total.serving as f64 } else { 1.0 };
+                    Ok(Sample { value: total.sample.value / divisor, ..total.sample })
+                });
+                Row { namespace: namespace.into(), kind, name, ..row }
+            };
         workloads.into_iter().map(row).collect()
     }
 
@@ -147,7 +160,10 @@ impl<'a> View<'a> {
 
     pub fn explain(&self, query: &Query<'_>) -> Answer {
         let mut answer = match self.answer(query) {
-            Ok(values) => Answer { values: values.iter().map(|(_, it)| it.value).collect(), ..Answer::default() },
+            Ok(values) => Answer {
+                values: values.iter().map(|(_, it)| it.value).collect(),
+                ..Answer::default()
+            },
             Err(absence) => Answer { reason: Some((&absence).into()), ..Answer::default() },
         };
         let Some((scope, total)) = self.scope(query) else { return answer };
@@ -157,7 +173,8 @@ impl<'a> View<'a> {
             match self.store.pod_value(self.cluster, pod, &scope) {
                 Ok(sample) => {
                     answer.read += 1;
-                    answer.age_seconds = Some(self.age(sample.time).max(answer.age_seconds.unwrap_or(0.0)));
+                    answer.age_seconds =
+                        Some(self.age(sample.time).max(answer.age_seconds.unwrap_or(0.0)));
                 }
                 Err(absence) => drop(answer.unread.insert(pod.name.clone(), (&absence).into())),
             }
@@ -169,7 +186,11 @@ impl<'a> View<'a> {
         self.store.all().map(|source: &Source| SourceHealth {
             kind: source.id.kind(),
             name: source.id.place().to_owned(),
-            up: self.store.check_fresh(source, self.now).and_then(|()| source.check_any_moving()).is_ok(),
+            up: self
+                .store
+                .check_fresh(source, self.now)
+                .and_then(|()| source.check_any_moving())
+                .is_ok(),
             age_seconds: source.last_read.map(|read| self.age(read)),
         })
     }
@@ -181,27 +202,50 @@ impl<'a> View<'a> {
     /// `gpu_utilization` comes first.
     fn scopes(&self, window: Duration) -> Vec<Scope> {
         let metrics = Metric::portable().chain([field::POWER_USAGE.into()]);
-        // Memory and power are taken as they are now, so that a look at everything does not make all keep windows.
+        // Memory and power are taken as they are now, so that a look at everything does not make
+        // all keep windows.
         let window = |metric: &Metric| {
-            if metric.is_of_server() || *metric == Metric::utilization() { window } else { Duration::ZERO }
+            if metric.is_of_server() || *metric == Metric::utilization() {
+                window
+            } else {
+                Duration::ZERO
+            }
         };
-        metrics.map(|metric| Scope { window: window(&metric), metric, container: Vec::new(), now: self.now }).collect()
+        metrics
+            .map(|metric| Scope {
+                window: window(&metric),
+                metric,
+                container: Vec::new(),
+                now: self.now,
+            })
+            .collect()
     }
 
-    fn row(&self, pods: &[&Pod], scopes: &[Scope], value: impl Fn(&Scope) -> Result<Sample, Absence>) -> Row {
+    fn row(
+        &self,
+        pods: &[&Pod],
+        scopes: &[Scope],
+        value: impl Fn(&Scope) -> Result<Sample, Absence>,
+    ) -> Row {
         let minute = Scope { window: LONGEST_WINDOW, ..scopes[0].clone() };
-        let idle =
-            |pod: &&&Pod| self.store.pod_value(self.cluster, pod, &minute).is_ok_and(|it| it.value < IDLE_PERCENT);
-        let held =
-            |sum: u32, pod: &&Pod| sum.saturating_add(if pod.node.is_empty() { 0 } else { pod.gpu_count().max(1) });
-        let (utilization, server) = (value(&scopes[0]), pods.iter().find_map(|pod| self.store.server_name(pod)));
-        let offered = scopes.iter().filter(|scope| server.is_some() || !scope.metric.is_of_server());
+        let idle = |pod: &&&Pod| {
+            self.store.pod_value(self.cluster, pod, &minute).is_ok_and(|it| it.value < IDLE_PERCENT)
+        };
+        let held = |sum: u32, pod: &&Pod| {
+            sum.saturating_add(if pod.node.is_empty() { 0 } else { pod.gpu_count().max(1) })
+        };
+        let (utilization, server) =
+            (value(&scopes[0]), pods.iter().find_map(|pod| self.store.server_name(pod)));
+        let offered =
+            scopes.iter().filter(|scope| server.is_some() || !scope.metric.is_of_server());
         Row {
             pods: pods.len(),
             serving: pods.iter().filter(|pod| pod.serving().is_ok()).count(),
             gpus: pods.iter().fold(0, held),
             idle_gpus: pods.iter().filter(idle).fold(0, held),
-            values: offered.filter_map(|scope| Some((scope.metric.name().into(), value(scope).ok()?.value))).collect(),
+            values: offered
+                .filter_map(|scope| Some((scope.metric.name().into(), value(scope).ok()?.value)))
+                .collect(),
             age_seconds: utilization.as_ref().ok().map(|sample| self.age(sample.time)),
             reason: utilization.as_ref().err().map(Reason::from),
             server: server.map(String::from),
@@ -225,7 +269,10 @@ impl<'a> View<'a> {
             for holding in unowned.chain(pods.iter().flat_map(|pod| source.holdings(pod))) {
                 for (rank, (field, unit)) in scope.metric.fields().iter().enumerate() {
                     let Some(track) = holding.track(field) else { continue };
-                    match source.check_moving(holding).and_then(|()| track.mean(0, scope.window, self.now)) {
+                    match source
+                        .check_moving(holding)
+                        .and_then(|()| track.mean(0, scope.window, self.now))
+                    {
                         // Here the whole device's value, which names no pod, is the better one.
                         Ok(sample) => tally.offer(
                             holding.device(),

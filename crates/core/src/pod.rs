@@ -15,7 +15,8 @@ pub struct Pod {
     /// Empty until the pod is scheduled.
     pub node: String,
     pub controller: Option<Reference>,
-    /// The containers that ask for GPUs, each with how many. A resource claim counts as 0, for "some".
+    /// The containers that ask for GPUs, each with how many. A resource claim counts as 0, for
+    /// "some".
     pub gpus: Vec<(String, u32)>,
     pub phase: Phase,
     pub terminating: bool,
@@ -29,7 +30,8 @@ pub struct Pod {
     pub created: i64,
     /// Of all its containers.
     pub restarts: u32,
-    /// Whether a container waits because it has crashed, or because of its image or its configuration.
+    /// Whether a container waits because it has crashed, or because of its image or its
+    /// configuration.
     pub cannot_start: bool,
     /// Whether the scheduler finds no free GPU for it.
     pub lacks_gpus: bool,
@@ -38,7 +40,18 @@ pub struct Pod {
 }
 
 /// Another object in the same namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Reference {
     pub kind: String,
     pub name: String,
@@ -71,7 +84,8 @@ impl Pod {
         (self.namespace.clone(), self.name.clone())
     }
 
-    /// Value rule 6. A pod that stopped being Ready while it ran is overloaded, and its load is real.
+    /// Value rule 6. A pod that stopped being Ready while it ran is overloaded, and its load is
+    /// real.
     pub fn serving(&self) -> Result<(), Absence> {
         match self.phase {
             _ if self.terminating => Err(Absence::Terminating),
@@ -84,7 +98,8 @@ impl Pod {
         }
     }
 
-    /// Whether the HPA counts this pod when it multiplies a `Value` ratio. It does count terminating ones.
+    /// Whether the HPA counts this pod when it multiplies a `Value` ratio. It does count
+    /// terminating ones.
     pub fn counts_as_ready(&self) -> bool {
         self.phase == Phase::Running && self.ready
     }

@@ -68,19 +68,27 @@ pub struct Options {
 pub enum OptionError {
     #[error("the metric selector gpuscale.dev/window takes one value from 1s to 60s")]
     Window,
-    #[error("unknown metric selector {0}; there are gpuscale.dev/window and gpuscale.dev/container")]
+    #[error(
+        "unknown metric selector {0}; there are gpuscale.dev/window and gpuscale.dev/container"
+    )]
     Unknown(String),
 }
 
 impl Options {
     pub fn new(selector: Selector, default_window: Duration) -> Result<Self, OptionError> {
-        let mut options = Self { window: default_window, container: Vec::new(), pods: Selector::default() };
+        let mut options =
+            Self { window: default_window, container: Vec::new(), pods: Selector::default() };
         for requirement in selector.0 {
             match (requirement.key.strip_prefix("gpuscale.dev/"), &requirement.test) {
                 (Some("window"), Test::In(values)) if values.len() == 1 => {
-                    let window = values[0].parse::<jiff::SignedDuration>().ok().and_then(|d| d.try_into().ok());
+                    let window = values[0]
+                        .parse::<jiff::SignedDuration>()
+                        .ok()
+                        .and_then(|d| d.try_into().ok());
                     let allowed = Duration::from_secs(1)..=LONGEST_WINDOW;
-                    options.window = window.filter(|window| allowed.contains(window)).ok_or(OptionError::Window)?;
+                    options.window = window
+                        .filter(|window| allowed.contains(window))
+                        .ok_or(OptionError::Window)?;
                 }
                 (Some("window"), _) => return Err(OptionError::Window),
                 (Some("container"), _) => options.container.push(requirement.test),
@@ -124,14 +132,20 @@ impl<'a> View<'a> {
             Err(absence) => Err(absence),
             Ok(Chosen::Each(pods)) => match self.read(&pods, &scope) {
                 (values, Some(reason)) if values.is_empty() => Err(reason),
-                (values, _) => Ok(values.into_iter().map(|(pod, sample)| (pod.name.as_str().into(), sample)).collect()),
+                (values, _) => Ok(values
+                    .into_iter()
+                    .map(|(pod, sample)| (pod.name.as_str().into(), sample))
+                    .collect()),
             },
             Ok(Chosen::Sets(sets)) => {
-                let value = |pods: Vec<&Pod>| match self.total(&pods, &scope, query.subject.is_mixed())? {
-                    Total { sample, .. } if total => Ok(sample),
-                    Total { ready: 0, .. } => Err(Absence::NoneReady),
-                    Total { sample, ready, .. } => Ok(Sample { value: sample.value / ready as f64, ..sample }),
-                };
+                let value =
+                    |pods: Vec<&Pod>| match self.total(&pods, &scope, query.subject.is_mixed())? {
+                        Total { sample, .. } if total => Ok(sample),
+                        Total { ready: 0, .. } => Err(Absence::NoneReady),
+                        Total { sample, ready, .. } => {
+                            Ok(Sample { value: sample.value / ready as f64, ..sample })
+                        }
+                    };
                 let (mut values, mut reason) = (Vec::new(), None);
                 for (name, pods) in sets {
                     match pods.and_then(value) {
@@ -142,9 +156,15 @@ impl<'a> View<'a> {
                 reason.filter(|_| values.is_empty()).map_or(Ok(values), Err)
             }
         };
-        // Any DCGM_FI_ name may be a field that an exporter was set to publish. If none does, it is a slip.
-        let unheard_of =
-            || scope.metric.fields().iter().any(|(field, _)| !field.is_listed() && !self.store.publishes(field));
+        // Any DCGM_FI_ name may be a field that an exporter was set to publish. If none does, it is
+        // a slip.
+        let unheard_of = || {
+            scope
+                .metric
+                .fields()
+                .iter()
+                .any(|(field, _)| !field.is_listed() && !self.store.publishes(field))
+        };
         answer.map_err(|absence| match unheard_of().then(unknown) {
             Some(slip @ Absence::UnknownMetric { closest: Some(_), .. }) => slip,
             _ => absence,
@@ -153,14 +173,17 @@ impl<'a> View<'a> {
 
     fn recommendation(&self, query: &Query<'_>) -> Result<Values<'a>, Absence> {
         let target = match &query.subject {
-            Subject::Groups(kind, Choice::Named(name)) => Reference { kind: kind.kind().into(), name: (*name).into() },
+            Subject::Groups(kind, Choice::Named(name)) => {
+                Reference { kind: kind.kind().into(), name: (*name).into() }
+            }
             Subject::Target(target) => (*target).clone(),
             _ => return Err(Absence::NoRecommendation),
         };
         let all = self.cluster.namespace(query.namespace).autoscalers.values();
         let answers = all.filter(|it| it.target.is(&target)).filter_map(|it| it.recommendation);
         let fresh = answers.filter(|answer| self.now - answer.time <= RECOMMENDATION_LIMIT_MS);
-        let highest = fresh.max_by(|a, b| a.value.total_cmp(&b.value)).ok_or(Absence::NoRecommendation)?;
+        let highest =
+            fresh.max_by(|a, b| a.value.total_cmp(&b.value)).ok_or(Absence::NoRecommendation)?;
         Ok(vec![(target.name.into(), highest)])
     }
 
@@ -173,8 +196,12 @@ impl<'a> View<'a> {
         pods
     }
 
-    /// Each question of each autoscaler of a namespace. Every replica prepares for them, whichever is then asked.
-    pub fn standing_queries(&self, namespace: &'a str) -> impl Iterator<Item = Query<'a>> + use<'a> {
+    /// Each question of each autoscaler of a namespace. Every replica prepares for them, whichever
+    /// is then asked.
+    pub fn standing_queries(
+        &self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = Query<'a>> + use<'a> {
         let autoscalers = self.cluster.namespace(namespace).autoscalers.values();
         autoscalers.flat_map(|autoscaler| &autoscaler.metrics).filter_map(move |question| {
             let options = Options::new(question.selector.clone(), LONGEST_WINDOW).ok()?;
@@ -187,11 +214,18 @@ impl<'a> View<'a> {
     pub(crate) fn scope(&self, query: &Query<'_>) -> Option<(Scope, bool)> {
         let Asked { metric, total } = self.names.resolve(query.metric)?;
         let Options { window, container, .. } = query.options.clone();
-        Some((Scope { metric, window, container, now: self.now }, total || matches!(query.subject, Subject::External)))
+        Some((
+            Scope { metric, window, container, now: self.now },
+            total || matches!(query.subject, Subject::External),
+        ))
     }
 
     /// The pods' values, and for those with none the most telling reason.
-    fn read<'p>(&self, pods: &[&'p Pod], scope: &Scope) -> (Vec<(&'p Pod, Sample)>, Option<Absence>) {
+    fn read<'p>(
+        &self,
+        pods: &[&'p Pod],
+        scope: &Scope,
+    ) -> (Vec<(&'p Pod, Sample)>, Option<Absence>) {
         let (mut values, mut absences) = (Vec::with_capacity(pods.len()), Vec::new());
         for pod in pods {
             match self.store.pod_value(self.cluster, pod, scope) {
@@ -201,7 +235,14 @@ impl<'a> View<'a> {
         }
         let more = absences.len().saturating_sub(1);
         let deepest = absences.into_iter().rev().max_by_key(|(_, absence)| absence.depth());
-        (values, deepest.map(|(pod, cause)| Absence::OfPod { pod: pod.clone(), more, cause: Box::new(cause) }))
+        (
+            values,
+            deepest.map(|(pod, cause)| Absence::OfPod {
+                pod: pod.clone(),
+                more,
+                cause: Box::new(cause),
+            }),
+        )
     }
 
     /// The pods that should have a value. `mixed` says that they are not all of one application.
@@ -211,35 +252,53 @@ impl<'a> View<'a> {
             let workload = |pod: &Pod| self.cluster.namespace(&pod.namespace).workload(pod);
             // A GPU pod whose page cannot be read may well have a server.
             let is_unknown = |pod: &Pod| {
-                let hangs = |why: Absence| matches!(why, Absence::Unreadable { .. } | Absence::NotReadYet { .. });
+                let hangs = |why: Absence| {
+                    matches!(why, Absence::Unreadable { .. } | Absence::NotReadYet { .. })
+                };
                 !pod.gpus.is_empty()
                     && pod.locator.places().is_ok()
                     && self.store.counters(pod, scope.now).is_err_and(hangs)
             };
-            let known = all.clone().filter(|pod| mixed && (self.store.server_name(pod).is_some() || is_unknown(pod)));
+            let known = all
+                .clone()
+                .filter(|pod| mixed && (self.store.server_name(pod).is_some() || is_unknown(pod)));
             let with_servers: BTreeSet<Reference> = known.map(workload).collect();
             return all.filter(|pod| !mixed || with_servers.contains(&workload(pod))).collect();
         }
-        // Under a resource name that is not known here, only its source says that a pod holds a GPU. Should that
-        // source vanish, the pod's siblings still show it.
+        // Under a resource name that is not known here, only its source says that a pod holds a
+        // GPU. Should that source vanish, the pod's siblings still show it.
         let holds = |pod: &&Pod| self.store.check_holds_gpu(pod, scope).is_ok();
-        let holding: BTreeSet<_> = all.clone().filter(holds).filter_map(|pod| pod.controller.as_ref()).collect();
-        let sibling = |pod: &Pod| pod.gpus.is_empty() && pod.controller.as_ref().is_some_and(|it| holding.contains(it));
+        let holding: BTreeSet<_> =
+            all.clone().filter(holds).filter_map(|pod| pod.controller.as_ref()).collect();
+        let sibling = |pod: &Pod| {
+            pod.gpus.is_empty() && pod.controller.as_ref().is_some_and(|it| holding.contains(it))
+        };
         all.filter(|pod| sibling(pod) || holds(pod)).collect()
     }
 
-    pub(crate) fn total(&self, pods: &[&Pod], scope: &Scope, mixed: bool) -> Result<Total, Absence> {
+    pub(crate) fn total(
+        &self,
+        pods: &[&Pod],
+        scope: &Scope,
+        mixed: bool,
+    ) -> Result<Total, Absence> {
         let counted = self.counted(pods, scope, mixed);
         let serving = counted.iter().filter(|pod| pod.serving().is_ok()).count();
         let values = match self.read(if counted.is_empty() { pods } else { &counted }, scope) {
             (values, Some(reason)) if values.is_empty() => return Err(reason),
             (values, Some(reason)) if values.len() * 2 <= serving => {
-                return Err(Absence::TooFewRead { read: values.len(), serving, cause: Box::new(reason) });
+                return Err(Absence::TooFewRead {
+                    read: values.len(),
+                    serving,
+                    cause: Box::new(reason),
+                });
             }
             (values, _) => values,
         };
-        // An unread pod counts at the mean of the others. As 0, three dead exporters would shrink ten pods to seven.
-        let value = values.iter().map(|(_, sample)| sample.value).sum::<f64>() * (serving as f64 / values.len() as f64);
+        // An unread pod counts at the mean of the others. As 0, three dead exporters would shrink
+        // ten pods to seven.
+        let value = values.iter().map(|(_, sample)| sample.value).sum::<f64>()
+            * (serving as f64 / values.len() as f64);
         let time = values.iter().map(|(_, sample)| sample.time).max().unwrap_or(scope.now);
         let ready = counted.iter().filter(|pod| pod.counts_as_ready()).count();
         Ok(Total { sample: Sample { value, time }, serving, ready })

@@ -9,9 +9,11 @@ use crate::identity::LabelSet;
 use crate::page::{LAG_LIMIT_MS, Reading};
 use crate::warning::{Topic, Warnings};
 
-/// Labels that tell one queue of a known server from another. Series that differ only in others repeat one queue,
-/// as tensor-parallel ranks do, or break it down beside its total, as SGLang's priorities do.
-const ENGINE_LABELS: [&str; 6] = ["engine", "engine_type", "dp_rank", "model_name", "model", "version"];
+/// Labels that tell one queue of a known server from another. Series that differ only in others
+/// repeat one queue, as tensor-parallel ranks do, or break it down beside its total, as SGLang's
+/// priorities do.
+const ENGINE_LABELS: [&str; 6] =
+    ["engine", "engine_type", "dp_rank", "model_name", "model", "version"];
 /// Where the labels are not known, or each counts its own requests, only these repeat.
 const REPEATING_LABELS: [&str; 6] = ["tp_rank", "pp_rank", "moe_ep_rank", "job", "instance", "le"];
 const BUCKET_LIMIT: usize = 100;
@@ -33,7 +35,8 @@ pub(crate) struct Queue {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counters {
     pub completed: Option<f64>,
-    /// In rising order, seconds and the requests that waited at most that long. The last bound is infinite.
+    /// In rising order, seconds and the requests that waited at most that long. The last bound is
+    /// infinite.
     pub waits: Vec<(f64, f64)>,
 }
 
@@ -69,24 +72,34 @@ impl<'a> Queues<'a> {
             return;
         }
         if self.family.0 != series.name {
-            self.family = (series.name, self.patterns.iter().filter(|it| it.name == series.name).collect());
+            self.family =
+                (series.name, self.patterns.iter().filter(|it| it.name == series.name).collect());
         }
         for pattern in &self.family.1 {
             let labels = LabelSet::of(series);
-            if !pattern.labels.iter().all(|(name, value)| labels.first(&[name]).unwrap_or_default() == value) {
+            if !pattern
+                .labels
+                .iter()
+                .all(|(name, value)| labels.first(&[name]).unwrap_or_default() == value)
+            {
                 continue;
             }
-            // Never `exported_pod`: that is the page's own claim, and a server is believed only about its own pod.
+            // Never `exported_pod`: that is the page's own claim, and a server is believed only
+            // about its own pod.
             let label = |names: &[&str]| labels.first(names).unwrap_or_default();
             let (namespace, pod) = self.own.unwrap_or_else(|| {
-                (label(&["namespace", "kubernetes_namespace"]), label(&["pod", "kubernetes_pod_name", "pod_name"]))
+                (
+                    label(&["namespace", "kubernetes_namespace"]),
+                    label(&["pod", "kubernetes_pod_name", "pod_name"]),
+                )
             });
             let engine = if pattern.server == ANNOTATED || pattern.role == Role::Completed {
                 labels.key(|name| !REPEATING_LABELS.contains(&name))
             } else {
                 labels.key(|name| ENGINE_LABELS.contains(&name))
             };
-            let (bound, Series { value, timestamp, .. }) = (label(&["le"]).parse().unwrap_or(f64::NAN), *series);
+            let (bound, Series { value, timestamp, .. }) =
+                (label(&["le"]).parse().unwrap_or(f64::NAN), *series);
             let pod = (if pod.is_empty() { "" } else { namespace }.to_owned(), pod.to_owned());
             self.found.entry(pod).or_default().push(Found {
                 pattern,
@@ -104,19 +117,31 @@ impl<'a> Queues<'a> {
     }
 }
 
-fn queue(pod: (String, String), mut found: Vec<Found<'_>>, warnings: &mut Warnings) -> Option<Queue> {
+fn queue(
+    pod: (String, String),
+    mut found: Vec<Found<'_>>,
+    warnings: &mut Warnings,
+) -> Option<Queue> {
     if found.len() > SERIES_LIMIT {
-        warnings.add(Topic::TooManyNames, || format!("dropped an inference server with over {SERIES_LIMIT} series"));
+        warnings.add(Topic::TooManyNames, || {
+            format!("dropped an inference server with over {SERIES_LIMIT} series")
+        });
         return None;
     }
     let newest = found.iter().filter_map(|it| it.timestamp).max();
-    found.retain(|it| it.timestamp.zip(newest).is_none_or(|(own, newest)| newest - own <= LAG_LIMIT_MS));
+    found.retain(|it| {
+        it.timestamp.zip(newest).is_none_or(|(own, newest)| newest - own <= LAG_LIMIT_MS)
+    });
     let gauges = found.iter().map(|it| it.pattern).filter(|pattern| pattern.role < Role::Completed);
     let server = gauges.min_by_key(|pattern| pattern.rank)?.server;
     found.retain(|it| it.pattern.server == server);
-    // In a Triton ensemble a request also ends in each model before and after the one that has the queue.
-    let queued: BTreeSet<String> =
-        found.iter().filter(|it| it.pattern.role < Role::Completed).map(|it| it.model.clone()).collect();
+    // In a Triton ensemble a request also ends in each model before and after the one that has the
+    // queue.
+    let queued: BTreeSet<String> = found
+        .iter()
+        .filter(|it| it.pattern.role < Role::Completed)
+        .map(|it| it.model.clone())
+        .collect();
     found.retain(|it| it.pattern.role != Role::Completed || queued.contains(&it.model));
 
     let of = |role: Role| found.iter().filter(move |it| it.pattern.role == role);
@@ -124,7 +149,8 @@ fn queue(pod: (String, String), mut found: Vec<Found<'_>>, warnings: &mut Warnin
         let engines = per_engine(of(role), field, 1.0);
         (!engines.is_empty()).then(|| engines.into_iter().sum::<Result<f64, Fault>>())
     };
-    let (running, waiting) = (total(Role::Running, &field::RUNNING), total(Role::Waiting, &field::WAITING));
+    let (running, waiting) =
+        (total(Role::Running, &field::RUNNING), total(Role::Waiting, &field::WAITING));
     let both = running.zip(waiting).map(|(running, waiting)| Ok(running? + waiting?));
     let caches = per_engine(of(Role::KvCache), &field::KV_CACHE, 100.0);
     let usable: Vec<f64> = caches.iter().flatten().copied().collect();
@@ -135,20 +161,31 @@ fn queue(pod: (String, String), mut found: Vec<Found<'_>>, warnings: &mut Warnin
         (field::RUNNING, running),
         (field::WAITING, waiting),
     ];
-    let reading =
-        |(field, value): (Field, Option<_>)| Some(Reading { field, value: value?, timestamp: newest, line: 0 });
+    let reading = |(field, value): (Field, Option<_>)| {
+        Some(Reading { field, value: value?, timestamp: newest, line: 0 })
+    };
     let readings: Vec<Reading> = values.into_iter().filter_map(reading).collect();
     for Reading { field, value, .. } in &readings {
         if let Err(fault) = value {
-            warnings.add(Topic::Dropped, || format!("dropped {} of {server}: {fault}", field.name()));
+            warnings
+                .add(Topic::Dropped, || format!("dropped {} of {server}: {fault}", field.name()));
         }
     }
     let completed = total(Role::Completed, &field::COUNTER).and_then(Result::ok);
-    Some(Queue { pod, server, readings, counters: Counters { completed, waits: histogram(of(Role::Waits)) } })
+    Some(Queue {
+        pod,
+        server,
+        readings,
+        counters: Counters { completed, waits: histogram(of(Role::Waits)) },
+    })
 }
 
 /// One value for each engine: of the series that repeat it, the highest usable one.
-fn per_engine<'a>(found: impl Iterator<Item = &'a Found<'a>>, field: &Field, factor: f64) -> Vec<Result<f64, Fault>> {
+fn per_engine<'a>(
+    found: impl Iterator<Item = &'a Found<'a>>,
+    field: &Field,
+    factor: f64,
+) -> Vec<Result<f64, Fault>> {
     let mut engines: BTreeMap<&str, Result<f64, Fault>> = BTreeMap::new();
     for it in found {
         let value = field.check(it.value * factor);
@@ -165,11 +202,18 @@ fn histogram<'a>(found: impl Iterator<Item = &'a Found<'a>>) -> Vec<(f64, f64)> 
     let mut buckets: Vec<&Found<'_>> = found.filter(|it| it.bound >= 0.0).collect();
     buckets.sort_by(|a, b| a.bound.total_cmp(&b.bound));
     let bucket = |same: &[&'a Found<'a>]| {
-        let count = per_engine(same.iter().copied(), &field::COUNTER, 1.0).into_iter().sum::<Result<f64, Fault>>();
+        let count = per_engine(same.iter().copied(), &field::COUNTER, 1.0)
+            .into_iter()
+            .sum::<Result<f64, Fault>>();
         Some((same.first()?.bound, count.ok()?))
     };
-    let all: Option<Vec<(f64, f64)>> = buckets.chunk_by(|a, b| a.bound == b.bound).map(bucket).collect();
-    let whole = |all: &Vec<(f64, f64)>| all.len() > 1 && all.last().is_some_and(|(bound, _)| bound.is_infinite());
-    all.filter(|all| whole(all) && all.len() <= BUCKET_LIMIT && all.is_sorted_by_key(|(_, count)| *count))
-        .unwrap_or_default()
+    let all: Option<Vec<(f64, f64)>> =
+        buckets.chunk_by(|a, b| a.bound == b.bound).map(bucket).collect();
+    let whole = |all: &Vec<(f64, f64)>| {
+        all.len() > 1 && all.last().is_some_and(|(bound, _)| bound.is_infinite())
+    };
+    all.filter(|all| {
+        whole(all) && all.len() <= BUCKET_LIMIT && all.is_sorted_by_key(|(_, count)| *count)
+    })
+    .unwrap_or_default()
 }

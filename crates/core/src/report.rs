@@ -30,7 +30,8 @@ impl From<Page> for Report {
                 by_pod.entry((&owner.namespace, &owner.pod)).or_default().push(entry);
             }
         }
-        let mut pods: BTreeMap<_, _> = by_pod.into_iter().map(|(pod, entries)| (pod, metrics(&entries))).collect();
+        let mut pods: BTreeMap<_, _> =
+            by_pod.into_iter().map(|(pod, entries)| (pod, metrics(&entries))).collect();
         for Queue { pod, readings, .. } in &page.queues {
             let value = |it: &Reading| Some((it.field.name().to_owned(), rounded(it.value.ok()?)));
             pods.entry((&pod.0, &pod.1)).or_default().extend(readings.iter().filter_map(value));
@@ -53,8 +54,9 @@ fn metrics(entries: &[&Entry]) -> BTreeMap<String, f64> {
     let mut by_field: BTreeMap<&Field, Vec<(&Device, Sample)>> = BTreeMap::new();
     for entry in entries {
         for Reading { field, value, timestamp, .. } in &entry.readings {
-            let sample =
-                value.map(|value| (&entry.identity.device, Sample { value, time: timestamp.unwrap_or_default() }));
+            let sample = value.map(|value| {
+                (&entry.identity.device, Sample { value, time: timestamp.unwrap_or_default() })
+            });
             by_field.entry(field).or_default().extend(sample);
         }
     }
@@ -62,11 +64,16 @@ fn metrics(entries: &[&Entry]) -> BTreeMap<String, f64> {
         let mut tally = Tally::default();
         for (rank, (field, factor)) in metric.fields().iter().enumerate() {
             for (device, sample) in by_field.get(field).into_iter().flatten() {
-                tally.offer(device, (rank, false, 0), Sample { value: sample.value * factor, ..*sample });
+                tally.offer(
+                    device,
+                    (rank, false, 0),
+                    Sample { value: sample.value * factor, ..*sample },
+                );
             }
         }
         Some((metric.name().to_owned(), rounded(tally.finish(metric.aggregation())?.value)))
     };
-    let fields = by_field.keys().filter(|field| field.is_dcgm()).map(|field| Metric::from((*field).clone()));
+    let fields =
+        by_field.keys().filter(|field| field.is_dcgm()).map(|field| Metric::from((*field).clone()));
     fields.chain(Metric::portable()).filter_map(value).collect()
 }

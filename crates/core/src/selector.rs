@@ -40,7 +40,9 @@ pub struct SelectorError {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key).map(String::as_str)))
+        self.0.iter().all(|requirement| {
+            requirement.test.passes(labels.get(&requirement.key).map(String::as_str))
+        })
     }
 }
 
@@ -69,13 +71,19 @@ impl Signature {
 
 impl From<Labels> for Selector {
     fn from(labels: Labels) -> Self {
-        Self(labels.into_iter().map(|(key, value)| Requirement { key, test: Test::In(vec![value]) }).collect())
+        Self(
+            labels
+                .into_iter()
+                .map(|(key, value)| Requirement { key, test: Test::In(vec![value]) })
+                .collect(),
+        )
     }
 }
 
 impl Test {
     pub fn passes(&self, value: Option<&str>) -> bool {
-        let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|v| v == value));
+        let among =
+            |values: &[String]| value.is_some_and(|value| values.iter().any(|v| v == value));
         let number = || value.and_then(|value| value.parse::<i64>().ok());
         match self {
             Self::In(values) => among(values),
@@ -150,7 +158,9 @@ impl<'a> Parser<'a> {
 
     fn word(&mut self) -> &'a str {
         let text = self.0.trim_start();
-        let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"-_./".contains(c)).unwrap_or(text.len());
+        let end = text
+            .find(|c: char| !c.is_ascii_alphanumeric() && !"-_./".contains(c))
+            .unwrap_or(text.len());
         self.0 = &text[end..];
         &text[..end]
     }

@@ -1,4 +1,5 @@
-//! The fast way through a page that differs from the last one only in its values, as nearly every page does.
+//! The fast way through a page that differs from the last one only in its values, as nearly every
+//! page does.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::LazyLock;
@@ -17,9 +18,11 @@ pub struct Skim {
 }
 
 impl Skim {
-    /// `None` unless every sample is of the plain form `name{labels} value`, in a page that needs no decoding.
+    /// `None` unless every sample is of the plain form `name{labels} value`, in a page that needs
+    /// no decoding.
     pub fn of(text: &[u8]) -> Option<Self> {
-        let (mut hasher, mut values, mut start) = (HASHERS.build_hasher(), Vec::with_capacity(256), 0);
+        let (mut hasher, mut values, mut start) =
+            (HASHERS.build_hasher(), Vec::with_capacity(256), 0);
         values.push(f64::NAN);
         for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
             let line = &text[start..end];
@@ -36,7 +39,10 @@ impl Skim {
             values.push(std::str::from_utf8(&value[1..]).ok()?.parse().ok()?);
             // A "#" after the labels would begin an exemplar, whose own labels end in "}" too.
             let is_plain = series.ends_with(b"}") || !series.contains(&b' ');
-            if !is_plain || line.len() > crate::exposition::LINE_LIMIT || memchr::memchr(b'#', series).is_some() {
+            if !is_plain
+                || line.len() > crate::exposition::LINE_LIMIT
+                || memchr::memchr(b'#', series).is_some()
+            {
                 return None;
             }
         }

@@ -17,7 +17,8 @@ use crate::skim::Skim;
 use crate::track::{Track, extend};
 
 pub const LONGEST_WINDOW: Duration = Duration::from_secs(60);
-/// How old a sample that carries its own timestamp may be: two missed scrapes at Prometheus' default minute.
+/// How old a sample that carries its own timestamp may be: two missed scrapes at Prometheus'
+/// default minute.
 pub const TIMESTAMP_LIMIT: Duration = Duration::from_secs(150);
 const FROZEN_AFTER: Duration = Duration::from_secs(180);
 
@@ -124,19 +125,31 @@ pub(crate) struct Holding {
 
 impl Source {
     pub fn new(id: SourceId) -> Self {
-        Self { id, last_read: None, failure: None, holdings: Vec::new(), hosts: Vec::new(), servers: HashMap::new() }
+        Self {
+            id,
+            last_read: None,
+            failure: None,
+            holdings: Vec::new(),
+            hosts: Vec::new(),
+            servers: HashMap::new(),
+        }
     }
 
     pub fn fail(&mut self, cause: String) {
         self.failure = Some(cause);
     }
 
-    /// What the page no longer has is forgotten at once, so a GPU that changes hands takes no history along.
+    /// What the page no longer has is forgotten at once, so a GPU that changes hands takes no
+    /// history along.
     pub fn record(&mut self, page: Page, now: i64, eager: bool) {
         let mut old_servers = std::mem::take(&mut self.servers);
         for Queue { pod, server, readings, counters } in page.queues {
-            let tracks =
-                extend(old_servers.remove(&pod).map(|old| old.tracks).unwrap_or_default(), readings, now, true);
+            let tracks = extend(
+                old_servers.remove(&pod).map(|old| old.tracks).unwrap_or_default(),
+                readings,
+                now,
+                true,
+            );
             self.servers.insert(pod, Served { name: server, tracks, counters });
         }
         let mut history: HashMap<Identity, Vec<Track>> =
@@ -149,18 +162,29 @@ impl Source {
         names.sort();
         names.dedup();
         let host = |name: &String| {
-            let (energy, energy_since) = self.host(name).map_or((0, now), |old| (old.energy, old.energy_since));
+            let (energy, energy_since) =
+                self.host(name).map_or((0, now), |old| (old.energy, old.energy_since));
             Host { name: name.clone(), energy, energy_since, ..Host::default() }
         };
         self.hosts = names.into_iter().map(host).collect();
 
-        let (mut energies, mut holdings) = (vec![0; self.hosts.len()], Vec::<Holding>::with_capacity(entries.len()));
+        let (mut energies, mut holdings) =
+            (vec![0; self.hosts.len()], Vec::<Holding>::with_capacity(entries.len()));
         for entry in entries {
             let host = self.hosts.partition_point(|host| host.name < entry.identity.host);
-            let device =
-                holdings.last().map_or(0, |last| last.device + usize::from(*last.device() != entry.identity.device));
-            entry.readings.iter().for_each(|it| add_energy(&mut energies[host], &it.field, it.value));
-            let tracks = extend(history.remove(&entry.identity).unwrap_or_default(), entry.readings, now, eager);
+            let device = holdings.last().map_or(0, |last| {
+                last.device + usize::from(*last.device() != entry.identity.device)
+            });
+            entry
+                .readings
+                .iter()
+                .for_each(|it| add_energy(&mut energies[host], &it.field, it.value));
+            let tracks = extend(
+                history.remove(&entry.identity).unwrap_or_default(),
+                entry.readings,
+                now,
+                eager,
+            );
             let digest = entry.identity.owner.as_ref().map_or(0, |owner| digest(&owner.pod));
             holdings.push(Holding { identity: entry.identity, tracks, host, device, digest });
         }
@@ -168,7 +192,10 @@ impl Source {
         for (at, host) in self.hosts.iter_mut().enumerate() {
             host.unowned = range(&holdings, (None, at));
         }
-        holdings.iter().filter(|it| it.identity.owner.is_some()).for_each(|it| self.hosts[it.host].names_pods = true);
+        holdings
+            .iter()
+            .filter(|it| it.identity.owner.is_some())
+            .for_each(|it| self.hosts[it.host].names_pods = true);
         self.holdings = holdings;
         self.finish(&energies, now);
     }
@@ -176,9 +203,11 @@ impl Source {
     /// Takes a page of the same shape as the last one that was recorded.
     pub fn update(&mut self, skim: &Skim, now: i64) {
         let raw = |track: &Track| skim.values.get(track.line as usize).copied().unwrap_or(f64::NAN);
-        let (mut busy, mut energies) = (vec![false; self.holdings.len()], vec![0; self.hosts.len()]);
+        let (mut busy, mut energies) =
+            (vec![false; self.holdings.len()], vec![0; self.hosts.len()]);
         for it in &self.holdings {
-            busy[it.device] |= it.tracks.iter().any(|track| is_busy(&track.field, it.device(), raw(track)));
+            busy[it.device] |=
+                it.tracks.iter().any(|track| is_busy(&track.field, it.device(), raw(track)));
         }
         for it in &mut self.holdings {
             for track in &mut it.tracks {
@@ -201,7 +230,8 @@ impl Source {
 
     /// What the last good page said that this pod holds.
     pub fn holdings(&self, pod: &Pod) -> &[Holding] {
-        &self.holdings[range(&self.holdings, (Some((digest(&pod.name), &pod.namespace, &pod.name)), 0))]
+        &self.holdings
+            [range(&self.holdings, (Some((digest(&pod.name), &pod.namespace, &pod.name)), 0))]
     }
 
     pub fn unowned(&self, host: &Host) -> &[Holding] {
@@ -232,10 +262,13 @@ impl Source {
         let exporter = || self.id.to_string();
         match (self.last_read, &self.failure) {
             (Some(read), _) if now.abs_diff(read) <= millis(max_age).unsigned_abs() => Ok(()),
-            (_, Some(cause)) => Err(Absence::Unreadable { exporter: exporter(), cause: cause.clone() }),
-            (Some(_), None) => {
-                Err(Absence::Unreadable { exporter: exporter(), cause: "its last read is overdue".into() })
+            (_, Some(cause)) => {
+                Err(Absence::Unreadable { exporter: exporter(), cause: cause.clone() })
             }
+            (Some(_), None) => Err(Absence::Unreadable {
+                exporter: exporter(),
+                cause: "its last read is overdue".into(),
+            }),
             (None, None) => Err(Absence::NotReadYet { exporter: exporter() }),
         }
     }
@@ -245,7 +278,11 @@ impl Source {
     }
 
     pub fn check_any_moving(&self) -> Result<(), Absence> {
-        self.hosts.iter().map(|host| self.check_host_moving(host)).reduce(Result::or).unwrap_or(Ok(()))
+        self.hosts
+            .iter()
+            .map(|host| self.check_host_moving(host))
+            .reduce(Result::or)
+            .unwrap_or(Ok(()))
     }
 
     fn check_host_moving(&self, host: &Host) -> Result<(), Absence> {
@@ -271,7 +308,8 @@ type Place<'a> = (Option<(u64, &'a str, &'a str)>, usize);
 
 fn range(holdings: &[Holding], place: Place<'_>) -> Range<usize> {
     let is_before = |it: &Holding| it.place() < place;
-    // Each step of a binary search waits for memory. A count fetches a node's few holdings all at once.
+    // Each step of a binary search waits for memory. A count fetches a node's few holdings all at
+    // once.
     let start = if holdings.len() <= 16 {
         holdings.iter().filter(|it| is_before(it)).count()
     } else {
@@ -282,10 +320,9 @@ fn range(holdings: &[Holding], place: Place<'_>) -> Range<usize> {
 
 impl Holding {
     fn place(&self) -> Place<'_> {
-        self.identity
-            .owner
-            .as_ref()
-            .map_or((None, self.host), |owner| (Some((self.digest, &owner.namespace, &owner.pod)), 0))
+        self.identity.owner.as_ref().map_or((None, self.host), |owner| {
+            (Some((self.digest, &owner.namespace, &owner.pod)), 0)
+        })
     }
 
     pub fn device(&self) -> &Device {

@@ -17,7 +17,8 @@ use crate::skim::Skim;
 use crate::source::{Holding, Served, Source, SourceId};
 use crate::tally::{Sample, Tally};
 
-/// Up to this many nodes, every field keeps a window. Beyond, only the usual ones and those that are asked for do.
+/// Up to this many nodes, every field keeps a window. Beyond, only the usual ones and those that
+/// are asked for do.
 const EAGER_NODES: usize = 64;
 
 /// Of one place, which nearly always has just one.
@@ -88,7 +89,8 @@ impl Store {
         }
     }
 
-    /// Takes the outcome of a read that began at `now`. A source that has been removed meanwhile stays removed.
+    /// Takes the outcome of a read that began at `now`. A source that has been removed meanwhile
+    /// stays removed.
     pub fn record(&mut self, id: &SourceId, outcome: Result<Page, String>, now: i64) {
         let is_small = self.on_node.len() <= EAGER_NODES;
         match (self.source(id), outcome) {
@@ -101,7 +103,8 @@ impl Store {
         }
     }
 
-    /// The same for a page with the shape of the last one, which must have been one that `can_be_skimmed`.
+    /// The same for a page with the shape of the last one, which must have been one that
+    /// `can_be_skimmed`.
     pub fn update(&mut self, id: &SourceId, skim: &Skim, now: i64) {
         self.source(id).into_iter().for_each(|source| source.update(skim, now));
     }
@@ -122,7 +125,8 @@ impl Store {
         }
     }
 
-    /// The only way from a node to GPU readings, so a discovered source can say nothing about another node's pods.
+    /// The only way from a node to GPU readings, so a discovered source can say nothing about
+    /// another node's pods.
     pub(crate) fn sources_on(&self, node: &str) -> impl Iterator<Item = &Source> {
         self.on_node.get(node).into_iter().flatten().chain(&self.named)
     }
@@ -158,7 +162,8 @@ impl Store {
     /// A pod holds a GPU if it asks for one, or if a source says that it has one.
     pub fn check_holds_gpu(&self, pod: &Pod, scope: &Scope) -> Result<(), Absence> {
         let holdings = || self.sources_for(pod).flat_map(|source| source.holdings(pod));
-        if pod.gpus.iter().any(|(container, _)| scope.admits(container)) || holdings().any(|h| scope.admits_holding(h))
+        if pod.gpus.iter().any(|(container, _)| scope.admits(container))
+            || holdings().any(|h| scope.admits_holding(h))
         {
             Ok(())
         } else if pod.gpus.is_empty() && holdings().next().is_none() {
@@ -177,7 +182,8 @@ impl Store {
         self.of_server(pod, now, |server| Ok(&server.counters))
     }
 
-    /// What `take` makes of the pod's inference server, from the first source with which it succeeds.
+    /// What `take` makes of the pod's inference server, from the first source with which it
+    /// succeeds.
     fn of_server<'a, T>(
         &'a self,
         pod: &Pod,
@@ -192,7 +198,10 @@ impl Store {
             if server.is_none() && matches!(source.id, SourceId::Named { .. }) {
                 continue;
             }
-            match self.check_fresh(source, now).and_then(|()| take(server.ok_or(Absence::NoServer)?)) {
+            match self
+                .check_fresh(source, now)
+                .and_then(|()| take(server.ok_or(Absence::NoServer)?))
+            {
                 Ok(found) => return Ok(found),
                 Err(absence) if absence.depth() > reason.depth() => reason = absence,
                 Err(_) => {}
@@ -201,7 +210,12 @@ impl Store {
         Err(reason)
     }
 
-    pub fn pod_value(&self, cluster: &Cluster, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {
+    pub fn pod_value(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
         if !scope.metric.is_of_server() {
             return self.gpu_value(cluster, pod, scope);
         }
@@ -211,7 +225,12 @@ impl Store {
                 None => Err(Absence::ServerLacks {
                     server: server.name,
                     metric: scope.metric.name().to_owned(),
-                    offered: server.tracks.iter().map(|track| track.field.name()).collect::<Vec<_>>().join(", "),
+                    offered: server
+                        .tracks
+                        .iter()
+                        .map(|track| track.field.name())
+                        .collect::<Vec<_>>()
+                        .join(", "),
                 }),
             }
         })
@@ -228,15 +247,22 @@ impl Store {
             }
         };
         for (position, source) in self.sources_for(pod).enumerate() {
-            let Ok((holdings, share)) = self.attribute(cluster, source, pod, scope).map_err(&mut note) else {
+            let Ok((holdings, share)) =
+                self.attribute(cluster, source, pod, scope).map_err(&mut note)
+            else {
                 continue;
             };
             let factor = if scope.metric.aggregation() == Aggregation::Sum { share } else { 1.0 };
             let mut published = false;
             for (rank, (field, unit)) in scope.metric.fields().iter().enumerate() {
-                for (holding, track) in holdings.iter().filter_map(|holding| Some((holding, holding.track(field)?))) {
+                for (holding, track) in
+                    holdings.iter().filter_map(|holding| Some((holding, holding.track(field)?)))
+                {
                     published = true;
-                    match source.check_moving(holding).and_then(|()| track.mean(pod.started, scope.window, scope.now)) {
+                    match source
+                        .check_moving(holding)
+                        .and_then(|()| track.mean(pod.started, scope.window, scope.now))
+                    {
                         Ok(Sample { value, time }) => {
                             tally.offer(
                                 holding.device(),
@@ -249,15 +275,23 @@ impl Store {
                 }
             }
             if !published && !holdings.is_empty() {
-                let fields: Vec<&Field> = holdings.iter().flat_map(|h| &h.tracks).map(|track| &track.field).collect();
+                let fields: Vec<&Field> =
+                    holdings.iter().flat_map(|h| &h.tracks).map(|track| &track.field).collect();
                 let (exporter, metric) = (source.id.to_string(), scope.metric.name().to_owned());
-                note(Absence::Unsupported { exporter, metric, instead: scope.metric.substitute(&fields) });
+                note(Absence::Unsupported {
+                    exporter,
+                    metric,
+                    instead: scope.metric.substitute(&fields),
+                });
             }
         }
-        tally.finish(scope.metric.aggregation()).ok_or_else(|| reason.unwrap_or_else(|| self.lack_of_source(&pod.node)))
+        tally
+            .finish(scope.metric.aggregation())
+            .ok_or_else(|| reason.unwrap_or_else(|| self.lack_of_source(&pod.node)))
     }
 
-    /// The devices on this source's page that are the pod's, and its share of them. None if the source is elsewhere.
+    /// The devices on this source's page that are the pod's, and its share of them. None if the
+    /// source is elsewhere.
     fn attribute<'a>(
         &'a self,
         cluster: &Cluster,
@@ -271,7 +305,11 @@ impl Store {
         if !named.is_empty() {
             source.check_fresh(scope.now, self.max_age)?;
             let own = SmallVec::from_iter(named.iter().filter(admitted));
-            return if own.is_empty() { Err(Absence::NotNamed { exporter: exporter() }) } else { Ok((own, 1.0)) };
+            return if own.is_empty() {
+                Err(Absence::NotNamed { exporter: exporter() })
+            } else {
+                Ok((own, 1.0))
+            };
         }
         let host = source.host(&pod.node);
         if host.is_none() && source.names_pods() {
@@ -282,27 +320,44 @@ impl Store {
             None if source.is_blank() => Err(Absence::NoGpuMetrics { exporter: exporter() }),
             None if source.host("").is_some() => Err(Absence::NamesNoPods { exporter: exporter() }),
             None => Ok((SmallVec::new(), 1.0)),
-            // The agent leaves out a GPU that is lost or changing hands, so its page may not have all of the node's.
-            Some(_) if matches!(source.id, SourceId::Agent { .. }) => Err(Absence::NotAttributed { agent: exporter() }),
+            // The agent leaves out a GPU that is lost or changing hands, so its page may not have
+            // all of the node's.
+            Some(_) if matches!(source.id, SourceId::Agent { .. }) => {
+                Err(Absence::NotAttributed { agent: exporter() })
+            }
             Some(host) if host.names_pods => Err(Absence::NotNamed { exporter: exporter() }),
             Some(host) => {
-                // Another source may know which devices are the pod's. Otherwise value rule 4 decides.
-                let fresh = self.sources_for(pod).filter(|other| other.check_fresh(scope.now, self.max_age).is_ok());
-                let known: BTreeSet<_> =
-                    fresh.flat_map(|other| other.holdings(pod)).filter(admitted).map(Holding::device).collect();
+                // Another source may know which devices are the pod's. Otherwise value rule 4
+                // decides.
+                let fresh = self
+                    .sources_for(pod)
+                    .filter(|other| other.check_fresh(scope.now, self.max_age).is_ok());
+                let known: BTreeSet<_> = fresh
+                    .flat_map(|other| other.holdings(pod))
+                    .filter(admitted)
+                    .map(Holding::device)
+                    .collect();
                 if !known.is_empty() {
                     return Ok((
-                        source.unowned(host).iter().filter(|holding| known.contains(holding.device())).collect(),
+                        source
+                            .unowned(host)
+                            .iter()
+                            .filter(|holding| known.contains(holding.device()))
+                            .collect(),
                         1.0,
                     ));
                 }
                 let asked = pod.gpus.iter().filter(|(container, _)| scope.admits(container));
-                let part = asked.map(|(_, count)| f64::from(*count)).sum::<f64>() / f64::from(pod.gpu_count());
+                let part = asked.map(|(_, count)| f64::from(*count)).sum::<f64>()
+                    / f64::from(pod.gpu_count());
                 let share = cluster
                     .share_of_node(pod, source.unowned(host).len())
                     .ok_or(Absence::NamesNoPods { exporter: exporter() })?;
-                // The node's mean would hold the idle GPUs of a pod that is still loading, and shrink a growing workload.
-                if source.unowned(host).len() > 1 && cluster.gpu_pods(&pod.node).any(|other| other.serving().is_err()) {
+                // The node's mean would hold the idle GPUs of a pod that is still loading, and
+                // shrink a growing workload.
+                if source.unowned(host).len() > 1
+                    && cluster.gpu_pods(&pod.node).any(|other| other.serving().is_err())
+                {
                     return Err(Absence::MixedNode { exporter: exporter() });
                 }
                 Ok((source.unowned(host).iter().collect(), share * part))

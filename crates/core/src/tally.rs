@@ -14,8 +14,8 @@ pub struct Sample {
     pub time: i64,
 }
 
-/// Lower is preferred: the position of the field in its metric, whether the reading is the whole device's with no pod
-/// named, and the position of the source.
+/// Lower is preferred: the position of the field in its metric, whether the reading is the whole
+/// device's with no pod named, and the position of the source.
 pub(crate) type Preference = (usize, bool, usize);
 
 #[derive(Default)]

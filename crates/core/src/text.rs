@@ -17,7 +17,9 @@ pub enum PageError {
     Empty,
     #[error("the page has comments but no samples")]
     NoSamples,
-    #[error("the page is HTML, not Prometheus metrics; check the port and the path, which is usually /metrics")]
+    #[error(
+        "the page is HTML, not Prometheus metrics; check the port and the path, which is usually /metrics"
+    )]
     Html,
     #[error("the page is binary data, not Prometheus metrics")]
     Binary,
@@ -38,7 +40,10 @@ pub fn decode(bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, PageError> {
     let mut text = Cow::Borrowed(bytes);
     if is_gzip(bytes) {
         let mut plain = Vec::new();
-        MultiGzDecoder::new(bytes).take(limit as u64 + 1).read_to_end(&mut plain).map_err(|_| PageError::Gzip)?;
+        MultiGzDecoder::new(bytes)
+            .take(limit as u64 + 1)
+            .read_to_end(&mut plain)
+            .map_err(|_| PageError::Gzip)?;
         text = Cow::Owned(plain);
     }
     if text.len() > limit {
@@ -55,7 +60,10 @@ pub fn decode(bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, PageError> {
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Vec<u8> {
     let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
-    char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect::<String>().into_bytes()
+    char::decode_utf16(units)
+        .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
+        .collect::<String>()
+        .into_bytes()
 }
 
 /// Outside text made fit for a reason, a log or a terminal: short, with control characters escaped.

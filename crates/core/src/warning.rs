@@ -31,12 +31,15 @@ impl Warnings {
 
     /// Each topic with its first warning and its count.
     pub fn topics(&self) -> impl Iterator<Item = (Topic, &str, usize)> {
-        self.0.iter().filter_map(|(topic, (kept, count))| Some((*topic, kept.first()?.as_str(), *count)))
+        self.0
+            .iter()
+            .filter_map(|(topic, (kept, count))| Some((*topic, kept.first()?.as_str(), *count)))
     }
 
     pub fn into_lines(self) -> Vec<String> {
         let lines = |(kept, count): (Vec<String>, usize)| {
-            kept.into_iter().chain((count > KEPT).then(|| format!("... and {} more like that", count - KEPT)))
+            kept.into_iter()
+                .chain((count > KEPT).then(|| format!("... and {} more like that", count - KEPT)))
         };
         self.0.into_values().flat_map(lines).collect()
     }

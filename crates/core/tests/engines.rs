@@ -14,7 +14,8 @@ fn metrics(page: &str) -> BTreeMap<String, f64> {
 }
 
 fn sample(name: &str) -> String {
-    std::fs::read_to_string(format!("{}/tests/engines/{name}.prom", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read_to_string(format!("{}/tests/engines/{name}.prom", env!("CARGO_MANIFEST_DIR")))
+        .unwrap()
 }
 
 #[test]
@@ -36,10 +37,13 @@ fn each_servers_page_reads_6_running_and_4_waiting() {
         ("llamacpp", 3),
         ("triton", 1),
     ] {
-        let expected = all[..published].iter().map(|(metric, value)| (metric.to_string(), *value)).collect();
+        let expected =
+            all[..published].iter().map(|(metric, value)| (metric.to_string(), *value)).collect();
         assert_eq!(metrics(&sample(name)), expected, "{name}");
-        let merged =
-            format!("istio_requests_total{{version=\"v1\"}} 3\n{}", sample(name).replace("sglang:", "sglang_"));
+        let merged = format!(
+            "istio_requests_total{{version=\"v1\"}} 3\n{}",
+            sample(name).replace("sglang:", "sglang_")
+        );
         assert_eq!(metrics(&merged), expected, "{name}");
     }
     assert!(Page::read(sample("tgi-idle").as_bytes(), 1 << 20).is_err());
@@ -65,8 +69,7 @@ fn a_total_with_a_bad_part_is_absent_and_not_too_low() {
 
 #[test]
 fn through_prometheus_a_server_cannot_claim_another_pod() {
-    let page =
-        "vllm:num_requests_running{namespace=\"a\",pod=\"own\",exported_namespace=\"b\",exported_pod=\"other\"} 9\n";
+    let page = "vllm:num_requests_running{namespace=\"a\",pod=\"own\",exported_namespace=\"b\",exported_pod=\"other\"} 9\n";
     let pods = Report::from(Page::read(page.as_bytes(), 1 << 20).unwrap()).pods;
     assert_eq!((pods.len(), &*pods[0].namespace, &*pods[0].pod), (1, "a", "own"));
 }
@@ -75,7 +78,12 @@ fn through_prometheus_a_server_cannot_claim_another_pod() {
 fn on_the_hosts_network_only_declared_ports_are_tried() {
     let ports = |host_network, key: &str, value: &str| {
         let ports = vec![("http".into(), 8000), ("metrics".into(), 8002)];
-        let locator = Locator { ip: None, host_network, ports, annotations: vec![(key.into(), value.into())] };
+        let locator = Locator {
+            ip: None,
+            host_network,
+            ports,
+            annotations: vec![(key.into(), value.into())],
+        };
         locator.places().map(|places| places.iter().map(|(port, _)| *port).collect::<Vec<_>>())
     };
     assert_eq!(ports(false, "prometheus.io/port", "10255"), Ok(vec![10255, 8002, 8000]));
@@ -88,7 +96,9 @@ fn on_the_hosts_network_only_declared_ports_are_tried() {
 #[test]
 fn a_server_with_a_flood_of_series_has_no_readings() {
     let has_server = |count| {
-        Page::read_own("tgi_queue_size 1\n".repeat(count).as_bytes(), 1 << 20, ("n", "p"), &[]).unwrap().has_server()
+        Page::read_own("tgi_queue_size 1\n".repeat(count).as_bytes(), 1 << 20, ("n", "p"), &[])
+            .unwrap()
+            .has_server()
     };
     assert!(has_server(10_000) && !has_server(10_001));
 }

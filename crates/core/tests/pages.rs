@@ -29,13 +29,17 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn case(name: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").join(name)).unwrap()
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").join(name))
+        .unwrap()
 }
 
 fn case_names() -> Vec<String> {
     let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap();
-    let names: Vec<String> =
-        files.filter_map(|file| Some(file.unwrap().file_name().to_str()?.strip_suffix(".prom")?.to_owned())).collect();
+    let names: Vec<String> = files
+        .filter_map(|file| {
+            Some(file.unwrap().file_name().to_str()?.strip_suffix(".prom")?.to_owned())
+        })
+        .collect();
     assert!(names.len() >= 14);
     names
 }
@@ -44,10 +48,15 @@ fn case_names() -> Vec<String> {
 fn every_case_gives_its_expected_values() {
     for name in case_names() {
         let report = report(case(&format!("{name}.prom")));
-        let expected: serde_json::Value = serde_json::from_str(&case(&format!("{name}.json"))).unwrap();
+        let expected: serde_json::Value =
+            serde_json::from_str(&case(&format!("{name}.json"))).unwrap();
         for row in expected["expect"].as_array().unwrap() {
-            let pod = report.pods.iter().find(|pod| row["namespace"] == pod.namespace && row["pod"] == pod.pod);
-            let value = pod.and_then(|pod| pod.metrics.get(row["metric"].as_str().unwrap()).copied());
+            let pod = report
+                .pods
+                .iter()
+                .find(|pod| row["namespace"] == pod.namespace && row["pod"] == pod.pod);
+            let value =
+                pod.and_then(|pod| pod.metrics.get(row["metric"].as_str().unwrap()).copied());
             assert_eq!(value, row["value"].as_f64(), "{name}: {row}");
         }
     }
@@ -67,7 +76,9 @@ fn doubtful_cases_warn_and_sound_ones_do_not() {
     ] {
         assert!(warns(&report(case(&format!("{name}.prom"))), text), "{name}");
     }
-    for name in ["federated-exported-pod", "v1-lowercase-twice", "mig-no-gpu-util", "amd-prefix-zero-uuid"] {
+    for name in
+        ["federated-exported-pod", "v1-lowercase-twice", "mig-no-gpu-util", "amd-prefix-zero-uuid"]
+    {
         assert_eq!(report(case(&format!("{name}.prom"))).warnings, [""; 0], "{name}");
     }
 }
@@ -76,8 +87,9 @@ fn doubtful_cases_warn_and_sound_ones_do_not() {
 fn other_spellings_of_a_page_read_the_same() {
     for name in case_names() {
         let clean = case(&format!("{name}.prom"));
-        let exemplars =
-            clean.lines().map(|l| format!("{} # {{id=\"a}}b\"}} 1\n", l.replace(" 1790000000000", " 1790000000.000")));
+        let exemplars = clean.lines().map(|l| {
+            format!("{} # {{id=\"a}}b\"}} 1\n", l.replace(" 1790000000000", " 1790000000.000"))
+        });
         let utf16 = [0xfeff].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes);
         for (form, page) in [
             ("CRLF", clean.replace('\n', "\r\n").into_bytes()),
@@ -130,7 +142,8 @@ fn what_is_not_a_page_is_refused_by_name() {
 #[test]
 fn a_flood_of_names_is_cut_short_and_spares_listed_fields() {
     let line = |name: &str| format!("{name}{{UUID=\"a\",namespace=\"n\",pod=\"p\"}} 7\n");
-    let report = report((0..1100).map(|n| line(&format!("DCGM_FI_X{n}"))).collect::<String>() + &line(UTIL));
+    let report =
+        report((0..1100).map(|n| line(&format!("DCGM_FI_X{n}"))).collect::<String>() + &line(UTIL));
     assert_eq!(value(&report, "p", "DCGM_FI_X999"), Some(7.0));
     assert_eq!(value(&report, "p", "DCGM_FI_X1000"), None);
     assert_eq!(value(&report, "p", UTIL), Some(7.0));
@@ -162,9 +175,15 @@ fn each_kind_of_field_has_its_own_aggregation() {
         ("DEV_FAN_SPEED", 50.0),
         ("DEV_TOTAL_ENERGY_CONSUMPTION_total", 50.0),
     ] {
-        let line = |gpu: u8, value: u8| format!("DCGM_FI_{field}{{gpu=\"{gpu}\",namespace=\"n\",pod=\"p\"}} {value}\n");
+        let line = |gpu: u8, value: u8| {
+            format!("DCGM_FI_{field}{{gpu=\"{gpu}\",namespace=\"n\",pod=\"p\"}} {value}\n")
+        };
         let name = format!("DCGM_FI_{}", field.trim_end_matches("_total"));
-        assert_eq!(value(&report(line(0, 40) + &line(1, 60)), "p", &name), Some(expected), "{field}");
+        assert_eq!(
+            value(&report(line(0, 40) + &line(1, 60)), "p", &name),
+            Some(expected),
+            "{field}"
+        );
     }
 }
 
@@ -193,7 +212,10 @@ fn gpu_util_on_a_mig_slice_is_dropped() {
         r#"DCGM_FI_DEV_GPU_UTIL{UUID="a",GPU_I_ID="1",namespace="n",pod="p"} 99
         DCGM_FI_PROF_GR_ENGINE_ACTIVE{UUID="a",GPU_I_ID="1",namespace="n",pod="p"} 0"#,
     );
-    assert_eq!((value(&report, "p", UTIL), value(&report, "p", "gpu_utilization")), (None, Some(0.0)));
+    assert_eq!(
+        (value(&report, "p", UTIL), value(&report, "p", "gpu_utilization")),
+        (None, Some(0.0))
+    );
 }
 
 #[test]
@@ -203,7 +225,10 @@ fn a_former_owner_that_federation_still_repeats_is_dropped() {
         DCGM_FI_DEV_GPU_UTIL{UUID="a",namespace="n",pod="new"} 10 1790000030001
         DCGM_FI_DEV_GPU_UTIL{UUID="b",namespace="n",pod="slow"} 20 1790000000000"#,
     );
-    assert_eq!(["old", "new", "slow"].map(|pod| value(&report, pod, UTIL)), [None, Some(10.0), Some(20.0)]);
+    assert_eq!(
+        ["old", "new", "slow"].map(|pod| value(&report, pod, UTIL)),
+        [None, Some(10.0), Some(20.0)]
+    );
 }
 
 #[test]

@@ -82,7 +82,16 @@ proptest! {
 fn selectors_match_as_kubernetes_does() {
     let labels = Labels::from([("app".into(), "chat".into()), ("n".into(), "3".into())]);
     let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
-    for text in ["", "app==chat", " app in (a, chat) , n>2", "tier!=x", "tier notin (x)", "!tier", "app", "n<4"] {
+    for text in [
+        "",
+        "app==chat",
+        " app in (a, chat) , n>2",
+        "tier!=x",
+        "tier notin (x)",
+        "!tier",
+        "app",
+        "n<4",
+    ] {
         assert!(matches(text), "{text}");
     }
     for text in ["app=", "app!=chat", "tier", "tier in (x)", "!app", "app>1", "app=chat,n=4"] {
@@ -96,5 +105,8 @@ fn selectors_match_as_kubernetes_does() {
 #[test]
 fn a_name_may_be_quoted_inside_the_braces() {
     let series = exposition::parse(br#"{"up", "a.b"="c"} 1"#).next().unwrap().1.unwrap();
-    assert_eq!((series.name, series.labels().collect::<Vec<_>>()), ("up", vec![("a.b", "c".into())]));
+    assert_eq!(
+        (series.name, series.labels().collect::<Vec<_>>()),
+        ("up", vec![("a.b", "c".into())])
+    );
 }

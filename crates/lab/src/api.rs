@@ -1,4 +1,5 @@
-//! A small client for a Kubernetes API that speaks plain JSON, so that tests show what is on the wire.
+//! A small client for a Kubernetes API that speaks plain JSON, so that tests show what is on the
+//! wire.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -25,7 +26,11 @@ fn trusting(authority: &str) -> anyhow::Result<reqwest::ClientBuilder> {
 }
 
 impl Api {
-    pub fn new(base: String, authority: &str, credential: Option<&Credential>) -> anyhow::Result<Self> {
+    pub fn new(
+        base: String,
+        authority: &str,
+        credential: Option<&Credential>,
+    ) -> anyhow::Result<Self> {
         let mut client = trusting(authority)?;
         if let Some(Credential { certificate, key }) = credential {
             client = client.identity(Identity::from_pem(format!("{certificate}{key}").as_bytes())?);
@@ -66,11 +71,21 @@ impl Api {
 
     async fn expect_success(request: RequestBuilder) -> anyhow::Result<Value> {
         let (status, body) = Self::send(request).await?;
-        ensure!(status.is_success(), "{status}: {}", body["message"].as_str().map_or(body.to_string(), String::from));
+        ensure!(
+            status.is_success(),
+            "{status}: {}",
+            body["message"].as_str().map_or(body.to_string(), String::from)
+        );
         Ok(body)
     }
 
-    async fn write(&self, method: Method, path: &str, kind: &str, body: Value) -> anyhow::Result<Value> {
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        kind: &str,
+        body: Value,
+    ) -> anyhow::Result<Value> {
         let request = self.request(method, path).header(CONTENT_TYPE, kind).body(body.to_string());
         Self::expect_success(request).await.with_context(|| format!("cannot write {path}"))
     }
@@ -97,14 +112,18 @@ impl Api {
 
     /// Creates or changes an object. The namespace is "" for one that has none.
     pub async fn apply(&self, namespace: &str, object: Value) -> anyhow::Result<Value> {
-        let text =
-            |pointer: &str| object.pointer(pointer).and_then(Value::as_str).with_context(|| format!("no {pointer}"));
+        let text = |pointer: &str| {
+            object.pointer(pointer).and_then(Value::as_str).with_context(|| format!("no {pointer}"))
+        };
         let (version, name) = (text("/apiVersion")?, text("/metadata/name")?);
         let root = if version == "v1" { "api" } else { "apis" };
-        let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
+        let scope =
+            if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
         let kind = text("/kind")?.to_lowercase();
-        let resource = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
-        let path = format!("/{root}/{version}/{scope}{resource}/{name}?fieldManager=lab&force=true");
+        let resource =
+            kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
+        let path =
+            format!("/{root}/{version}/{scope}{resource}/{name}?fieldManager=lab&force=true");
         self.write(Method::PATCH, &path, "application/apply-patch+yaml", object).await
     }
 
@@ -119,26 +138,41 @@ impl Api {
         let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas", "labelSelectorPath": ".status.selector"});
         let served = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"scale": scale}});
         let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [served]});
-        let metadata =
-            json!({"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}});
+        let metadata = json!({"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}});
         self.apply("", json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})).await?;
-        until(kind, async || self.get(&format!("/apis/{group}/{version}/{plural}")).await).await.map(drop)
+        until(kind, async || self.get(&format!("/apis/{group}/{version}/{plural}")).await)
+            .await
+            .map(drop)
     }
 
     /// Creates a namespace, and waits until pods can be made in it.
     pub async fn namespace(&self, name: &str) -> anyhow::Result<()> {
-        self.apply("", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await?;
+        self.apply(
+            "",
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+        )
+        .await?;
         let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
         until("the controller manager", async || self.get(&account).await).await.map(drop)
     }
 
     /// A Deployment's wanted and Ready replicas.
     pub async fn replicas(&self, namespace: &str, name: &str) -> anyhow::Result<(u64, u64)> {
-        let it = self.get(&format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}")).await?;
-        Ok((it["spec"]["replicas"].as_u64().unwrap_or(0), it["status"]["readyReplicas"].as_u64().unwrap_or(0)))
+        let it =
+            self.get(&format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}")).await?;
+        Ok((
+            it["spec"]["replicas"].as_u64().unwrap_or(0),
+            it["status"]["readyReplicas"].as_u64().unwrap_or(0),
+        ))
     }
 
-    pub async fn wait_for_replicas(&self, namespace: &str, name: &str, wanted: u64, ready: u64) -> anyhow::Result<()> {
+    pub async fn wait_for_replicas(
+        &self,
+        namespace: &str,
+        name: &str,
+        wanted: u64,
+        ready: u64,
+    ) -> anyhow::Result<()> {
         until(&format!("{name} to have {wanted} replicas, {ready} of them Ready"), async || {
             let replicas = self.replicas(namespace, name).await?;
             ensure!(replicas == (wanted, ready), "it has {replicas:?}");
@@ -148,7 +182,12 @@ impl Api {
     }
 
     /// Waits for these values of the custom metrics API, in rising order.
-    pub async fn wait_for_values(&self, namespace: &str, path: &str, expected: &[f64]) -> anyhow::Result<()> {
+    pub async fn wait_for_values(
+        &self,
+        namespace: &str,
+        path: &str,
+        expected: &[f64],
+    ) -> anyhow::Result<()> {
         until(&format!("{path} to read {expected:?}"), async || {
             let mut values = self.metric(namespace, path).await?;
             values.sort_by(f64::total_cmp);
@@ -158,10 +197,17 @@ impl Api {
         .await
     }
 
-    pub async fn wait_for_reason(&self, namespace: &str, path: &str, text: &str) -> anyhow::Result<()> {
-        until(&format!("{path} to say \"{text}\""), async || match self.metric(namespace, path).await {
-            Err(reason) if reason.to_string().contains(text) => Ok(()),
-            other => anyhow::bail!("it says {other:?}"),
+    pub async fn wait_for_reason(
+        &self,
+        namespace: &str,
+        path: &str,
+        text: &str,
+    ) -> anyhow::Result<()> {
+        until(&format!("{path} to say \"{text}\""), async || {
+            match self.metric(namespace, path).await {
+                Err(reason) if reason.to_string().contains(text) => Ok(()),
+                other => anyhow::bail!("it says {other:?}"),
+            }
         })
         .await
     }
@@ -177,10 +223,14 @@ impl Api {
 
     /// The values at a path of the custom metrics API below a namespace.
     pub async fn metric(&self, namespace: &str, path: &str) -> anyhow::Result<Vec<f64>> {
-        let items = self.items(&format!("/apis/custom.metrics.k8s.io/v1beta2/namespaces/{namespace}/{path}")).await?;
+        let items = self
+            .items(&format!("/apis/custom.metrics.k8s.io/v1beta2/namespaces/{namespace}/{path}"))
+            .await?;
         let value = |item: &Value| {
             let quantity = item["value"].as_str().context("an item has no value")?;
-            Ok(quantity.strip_suffix('m').map_or(quantity.parse(), |milli| milli.parse().map(|n: f64| n / 1000.0))?)
+            Ok(quantity
+                .strip_suffix('m')
+                .map_or(quantity.parse(), |milli| milli.parse().map(|n: f64| n / 1000.0))?)
         };
         items.iter().map(value).collect()
     }

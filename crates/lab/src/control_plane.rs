@@ -32,7 +32,8 @@ pub enum Nodes {
     Simulated,
     /// Objects stay as they are written: of the controllers that act on them, only the HPA's runs.
     Inert,
-    /// Real kubelets reach the API server at this address, in a network namespace of the caller's making.
+    /// Real kubelets reach the API server at this address, in a network namespace of the caller's
+    /// making.
     Real(IpAddr),
 }
 
@@ -53,7 +54,8 @@ impl ControlPlane {
         programs::find("kube-apiserver").await?;
         let network = Arc::new(Network::claim()?);
         let port = network.free_port()?;
-        // The "kubernetes" Endpoints may not hold a loopback address, and simulated nodes send no heartbeats.
+        // The "kubernetes" Endpoints may not hold a loopback address, and simulated nodes send no
+        // heartbeats.
         let (host, api_flags, controller_flags) = match nodes {
             Nodes::Simulated | Nodes::Inert => (
                 network.host().into(),
@@ -103,7 +105,8 @@ impl ControlPlane {
 
     /// Writes a kubeconfig for this user.
     pub fn kubeconfig(&self, user: &str, group: Option<&str>) -> anyhow::Result<PathBuf> {
-        let [certificate, key] = self.authority.issue(user, group, &[])?.write(self.folder(), user)?;
+        let [certificate, key] =
+            self.authority.issue(user, group, &[])?.write(self.folder(), user)?;
         let cluster = json!({"server": self.admin.base(), "certificate-authority": self.folder().join("ca.crt")});
         let config = json!({
             "apiVersion": "v1",
@@ -121,11 +124,12 @@ impl ControlPlane {
     fn write_files(&self, host: IpAddr) -> anyhow::Result<()> {
         let folder = self.folder();
         fs::write(folder.join("ca.crt"), self.authority.pem())?;
-        self.authority.issue("kube-apiserver", None, &[&host.to_string(), "10.96.0.1"])?.write(folder, "apiserver")?;
+        self.authority
+            .issue("kube-apiserver", None, &[&host.to_string(), "10.96.0.1"])?
+            .write(folder, "apiserver")?;
         self.authority.issue("service-accounts", None, &[])?.write(folder, "service-accounts")?;
         self.write_front_proxy_files()?;
-        let rule =
-            json!({"level": "Metadata", "users": [SERVER_USER], "omitStages": ["ResponseStarted", "ResponseComplete"]});
+        let rule = json!({"level": "Metadata", "users": [SERVER_USER], "omitStages": ["ResponseStarted", "ResponseComplete"]});
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]});
         fs::write(folder.join("audit.json"), policy.to_string())?;
         self.kubeconfig("admin", Some("system:masters")).map(drop)
@@ -136,12 +140,20 @@ impl ControlPlane {
         let mut command = Command::new(programs::find(program).await?);
         // With no environment, no proxy setting can send their traffic off this machine.
         command.args(flags.split_whitespace()).current_dir(self.folder()).env_clear();
-        self.processes.push(Process::spawn(&mut command, &self.folder().join(format!("{program}.log")))?);
+        self.processes
+            .push(Process::spawn(&mut command, &self.folder().join(format!("{program}.log")))?);
         Ok(())
     }
 
-    async fn start_api_server(&mut self, host: IpAddr, port: u16, more: &str) -> anyhow::Result<()> {
-        let url = || self.network.free_port().map(|port| format!("http://{}:{port}", self.network.host()));
+    async fn start_api_server(
+        &mut self,
+        host: IpAddr,
+        port: u16,
+        more: &str,
+    ) -> anyhow::Result<()> {
+        let url = || {
+            self.network.free_port().map(|port| format!("http://{}:{port}", self.network.host()))
+        };
         let (etcd, peer) = (url()?, url()?);
         let flags = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer}
@@ -174,14 +186,19 @@ impl ControlPlane {
 
     fn write_front_proxy_files(&self) -> anyhow::Result<()> {
         fs::write(self.folder().join("front-proxy-ca.crt"), self.front_proxy_authority.pem())?;
-        self.front_proxy_authority.issue(FRONT_PROXY_NAME, None, &[])?.write(self.folder(), "front-proxy").map(drop)
+        self.front_proxy_authority
+            .issue(FRONT_PROXY_NAME, None, &[])?
+            .write(self.folder(), "front-proxy")
+            .map(drop)
     }
 
     async fn spawn_api_server(&mut self) -> anyhow::Result<()> {
         self.spawn("kube-apiserver", &self.api_server_flags.clone()).await?;
-        until_unless_ended("the API server", &mut self.processes, async || self.admin.get("/readyz").await)
-            .await
-            .map(drop)
+        until_unless_ended("the API server", &mut self.processes, async || {
+            self.admin.get("/readyz").await
+        })
+        .await
+        .map(drop)
     }
 
     async fn start_controllers(&mut self, timing: HpaTiming, more: &str) -> anyhow::Result<()> {
@@ -196,9 +213,11 @@ impl ControlPlane {
              --horizontal-pod-autoscaler-downscale-stabilization={window}s"
         );
         self.spawn("kube-controller-manager", &flags).await?;
-        let flags = "--kubeconfig=system:kube-scheduler.kubeconfig --leader-elect=false --secure-port=0";
+        let flags =
+            "--kubeconfig=system:kube-scheduler.kubeconfig --leader-elect=false --secure-port=0";
         self.spawn("kube-scheduler", flags).await?;
-        let account = async || self.admin.get("/api/v1/namespaces/default/serviceaccounts/default").await;
+        let account =
+            async || self.admin.get("/api/v1/namespaces/default/serviceaccounts/default").await;
         until_unless_ended("the controller manager", &mut self.processes, account).await.map(drop)
     }
 }

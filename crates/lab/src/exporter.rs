@@ -24,12 +24,20 @@ pub fn page(node: &str, gpus: &[Gpu], exporter: Exporter) -> String {
         page += &format!("# HELP {name} Simulated.\n# TYPE {name} {kind}\n");
         for (index, Gpu { uuid, holder, utilization }) in gpus.iter().enumerate() {
             let holder = holder.as_ref().filter(|_| exporter != Exporter::NamesNoPods);
-            let owner = holder
-                .map(|it| format!(r#",container="{}",namespace="{}",pod="{}""#, it.container, it.namespace, it.pod));
+            let owner = holder.map(|it| {
+                format!(
+                    r#",container="{}",namespace="{}",pod="{}""#,
+                    it.container, it.namespace, it.pod
+                )
+            });
             let device = format!(
                 r#"gpu="{index}",UUID="{uuid}",device="nvidia{index}",modelName="Simulated",Hostname="{node}""#
             );
-            page += &format!("{name}{{{device}{}}} {}\n", owner.unwrap_or_default(), value(*utilization, seconds));
+            page += &format!(
+                "{name}{{{device}{}}} {}\n",
+                owner.unwrap_or_default(),
+                value(*utilization, seconds)
+            );
         }
     }
     page

@@ -1,4 +1,5 @@
-//! What the agent finds on a GPU node: a stand-in NVML library, and the kubelet's pod-resources socket.
+//! What the agent finds on a GPU node: a stand-in NVML library, and the kubelet's pod-resources
+//! socket.
 
 use std::fmt::Write;
 use std::fs;
@@ -30,7 +31,8 @@ pub struct StandInGpu {
     pub hangs: bool,
     /// Hopper or later.
     pub gpm: bool,
-    /// With no sample buffer, no MIG, no memory sensor and only the first version of the memory call.
+    /// With no sample buffer, no MIG, no memory sensor and only the first version of the memory
+    /// call.
     pub old: bool,
     pub busy: u32,
     /// The utilisation of the last sample period alone.
@@ -64,10 +66,29 @@ impl StandInGpu {
     }
 }
 
-/// Replaces the stand-in's state file at once. Handles from another `load` of the driver stop working.
-pub fn write_state(path: &Path, driver_error: u32, load: u32, gpus: &[StandInGpu]) -> anyhow::Result<()> {
+/// Replaces the stand-in's state file at once. Handles from another `load` of the driver stop
+/// working.
+pub fn write_state(
+    path: &Path,
+    driver_error: u32,
+    load: u32,
+    gpus: &[StandInGpu],
+) -> anyhow::Result<()> {
     let mut state = format!("driver {driver_error} {load}\n");
-    for StandInGpu { uuid, minor, error, hangs, gpm, old, busy, latest, mib, instances, processes } in gpus {
+    for StandInGpu {
+        uuid,
+        minor,
+        error,
+        hangs,
+        gpm,
+        old,
+        busy,
+        latest,
+        mib,
+        instances,
+        processes,
+    } in gpus
+    {
         let [hangs, gpm, old] = [*hangs, *gpm, *old].map(u8::from);
         writeln!(state, "gpu {uuid} {minor} {error} {hangs} {gpm} {old} {busy} {latest} {mib}")?;
         for Instance { uuid, id, profile, start, busy, mib } in instances {
@@ -88,7 +109,9 @@ pub fn write_state(path: &Path, driver_error: u32, load: u32, gpus: &[StandInGpu
 pub fn compile_library(folder: &Path) -> anyhow::Result<()> {
     fs::write(folder.join("nvml.c"), include_str!("nvml.c"))?;
     let mut compiler = Command::new(std::env::var_os("CC").unwrap_or_else(|| "cc".into()));
-    compiler.args(["-shared", "-fPIC", "-O1", "-Wall", "-o", "nvml.so", "nvml.c"]).current_dir(folder);
+    compiler
+        .args(["-shared", "-fPIC", "-O1", "-Wall", "-o", "nvml.so", "nvml.c"])
+        .current_dir(folder);
     let output = compiler.output().context("cannot run the C compiler")?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(fs::rename(folder.join("nvml.so"), folder.join(LIBRARY))?)
@@ -105,8 +128,10 @@ pub struct Holding {
 impl Holding {
     /// Like the real kubelet, this makes an entry for each id.
     pub fn new(namespace: &str, pod: &str, container: &str, ids: &[&str]) -> Self {
-        let resource = |id: &str| if id.contains("::") { "nvidia.com/gpu.shared" } else { "nvidia.com/gpu" };
-        let devices = ids.iter().flat_map(|id| field(2, [field(1, resource(id)), field(2, id)].concat()));
+        let resource =
+            |id: &str| if id.contains("::") { "nvidia.com/gpu.shared" } else { "nvidia.com/gpu" };
+        let devices =
+            ids.iter().flat_map(|id| field(2, [field(1, resource(id)), field(2, id)].concat()));
         Self {
             namespace: namespace.into(),
             pod: pod.into(),
@@ -164,10 +189,16 @@ impl GpuNode {
 
     /// Makes this host PID one of the pod's, in the node's `/proc` and its log folder.
     pub fn add_process(&self, pid: u32, namespace: &str, pod: &str) -> anyhow::Result<()> {
-        let uid = format!("{:0>32.32}", pod.bytes().map(|byte| format!("{byte:02x}")).collect::<String>());
+        let uid = format!(
+            "{:0>32.32}",
+            pod.bytes().map(|byte| format!("{byte:02x}")).collect::<String>()
+        );
         fs::create_dir_all(self.path(&format!("pods/{namespace}_{pod}_{uid}")))?;
         fs::create_dir_all(self.path(&format!("proc/{pid}")))?;
-        Ok(fs::write(self.path(&format!("proc/{pid}/cgroup")), format!("4:memory:/kubepods/pod{uid}/abc\n0::/\n"))?)
+        Ok(fs::write(
+            self.path(&format!("proc/{pid}/cgroup")),
+            format!("4:memory:/kubepods/pod{uid}/abc\n0::/\n"),
+        )?)
     }
 
     pub fn set_rate_limiting(&self, limiting: bool) {
@@ -184,21 +215,25 @@ impl GpuNode {
 
     pub fn start_kubelet(&self) -> anyhow::Result<()> {
         let kubelet = self.kubelet.clone();
-        let pod =
-            |it: &Holding| field(1, [field(1, &it.pod), field(2, &it.namespace), field(3, &it.container)].concat());
+        let pod = |it: &Holding| {
+            field(1, [field(1, &it.pod), field(2, &it.namespace), field(3, &it.container)].concat())
+        };
         *self.socket.lock() = Some(grpc::serve(&self.path("kubelet.sock"), move |method| {
             let mut kubelet = kubelet.lock();
             kubelet.calls += 1;
             match method {
                 _ if kubelet.rate_limiting => Reply::Error(grpc::RESOURCE_EXHAUSTED),
-                "/v1.PodResourcesLister/List" => Reply::Message(kubelet.holdings.iter().flat_map(pod).collect()),
+                "/v1.PodResourcesLister/List" => {
+                    Reply::Message(kubelet.holdings.iter().flat_map(pod).collect())
+                }
                 _ => Reply::Error(grpc::UNIMPLEMENTED),
             }
         })?);
         Ok(())
     }
 
-    /// The agent finds the library as it does under the container toolkit: by name, on the loader's path.
+    /// The agent finds the library as it does under the container toolkit: by name, on the loader's
+    /// path.
     pub fn start_agent(&self, program: &Path, listen: SocketAddr) -> anyhow::Result<Process> {
         let mut command = Command::new(program);
         command.args([
@@ -209,7 +244,10 @@ impl GpuNode {
             &self.name,
             "--pod-resources-socket=kubelet.sock",
         ]);
-        command.args(["--proc-dir=proc", "--pod-logs-dir=pods"]).current_dir(self.folder.path()).env_clear();
+        command
+            .args(["--proc-dir=proc", "--pod-logs-dir=pods"])
+            .current_dir(self.folder.path())
+            .env_clear();
         command.env("LD_LIBRARY_PATH", self.folder.path()).env("NVML_STAND_IN", self.path("state"));
         Process::spawn(&mut command, &self.path("agent.log"))
     }

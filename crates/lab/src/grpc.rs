@@ -1,6 +1,7 @@
 //! Just enough gRPC to stand in for a kubelet or a device plugin.
 //!
-//! Messages are encoded by their field numbers, so that a slip in the agent's definitions cannot cancel out here.
+//! Messages are encoded by their field numbers, so that a slip in the agent's definitions cannot
+//! cancel out here.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -54,15 +55,23 @@ pub fn serve(
 async fn converse(stream: UnixStream, answer: Arc<impl Fn(&str) -> Reply>) -> anyhow::Result<()> {
     let (mut connection, mut open) = (h2::server::handshake(stream).await?, Vec::new());
     while let Some((request, mut respond)) = connection.accept().await.transpose()? {
-        let mut body =
-            respond.send_response(Response::builder().header("content-type", "application/grpc").body(())?, false)?;
-        let status =
-            |code: u16| HeaderMap::from_iter([(http::HeaderName::from_static("grpc-status"), HeaderValue::from(code))]);
+        let mut body = respond.send_response(
+            Response::builder().header("content-type", "application/grpc").body(())?,
+            false,
+        )?;
+        let status = |code: u16| {
+            HeaderMap::from_iter([(
+                http::HeaderName::from_static("grpc-status"),
+                HeaderValue::from(code),
+            )])
+        };
         match answer(request.uri().path()) {
-            Reply::Message(message) => {
-                body.send_data(frame(&message), false).and_then(|()| body.send_trailers(status(0)))?
+            Reply::Message(message) => body
+                .send_data(frame(&message), false)
+                .and_then(|()| body.send_trailers(status(0)))?,
+            Reply::Stream(message) => {
+                body.send_data(frame(&message), false).map(|()| open.push(body))?
             }
-            Reply::Stream(message) => body.send_data(frame(&message), false).map(|()| open.push(body))?,
             Reply::Error(code) => body.send_trailers(status(code))?,
         }
         // Dropping a request that is still arriving would reset its stream.
@@ -86,6 +95,9 @@ pub async fn call(socket: &Path, method: &str, message: &[u8]) -> anyhow::Result
     let (head, mut body) = response.await?.into_parts();
     while body.data().await.transpose()?.is_some() {}
     let trailers = body.trailers().await?.unwrap_or(head.headers);
-    anyhow::ensure!(trailers.get("grpc-status").is_some_and(|status| status == "0"), "{method} failed: {trailers:?}");
+    anyhow::ensure!(
+        trailers.get("grpc-status").is_some_and(|status| status == "0"),
+        "{method} failed: {trailers:?}"
+    );
     Ok(())
 }

@@ -31,10 +31,14 @@ impl Server {
     /// Gives the waits of the requests that begin now.
     pub fn advance(&mut self, now: f64) -> Vec<f64> {
         for (_, wait) in self.running.extract_if(.., |(end, _)| *end <= now) {
-            self.finished.iter_mut().zip(BOUNDS).for_each(|(count, bound)| *count += u64::from(wait <= bound));
+            self.finished
+                .iter_mut()
+                .zip(BOUNDS)
+                .for_each(|(count, bound)| *count += u64::from(wait <= bound));
         }
         let starting = self.waiting.drain(..self.waiting.len().min(SLOTS - self.running.len()));
-        let started: Vec<(f64, f64)> = starting.map(|(came, duration)| (now + duration, now - came)).collect();
+        let started: Vec<(f64, f64)> =
+            starting.map(|(came, duration)| (now + duration, now - came)).collect();
         self.running.extend(&started);
         started.into_iter().map(|(_, wait)| wait).collect()
     }
@@ -54,7 +58,10 @@ impl Server {
         for (bound, count) in BOUNDS.iter().zip(self.finished) {
             let bound = bound.to_string().replace("inf", "+Inf");
             // Writing to a String cannot fail.
-            let _ = writeln!(page, "vllm:request_queue_time_seconds_bucket{{{labels},le=\"{bound}\"}} {count}");
+            let _ = writeln!(
+                page,
+                "vllm:request_queue_time_seconds_bucket{{{labels},le=\"{bound}\"}} {count}"
+            );
         }
         page
     }

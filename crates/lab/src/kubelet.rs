@@ -1,4 +1,5 @@
-//! Plays the kubelet for the simulated nodes: starts the pods bound to them, and confirms their deletion.
+//! Plays the kubelet for the simulated nodes: starts the pods bound to them, and confirms their
+//! deletion.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -25,21 +26,31 @@ fn text(value: &Value) -> &str {
 pub(crate) async fn run(api: Api, simulation: Arc<Simulation>, network: Arc<Network>) {
     let mut running: HashMap<String, DropGuard> = HashMap::new();
     loop {
-        // A watch begins with every pod that exists, so a new one makes up for what a broken one missed.
-        let watch = api.request(http::Method::GET, "/api/v1/pods?watch=true").timeout(Duration::from_secs(3600));
+        // A watch begins with every pod that exists, so a new one makes up for what a broken one
+        // missed.
+        let watch = api
+            .request(http::Method::GET, "/api/v1/pods?watch=true")
+            .timeout(Duration::from_secs(3600));
         let (mut response, mut pending) = (watch.send().await.ok(), Vec::new());
         while let Some(stream) = &mut response
             && let Ok(Some(chunk)) = stream.chunk().await
         {
             pending.extend_from_slice(&chunk);
             while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
-                let mut event: Value = serde_json::from_slice(pending.drain(..=end).as_slice()).unwrap_or_default();
-                let pod = Pod { object: event["object"].take(), api: api.clone(), simulation: simulation.clone() };
+                let mut event: Value =
+                    serde_json::from_slice(pending.drain(..=end).as_slice()).unwrap_or_default();
+                let pod = Pod {
+                    object: event["object"].take(),
+                    api: api.clone(),
+                    simulation: simulation.clone(),
+                };
                 let uid = text(&pod.object["metadata"]["uid"]).to_owned();
                 if simulation.exporter(pod.node()).is_none() {
                     continue;
                 }
-                if event["type"] == "DELETED" || pod.object["metadata"]["deletionTimestamp"].is_string() {
+                if event["type"] == "DELETED"
+                    || pod.object["metadata"]["deletionTimestamp"].is_string()
+                {
                     if running.remove(&uid).is_some() {
                         simulation.change_gpus_of(pod.namespace(), pod.name(), |gpu| *gpu = None);
                     }
@@ -93,7 +104,8 @@ impl Pod {
                 app: text(&self.object["metadata"]["labels"]["app"]).into(),
                 serving: false,
             };
-            let count = text(&container["resources"]["limits"]["nvidia.com/gpu"]).parse().unwrap_or(0);
+            let count =
+                text(&container["resources"]["limits"]["nvidia.com/gpu"]).parse().unwrap_or(0);
             self.simulation.allocate(self.node(), &holder, count);
         }
         let stop = CancellationToken::new();
@@ -109,28 +121,45 @@ impl Pod {
     }
 
     async fn live(&self, address: Ipv4Addr, stop: &CancellationToken) -> anyhow::Result<()> {
-        if let Some(container) = self.containers().find(|container| text(&container["image"]).contains("dcgm-exporter"))
+        if let Some(container) =
+            self.containers().find(|container| text(&container["image"]).contains("dcgm-exporter"))
         {
-            let port = container["ports"][0]["containerPort"].as_u64().context("the exporter declares no port")?;
-            self.serve_page(TcpListener::bind((address, port.try_into()?)).await?, stop.child_token());
+            let port = container["ports"][0]["containerPort"]
+                .as_u64()
+                .context("the exporter declares no port")?;
+            self.serve_page(
+                TcpListener::bind((address, port.try_into()?)).await?,
+                stop.child_token(),
+            );
         }
-        if let Some(container) = self.containers().find(|container| container["args"][0] == "agent") {
+        if let Some(container) = self.containers().find(|container| container["args"][0] == "agent")
+        {
             self.run_agent(container, address, stop.clone())?;
         }
         if let Some(place) = self.object["metadata"]["annotations"][SERVER_PATH].as_str() {
             let (port, path) = place.split_at(place.find('/').context("the server has no path")?);
-            self.serve_inference(TcpListener::bind((address, port.parse()?)).await?, path, stop.child_token());
+            self.serve_inference(
+                TcpListener::bind((address, port.parse()?)).await?,
+                path,
+                stop.child_token(),
+            );
         }
         let started = now();
         self.report(address, &started, None).await?;
         let delay = text(&self.object["metadata"]["annotations"][START_DELAY]).parse().unwrap_or(0);
         tokio::time::sleep(Duration::from_secs(delay)).await;
-        self.simulation
-            .change_gpus_of(self.namespace(), self.name(), |gpu| gpu.iter_mut().for_each(|it| it.serving = true));
+        self.simulation.change_gpus_of(self.namespace(), self.name(), |gpu| {
+            gpu.iter_mut().for_each(|it| it.serving = true)
+        });
         self.report(address, &started, Some(&now())).await
     }
 
-    async fn report(&self, address: Ipv4Addr, started: &str, ready_since: Option<&str>) -> anyhow::Result<()> {
+    async fn report(
+        &self,
+        address: Ipv4Addr,
+        started: &str,
+        ready_since: Option<&str>,
+    ) -> anyhow::Result<()> {
         let ready = ready_since.is_some();
         let container = |it: &Value| {
             let state = json!({"running": {"startedAt": started}});
@@ -144,15 +173,28 @@ impl Pod {
             "conditions": [ready_condition(ready, ready_since.unwrap_or(started))],
             "containerStatuses": self.containers().map(container).collect::<Vec<_>>(),
         });
-        self.api.patch(&format!("{}/status", self.path()), json!({"status": status})).await.map(drop)
+        self.api
+            .patch(&format!("{}/status", self.path()), json!({"status": status}))
+            .await
+            .map(drop)
     }
 
     /// Runs the container's command for real, on a stand-in NVML that follows the simulation.
-    fn run_agent(&self, container: &Value, address: Ipv4Addr, stop: CancellationToken) -> anyhow::Result<()> {
-        let port = container["ports"][0]["containerPort"].as_u64().context("the agent declares no port")?;
+    fn run_agent(
+        &self,
+        container: &Value,
+        address: Ipv4Addr,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let port = container["ports"][0]["containerPort"]
+            .as_u64()
+            .context("the agent declares no port")?;
         let mut node = GpuNode::new()?;
         node.name = self.node().into();
-        let agent = node.start_agent(text(&container["command"][0]).as_ref(), (address, port.try_into()?).into())?;
+        let agent = node.start_agent(
+            text(&container["command"][0]).as_ref(),
+            (address, port.try_into()?).into(),
+        )?;
         let (simulation, name) = (self.simulation.clone(), self.node().to_owned());
         let gpm = simulation.exporter(&name) == Some(Exporter::None);
         tokio::spawn(stop.run_until_cancelled_owned(async move {
@@ -160,8 +202,15 @@ impl Pod {
             loop {
                 let (mut gpus, mut holdings) = (Vec::new(), Vec::new());
                 for Gpu { uuid, holder, utilization } in simulation.gpus(&name) {
-                    holdings.extend(holder.map(|it| Holding::new(&it.namespace, &it.pod, &it.container, &[&uuid])));
-                    gpus.push(StandInGpu { gpm, ..StandInGpu::new(&uuid, utilization.round() as u32) });
+                    holdings.extend(
+                        holder.map(|it| {
+                            Holding::new(&it.namespace, &it.pod, &it.container, &[&uuid])
+                        }),
+                    );
+                    gpus.push(StandInGpu {
+                        gpm,
+                        ..StandInGpu::new(&uuid, utilization.round() as u32)
+                    });
                 }
                 node.set_holdings(holdings);
                 node.set_gpus(&gpus).unwrap_or_else(|error| eprintln!("lab: {error:#}"));
@@ -180,7 +229,9 @@ impl Pod {
         }
         pages::serve(listener, stop, move |_| {
             let kind = simulation.exporter(&node).unwrap_or(Exporter::Usual);
-            let page = fixed.clone().unwrap_or_else(|| exporter::page(&node, &simulation.gpus(&node), kind));
+            let page = fixed
+                .clone()
+                .unwrap_or_else(|| exporter::page(&node, &simulation.gpus(&node), kind));
             simulation.respond(&namespace, &node, page)
         });
     }
@@ -188,10 +239,19 @@ impl Pod {
     fn serve_inference(&self, listener: TcpListener, path: &str, stop: CancellationToken) {
         let (simulation, request) = (self.simulation.clone(), format!("GET {path} "));
         let [namespace, name, app] =
-            [self.namespace(), self.name(), text(&self.object["metadata"]["labels"]["app"])].map(String::from);
+            [self.namespace(), self.name(), text(&self.object["metadata"]["labels"]["app"])]
+                .map(String::from);
         pages::serve(listener, stop, move |head| {
-            let response = simulation.respond(&namespace, &name, simulation.server_page(&namespace, &app, &name));
-            if head.starts_with(&request) { response } else { Response::Other("404 Not Found", Vec::new()) }
+            let response = simulation.respond(
+                &namespace,
+                &name,
+                simulation.server_page(&namespace, &app, &name),
+            );
+            if head.starts_with(&request) {
+                response
+            } else {
+                Response::Other("404 Not Found", Vec::new())
+            }
         });
     }
 }

@@ -1,7 +1,7 @@
 //! A throwaway Kubernetes control plane with simulated GPU nodes, as an ordinary user, on loopback.
 //!
-//! etcd, the API server, the controller manager with its HPA controller, and the scheduler are the real programs.
-//! The kubelets, the GPUs and the exporters are simulated in this process.
+//! etcd, the API server, the controller manager with its HPA controller, and the scheduler are the
+//! real programs. The kubelets, the GPUs and the exporters are simulated in this process.
 #![forbid(unsafe_code)]
 
 pub mod api;
@@ -48,14 +48,22 @@ impl Lab {
     pub async fn around(plane: ControlPlane) -> anyhow::Result<Self> {
         let api = plane.admin.clone();
         let simulation = Arc::new(Simulation::default());
-        let kubelet = tokio::spawn(kubelet::run(api.clone(), simulation.clone(), plane.network.clone()));
+        let kubelet =
+            tokio::spawn(kubelet::run(api.clone(), simulation.clone(), plane.network.clone()));
         api.namespace(manifests::EXPORTER_NAMESPACE).await?;
-        api.apply(manifests::EXPORTER_NAMESPACE, manifests::exporter(plane.network.free_port()?)).await?;
+        api.apply(manifests::EXPORTER_NAMESPACE, manifests::exporter(plane.network.free_port()?))
+            .await?;
         Ok(Self { _kubelet: AbortOnDropHandle::new(kubelet), api, simulation, plane })
     }
 
     /// Adds the nodes `POOL-0`, `POOL-1` and so on, and waits for their exporters.
-    pub async fn add_nodes(&self, pool: &str, count: usize, gpus: usize, exporter: Exporter) -> anyhow::Result<()> {
+    pub async fn add_nodes(
+        &self,
+        pool: &str,
+        count: usize,
+        gpus: usize,
+        exporter: Exporter,
+    ) -> anyhow::Result<()> {
         let names: Vec<String> = (0..count).map(|index| format!("{pool}-{index}")).collect();
         for name in &names {
             self.simulation.add_node(name, gpus, exporter);
@@ -66,7 +74,9 @@ impl Lab {
             self.api.patch(&format!("/api/v1/nodes/{name}/status"), status).await?;
         }
         until("the exporters to start", async || {
-            let waiting = names.iter().find(|name| exporter != Exporter::None && !self.simulation.has_exporter(name));
+            let waiting = names
+                .iter()
+                .find(|name| exporter != Exporter::None && !self.simulation.has_exporter(name));
             waiting.map_or(Ok(()), |name| Err(anyhow::anyhow!("{name} has none")))
         })
         .await

@@ -14,8 +14,7 @@ pub const PAGE: &str = "lab.gpuscale.dev/page";
 pub const SERVER_PATH: &str = "lab.gpuscale.dev/server";
 
 pub fn node(name: &str, pool: &str, exporter: Exporter) -> Value {
-    let labels =
-        json!({"kubernetes.io/hostname": name, "pool": pool, "exporter": (exporter != Exporter::None).to_string()});
+    let labels = json!({"kubernetes.io/hostname": name, "pool": pool, "exporter": (exporter != Exporter::None).to_string()});
     json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})
 }
 
@@ -31,10 +30,12 @@ pub fn workload(kind: &str, name: &str, pod: Value) -> Value {
 }
 
 pub fn deployment(name: &str, pool: &str, replicas: u64, gpus: u32) -> Value {
-    let container =
-        json!({"name": "server", "image": "model-server", "resources": {"limits": {"nvidia.com/gpu": gpus}}});
-    let mut deployment =
-        workload("Deployment", name, json!({"nodeSelector": {"pool": pool}, "containers": [container]}));
+    let container = json!({"name": "server", "image": "model-server", "resources": {"limits": {"nvidia.com/gpu": gpus}}});
+    let mut deployment = workload(
+        "Deployment",
+        name,
+        json!({"nodeSelector": {"pool": pool}, "containers": [container]}),
+    );
     deployment["spec"]["replicas"] = replicas.into();
     deployment["spec"]["template"]["metadata"]["annotations"] = json!({START_DELAY: "1"});
     deployment
@@ -49,7 +50,8 @@ pub fn inference(name: &str, pool: &str, replicas: u64, port: u16) -> Value {
     deployment
 }
 
-/// dcgm-exporter as its chart installs it, but on a port that a real one on this machine cannot have.
+/// dcgm-exporter as its chart installs it, but on a port that a real one on this machine cannot
+/// have.
 pub fn exporter(port: u16) -> Value {
     let pod = json!({
         "nodeSelector": {"exporter": "true"},

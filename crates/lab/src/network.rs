@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 /// Listening on this port claims a block, and the claim ends with the process.
 const CLAIM_PORT: u16 = 19_431;
 
-/// The addresses 127.N.x.y. Outgoing connections come from 127.0.0.1, so they cannot take a port that is free here.
+/// The addresses 127.N.x.y. Outgoing connections come from 127.0.0.1, so they cannot take a port
+/// that is free here.
 pub struct Network {
     _claim: TcpListener,
     block: u8,
@@ -19,10 +20,12 @@ pub struct Network {
 
 impl Network {
     pub fn claim() -> anyhow::Result<Self> {
-        let try_block =
-            |block: u8| Some((block, TcpListener::bind((Ipv4Addr::new(127, block, 0, 1), CLAIM_PORT)).ok()?));
-        let (block, claim) =
-            (100..200).find_map(try_block).context("cannot listen on any address from 127.100.0.1 on")?;
+        let try_block = |block: u8| {
+            Some((block, TcpListener::bind((Ipv4Addr::new(127, block, 0, 1), CLAIM_PORT)).ok()?))
+        };
+        let (block, claim) = (100..200)
+            .find_map(try_block)
+            .context("cannot listen on any address from 127.100.0.1 on")?;
         Ok(Self { _claim: claim, block, last_pod: AtomicU16::new(256), ports: Mutex::default() })
     }
 

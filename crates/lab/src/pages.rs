@@ -29,12 +29,18 @@ pub fn serve(
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
         while let Ok((stream, _)) = listener.accept().await {
             let respond = respond.clone();
-            tokio::spawn(stop.clone().run_until_cancelled_owned(async move { converse(stream, &*respond).await }));
+            tokio::spawn(
+                stop.clone()
+                    .run_until_cancelled_owned(async move { converse(stream, &*respond).await }),
+            );
         }
     }));
 }
 
-async fn converse(mut stream: TcpStream, respond: &(impl Fn(&str) -> Response + Sync)) -> std::io::Result<()> {
+async fn converse(
+    mut stream: TcpStream,
+    respond: &(impl Fn(&str) -> Response + Sync),
+) -> std::io::Result<()> {
     stream.set_nodelay(true)?;
     let mut head = Vec::new();
     while stream.read_buf(&mut head).await? > 0 {
@@ -42,7 +48,9 @@ async fn converse(mut stream: TcpStream, respond: &(impl Fn(&str) -> Response + 
             continue;
         }
         let (status, body) = match respond(&String::from_utf8_lossy(&std::mem::take(&mut head))) {
-            Response::Page(page) => ("200 OK\r\nContent-Type: text/plain; version=0.0.4", page.into_bytes()),
+            Response::Page(page) => {
+                ("200 OK\r\nContent-Type: text/plain; version=0.0.4", page.into_bytes())
+            }
             Response::Other(status, body) => (status, body),
             Response::Reset => break,
             Response::Hang => continue,

@@ -3,7 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair,
+};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -15,7 +18,8 @@ pub struct Credential {
 }
 
 fn subject(name: &str, hosts: &[&str]) -> anyhow::Result<CertificateParams> {
-    let mut parameters = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+    let mut parameters =
+        CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
     parameters.distinguished_name.push(DnType::CommonName, name);
     Ok(parameters)
 }
@@ -32,14 +36,23 @@ impl Authority {
     }
 
     /// A certificate for clients and servers alike.
-    pub fn issue(&self, name: &str, group: Option<&str>, hosts: &[&str]) -> anyhow::Result<Credential> {
+    pub fn issue(
+        &self,
+        name: &str,
+        group: Option<&str>,
+        hosts: &[&str],
+    ) -> anyhow::Result<Credential> {
         let mut parameters = subject(name, hosts)?;
         if let Some(group) = group {
             parameters.distinguished_name.push(DnType::OrganizationName, group);
         }
-        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        parameters.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = KeyPair::generate()?;
-        Ok(Credential { certificate: parameters.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+        Ok(Credential {
+            certificate: parameters.signed_by(&key, &self.0)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 

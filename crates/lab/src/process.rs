@@ -27,11 +27,18 @@ fn apart(command: &mut Command) -> &mut Command {
 impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> anyhow::Result<Self> {
         let output = File::create(log)?;
-        let child = apart(command).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn();
-        let mut child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let child =
+            apart(command).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn();
+        let mut child =
+            child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
         let mut guard = Command::new("/bin/sh");
         guard.args(["-c", "read _; kill -KILL \"$0\"", &child.id().to_string()]);
-        match apart(&mut guard).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+        match apart(&mut guard)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+        {
             Ok(guard) => Ok(Self { child, guard, log: log.to_owned() }),
             Err(error) => {
                 end(&mut child);
@@ -61,7 +68,8 @@ impl Process {
     pub fn cpu_time(&self) -> anyhow::Result<Duration> {
         let mut nanoseconds = 0;
         for thread in fs::read_dir(format!("/proc/{}/task", self.id()))? {
-            let statistics = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+            let statistics =
+                fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
             nanoseconds += statistics.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
         }
         Ok(Duration::from_nanos(nanoseconds))
@@ -70,7 +78,10 @@ impl Process {
     /// `VmRSS` is the resident memory now, and `VmHWM` its peak.
     pub fn memory_mib(&self, kind: &str) -> anyhow::Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix(kind)).context("it has no such figure")?;
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix(kind))
+            .context("it has no such figure")?;
         Ok(kib.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>()? / 1024.0)
     }
 

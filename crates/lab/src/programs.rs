@@ -90,10 +90,19 @@ pub async fn find(program: &str) -> anyhow::Result<PathBuf> {
     let package = PACKAGES.iter().find(|package| package.programs.contains(&program));
     let package = package.with_context(|| format!("no package has {program}"))?;
     let cache = var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache"))).context("there is no home folder")?;
-    let folder = cache.join("gpuscale").join(package.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2"));
+    let cache = cache
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+        .context("there is no home folder")?;
+    let folder = cache
+        .join("gpuscale")
+        .join(package.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2"));
     if !folder.join(program).is_file() {
-        let failed = || format!("cannot get {}; to use programs on disk instead, set {FOLDER_SETTING}", package.file);
+        let failed = || {
+            format!(
+                "cannot get {}; to use programs on disk instead, set {FOLDER_SETTING}",
+                package.file
+            )
+        };
         install(package, folder.clone()).await.with_context(failed)?;
     }
     Ok(folder.join(program))
@@ -114,18 +123,25 @@ async fn install(package: &'static Package, folder: PathBuf) -> anyhow::Result<(
             return unpack(package, bzip2::read::MultiBzDecoder::new(archive), &folder);
         }
         let payload = format!("pkg-{}", package.file.replace(".conda", ".tar.zst"));
-        unpack(package, zstd::Decoder::new(zip::ZipArchive::new(archive)?.by_name(&payload)?)?, &folder)
+        unpack(
+            package,
+            zstd::Decoder::new(zip::ZipArchive::new(archive)?.by_name(&payload)?)?,
+            &folder,
+        )
     })
     .await?
 }
 
 async fn download(package: &Package, into: &mut File) -> anyhow::Result<()> {
-    let channel = Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::new()))?;
+    let channel =
+        Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::new()))?;
     let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
     let client = crate::pki::http_client().read_timeout(Duration::from_secs(60)).build()?;
     let mut response = client.get(url).send().await?.error_for_status()?;
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}")?;
-    let bar = ProgressBar::new(response.content_length().unwrap_or(0)).with_style(style).with_message(package.file);
+    let bar = ProgressBar::new(response.content_length().unwrap_or(0))
+        .with_style(style)
+        .with_message(package.file);
     if !std::io::stderr().is_terminal() {
         eprintln!("Downloading {}", package.file);
     }
@@ -141,16 +157,16 @@ async fn download(package: &Package, into: &mut File) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A program appears under its name only when it is whole, so an interrupted run leaves nothing to trip over.
+/// A program appears under its name only when it is whole, so an interrupted run leaves nothing to
+/// trip over.
 fn unpack(package: &Package, tar: impl Read, folder: &Path) -> anyhow::Result<()> {
     let mut wanted = package.programs.to_vec();
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        if let Some(at) = wanted
-            .iter()
-            .position(|program| program.split('@').next().is_some_and(|name| path == Path::new("bin").join(name)))
-        {
+        if let Some(at) = wanted.iter().position(|program| {
+            program.split('@').next().is_some_and(|name| path == Path::new("bin").join(name))
+        }) {
             entry.unpack(folder.join(".partial"))?;
             fs::rename(folder.join(".partial"), folder.join(wanted.swap_remove(at)))?;
         }
@@ -168,7 +184,12 @@ mod tests {
     #[test]
     fn another_platform_is_pointed_to_inspect() {
         for (os, architecture, own) in [("macos", "aarch64", true), ("linux", "aarch64", false)] {
-            assert!(check(os, architecture, own).unwrap_err().to_string().contains("gpuscale inspect examples/"));
+            assert!(
+                check(os, architecture, own)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("gpuscale inspect examples/")
+            );
         }
         assert!(check("linux", "aarch64", true).is_ok());
     }

@@ -22,18 +22,28 @@ impl Lab {
         let (plane, folder) = (&self.plane, self.plane.folder());
         let (host, port) = (plane.network.host().to_string(), plane.network.free_port()?);
         let name = format!("prometheus-{port}");
-        let [certificate, key] = plane.authority.issue("prometheus", None, &[&host])?.write(folder, &name)?;
+        let [certificate, key] =
+            plane.authority.issue("prometheus", None, &[&host])?.write(folder, &name)?;
         let web = json!({"tls_server_config": {"cert_file": certificate, "key_file": key}});
         fs::write(folder.join(format!("{name}.web")), web.to_string())?;
         let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs});
         fs::write(folder.join(format!("{name}.json")), config.to_string())?;
         let mut command = Command::new(programs::find("prometheus").await?);
-        command.args([format!("--config.file={name}.json"), format!("--web.config.file={name}.web")]);
-        command.args([format!("--web.listen-address={host}:{port}"), format!("--storage.tsdb.path={name}")]);
-        let mut process = Process::spawn(command.current_dir(folder).env_clear(), &folder.join(format!("{name}.log")))?;
+        command
+            .args([format!("--config.file={name}.json"), format!("--web.config.file={name}.web")]);
+        command.args([
+            format!("--web.listen-address={host}:{port}"),
+            format!("--storage.tsdb.path={name}"),
+        ]);
+        let mut process = Process::spawn(
+            command.current_dir(folder).env_clear(),
+            &folder.join(format!("{name}.log")),
+        )?;
         let api = Api::new(format!("https://{host}:{port}"), &plane.authority.pem(), None)?;
-        until_unless_ended("Prometheus", std::slice::from_mut(&mut process), async || api.get("/-/ready").await)
-            .await?;
+        until_unless_ended("Prometheus", std::slice::from_mut(&mut process), async || {
+            api.get("/-/ready").await
+        })
+        .await?;
         Ok(Prometheus { process, api })
     }
 }
@@ -42,7 +52,8 @@ impl Prometheus {
     /// The series of an instant query.
     pub async fn query(&self, query: &str) -> anyhow::Result<Vec<Value>> {
         let url = reqwest::Url::parse_with_params("https://localhost", [("query", query)])?;
-        let mut reply = self.api.get(&format!("/api/v1/query?{}", url.query().unwrap_or_default())).await?;
+        let mut reply =
+            self.api.get(&format!("/api/v1/query?{}", url.query().unwrap_or_default())).await?;
         serde_json::from_value(reply["data"]["result"].take()).context("the reply has no series")
     }
 }

@@ -24,11 +24,16 @@ pub struct Server {
 
 impl Lab {
     pub async fn define_gpu_autoscalers(&self) -> anyhow::Result<()> {
-        self.api.apply_yaml("", include_str!("../../../charts/gpuscale/crds/gpuautoscalers.yaml")).await?;
-        until("the CRD", async || self.api.get("/apis/gpuscale.dev/v1alpha1/gpuautoscalers").await).await.map(drop)
+        self.api
+            .apply_yaml("", include_str!("../../../charts/gpuscale/crds/gpuautoscalers.yaml"))
+            .await?;
+        until("the CRD", async || self.api.get("/apis/gpuscale.dev/v1alpha1/gpuautoscalers").await)
+            .await
+            .map(drop)
     }
 
-    /// Starts the server with the rights that it and its controller need, and waits until it is ready.
+    /// Starts the server with the rights that it and its controller need, and waits until it is
+    /// ready.
     pub async fn start_server(&self, program: &Path, flags: &[&str]) -> anyhow::Result<Server> {
         let watch = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
         let grant = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
@@ -48,24 +53,35 @@ impl Lab {
         self.api.apply("", binding("ClusterRole", "gpuscale", SERVER_USER)).await?;
         self.api.apply("", binding("ClusterRole", "system:auth-delegator", SERVER_USER)).await?;
         self.api
-            .apply("kube-system", binding("Role", "extension-apiserver-authentication-reader", SERVER_USER))
+            .apply(
+                "kube-system",
+                binding("Role", "extension-apiserver-authentication-reader", SERVER_USER),
+            )
             .await?;
 
         let plane = &self.plane;
         let (host, port) = (plane.network.host().to_string(), plane.network.free_port()?);
         let name = format!("server-{port}");
-        let credential = plane.authority.issue("gpuscale", None, &["gpuscale.default.svc", &host])?;
+        let credential =
+            plane.authority.issue("gpuscale", None, &["gpuscale.default.svc", &host])?;
         let [certificate, key] = credential.write(plane.folder(), &name)?;
         let mut command = Command::new(program);
-        command.args(["server", "--bind-address", &host, "--secure-port", &port.to_string()]).args(flags).env_clear();
+        command
+            .args(["server", "--bind-address", &host, "--secure-port", &port.to_string()])
+            .args(flags)
+            .env_clear();
         command.arg("--kubeconfig").arg(plane.kubeconfig(SERVER_USER, None)?);
         command.arg("--tls-cert-file").arg(certificate).arg("--tls-private-key-file").arg(key);
-        let mut process = Process::spawn(&mut command, &plane.folder().join(format!("{name}.log")))?;
+        let mut process =
+            Process::spawn(&mut command, &plane.folder().join(format!("{name}.log")))?;
         let direct = Api::new(format!("https://{host}:{port}"), &plane.authority.pem(), None)?;
-        until_unless_ended("the server", std::slice::from_mut(&mut process), async || direct.get("/readyz").await)
-            .await?;
+        until_unless_ended("the server", std::slice::from_mut(&mut process), async || {
+            direct.get("/readyz").await
+        })
+        .await?;
         let proxy = plane.front_proxy_authority.issue(FRONT_PROXY_NAME, None, &[])?;
-        let admin = Api::new(direct.base().into(), &plane.authority.pem(), Some(&proxy))?.as_administrator();
+        let admin = Api::new(direct.base().into(), &plane.authority.pem(), Some(&proxy))?
+            .as_administrator();
         Ok(Server { process, direct, port, admin })
     }
 
@@ -75,7 +91,12 @@ impl Lab {
     }
 
     /// The last version is the preferred one.
-    pub async fn register_as(&self, server: &Server, group: &str, versions: &[&str]) -> anyhow::Result<()> {
+    pub async fn register_as(
+        &self,
+        server: &Server,
+        group: &str,
+        versions: &[&str],
+    ) -> anyhow::Result<()> {
         // Endpoints may not hold a loopback address, but an ExternalName may.
         let spec = json!({"type": "ExternalName", "externalName": self.plane.network.host()});
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "gpuscale"}, "spec": spec});

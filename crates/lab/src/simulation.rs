@@ -62,24 +62,34 @@ pub(crate) struct Gpu {
 }
 
 impl Simulation {
-    /// Sets the work that the pods labelled `app=APP` share, or that of one pod by its name. 100 keeps a pod's GPUs
-    /// fully busy. To a pod's inference server it is the number of requests in flight.
+    /// Sets the work that the pods labelled `app=APP` share, or that of one pod by its name. 100
+    /// keeps a pod's GPUs fully busy. To a pod's inference server it is the number of requests in
+    /// flight.
     pub fn set_load(&self, namespace: &str, app: &str, load: f64) {
         self.0.lock().loads.insert((namespace.into(), app.into()), load);
     }
 
     /// The node's exporter stops listening, while its pod stays Running.
     pub fn kill_exporter(&self, node: &str) {
-        self.0.lock().nodes.get(node).and_then(|node| node.exporter_stop.as_ref()).map(CancellationToken::cancel);
+        self.0
+            .lock()
+            .nodes
+            .get(node)
+            .and_then(|node| node.exporter_stop.as_ref())
+            .map(CancellationToken::cancel);
     }
 
     /// From now on the exporter on this node, or the server in this pod, answers so.
-    pub fn set_fault(&self, node_or_pod: &str, fault: impl Fn(String) -> Response + Send + Sync + 'static) {
+    pub fn set_fault(
+        &self,
+        node_or_pod: &str,
+        fault: impl Fn(String) -> Response + Send + Sync + 'static,
+    ) {
         self.0.lock().faults.insert(node_or_pod.into(), Arc::new(fault));
     }
 
-    /// Sends requests to the app's servers, each to the one with the fewest, and gives their waits. `next` has the time
-    /// and the duration of each, in seconds.
+    /// Sends requests to the app's servers, each to the one with the fewest, and gives their waits.
+    /// `next` has the time and the duration of each, in seconds.
     pub async fn send_requests(
         &self,
         namespace: &str,
@@ -90,14 +100,24 @@ impl Simulation {
         while due.is_some() {
             tokio::time::sleep(Duration::from_millis(20)).await;
             let (now, mut world) = (began.elapsed().as_secs_f64(), self.0.lock());
-            let pods: Vec<(String, String)> =
-                world.serving(namespace, app).into_iter().map(|pod| (namespace.to_owned(), pod.to_owned())).collect();
+            let pods: Vec<(String, String)> = world
+                .serving(namespace, app)
+                .into_iter()
+                .map(|pod| (namespace.to_owned(), pod.to_owned()))
+                .collect();
             while let Some((_, duration)) = due.filter(|(time, _)| *time <= now) {
-                let least = pods.iter().min_by_key(|pod| world.servers.get(*pod).map_or(0, Server::in_flight));
-                least.inspect(|pod| world.servers.entry((*pod).clone()).or_default().accept(now, duration));
+                let least = pods
+                    .iter()
+                    .min_by_key(|pod| world.servers.get(*pod).map_or(0, Server::in_flight));
+                least.inspect(|pod| {
+                    world.servers.entry((*pod).clone()).or_default().accept(now, duration)
+                });
                 due = next();
             }
-            let own = world.servers.iter_mut().filter(|((it, pod), _)| it == namespace && pod.starts_with(app));
+            let own = world
+                .servers
+                .iter_mut()
+                .filter(|((it, pod), _)| it == namespace && pod.starts_with(app));
             waits.extend(own.flat_map(|(_, server)| server.advance(now)));
         }
         waits
@@ -121,12 +141,16 @@ impl Simulation {
 
     pub(crate) fn server_page(&self, namespace: &str, app: &str, pod: &str) -> String {
         let world = self.0.lock();
-        let server = world.servers.get(&(namespace.into(), pod.into())).cloned().unwrap_or_default();
+        let server =
+            world.servers.get(&(namespace.into(), pod.into())).cloned().unwrap_or_default();
         server.page(world.load(namespace, app, pod))
     }
 
     pub(crate) fn add_node(&self, name: &str, gpus: usize, exporter: Exporter) {
-        self.0.lock().nodes.insert(name.into(), Node { gpus: vec![None; gpus], exporter, exporter_stop: None });
+        self.0
+            .lock()
+            .nodes
+            .insert(name.into(), Node { gpus: vec![None; gpus], exporter, exporter_stop: None });
     }
 
     pub(crate) fn exporter(&self, node: &str) -> Option<Exporter> {
@@ -143,14 +167,27 @@ impl Simulation {
 
     pub(crate) fn allocate(&self, node: &str, holder: &Holder, count: usize) {
         let mut world = self.0.lock();
-        let free = world.nodes.get_mut(node).into_iter().flat_map(|node| &mut node.gpus).filter(|gpu| gpu.is_none());
+        let free = world
+            .nodes
+            .get_mut(node)
+            .into_iter()
+            .flat_map(|node| &mut node.gpus)
+            .filter(|gpu| gpu.is_none());
         free.take(count).for_each(|gpu| *gpu = Some(holder.clone()));
     }
 
-    pub(crate) fn change_gpus_of(&self, namespace: &str, pod: &str, change: impl FnMut(&mut Option<Holder>)) {
+    pub(crate) fn change_gpus_of(
+        &self,
+        namespace: &str,
+        pod: &str,
+        change: impl FnMut(&mut Option<Holder>),
+    ) {
         let mut world = self.0.lock();
         let gpus = world.nodes.values_mut().flat_map(|node| &mut node.gpus);
-        gpus.filter(|gpu| gpu.as_ref().is_some_and(|it| it.namespace == namespace && it.pod == pod)).for_each(change);
+        gpus.filter(|gpu| {
+            gpu.as_ref().is_some_and(|it| it.namespace == namespace && it.pod == pod)
+        })
+        .for_each(change);
     }
 
     pub(crate) fn gpus(&self, node: &str) -> Vec<Gpu> {
@@ -161,19 +198,31 @@ impl Simulation {
             holder: holder.clone(),
             utilization: holder.as_ref().filter(|holder| holder.serving).map_or(0.0, utilization),
         };
-        world.nodes.get(node).into_iter().flat_map(|node| node.gpus.iter().enumerate()).map(gpu).collect()
+        world
+            .nodes
+            .get(node)
+            .into_iter()
+            .flat_map(|node| node.gpus.iter().enumerate())
+            .map(gpu)
+            .collect()
     }
 }
 
 impl World {
     fn serving(&self, namespace: &str, app: &str) -> std::collections::BTreeSet<&str> {
         let holders = self.nodes.values().flat_map(|node| node.gpus.iter().flatten());
-        holders.filter(|it| it.serving && it.namespace == namespace && it.app == app).map(|it| &*it.pod).collect()
+        holders
+            .filter(|it| it.serving && it.namespace == namespace && it.app == app)
+            .map(|it| &*it.pod)
+            .collect()
     }
 
-    /// A workload's load is spread evenly over its serving pods, so more of them really are less busy.
+    /// A workload's load is spread evenly over its serving pods, so more of them really are less
+    /// busy.
     fn load(&self, namespace: &str, app: &str, pod: &str) -> f64 {
         let of = |name: &str| self.loads.get(&(namespace.into(), name.into())).copied();
-        of(pod).unwrap_or_else(|| of(app).unwrap_or(0.0) / self.serving(namespace, app).len().max(1) as f64)
+        of(pod).unwrap_or_else(|| {
+            of(app).unwrap_or(0.0) / self.serving(namespace, app).len().max(1) as f64
+        })
     }
 }

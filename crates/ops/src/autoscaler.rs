@@ -34,13 +34,25 @@ impl Cluster {
     /// The HPAs, and the GpuAutoscalers. Where the CRD is missing there are none of those.
     pub(crate) async fn autoscalers(&self) -> [Result<Vec<Autoscaler>, Failure>; 2] {
         let (hpas, own) = futures::join!(
-            self.list("/apis/autoscaling/v2", self.namespace.as_deref(), "horizontalpodautoscalers", ""),
-            self.list("/apis/gpuscale.dev/v1alpha1", self.namespace.as_deref(), "gpuautoscalers", ""),
+            self.list(
+                "/apis/autoscaling/v2",
+                self.namespace.as_deref(),
+                "horizontalpodautoscalers",
+                ""
+            ),
+            self.list(
+                "/apis/gpuscale.dev/v1alpha1",
+                self.namespace.as_deref(),
+                "gpuautoscalers",
+                ""
+            ),
         );
-        let is_undefined = matches!(self.get("/apis/gpuscale.dev").await, Err(Failure::NotFound(_)));
+        let is_undefined =
+            matches!(self.get("/apis/gpuscale.dev").await, Err(Failure::NotFound(_)));
         let own = if is_undefined { Ok(Vec::new()) } else { own };
-        [(hpas, true), (own, false)]
-            .map(|(list, is_hpa)| Ok(list?.into_iter().map(|it| Autoscaler::new(it, is_hpa)).collect()))
+        [(hpas, true), (own, false)].map(|(list, is_hpa)| {
+            Ok(list?.into_iter().map(|it| Autoscaler::new(it, is_hpa)).collect())
+        })
     }
 }
 
@@ -95,7 +107,11 @@ impl Autoscaler {
         };
         let goals = self.metrics.iter().map(goal).collect::<Vec<_>>().join(",");
         let advice = &self.object["status"]["lastDecision"]["replicas"];
-        let advice = if self.acts() || advice.is_null() { String::new() } else { format!(", recommends {advice}") };
+        let advice = if self.acts() || advice.is_null() {
+            String::new()
+        } else {
+            format!(", recommends {advice}")
+        };
         let goals = if goals.is_empty() { "cpu or memory" } else { &goals };
         format!("{goals} ({}-{}{advice})", spec["minReplicas"], spec["maxReplicas"])
     }
@@ -110,16 +126,22 @@ fn metric(spec: &Value) -> Option<Metric> {
         name: text(&source["metric"]["name"]).into(),
         selector: selector(&source["metric"]["selector"]),
         described: source["describedObject"].clone(),
-        target: quantity(text(&source["target"][if is_average { "averageValue" } else { "value" }])),
+        target: quantity(text(
+            &source["target"][if is_average { "averageValue" } else { "value" }],
+        )),
         is_average,
     })
 }
 
 fn selector(selector: &Value) -> String {
-    let labels =
-        selector["matchLabels"].as_object().into_iter().flatten().map(|(key, value)| format!("{key}={}", text(value)));
+    let labels = selector["matchLabels"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| format!("{key}={}", text(value)));
     let expressions = items(&selector["matchExpressions"]).iter().map(|it| {
-        let (key, values) = (text(&it["key"]), items(&it["values"]).iter().map(text).collect::<Vec<_>>().join(","));
+        let (key, values) =
+            (text(&it["key"]), items(&it["values"]).iter().map(text).collect::<Vec<_>>().join(","));
         match text(&it["operator"]) {
             "Exists" => key.to_owned(),
             "DoesNotExist" => format!("!{key}"),
@@ -130,9 +152,18 @@ fn selector(selector: &Value) -> String {
 }
 
 pub fn quantity(text: &str) -> Option<f64> {
-    let scaled = |(suffix, factor): (&str, f64)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor);
+    let scaled = |(suffix, factor): (&str, f64)| {
+        Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor)
+    };
     let milli = || Some(text.strip_suffix('m')?.parse::<f64>().ok()? / 1000.0);
-    let large =
-        [("", 1.0), ("k", 1e3), ("M", 1e6), ("G", 1e9), ("Ki", 1024.0), ("Mi", 1_048_576.0), ("Gi", 1_073_741_824.0)];
+    let large = [
+        ("", 1.0),
+        ("k", 1e3),
+        ("M", 1e6),
+        ("G", 1e9),
+        ("Ki", 1024.0),
+        ("Mi", 1_048_576.0),
+        ("Gi", 1_073_741_824.0),
+    ];
     large.into_iter().find_map(scaled).or_else(milli)
 }

@@ -29,12 +29,17 @@ impl Cluster {
     /// Fails unless the API server answers and takes the credentials.
     pub async fn reach(client: kube::Client, namespace: Option<String>) -> Result<Self, Failure> {
         let cluster = Self { client, namespace };
-        cluster.get("/api").await.map_err(|why| Failure::Other(format!("cannot reach the cluster: {why}")))?;
+        cluster
+            .get("/api")
+            .await
+            .map_err(|why| Failure::Other(format!("cannot reach the cluster: {why}")))?;
         Ok(cluster)
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Value, Failure> {
-        let request = http::Request::get(path).body(Vec::new()).map_err(|error| Failure::Other(error.to_string()))?;
+        let request = http::Request::get(path)
+            .body(Vec::new())
+            .map_err(|error| Failure::Other(error.to_string()))?;
         match tokio::time::timeout(PATIENCE, self.client.request(request)).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(kube::Error::Api(status))) => {
@@ -46,7 +51,9 @@ impl Cluster {
                 Err(kind(printable(status.message.trim())))
             }
             Ok(Err(error)) => {
-                let root = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+                let root =
+                    std::iter::successors(Some(&error as &dyn Error), |&error| error.source())
+                        .last();
                 Err(Failure::Other(printable(&root.map(ToString::to_string).unwrap_or_default())))
             }
             Err(_) => Err(Failure::Other("no answer within 10 s".into())),
@@ -61,26 +68,43 @@ impl Cluster {
         resource: &str,
         selector: &str,
     ) -> Result<Vec<Value>, Failure> {
-        let scope = namespace.map(|name| format!("/namespaces/{}", encode(name))).unwrap_or_default();
-        let mut list = self.get(&format!("{root}{scope}/{resource}?labelSelector={}", encode(selector))).await?;
-        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
+        let scope =
+            namespace.map(|name| format!("/namespaces/{}", encode(name))).unwrap_or_default();
+        let mut list = self
+            .get(&format!("{root}{scope}/{resource}?labelSelector={}", encode(selector)))
+            .await?;
+        Ok(list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default())
     }
 
-    /// The group's preferred root, and the plural of this kind. As for the HPA, the given version does not matter.
-    pub(crate) async fn locate(&self, api_version: &str, kind: &str) -> Result<(String, String), Failure> {
+    /// The group's preferred root, and the plural of this kind. As for the HPA, the given version
+    /// does not matter.
+    pub(crate) async fn locate(
+        &self,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<(String, String), Failure> {
         let root = match api_version.split_once('/') {
             None => "/api/v1".to_owned(),
             Some((group, _)) => {
                 format!(
                     "/apis/{}",
-                    text(&self.get(&format!("/apis/{}", encode(group))).await?["preferredVersion"]["groupVersion"])
+                    text(
+                        &self.get(&format!("/apis/{}", encode(group))).await?["preferredVersion"]["groupVersion"]
+                    )
                 )
             }
         };
         let resources = self.get(&root).await?;
-        let fits = |it: &&Value| text(&it["kind"]).eq_ignore_ascii_case(kind) && !text(&it["name"]).contains('/');
+        let fits = |it: &&Value| {
+            text(&it["kind"]).eq_ignore_ascii_case(kind) && !text(&it["name"]).contains('/')
+        };
         let resource = items(&resources["resources"]).iter().find(fits);
-        let resource = resource.ok_or_else(|| Failure::NotFound(format!("{api_version} has no kind {kind}")))?;
+        let resource = resource
+            .ok_or_else(|| Failure::NotFound(format!("{api_version} has no kind {kind}")))?;
         Ok((root, text(&resource["name"]).to_owned()))
     }
 }
@@ -104,5 +128,8 @@ pub(crate) fn items(value: &Value) -> &[Value] {
 }
 
 pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"])
+        .iter()
+        .find(|it| it["type"] == kind)
+        .unwrap_or(&Value::Null)
 }

@@ -1,4 +1,5 @@
-//! What `doctor`, `top` and `migrate` work out. The first two need only a kubeconfig and ordinary rights.
+//! What `doctor`, `top` and `migrate` work out. The first two need only a kubeconfig and ordinary
+//! rights.
 #![forbid(unsafe_code)]
 
 mod autoscaler;

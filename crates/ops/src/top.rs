@@ -23,17 +23,25 @@ pub struct Line {
 }
 
 /// The selector is on the labels of the pods, or of the nodes.
-pub async fn lines(cluster: &Cluster, subject: Subject, selector: &str) -> Result<Vec<Line>, Failure> {
+pub async fn lines(
+    cluster: &Cluster,
+    subject: Subject,
+    selector: &str,
+) -> Result<Vec<Line>, Failure> {
     let rows = match subject {
         Subject::Pods => rows(cluster, cluster.namespace.as_deref(), "gpupods", selector).await,
-        Subject::Workloads => rows(cluster, cluster.namespace.as_deref(), "gpuworkloads", selector).await,
+        Subject::Workloads => {
+            rows(cluster, cluster.namespace.as_deref(), "gpuworkloads", selector).await
+        }
         Subject::Nodes => rows(cluster, None, "gpunodes", "").await,
     };
     let mut rows = match (rows, cluster.get(OWN_API).await) {
-        (Err(_), Err(Failure::NotFound(_))) => {
-            Err(Failure::Other("gpuscale is not installed in this cluster; run gpuscale doctor".into()))
+        (Err(_), Err(Failure::NotFound(_))) => Err(Failure::Other(
+            "gpuscale is not installed in this cluster; run gpuscale doctor".into(),
+        )),
+        (Err(_), Err(why)) => {
+            Err(Failure::Other(format!("gpuscale does not answer ({why}); run gpuscale doctor")))
         }
-        (Err(_), Err(why)) => Err(Failure::Other(format!("gpuscale does not answer ({why}); run gpuscale doctor"))),
         (rows, _) => rows,
     }?;
     if subject == Subject::Nodes && !selector.is_empty() {
@@ -43,16 +51,23 @@ pub async fn lines(cluster: &Cluster, subject: Subject, selector: &str) -> Resul
     let mut autoscalers = None;
     if subject == Subject::Workloads {
         let [hpas, own] = cluster.autoscalers().await;
-        autoscalers = hpas.ok().map(|hpas| hpas.into_iter().chain(own.unwrap_or_default()).collect::<Vec<_>>());
+        autoscalers = hpas
+            .ok()
+            .map(|hpas| hpas.into_iter().chain(own.unwrap_or_default()).collect::<Vec<_>>());
     }
     let line = |row: Row| {
         let workload = Reference { kind: row.kind.clone(), name: row.name.clone() };
         let own = |all: &Vec<crate::autoscaler::Autoscaler>| {
-            let own = all.iter().filter(|it| it.namespace() == row.namespace && it.target().is(&workload));
+            let own = all
+                .iter()
+                .filter(|it| it.namespace() == row.namespace && it.target().is(&workload));
             own.map(|it| printable(&it.summary())).collect()
         };
         let autoscalers = autoscalers.as_ref().map(own);
-        Line { row: Row { kind: printable(&row.kind), name: printable(&row.name), ..row }, autoscalers }
+        Line {
+            row: Row { kind: printable(&row.kind), name: printable(&row.name), ..row },
+            autoscalers,
+        }
     };
     Ok(rows.into_iter().map(line).collect())
 }
@@ -64,6 +79,7 @@ pub(crate) async fn rows(
     selector: &str,
 ) -> Result<Vec<Row>, Failure> {
     let row = |item: &serde_json::Value| serde::Deserialize::deserialize(&item["status"]);
-    let rows: Result<_, _> = cluster.list(OWN_API, namespace, resource, selector).await?.iter().map(row).collect();
+    let rows: Result<_, _> =
+        cluster.list(OWN_API, namespace, resource, selector).await?.iter().map(row).collect();
     rows.map_err(|error| Failure::Other(format!("gpuscale's answer cannot be read: {error}")))
 }

@@ -20,8 +20,7 @@ fn objects(yaml: &str) -> Vec<Value> {
 #[test]
 fn the_guides_hpas_become_v2_with_a_note_for_each_change() {
     let [first, second] = &objects(&run(GUIDES))[..] else { panic!() };
-    let pods =
-        json!({"metric": {"name": "DCGM_FI_DEV_GPU_UTIL"}, "target": {"type": "AverageValue", "averageValue": 80}});
+    let pods = json!({"metric": {"name": "DCGM_FI_DEV_GPU_UTIL"}, "target": {"type": "AverageValue", "averageValue": 80}});
     assert_eq!(
         (&first["apiVersion"], &first["spec"]["metrics"]),
         (&json!("autoscaling/v2"), &json!([{"type": "Pods", "pods": pods}]))
@@ -44,7 +43,8 @@ fn the_guides_hpas_become_v2_with_a_note_for_each_change() {
 #[test]
 fn every_old_form_of_metric_is_converted() {
     let selector = json!({"matchLabels": {"a": "b"}});
-    let behavior = json!({"ScaleDown": {"StabilizationWindowSeconds": 60, "SelectPolicy": null}}).to_string();
+    let behavior =
+        json!({"ScaleDown": {"StabilizationWindowSeconds": 60, "SelectPolicy": null}}).to_string();
     let old = json!({"apiVersion": "autoscaling/v2beta1", "kind": "horizontalpodautoscaler",
         "metadata": {"annotations": {"autoscaling.alpha.kubernetes.io/behavior": behavior}}, "spec": {"metrics": [
         {"type": "Resource", "resource": {"name": "cpu", "targetAverageUtilization": 50}},
@@ -78,27 +78,42 @@ fn json_lists_crlf_and_powershells_encodings_all_work() {
     let crlf = GUIDES.replace('\n', "\r\n");
     assert_eq!(run(&crlf), run(GUIDES).replace('\n', "\r\n"));
     assert_eq!(run(format!("\u{feff}{GUIDES}")), format!("\u{feff}{}", run(GUIDES)));
-    let utf16: Vec<u8> = format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(run(utf16), run(&crlf));
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects(GUIDES)});
-    assert_eq!(serde_json::from_str::<Value>(&run(format!("{list:#}\n"))).unwrap()["items"], json!(expected));
+    assert_eq!(
+        serde_json::from_str::<Value>(&run(format!("{list:#}\n"))).unwrap()["items"],
+        json!(expected)
+    );
     assert_eq!(objects(&run(serde_saphyr::to_string(&list).unwrap()))[0]["items"], json!(expected));
     let stream = run(objects(GUIDES).iter().map(|it| format!("{it}\n")).collect::<String>());
-    assert_eq!(serde_json::Deserializer::from_str(&stream).into_iter().flatten().collect::<Vec<Value>>(), expected);
+    assert_eq!(
+        serde_json::Deserializer::from_str(&stream).into_iter().flatten().collect::<Vec<Value>>(),
+        expected
+    );
 }
 
 #[test]
 fn bad_input_is_refused_with_its_place() {
-    let bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    let bomb: String =
+        (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     for (input, complaint) in [
-        (format!("{GUIDES}---\na: 1\n b: 2\n"), format!("line {}, column 3", GUIDES.lines().count() + 3)),
+        (
+            format!("{GUIDES}---\na: 1\n b: 2\n"),
+            format!("line {}, column 3", GUIDES.lines().count() + 3),
+        ),
         ("[".repeat(100_000), "nested too deeply".into()),
         (format!("a0: &a0 [x]\n{bomb}"), "aliases expand too far".into()),
         (
-            "apiVersion: autoscaling/v2beta1\nkind: HorizontalPodAutoscaler\nspec: {metrics: [7]}".into(),
+            "apiVersion: autoscaling/v2beta1\nkind: HorizontalPodAutoscaler\nspec: {metrics: [7]}"
+                .into(),
             "metric 1".into(),
         ),
-        ("apiVersion: autoscaling/v2beta1\nkind: HorizontalPodAutoscaler\n".into(), "has no spec".into()),
+        (
+            "apiVersion: autoscaling/v2beta1\nkind: HorizontalPodAutoscaler\n".into(),
+            "has no spec".into(),
+        ),
         (String::new(), "input is empty".into()),
     ] {
         let error = migrate(input.as_bytes()).unwrap_err().to_string();

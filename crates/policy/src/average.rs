@@ -1,6 +1,7 @@
 //! A moving average that forgets exponentially.
 
-/// Until it has as much weight as its memory holds, it is a plain mean, so that its first value does not linger.
+/// Until it has as much weight as its memory holds, it is a plain mean, so that its first value
+/// does not linger.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Average {
     value: f64,

@@ -1,4 +1,5 @@
-//! How many replicas a workload needs. There is no I/O and no clock, so the controller and the simulator run this same code.
+//! How many replicas a workload needs. There is no I/O and no clock, so the controller and the
+//! simulator run this same code.
 //!
 //! ```text
 //! pods ─┬─► traffic ─► forecast ─► objective ─┬─► need ─► bounds, hold before scaling down ─► Decision
@@ -23,7 +24,8 @@ use crate::target::Target;
 /// Until a pod has been seen to start. Times are seconds throughout.
 const ASSUMED_COLD_START: f64 = 60.0;
 const LONGEST_COLD_START: f64 = 900.0;
-/// A replica goes only after it has been spare for this many cold starts, since getting it back would cost one.
+/// A replica goes only after it has been spare for this many cold starts, since getting it back
+/// would cost one.
 const HOLD: f64 = 2.5;
 const SHORTEST_HOLD: f64 = 60.0;
 
@@ -57,7 +59,8 @@ pub enum State<'a> {
     Unplaced,
     /// Neither supply nor demand.
     Crashing,
-    /// Ready, or overloaded. `cold_start` is the time from its creation until it was Ready, where that is known.
+    /// Ready, or overloaded. `cold_start` is the time from its creation until it was Ready, where
+    /// that is known.
     Serving { for_seconds: f64, cold_start: Option<f64>, reading: Option<Reading<'a>> },
 }
 
@@ -71,7 +74,8 @@ pub struct Reading<'a> {
     pub waiting: f64,
     /// A counter.
     pub completed: Option<f64>,
-    /// A histogram of queue times: rising bounds, each with the requests that waited at most that long. May be empty.
+    /// A histogram of queue times: rising bounds, each with the requests that waited at most that
+    /// long. May be empty.
     pub waits: &'a [(f64, f64)],
 }
 
@@ -118,9 +122,19 @@ impl Policy {
             }
             Goal::Target(value) => Sizer::Target(Target::new(value)),
         };
-        let cold_start =
-            Average::starting_at(learned.cold_start.filter(|it| (0.0..=LONGEST_COLD_START).contains(it)), 1.0);
-        Self { settings, sizer, cold_start, newest: f64::INFINITY, last_look: None, last: None, peaks: VecDeque::new() }
+        let cold_start = Average::starting_at(
+            learned.cold_start.filter(|it| (0.0..=LONGEST_COLD_START).contains(it)),
+            1.0,
+        );
+        Self {
+            settings,
+            sizer,
+            cold_start,
+            newest: f64::INFINITY,
+            last_look: None,
+            last: None,
+            peaks: VecDeque::new(),
+        }
     }
 
     pub fn learned(&self) -> Learned {
@@ -131,32 +145,46 @@ impl Policy {
         Learned { cold_start: self.cold_start.get(), ..learned }
     }
 
-    /// To be called about once a second, with the pods in order of their ids. `replicas` is the count now asked for.
+    /// To be called about once a second, with the pods in order of their ids. `replicas` is the
+    /// count now asked for.
     pub fn decide(&mut self, now: f64, replicas: u32, pods: &[Pod<'_>]) -> Decision {
         let elapsed = self.last_look.replace(now).map(|last| now - last);
         let seconds = elapsed.filter(|it| *it > 0.0).map_or(1.0, |it| it.clamp(0.01, 60.0));
         let cold_start = self.learn_cold_start(pods, seconds);
-        let count = |counts: fn(&State<'_>) -> bool| pods.iter().filter(|pod| counts(&pod.state)).count() as u32;
-        let (serving, read) = (count(|it| matches!(it, State::Serving { .. })), count(|it| it.reading().is_some()));
+        let count = |counts: fn(&State<'_>) -> bool| {
+            pods.iter().filter(|pod| counts(&pod.state)).count() as u32
+        };
+        let (serving, read) =
+            (count(|it| matches!(it, State::Serving { .. })), count(|it| it.reading().is_some()));
         let crashing = count(|it| *it == State::Crashing);
-        // Lateness says something about the margin only while the fleet is the one that the margin asked for.
-        let last = self.last.filter(|last| (pods.len() as u32).abs_diff(last.replicas) <= (last.replicas / 10).max(1));
-        let is_full = |last: &Decision| matches!(last.step, Step::AtMaximum { .. }) && serving >= last.replicas;
+        // Lateness says something about the margin only while the fleet is the one that the margin
+        // asked for.
+        let last = self.last.filter(|last| {
+            (pods.len() as u32).abs_diff(last.replicas) <= (last.replicas / 10).max(1)
+        });
+        let is_full = |last: &Decision| {
+            matches!(last.step, Step::AtMaximum { .. }) && serving >= last.replicas
+        };
         let steering = Steering {
-            by_debt: last.is_some_and(|last| !is_full(&last)) && count(|it| *it == State::Unplaced) == 0,
+            by_debt: last.is_some_and(|last| !is_full(&last))
+                && count(|it| *it == State::Unplaced) == 0,
             by_credit: last.is_some_and(|last| last.step != Step::AtMinimum),
         };
         // An unread pod counts at the mean of the others, if those are more than half.
         let need = (read * 2 > serving).then(|| {
             let scale = f64::from(serving) / f64::from(read);
             match &mut self.sizer {
-                Sizer::Objective(objective) => objective.need(seconds, pods, scale, cold_start, steering),
+                Sizer::Objective(objective) => {
+                    objective.need(seconds, pods, scale, cold_start, steering)
+                }
                 Sizer::Target(target) => target.need(seconds, pods, scale),
             }
         });
         // A crashing pod is made up for, but a bad image must not take the workload to its maximum.
-        let whole = |need: f64| (need.ceil() as u32).saturating_add(crashing.min(need.ceil() as u32));
-        let (least, most) = need.as_ref().map_or((0, replicas), |need| (whole(need.least), whole(need.most)));
+        let whole =
+            |need: f64| (need.ceil() as u32).saturating_add(crashing.min(need.ceil() as u32));
+        let (least, most) =
+            need.as_ref().map_or((0, replicas), |need| (whole(need.least), whole(need.most)));
         let is_blind = need.is_none() || read < serving;
         // After a gap, what the load was in between is not known either.
         let keeps = is_blind || elapsed.is_none_or(|it| it > 10.0);
@@ -168,7 +196,13 @@ impl Policy {
         let answer = wanted.min(max_replicas).max(min_replicas);
         let step = match () {
             () if wanted > max_replicas => Step::AtMaximum { wanted },
-            () if answer == min_replicas && most <= min_replicas && !is_blind && replicas <= answer => Step::AtMinimum,
+            () if answer == min_replicas
+                && most <= min_replicas
+                && !is_blind
+                && replicas <= answer =>
+            {
+                Step::AtMinimum
+            }
             () if answer > replicas => Step::Up,
             () if answer < replicas => Step::Down,
             () if is_blind => Step::Blind,
@@ -176,16 +210,26 @@ impl Policy {
             () => Step::Enough,
         };
         let basis = need.map_or(Basis::Nothing, |need| need.basis);
-        *self.last.insert(Decision { replicas: answer, step, basis, unread: serving - read, serving, crashing })
+        *self.last.insert(Decision {
+            replicas: answer,
+            step,
+            basis,
+            unread: serving - read,
+            serving,
+            crashing,
+        })
     }
 
     fn learn_cold_start(&mut self, pods: &[Pod<'_>], seconds: f64) -> f64 {
         let starts = pods.iter().filter_map(|pod| match pod.state {
-            State::Serving { for_seconds, cold_start, .. } => Some((for_seconds, cold_start.filter(|it| *it >= 0.0)?)),
+            State::Serving { for_seconds, cold_start, .. } => {
+                Some((for_seconds, cold_start.filter(|it| *it >= 0.0)?))
+            }
             _ => None,
         });
         self.newest += seconds;
-        if let Some((age, took)) = starts.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|(age, _)| *age < self.newest - 0.5)
+        if let Some((age, took)) =
+            starts.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|(age, _)| *age < self.newest - 0.5)
         {
             self.newest = age;
             self.cold_start.add(took.min(LONGEST_COLD_START), 1.0, 4.0);
@@ -206,6 +250,9 @@ impl<'a> State<'a> {
     /// A reading with an impossible figure is none.
     fn reading(&self) -> Option<&Reading<'a>> {
         let Self::Serving { reading: Some(reading), .. } = self else { return None };
-        [reading.value, reading.running, reading.waiting].iter().all(|it| (0.0..1e15).contains(it)).then_some(reading)
+        [reading.value, reading.running, reading.waiting]
+            .iter()
+            .all(|it| (0.0..1e15).contains(it))
+            .then_some(reading)
     }
 }

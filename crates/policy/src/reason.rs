@@ -48,10 +48,16 @@ impl fmt::Display for Decision {
             Step::Up => write!(f, "up to {replicas}"),
             Step::Down => write!(f, "down to {replicas}"),
             Step::Enough => write!(f, "{replicas} is enough"),
-            Step::Holding { seconds } => write!(f, "keeping {replicas} until fewer have sufficed for {seconds:.0} s"),
-            Step::Blind => write!(f, "keeping {replicas}, since it never scales down without readings"),
+            Step::Holding { seconds } => {
+                write!(f, "keeping {replicas} until fewer have sufficed for {seconds:.0} s")
+            }
+            Step::Blind => {
+                write!(f, "keeping {replicas}, since it never scales down without readings")
+            }
             Step::AtMinimum => write!(f, "at minReplicas, {replicas}"),
-            Step::AtMaximum { wanted } => write!(f, "at maxReplicas, {replicas}, though it needs {wanted}"),
+            Step::AtMaximum { wanted } => {
+                write!(f, "at maxReplicas, {replicas}, though it needs {wanted}")
+            }
         }?;
         match self.basis {
             Basis::Nothing if *serving == 0 => write!(f, ": no pod is serving"),

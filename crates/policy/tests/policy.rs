@@ -11,7 +11,10 @@ struct Scene {
 }
 
 fn scene(goal: Goal, learned: Learned) -> Scene {
-    Scene { policy: Policy::new(Settings { goal, min_replicas: 1, max_replicas: 20 }, learned), now: 0.0 }
+    Scene {
+        policy: Policy::new(Settings { goal, min_replicas: 1, max_replicas: 20 }, learned),
+        now: 0.0,
+    }
 }
 
 fn serving(reading: Option<Reading<'_>>) -> State<'_> {
@@ -25,7 +28,8 @@ fn at(value: f64) -> State<'static> {
 impl Scene {
     /// The last decision after this many seconds of the same pods.
     fn run(&mut self, seconds: u32, states: &[State<'_>]) -> Decision {
-        let pods: Vec<Pod<'_>> = states.iter().zip(0..).map(|(state, id)| Pod { id, state: *state }).collect();
+        let pods: Vec<Pod<'_>> =
+            states.iter().zip(0..).map(|(state, id)| Pod { id, state: *state }).collect();
         let mut look = || {
             self.now += 1.0;
             self.policy.decide(self.now, pods.len() as u32, &pods)
@@ -41,7 +45,10 @@ impl Scene {
 fn a_clear_rise_counts_at_once_and_starting_pods_count_as_supply() {
     let mut it = scene(Goal::Target(45.0), Learned::default());
     assert_eq!(it.run(60, &[at(45.0); 2]).replicas, 2);
-    assert_eq!(it.run(1, &[at(90.0); 2]).to_string(), "up to 4: the total is 180.00, at a target of 45 for each pod");
+    assert_eq!(
+        it.run(1, &[at(90.0); 2]).to_string(),
+        "up to 4: the total is 180.00, at a target of 45 for each pod"
+    );
     assert_eq!(it.run(600, &[at(90.0), at(90.0), State::Starting, State::Starting]).replicas, 4);
     // The old pods' readings still hold the load that the new ones have taken over.
     let new = State::Serving {
@@ -56,7 +63,11 @@ fn a_clear_rise_counts_at_once_and_starting_pods_count_as_supply() {
 fn a_duty_cycle_is_taken_at_its_mean() {
     let mut it = scene(Goal::Target(60.0), Learned::default());
     for second in 0..300 {
-        assert_eq!(it.run(1, &[at(if second % 2 == 0 { 0.0 } else { 100.0 })]).replicas, 1, "{second}");
+        assert_eq!(
+            it.run(1, &[at(if second % 2 == 0 { 0.0 } else { 100.0 })]).replicas,
+            1,
+            "{second}"
+        );
     }
 }
 
@@ -72,11 +83,20 @@ fn with_a_pod_unread_it_scales_up_but_never_down() {
     for goal in [WAIT, Goal::Target(5.0)] {
         let mut it = scene(goal, Learned::default());
         let blind = it.run(3600, &[at(0.0), at(0.0), serving(None)]);
-        assert!(blind.replicas == 3 && blind.to_string().contains("1 of 3 serving pods have no reading"), "{blind}");
+        assert!(
+            blind.replicas == 3
+                && blind.to_string().contains("1 of 3 serving pods have no reading"),
+            "{blind}"
+        );
         assert_eq!(it.run(5, &[at(0.0); 3]).replicas, 3);
         assert_eq!(it.run(3600, &[at(0.0); 3]).replicas, 1);
     }
-    assert_eq!(scene(Goal::Target(5.0), Learned::default()).run(60, &[at(10.0), at(10.0), serving(None)]).replicas, 6);
+    assert_eq!(
+        scene(Goal::Target(5.0), Learned::default())
+            .run(60, &[at(10.0), at(10.0), serving(None)])
+            .replicas,
+        6
+    );
 }
 
 #[test]
@@ -92,10 +112,14 @@ fn it_learns_the_cold_start_the_capacity_and_lateness_with_no_histogram() {
             ..Reading::default()
         });
         let pod = State::Serving { for_seconds: second.into(), cold_start: Some(95.0), reading };
-        replicas = it.run(1, &[vec![pod], vec![State::Starting; replicas - 1]].concat()).replicas as usize;
+        replicas =
+            it.run(1, &[vec![pod], vec![State::Starting; replicas - 1]].concat()).replicas as usize;
     }
     let learned = it.policy.learned();
-    assert_eq!((learned.cold_start, learned.capacity, learned.request_seconds), (Some(95.0), Some(4.0), Some(2.0)));
+    assert_eq!(
+        (learned.cold_start, learned.capacity, learned.request_seconds),
+        (Some(95.0), Some(4.0), Some(2.0))
+    );
     assert!(learned.debt > Some(1.0), "{learned:?}");
     assert_eq!(scene(WAIT, learned).policy.learned(), learned);
 }
@@ -105,7 +129,13 @@ fn lateness_that_no_margin_could_mend_leaves_no_debt() {
     let mut it = scene(WAIT, Learned::default());
     for second in 0..600 {
         let time = f64::from(second);
-        let reading = Reading { time, running: 4.0, waiting: 30.0, completed: Some(time * 2.0), ..Reading::default() };
+        let reading = Reading {
+            time,
+            running: 4.0,
+            waiting: 30.0,
+            completed: Some(time * 2.0),
+            ..Reading::default()
+        };
         it.run(1, &[&[serving(Some(reading))][..], &[State::Unplaced; 3]].concat());
     }
     assert_eq!(it.policy.learned().debt, Some(0.0));

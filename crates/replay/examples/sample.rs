@@ -1,4 +1,5 @@
-//! Generates the sample trace: `cargo run -p gpuscale-replay --example sample | gzip -9n > examples/trace.csv.gz`.
+//! Generates the sample trace: `cargo run -p gpuscale-replay --example sample | gzip -9n >
+//! examples/trace.csv.gz`.
 
 fn main() {
     let (mut random, mut time) = (fastrand::Rng::with_seed(1), 0.0_f64);

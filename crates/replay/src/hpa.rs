@@ -1,4 +1,5 @@
-//! Kubernetes' HPA on a Pods metric, with the default `behavior`, behind an exporter and a Prometheus.
+//! Kubernetes' HPA on a Pods metric, with the default `behavior`, behind an exporter and a
+//! Prometheus.
 
 use std::collections::VecDeque;
 
@@ -12,7 +13,8 @@ const LAG: usize = 2;
 
 /// One sync, before the scale-down window. `values` are those of the pods that have one.
 pub fn propose(replicas: u32, values: &[f64], target: f64) -> u32 {
-    let (all, read, total) = (f64::from(replicas), values.len() as f64, values.iter().sum::<f64>() / target);
+    let (all, read, total) =
+        (f64::from(replicas), values.len() as f64, values.iter().sum::<f64>() / target);
     if values.is_empty() {
         return replicas;
     }
@@ -28,7 +30,8 @@ pub fn propose(replicas: u32, values: &[f64], target: f64) -> u32 {
 pub(crate) struct Hpa {
     metric: fn(&Pod) -> u32,
     target: f64,
-    /// For each period, newest last, and each pod by its position: its id, the sum of its samples, and their number.
+    /// For each period, newest last, and each pod by its position: its id, the sum of its samples,
+    /// and their number.
     periods: VecDeque<Vec<(u64, u32, u32)>>,
     proposals: VecDeque<(u64, u32)>,
 }
@@ -45,17 +48,24 @@ impl Scaler for Hpa {
         // Pods come and go only at a sync, and only at the end of the list.
         if let Some(period) = self.periods.back_mut() {
             period.resize(pods.len(), (0, 0, 0));
-            for (pod, (id, sum, count)) in pods.iter().zip(period).filter(|(pod, _)| pod.ready_at < now) {
+            for (pod, (id, sum, count)) in
+                pods.iter().zip(period).filter(|(pod, _)| pod.ready_at < now)
+            {
                 (*id, *sum, *count) = (pod.id, sum.saturating_add((self.metric)(pod)), *count + 1);
             }
         }
         if !now.is_multiple_of(PERIOD) {
             return replicas;
         }
-        let old = if self.periods.len() > LAG { self.periods.pop_front().unwrap_or_default() } else { Vec::new() };
+        let old = if self.periods.len() > LAG {
+            self.periods.pop_front().unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         self.periods.push_back(Vec::new());
         let read = pods.iter().zip(old).filter(|(pod, (id, ..))| pod.id == *id);
-        let values: Vec<f64> = read.map(|(_, (_, sum, count))| f64::from(sum) / f64::from(count)).collect();
+        let values: Vec<f64> =
+            read.map(|(_, (_, sum, count))| f64::from(sum) / f64::from(count)).collect();
         let proposal = propose(replicas, &values, self.target);
         self.proposals.push_back((now, proposal));
         while self.proposals.pop_front_if(|(time, _)| now - *time > SCALE_DOWN_WINDOW).is_some() {}

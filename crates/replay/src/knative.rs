@@ -38,7 +38,8 @@ impl Scaler for Knative {
         }
         let ready = pods.iter().filter(|pod| pod.ready_at <= now).count() as f64;
         // It never more than halves the Ready pods.
-        let (stable, sudden) = (self.pods_for(STABLE_WINDOW).max((ready / 2.0).floor()), self.pods_for(PANIC_WINDOW));
+        let (stable, sudden) =
+            (self.pods_for(STABLE_WINDOW).max((ready / 2.0).floor()), self.pods_for(PANIC_WINDOW));
         if sudden >= PANIC_THRESHOLD * ready {
             self.panic = Some((now, self.panic.map_or(0.0, |(_, highest)| highest)));
         }

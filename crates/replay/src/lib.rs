@@ -1,4 +1,5 @@
-//! Runs a log of requests against a simulated Deployment, under gpuscale's policy and under the usual autoscalers.
+//! Runs a log of requests against a simulated Deployment, under gpuscale's policy and under the
+//! usual autoscalers.
 //!
 //! ```text
 //! bytes ─► trace ─► simulator ◄─ policies ◄─ search for a baseline's best target

@@ -1,4 +1,5 @@
-//! One self-contained HTML page that plots the load, and each policy's replicas and waits. It has no script.
+//! One self-contained HTML page that plots the load, and each policy's replicas and waits. It has
+//! no script.
 
 use std::fmt::Write;
 
@@ -22,7 +23,12 @@ fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-pub fn page(name: &str, trace: &Trace, setup: &Setup, runs: &[Run]) -> Result<String, std::fmt::Error> {
+pub fn page(
+    name: &str,
+    trace: &Trace,
+    setup: &Setup,
+    runs: &[Run],
+) -> Result<String, std::fmt::Error> {
     let (name, wait, mut page) = (escape(name), setup.queue_wait as f64 / 1000.0, String::new());
     write!(
         page,
@@ -44,7 +50,11 @@ pub fn page(name: &str, trace: &Trace, setup: &Setup, runs: &[Run]) -> Result<St
         let (hours, late, missed) =
             (outcome.gpu_hours, outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
         let key = format!("<span style=\"color:{}\">■</span> {policy}", colour(run));
-        writeln!(page, "<tr><td>{key}<td>{hours:.1}<td>{late:.2}%{missed}<td>{}<td>{setting}", outcome.pod_starts)?;
+        writeln!(
+            page,
+            "<tr><td>{key}<td>{hours:.1}<td>{late:.2}%{missed}<td>{}<td>{setting}",
+            outcome.pod_starts
+        )?;
     }
     page += "</table>\n";
 
@@ -54,12 +64,21 @@ pub fn page(name: &str, trace: &Trace, setup: &Setup, runs: &[Run]) -> Result<St
         .map(|bin| (edge(bin)..edge(bin + 1), width.min(trace.end() - bin * width)))
         .collect();
     let work = |(range, span): &(std::ops::Range<usize>, u64)| {
-        trace.requests[range.clone()].iter().map(|it| f64::from(it.duration)).sum::<f64>() / *span as f64
+        trace.requests[range.clone()].iter().map(|it| f64::from(it.duration)).sum::<f64>()
+            / *span as f64
     };
-    let load = Line { colour: "#222", values: bins.iter().map(|bin| work(bin) / f64::from(setup.slots)).collect() };
+    let load = Line {
+        colour: "#222",
+        values: bins.iter().map(|bin| work(bin) / f64::from(setup.slots)).collect(),
+    };
     let replicas = runs.iter().rev().map(|run| {
-        let mean = |pods: &[u32]| pods.iter().map(|count| f64::from(*count)).sum::<f64>() / pods.len() as f64;
-        Line { colour: colour(run), values: run.outcome.pods.chunks(width as usize / 1000).map(mean).collect() }
+        let mean = |pods: &[u32]| {
+            pods.iter().map(|count| f64::from(*count)).sum::<f64>() / pods.len() as f64
+        };
+        Line {
+            colour: colour(run),
+            values: run.outcome.pods.chunks(width as usize / 1000).map(mean).collect(),
+        }
     });
     let waits = runs.iter().rev().map(|run| {
         let percentile = |(range, _): &(std::ops::Range<usize>, u64)| {
@@ -73,23 +92,41 @@ pub fn page(name: &str, trace: &Trace, setup: &Setup, runs: &[Run]) -> Result<St
     let goal = Line { colour: "#222", values: vec![wait; bins.len()] };
     plot(&mut page, trace, "Load, in fully busy pods", &[load], f64::MAX)?;
     plot(&mut page, trace, "Replicas", &replicas.collect::<Vec<_>>(), f64::MAX)?;
-    let title =
-        format!("Queue wait in seconds: percentile {} of each {} s, and the goal", setup.percentile, width / 1000);
+    let title = format!(
+        "Queue wait in seconds: percentile {} of each {} s, and the goal",
+        setup.percentile,
+        width / 1000
+    );
     plot(&mut page, trace, &title, &waits.chain([goal]).collect::<Vec<_>>(), 10.0 * wait)?;
     Ok(page)
 }
 
 /// Values over `ceiling` are drawn at the top.
-fn plot(page: &mut String, trace: &Trace, title: &str, lines: &[Line], ceiling: f64) -> std::fmt::Result {
-    let highest = lines.iter().flat_map(|line| &line.values).fold(0.0, |a: f64, b| a.max(*b)).min(ceiling).max(0.01);
+fn plot(
+    page: &mut String,
+    trace: &Trace,
+    title: &str,
+    lines: &[Line],
+    ceiling: f64,
+) -> std::fmt::Result {
+    let highest = lines
+        .iter()
+        .flat_map(|line| &line.values)
+        .fold(0.0, |a: f64, b| a.max(*b))
+        .min(ceiling)
+        .max(0.01);
     let power = 10_f64.powf((highest / 4.0).log10().floor());
     let top = 4.0 * (highest / 4.0 / power).ceil() * power;
     let unscored = 840.0 * trace.warm_up() as f64 / trace.end() as f64;
-    writeln!(page, "<h2>{title}</h2><svg viewBox=\"0 0 920 240\" role=img aria-label=\"{title}\">")?;
+    writeln!(
+        page,
+        "<h2>{title}</h2><svg viewBox=\"0 0 920 240\" role=img aria-label=\"{title}\">"
+    )?;
     writeln!(page, "<rect x=50 y=10 width={unscored:.0} height=200 fill=\"#f2f2f2\" />")?;
     let (unit, size) = if trace.end() > 3 * 3_600_000 { ("h", 3.6e6) } else { ("min", 6e4) };
     for quarter in (0..=4).map(|step| f64::from(step) / 4.0) {
-        let (x, y, time) = (50.0 + 840.0 * quarter, 210.0 - 200.0 * quarter, trace.end() as f64 * quarter / size);
+        let (x, y, time) =
+            (50.0 + 840.0 * quarter, 210.0 - 200.0 * quarter, trace.end() as f64 * quarter / size);
         writeln!(
             page,
             "<line x1=50 x2=890 y1={y} y2={y} stroke=\"#ddd\" /><text x=44 y={y} dy=4 text-anchor=end>{}</text>\

@@ -1,4 +1,5 @@
-//! Runs one policy on a trace. A baseline gets the target that suits that trace best, which takes hindsight.
+//! Runs one policy on a trace. A baseline gets the target that suits that trace best, which takes
+//! hindsight.
 
 use crate::hpa::Hpa;
 use crate::knative::Knative;
@@ -6,12 +7,21 @@ use crate::ours::Ours;
 use crate::simulator::{Outcome, Pod, Scaler, Setup, simulate};
 use crate::trace::Trace;
 
-/// Targets are first tried at this many even steps, and then the last one that meets the goal is narrowed down.
+/// Targets are first tried at this many even steps, and then the last one that meets the goal is
+/// narrowed down.
 const STEPS: u32 = 12;
 const HALVINGS: u32 = 6;
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames, strum::VariantArray, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::EnumString,
+    strum::VariantNames,
+    strum::VariantArray,
+    strum::Display,
 )]
 #[strum(serialize_all = "kebab-case")]
 pub enum PolicyName {
@@ -50,21 +60,30 @@ impl PolicyName {
             let (requests, count) = (knob * f64::from(setup.slots), knob.round() as u32);
             let (setting, outcome) = match self {
                 Self::Gpuscale => (String::new(), simulate(trace, setup, &mut Ours::new(setup))),
-                Self::Static => (format!("{count} replicas"), simulate(trace, setup, &mut Fixed(count))),
+                Self::Static => {
+                    (format!("{count} replicas"), simulate(trace, setup, &mut Fixed(count)))
+                }
                 // A GPU is busy while any request runs.
                 Self::HpaGpu => (
                     format!("{:.0}% busy", knob * 100.0),
                     simulate(trace, setup, &mut Hpa::new(|pod| pod.running.min(1), knob)),
                 ),
-                Self::HpaRequests => {
-                    (format!("{requests:.2} requests"), simulate(trace, setup, &mut Hpa::new(in_flight, requests)))
-                }
-                Self::Knative => {
-                    (format!("{requests:.2} requests"), simulate(trace, setup, &mut Knative::new(requests)))
-                }
+                Self::HpaRequests => (
+                    format!("{requests:.2} requests"),
+                    simulate(trace, setup, &mut Hpa::new(in_flight, requests)),
+                ),
+                Self::Knative => (
+                    format!("{requests:.2} requests"),
+                    simulate(trace, setup, &mut Knative::new(requests)),
+                ),
             };
             tick();
-            Run { policy: self, setting, meets_goal: outcome.late_percent <= 100.0 - setup.percentile + 1e-9, outcome }
+            Run {
+                policy: self,
+                setting,
+                meets_goal: outcome.late_percent <= 100.0 - setup.percentile + 1e-9,
+                outcome,
+            }
         };
         match self {
             Self::Gpuscale => at(0.0),
@@ -78,8 +97,12 @@ impl PolicyName {
 
 /// The cheapest run that meets the goal, or else the least late one.
 fn best(safe: f64, bold: f64, at: impl Fn(f64) -> Run) -> Run {
-    let rank =
-        |run: &Run| (!run.meets_goal, if run.meets_goal { run.outcome.gpu_hours } else { run.outcome.late_percent });
+    let rank = |run: &Run| {
+        (
+            !run.meets_goal,
+            if run.meets_goal { run.outcome.gpu_hours } else { run.outcome.late_percent },
+        )
+    };
     let mut best = at(safe);
     let mut meets_goal = |step: f64| {
         let run = at(safe * (bold / safe).powf(step / f64::from(STEPS)));

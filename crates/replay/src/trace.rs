@@ -9,7 +9,8 @@ pub const SIZE_LIMIT: usize = 2 << 30;
 const SPAN_LIMIT_DAYS: f64 = 92.0;
 const HOUR: u64 = 3_600_000;
 
-/// Column names, in lower case and without punctuation. Each has the seconds of its unit; 0 leaves that to the numbers.
+/// Column names, in lower case and without punctuation. Each has the seconds of its unit; 0 leaves
+/// that to the numbers.
 const TIMES: &[(&str, f64)] = &[
     ("timestamp", 0.0),
     ("timestampms", 1e-3),
@@ -20,12 +21,21 @@ const TIMES: &[(&str, f64)] = &[
     ("arrivaltime", 0.0),
     ("starttime", 0.0),
 ];
-const DURATIONS: &[(&str, f64)] =
-    &[("duration", 1.0), ("durations", 1.0), ("durationseconds", 1.0), ("durationms", 1e-3), ("servicetime", 1.0)];
+const DURATIONS: &[(&str, f64)] = &[
+    ("duration", 1.0),
+    ("durations", 1.0),
+    ("durationseconds", 1.0),
+    ("durationms", 1e-3),
+    ("servicetime", 1.0),
+];
 const INPUTS: &[(&str, f64)] =
     &[("contexttokens", 1.0), ("inputlength", 1.0), ("inputtokens", 1.0), ("prompttokens", 1.0)];
-const OUTPUTS: &[(&str, f64)] =
-    &[("generatedtokens", 1.0), ("outputlength", 1.0), ("outputtokens", 1.0), ("completiontokens", 1.0)];
+const OUTPUTS: &[(&str, f64)] = &[
+    ("generatedtokens", 1.0),
+    ("outputlength", 1.0),
+    ("outputtokens", 1.0),
+    ("completiontokens", 1.0),
+];
 
 /// In milliseconds. The first request's time is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +70,13 @@ pub enum TraceError {
     Line { line: u64, cause: String },
     #[error("the trace has no requests")]
     NoRequests,
-    #[error("the trace spans {0:.0} s, and its first 5 minutes are not scored; check the unit of its timestamps")]
+    #[error(
+        "the trace spans {0:.0} s, and its first 5 minutes are not scored; check the unit of its timestamps"
+    )]
     TooShort(f64),
-    #[error("the trace spans {0:.0} days, and the limit is 92; check the unit of its timestamps, and for a stray one")]
+    #[error(
+        "the trace spans {0:.0} days, and the limit is 92; check the unit of its timestamps, and for a stray one"
+    )]
     TooLong(f64),
 }
 
@@ -76,19 +90,24 @@ impl Trace {
     /// Takes each request's time and duration, in seconds.
     pub fn new(rows: Vec<(f64, f64)>) -> Result<Self, TraceError> {
         let times = || rows.iter().map(|(time, _)| *time);
-        let (first, last) = times().reduce(f64::min).zip(times().reduce(f64::max)).ok_or(TraceError::NoRequests)?;
+        let (first, last) =
+            times().reduce(f64::min).zip(times().reduce(f64::max)).ok_or(TraceError::NoRequests)?;
         if last - first <= 300.0 {
             return Err(TraceError::TooShort(last - first));
         } else if last - first > SPAN_LIMIT_DAYS * 86_400.0 {
             return Err(TraceError::TooLong((last - first) / 86_400.0));
         }
-        // By way of microseconds, so that the rounding errors of large timestamps make no difference.
+        // By way of microseconds, so that the rounding errors of large timestamps make no
+        // difference.
         let millis = |seconds: f64| (seconds * 1e5).round() as u64 / 100;
-        let request =
-            |(time, duration)| Request { time: millis(time - first), duration: millis(duration).max(1) as u32 };
+        let request = |(time, duration)| Request {
+            time: millis(time - first),
+            duration: millis(duration).max(1) as u32,
+        };
         let mut requests: Vec<Request> = rows.into_iter().map(request).collect();
         requests.sort_by_key(|request| request.time);
-        // Requests of one moment get an order that depends neither on the file's nor on their length.
+        // Requests of one moment get an order that depends neither on the file's nor on their
+        // length.
         for same in requests.chunk_by_mut(|a, b| a.time == b.time) {
             same.sort_by_key(|Request { time, duration }| {
                 let mut hasher = DefaultHasher::new();
@@ -119,10 +138,14 @@ struct Layout {
 
 impl Layout {
     fn of(names: impl Iterator<Item = impl AsRef<str>>, tokens: TokenTimes) -> Option<Self> {
-        let plain = |name: &str| name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
+        let plain = |name: &str| {
+            name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
+        };
         let names: Vec<String> = names.map(|name| plain(name.as_ref())).collect();
         let find = |known: &[(&str, f64)]| {
-            known.iter().find_map(|(name, unit)| Some((names.iter().position(|it| it == name)?, *unit)))
+            known
+                .iter()
+                .find_map(|(name, unit)| Some((names.iter().position(|it| it == name)?, *unit)))
         };
         let mut time = find(TIMES)?;
         if let Some(duration) = find(DURATIONS) {
@@ -140,14 +163,17 @@ impl Layout {
         let fault = |what: &str, text: &str| format!("\"{}\" is not {what}", excerpt(text));
         let cell = |at: usize| cell(at).ok_or("it has too few fields");
         let text = cell(self.time.0)?;
-        let time = seconds(text.as_ref(), self.time.1).ok_or_else(|| fault("a time", text.as_ref()))?;
+        let time =
+            seconds(text.as_ref(), self.time.1).ok_or_else(|| fault("a time", text.as_ref()))?;
         let mut duration = 0.0;
         for (at, unit) in &self.parts {
             let text = cell(*at)?;
-            let part = if self.parts.len() > 1 { count(text.as_ref()) } else { number(text.as_ref()) };
+            let part =
+                if self.parts.len() > 1 { count(text.as_ref()) } else { number(text.as_ref()) };
             let part = part.map(|it| it * unit).filter(|it| (0.0..=86_400.0).contains(it));
-            duration +=
-                part.ok_or_else(|| fault("a duration or token count, from 0 to a day's worth", text.as_ref()))?;
+            duration += part.ok_or_else(|| {
+                fault("a duration or token count, from 0 to a day's worth", text.as_ref())
+            })?;
         }
         Ok((time, duration))
     }
@@ -161,19 +187,28 @@ fn number(text: &str) -> Option<f64> {
 /// Tokens are whole, so a mark before three digits sets off thousands.
 fn count(text: &str) -> Option<f64> {
     let groups = || text.split([',', '.', ' ', '\u{a0}']);
-    if groups().skip(1).all(|group| group.len() == 3) { number(&groups().collect::<String>()) } else { number(text) }
+    if groups().skip(1).all(|group| group.len() == 3) {
+        number(&groups().collect::<String>())
+    } else {
+        number(text)
+    }
 }
 
 /// A positive `unit` is certain. A negative one holds for numbers that are too small to be dates.
 fn seconds(text: &str, unit: f64) -> Option<f64> {
     let Some(number) = number(text) else {
-        let civil =
-            || text.parse::<jiff::civil::DateTime>()?.to_zoned(jiff::tz::TimeZone::UTC).map(|it| it.timestamp());
+        let civil = || {
+            text.parse::<jiff::civil::DateTime>()?
+                .to_zoned(jiff::tz::TimeZone::UTC)
+                .map(|it| it.timestamp())
+        };
         return Some(text.parse().or_else(|_| civil()).ok()?.as_duration().as_secs_f64());
     };
-    // For a date since 2001, the size tells seconds from milliseconds, microseconds and nanoseconds.
-    let of_date =
-        [(1e18, 1e-9), (1e15, 1e-6), (1e12, 1e-3), (1e9, 1.0)].into_iter().find(|(least, _)| number >= *least);
+    // For a date since 2001, the size tells seconds from milliseconds, microseconds and
+    // nanoseconds.
+    let of_date = [(1e18, 1e-9), (1e15, 1e-6), (1e12, 1e-3), (1e9, 1.0)]
+        .into_iter()
+        .find(|(least, _)| number >= *least);
     let guessed = of_date.map_or(if unit < 0.0 { -unit } else { 1.0 }, |(_, unit)| unit);
     Some(number * if unit > 0.0 { unit } else { guessed })
 }
@@ -181,20 +216,31 @@ fn seconds(text: &str, unit: f64) -> Option<f64> {
 fn csv(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceError> {
     for delimiter in *b",;\t|" {
         let mut builder = csv::ReaderBuilder::new();
-        let mut reader = builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);
-        let (mut record, mut layout, mut rows, mut preamble) = (csv::ByteRecord::new(), None, Vec::new(), 0);
+        let mut reader =
+            builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);
+        let (mut record, mut layout, mut rows, mut preamble) =
+            (csv::ByteRecord::new(), None, Vec::new(), 0);
         // Title rows may come before the header.
-        while (layout.is_some() || preamble < 50) && reader.read_byte_record(&mut record).unwrap_or(false) {
-            let cell = |at: usize| record.get(at).map(|bytes| String::from_utf8_lossy(bytes.trim_ascii()));
+        while (layout.is_some() || preamble < 50)
+            && reader.read_byte_record(&mut record).unwrap_or(false)
+        {
+            let cell =
+                |at: usize| record.get(at).map(|bytes| String::from_utf8_lossy(bytes.trim_ascii()));
             let header = || Layout::of((0..record.len()).filter_map(cell), tokens);
             match &layout {
                 None => (layout, preamble) = (header(), preamble + 1),
-                Some(_) if record.iter().all(|it| it.trim_ascii().is_empty()) || record[0].starts_with(b"# ") => {}
+                Some(_)
+                    if record.iter().all(|it| it.trim_ascii().is_empty())
+                        || record[0].starts_with(b"# ") => {}
                 Some(current) => match current.row(cell) {
                     Ok(row) => rows.push(row),
                     // Files that were joined repeat their header.
                     Err(cause) => {
-                        layout = Some(header().ok_or_else(|| TraceError::Line { line: line(text, &record), cause })?)
+                        layout =
+                            Some(header().ok_or_else(|| TraceError::Line {
+                                line: line(text, &record),
+                                cause,
+                            })?)
                     }
                 },
             }
@@ -209,21 +255,27 @@ fn csv(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceError> {
 /// The reader's own position is before the line ends that it has skipped.
 fn line(text: &[u8], record: &csv::ByteRecord) -> u64 {
     let rest = text.get(record.position().map_or(0, |it| it.byte() as usize)..).unwrap_or_default();
-    text[..text.len() - rest.trim_ascii_start().len()].iter().filter(|byte| **byte == b'\n').count() as u64 + 1
+    text[..text.len() - rest.trim_ascii_start().len()].iter().filter(|byte| **byte == b'\n').count()
+        as u64
+        + 1
 }
 
 fn json_lines(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceError> {
     let (mut rows, mut known) = (Vec::new(), None::<(Vec<String>, Layout)>);
-    for (bytes, line) in text.split(|byte| *byte == b'\n').zip(1..).filter(|(bytes, _)| !bytes.trim_ascii().is_empty())
+    for (bytes, line) in text
+        .split(|byte| *byte == b'\n')
+        .zip(1..)
+        .filter(|(bytes, _)| !bytes.trim_ascii().is_empty())
     {
         let fault = |cause: String| TraceError::Line { line, cause };
-        let object: Map<String, Value> = serde_json::from_slice(bytes)
-            .map_err(|error| fault(format!("it is not one JSON object (column {})", error.column())))?;
+        let object: Map<String, Value> = serde_json::from_slice(bytes).map_err(|error| {
+            fault(format!("it is not one JSON object (column {})", error.column()))
+        })?;
         let (_, layout) = match known.take().filter(|(keys, _)| keys.iter().eq(object.keys())) {
             Some(same) => known.insert(same),
             None => {
-                let layout =
-                    Layout::of(object.keys(), tokens).ok_or_else(|| fault(TraceError::NoColumns.to_string()))?;
+                let layout = Layout::of(object.keys(), tokens)
+                    .ok_or_else(|| fault(TraceError::NoColumns.to_string()))?;
                 known.insert((object.keys().cloned().collect(), layout))
             }
         };

@@ -23,7 +23,11 @@ impl Scaler for Script {
 }
 
 fn sample() -> Trace {
-    Trace::read(include_bytes!("../../../examples/trace.csv.gz"), TokenTimes { input: 0.0, output: 0.0 }).unwrap()
+    Trace::read(
+        include_bytes!("../../../examples/trace.csv.gz"),
+        TokenTimes { input: 0.0, output: 0.0 },
+    )
+    .unwrap()
 }
 
 #[test]
@@ -36,9 +40,14 @@ fn one_pods_queue_matches_erlang_c() {
         (time, exponential(service))
     };
     let trace = Trace::new((0..600_000).map(&mut request).collect()).unwrap();
-    let late = simulate(&trace, &Setup { slots: 13, queue_wait: 500, max_replicas: 1, ..SETUP }, &mut Script(|_| 1))
-        .late_percent;
-    let erlang_b = (1..=13).fold(1.0, |blocked, servers| load * blocked / (f64::from(servers) + load * blocked));
+    let late = simulate(
+        &trace,
+        &Setup { slots: 13, queue_wait: 500, max_replicas: 1, ..SETUP },
+        &mut Script(|_| 1),
+    )
+    .late_percent;
+    let erlang_b = (1..=13)
+        .fold(1.0, |blocked, servers| load * blocked / (f64::from(servers) + load * blocked));
     let erlang_c = erlang_b / (1.0 - load / slots * (1.0 - erlang_b));
     let expected = 100.0 * erlang_c * (-(slots - load) * wait / service).exp();
     assert!((late / expected - 1.0).abs() < 0.05, "{late} against {expected}");
@@ -46,8 +55,15 @@ fn one_pods_queue_matches_erlang_c() {
 
 #[test]
 fn a_pod_is_paid_for_from_its_creation_until_it_has_drained() {
-    let trace =
-        Trace::new(vec![(0.0, 1.0), (400.0, 1.0), (400.0, 1.0), (470.0, 100.0), (471.0, 100.0), (899.0, 1.0)]).unwrap();
+    let trace = Trace::new(vec![
+        (0.0, 1.0),
+        (400.0, 1.0),
+        (400.0, 1.0),
+        (470.0, 100.0),
+        (471.0, 100.0),
+        (899.0, 1.0),
+    ])
+    .unwrap();
     let outcome = simulate(
         &trace,
         &Setup { slots: 1, queue_wait: 500, ..SETUP },
@@ -64,8 +80,8 @@ fn a_pod_is_paid_for_from_its_creation_until_it_has_drained() {
 fn the_policy_meets_its_goal_under_both_routings_for_less_than_a_fixed_fleet() {
     let trace = sample();
     for routing in [Routing::LeastRequests, Routing::Random] {
-        let [ours, fixed] =
-            [PolicyName::Gpuscale, PolicyName::Static].map(|it| it.run(&trace, &Setup { routing, ..SETUP }, &|| ()));
+        let [ours, fixed] = [PolicyName::Gpuscale, PolicyName::Static]
+            .map(|it| it.run(&trace, &Setup { routing, ..SETUP }, &|| ()));
         assert!(ours.meets_goal && fixed.meets_goal, "{routing}: {}", ours.outcome.late_percent);
         assert!(
             ours.outcome.gpu_hours < 0.9 * fixed.outcome.gpu_hours,
@@ -87,7 +103,9 @@ fn in_the_report_a_traces_name_stays_text() {
     )
     .unwrap();
     assert!(
-        page.contains("&lt;script&gt;x()&lt;/script&gt;&amp;") && !page.contains("<script") && !page.contains("NaN")
+        page.contains("&lt;script&gt;x()&lt;/script&gt;&amp;")
+            && !page.contains("<script")
+            && !page.contains("NaN")
     );
     assert_eq!(page.matches("<svg").count(), 3);
 }

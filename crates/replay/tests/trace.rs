@@ -9,13 +9,17 @@ use proptest::prelude::*;
 const CLEAN: &str = "timestamp,duration\n0,1.5\n10.25,2\n10.25,3\n400,0.5\n";
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Trace, String> {
-    Trace::read(bytes.as_ref(), TokenTimes { input: 0.001, output: 0.1 }).map_err(|error| error.to_string())
+    Trace::read(bytes.as_ref(), TokenTimes { input: 0.001, output: 0.1 })
+        .map_err(|error| error.to_string())
 }
 
 #[test]
 fn other_spellings_read_as_the_clean_trace() {
     let clean = read(CLEAN).unwrap();
-    assert_eq!(clean.requests.iter().map(|it| it.time).collect::<Vec<_>>(), [0, 10_250, 10_250, 400_000]);
+    assert_eq!(
+        clean.requests.iter().map(|it| it.time).collect::<Vec<_>>(),
+        [0, 10_250, 10_250, 400_000]
+    );
     for text in [
         "\u{feff}Requests of Monday\r\n\r\nTimeStamp ; Duration\r\n0;1,5\r\n;\r\n10,25;2\r\n\r\n10,25;3\r\n400;0,5",
         "id\tduration_ms\ttimestamp_ms\na\t500\t400000\nb\t3000\t10250\nc\t1500\t0\nd\t2000\t10250\n",

@@ -62,12 +62,17 @@ pub struct Settings {
     pub window: Duration,
     pub max_age: Duration,
     pub read_interval: Duration,
-    /// How long to go on answering after being told to stop, while the Service's endpoints catch up.
+    /// How long to go on answering after being told to stop, while the Service's endpoints catch
+    /// up.
     pub shutdown_delay: Duration,
 }
 
 /// Serves until `stop` completes and the requests in flight are answered.
-pub async fn run(client: kube::Client, settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+pub async fn run(
+    client: kube::Client,
+    settings: Settings,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     // Each source takes a connection, and a container often starts with a limit of 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         tracing::warn!(%error, "cannot raise the limit on open files");
@@ -85,14 +90,25 @@ pub async fn run(client: kube::Client, settings: Settings, stop: impl Future<Out
     let gate = auth::Gate::start(&client, &state, &mut tasks);
     let candidates = collect::start(&client, &state, &settings, &mut tasks)?;
     objects::start(&client, &state, candidates, &mut tasks);
-    let servers = collect::servers::Servers::new(state.clone(), settings.direct_reads, settings.read_interval);
+    let servers = collect::servers::Servers::new(
+        state.clone(),
+        settings.direct_reads,
+        settings.read_interval,
+    );
     tasks.spawn(servers.clone().run());
     tasks.spawn(state.clone().rehearse());
     if let Some(controller) = &settings.controller {
         controller::start(&client, &state, &servers, controller, &mut tasks);
     }
     if let Some(service) = settings.service.clone() {
-        registration::start(&client, &state, service, &settings.apis, keeper.authority.subscribe(), &mut tasks);
+        registration::start(
+            &client,
+            &state,
+            service,
+            &settings.apis,
+            keeper.authority.subscribe(),
+            &mut tasks,
+        );
     }
     tasks.spawn(keeper.run());
 
@@ -105,7 +121,8 @@ pub async fn run(client: kube::Client, settings: Settings, stop: impl Future<Out
     };
     tokio::select! {
         () = listen::serve(listener, tls, api::router(state.clone(), gate, servers), stop) => Ok(()),
-        // Without one of these the answers would go wrong quietly, so let Kubernetes restart the server.
+        // Without one of these the answers would go wrong quietly, so let Kubernetes restart the
+        // server.
         Some(ended) = tasks.join_next() => {
             ended.context("a background task failed")?;
             bail!("a background task ended")

@@ -21,11 +21,13 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// For a request's headers to arrive, and so also for an idle connection. Longer than an HPA's period.
+/// For a request's headers to arrive, and so also for an idle connection. Longer than an HPA's
+/// period.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 
-/// By `Standing`. Past its limit the oldest connection of a standing is closed, so a flood displaces only its like.
+/// By `Standing`. Past its limit the oldest connection of a standing is closed, so a flood
+/// displaces only its like.
 const LIMITS: [usize; 3] = [512, 1024, 1024];
 const BUFFER_LIMIT: usize = 64 << 10;
 
@@ -39,7 +41,8 @@ pub enum Standing {
 /// The other end of a connection.
 #[derive(Clone)]
 pub struct Peer {
-    /// The certificates that it showed, its own first. It holds the key; nothing else is checked yet.
+    /// The certificates that it showed, its own first. It holds the key; nothing else is checked
+    /// yet.
     pub chain: Arc<[CertificateDer<'static>]>,
     /// When they were last found to be the front proxy's.
     pub verified: Arc<Mutex<Option<Instant>>>,
@@ -75,10 +78,17 @@ pub async fn bind(address: Option<IpAddr>, port: u16) -> anyhow::Result<TcpListe
             Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
         },
     };
-    listener.with_context(|| format!("cannot listen on port {port}; see --bind-address and --secure-port"))
+    listener.with_context(|| {
+        format!("cannot listen on port {port}; see --bind-address and --secure-port")
+    })
 }
 
-pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, router: Router, stop: impl Future<Output = ()>) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Arc<ServerConfig>,
+    router: Router,
+    stop: impl Future<Output = ()>,
+) {
     let (connections, mut open, mut stop) = (GracefulShutdown::new(), Open::default(), pin!(stop));
     loop {
         tokio::select! {
@@ -104,7 +114,13 @@ pub async fn serve(listener: TcpListener, tls: Arc<ServerConfig>, router: Router
     }
 }
 
-async fn converse(stream: TcpStream, tls: TlsAcceptor, router: Router, watcher: Watcher, standing: Arc<AtomicUsize>) {
+async fn converse(
+    stream: TcpStream,
+    tls: TlsAcceptor,
+    router: Router,
+    watcher: Watcher,
+    standing: Arc<AtomicUsize>,
+) {
     let conversation = async {
         stream.set_nodelay(true)?;
         let stream = timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??;

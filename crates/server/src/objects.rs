@@ -8,10 +8,14 @@ use gpuscale_core::locator::Locator;
 use gpuscale_core::pod::{Phase, Pod, Reference, blames_gpus};
 use gpuscale_core::selector::{Requirement, Selector, Test};
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
-use k8s_openapi::api::autoscaling::v2::{CrossVersionObjectReference, HorizontalPodAutoscaler, MetricSpec};
+use k8s_openapi::api::autoscaling::v2::{
+    CrossVersionObjectReference, HorizontalPodAutoscaler, MetricSpec,
+};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{self as core, Container, ContainerStatus, PodSpec, Service};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    LabelSelector, ObjectMeta, OwnerReference, Time,
+};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
@@ -47,9 +51,15 @@ pub fn start(client: &Client, state: &Arc<State>, candidates: Candidates, tasks:
             );
         },
     ));
-    tasks.spawn(groups(client, state, GroupKind::Deployment, |it: Deployment| selector(it.spec?.selector)));
-    tasks.spawn(groups(client, state, GroupKind::StatefulSet, |it: StatefulSet| selector(it.spec?.selector)));
-    tasks.spawn(groups(client, state, GroupKind::ReplicaSet, |it: ReplicaSet| selector(it.spec?.selector)));
+    tasks.spawn(groups(client, state, GroupKind::Deployment, |it: Deployment| {
+        selector(it.spec?.selector)
+    }));
+    tasks.spawn(groups(client, state, GroupKind::StatefulSet, |it: StatefulSet| {
+        selector(it.spec?.selector)
+    }));
+    tasks.spawn(groups(client, state, GroupKind::ReplicaSet, |it: ReplicaSet| {
+        selector(it.spec?.selector)
+    }));
     tasks.spawn(groups(client, state, GroupKind::Job, |it: Job| selector(it.spec?.selector?)));
     tasks.spawn(groups(client, state, GroupKind::Service, |it: Service| {
         it.spec?.selector.filter(|labels| !labels.is_empty()).map(Selector::from)
@@ -66,14 +76,19 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let shared = state.clone();
-    mirror(Api::all(client.clone()), Config::default(), &state.readiness, move |namespace, name, object: Option<K>| {
-        let group = object.map(|mut object| Group {
-            labels: object.meta_mut().labels.take().unwrap_or_default(),
-            controller: controller(object.meta()).map(reference),
-            selector: selector(object),
-        });
-        shared.cluster.write().set_group(kind, namespace, name, group);
-    })
+    mirror(
+        Api::all(client.clone()),
+        Config::default(),
+        &state.readiness,
+        move |namespace, name, object: Option<K>| {
+            let group = object.map(|mut object| Group {
+                labels: object.meta_mut().labels.take().unwrap_or_default(),
+                controller: controller(object.meta()).map(reference),
+                selector: selector(object),
+            });
+            shared.cluster.write().set_group(kind, namespace, name, group);
+        },
+    )
 }
 
 fn selector(selector: LabelSelector) -> Option<Selector> {
@@ -107,12 +122,17 @@ fn autoscaler(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {
     let question = |it: MetricSpec| {
         let (metric, about) = match (it.pods, it.object, it.external) {
             (Some(pods), ..) => (pods.metric, Some(target.clone())),
-            (_, Some(object), _) => {
-                (object.metric, Some(named(object.described_object)).filter(|it| it.kind != "Namespace"))
-            }
+            (_, Some(object), _) => (
+                object.metric,
+                Some(named(object.described_object)).filter(|it| it.kind != "Namespace"),
+            ),
             (.., external) => (external?.metric, None),
         };
-        Some(Question { metric: metric.name, selector: selector(metric.selector.unwrap_or_default())?, about })
+        Some(Question {
+            metric: metric.name,
+            selector: selector(metric.selector.unwrap_or_default())?,
+            about,
+        })
     };
     Some(Autoscaler {
         metrics: spec.metrics.into_iter().flatten().filter_map(question).collect(),
@@ -124,7 +144,11 @@ fn autoscaler(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {
 
 /// The containers that run for the pod's whole life: its own and its sidecars.
 pub fn lasting_containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
-    let sidecars = spec.init_containers.iter().flatten().filter(|it| it.restart_policy.as_deref() == Some("Always"));
+    let sidecars = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .filter(|it| it.restart_policy.as_deref() == Some("Always"));
     spec.containers.iter().chain(sidecars)
 }
 
@@ -133,7 +157,9 @@ fn is_gpu(resource: &str) -> bool {
     let memory_or_cores = ["gpumem", "gpucores"].iter().any(|part| resource.contains(part));
     let amd = ["gpu", "spx_", "dpx_", "qpx_", "cpx_"];
     match resource.split_once('/') {
-        Some(("nvidia.com", name)) => (name.starts_with("gpu") || name.starts_with("mig-")) && !memory_or_cores,
+        Some(("nvidia.com", name)) => {
+            (name.starts_with("gpu") || name.starts_with("mig-")) && !memory_or_cores
+        }
         Some(("amd.com", name)) => amd.iter().any(|start| name.starts_with(start)),
         _ => false,
     }
@@ -143,7 +169,8 @@ fn gpus(container: &Container) -> Option<(String, u32)> {
     let resources = container.resources.as_ref()?;
     let limits = resources.limits.iter().flatten().filter(|(resource, _)| is_gpu(resource));
     let count = limits.filter_map(|(_, count)| count.0.parse().ok()).fold(0, u32::saturating_add);
-    (count > 0 || resources.claims.iter().flatten().next().is_some()).then(|| (container.name.clone(), count))
+    (count > 0 || resources.claims.iter().flatten().next().is_some())
+        .then(|| (container.name.clone(), count))
 }
 
 /// A list with no spare room, since one is kept for every pod.
@@ -155,12 +182,18 @@ fn pod(object: core::Pod) -> Pod {
     let (metadata, spec, status) =
         (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
     let millis = |time: &Time| time.0.as_millisecond();
-    let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    let condition =
+        |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
     let (ready, scheduled) = (condition("Ready"), condition("PodScheduled"));
     let created = metadata.creation_timestamp.as_ref().map(millis).unwrap_or_default();
-    let statuses = || status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let statuses =
+        || status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
     let cannot_start = |it: &ContainerStatus| {
-        let reason = it.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref()).unwrap_or_default();
+        let reason = it
+            .state
+            .as_ref()
+            .and_then(|state| state.waiting.as_ref()?.reason.as_deref())
+            .unwrap_or_default();
         ["BackOff", "Err", "Invalid"].iter().any(|sign| reason.contains(sign))
     };
     let start = |container: &Container| {
@@ -169,15 +202,17 @@ fn pod(object: core::Pod) -> Pod {
     };
     let starts: Vec<Option<i64>> = lasting_containers(&spec).map(start).collect();
     let ports = lasting_containers(&spec).flat_map(|it| it.ports.iter().flatten());
-    let tcp = ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
-    let annotations = metadata.annotations.iter().flatten().filter(|(key, _)| Locator::is_annotation(key));
+    let tcp =
+        ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
+    let annotations =
+        metadata.annotations.iter().flatten().filter(|(key, _)| Locator::is_annotation(key));
     Pod {
         locator: Locator {
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             host_network: spec.host_network == Some(true),
-            ports: tight(
-                tcp.filter_map(|it| Some((it.name.clone().unwrap_or_default(), it.container_port.try_into().ok()?))),
-            ),
+            ports: tight(tcp.filter_map(|it| {
+                Some((it.name.clone().unwrap_or_default(), it.container_port.try_into().ok()?))
+            })),
             annotations: tight(annotations.map(|(key, value)| (key.clone(), value.clone()))),
         },
         controller: controller(&metadata).map(reference),
@@ -189,13 +224,18 @@ fn pod(object: core::Pod) -> Pod {
         },
         terminating: metadata.deletion_timestamp.is_some(),
         ready: ready.is_some_and(|condition| condition.status == "True"),
-        ready_changed: ready.and_then(|condition| condition.last_transition_time.as_ref()).map(millis),
+        ready_changed: ready
+            .and_then(|condition| condition.last_transition_time.as_ref())
+            .map(millis),
         started: starts.iter().flatten().copied().max().unwrap_or(created),
         created,
         restarts: statuses().map(|it| it.restart_count.unsigned_abs()).fold(0, u32::saturating_add),
         cannot_start: statuses().any(cannot_start),
         lacks_gpus: scheduled.and_then(|it| it.message.as_deref()).is_some_and(blames_gpus),
-        deletion_cost: metadata.annotations.as_ref().and_then(|all| all.get(DELETION_COST)?.parse().ok()),
+        deletion_cost: metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(DELETION_COST)?.parse().ok()),
         all_containers_running: starts.iter().all(Option::is_some),
         node: spec.node_name.unwrap_or_default(),
         namespace: metadata.namespace.unwrap_or_default(),

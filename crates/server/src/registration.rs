@@ -21,7 +21,8 @@ use crate::watch::mirror;
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "gpuscale");
 const RETRY: Duration = Duration::from_secs(5);
-/// How long a CA stays in the bundle after the last change. Kubelets take a minute or two to update mounted files.
+/// How long a CA stays in the bundle after the last change. Kubelets take a minute or two to update
+/// mounted files.
 const OLD_AUTHORITY_GRACE: Duration = Duration::from_secs(600);
 
 /// The Service in front of the server's replicas.
@@ -48,7 +49,8 @@ impl Service {
         labels.get(MANAGED_BY.0).is_some_and(|manager| manager == MANAGED_BY.1)
     }
 
-    /// Each installation is a field manager of its own, so an apply that is not forced cannot overwrite another's.
+    /// Each installation is a field manager of its own, so an apply that is not forced cannot
+    /// overwrite another's.
     pub(crate) fn as_manager(&self) -> PatchParams {
         PatchParams::apply(&format!("gpuscale/{}/{}", self.namespace, self.name))
     }
@@ -62,7 +64,11 @@ impl Service {
 pub fn backend(registration: &APIService) -> String {
     match registration.spec.as_ref().and_then(|spec| spec.service.as_ref()) {
         Some(it) => {
-            format!("{}/{}", it.namespace.as_deref().unwrap_or_default(), it.name.as_deref().unwrap_or_default())
+            format!(
+                "{}/{}",
+                it.namespace.as_deref().unwrap_or_default(),
+                it.name.as_deref().unwrap_or_default()
+            )
         }
         None => "the API server itself".into(),
     }
@@ -97,20 +103,31 @@ pub fn start(
     tasks: &mut JoinSet<()>,
 ) {
     let (changes, existing) = watch::channel(Existing::new());
-    tasks.spawn(mirror(Api::all(client.clone()), Config::default(), &state.readiness, move |_, name, object| {
-        changes.send_if_modified(|existing| {
-            match object.filter(|it| ApiGroup::ALL.iter().any(|group| is_of_group(*group, it))) {
-                Some(new) => {
-                    let same = existing.get(name).filter(|(old, _)| bundle(old) == bundle(&new));
-                    existing.insert(name.to_owned(), (new, same.map_or_else(Instant::now, |(_, since)| *since)));
-                    true
+    tasks.spawn(mirror(
+        Api::all(client.clone()),
+        Config::default(),
+        &state.readiness,
+        move |_, name, object| {
+            changes.send_if_modified(|existing| {
+                match object.filter(|it| ApiGroup::ALL.iter().any(|group| is_of_group(*group, it)))
+                {
+                    Some(new) => {
+                        let same =
+                            existing.get(name).filter(|(old, _)| bundle(old) == bundle(&new));
+                        existing.insert(
+                            name.to_owned(),
+                            (new, same.map_or_else(Instant::now, |(_, since)| *since)),
+                        );
+                        true
+                    }
+                    None => existing.remove(name).is_some(),
                 }
-                None => existing.remove(name).is_some(),
-            }
-        });
-    }));
+            });
+        },
+    ));
     for group in ApiGroup::ALL {
-        let (client, service, enabled) = (client.clone(), service.clone(), enabled.contains(&group));
+        let (client, service, enabled) =
+            (client.clone(), service.clone(), enabled.contains(&group));
         let registrar = Registrar { client, service, group, enabled, said: String::new() };
         tasks.spawn(registrar.run(state.readiness.clone(), existing.clone(), authority.clone()));
     }
@@ -133,9 +150,11 @@ impl Registrar {
         mut authority: watch::Receiver<String>,
     ) {
         loop {
-            // An APIService with nothing behind it blocks namespace deletion, so only a ready replica makes one.
+            // An APIService with nothing behind it blocks namespace deletion, so only a ready
+            // replica makes one.
             readiness.wait_until(|reasons| reasons.is_empty()).await;
-            let (now, pem) = (existing.borrow_and_update().clone(), authority.borrow_and_update().clone());
+            let (now, pem) =
+                (existing.borrow_and_update().clone(), authority.borrow_and_update().clone());
             let warning = match self.reconcile(&now, &pem).await {
                 Ok(warning) => warning,
                 // The other replica was faster, and its change is on the way.
@@ -148,7 +167,8 @@ impl Registrar {
                 tracing::warn!("{warning}");
             }
             self.said = warning;
-            // Should something else undo each change, this keeps the two from flooding the API server.
+            // Should something else undo each change, this keeps the two from flooding the API
+            // server.
             tokio::time::sleep(Duration::from_millis(200)).await;
             tokio::select! {
                 Ok(()) = existing.changed() => {}
@@ -171,10 +191,16 @@ impl Registrar {
         if !self.enabled || !others.is_empty() {
             // Even one version of ours would capture every HPA, if it has the higher priority.
             for own in ours {
-                let unchanged = Preconditions { uid: own.uid(), resource_version: own.resource_version() };
-                match api.delete(&own.name_any(), &DeleteParams::default().preconditions(unchanged)).await {
+                let unchanged =
+                    Preconditions { uid: own.uid(), resource_version: own.resource_version() };
+                match api
+                    .delete(&own.name_any(), &DeleteParams::default().preconditions(unchanged))
+                    .await
+                {
                     Err(kube::Error::Api(status)) if status.code == 404 => {}
-                    deleted => deleted.map(|_| tracing::info!(apiservice = own.name_any(), "withdrawn"))?,
+                    deleted => {
+                        deleted.map(|_| tracing::info!(apiservice = own.name_any(), "withdrawn"))?
+                    }
                 }
             }
             return Ok(others
@@ -192,11 +218,10 @@ impl Registrar {
             let wanted = merge(&kept.map(|(it, _)| bundle(it)).unwrap_or_default(), authority);
             let is_right = |it: &APIService| {
                 let port = it.spec.as_ref().and_then(|spec| spec.service.as_ref()?.port);
-                let owned = self
-                    .service
-                    .owner
-                    .as_ref()
-                    .is_none_or(|owner| it.owner_references().iter().any(|it| it.name == *owner));
+                let owned =
+                    self.service.owner.as_ref().is_none_or(|owner| {
+                        it.owner_references().iter().any(|it| it.name == *owner)
+                    });
                 bundle(it) == wanted && port == Some(self.service.port.into()) && owned
             };
             if old.is_some_and(|(it, _)| is_right(it)) {
@@ -229,9 +254,12 @@ impl Registrar {
         Ok(String::new())
     }
 
-    /// An adapter that wrote over one of ours left our owner on it, so that uninstalling gpuscale would delete it.
+    /// An adapter that wrote over one of ours left our owner on it, so that uninstalling gpuscale
+    /// would delete it.
     async fn disown(&self, api: &Api<APIService>, other: &APIService) -> anyhow::Result<()> {
-        let is_ours = |it: &&OwnerReference| it.kind == "ClusterRole" && Some(&it.name) == self.service.owner.as_ref();
+        let is_ours = |it: &&OwnerReference| {
+            it.kind == "ClusterRole" && Some(&it.name) == self.service.owner.as_ref()
+        };
         let (ours, rest): (Vec<_>, Vec<_>) = other.owner_references().iter().partition(is_ours);
         if !ours.is_empty() {
             let patch = json!({"metadata": {"resourceVersion": other.resource_version(), "ownerReferences": rest}});
@@ -246,7 +274,8 @@ fn bundle(registration: &APIService) -> String {
     bytes.map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default()
 }
 
-/// Replicas learn of a new CA at different times, so each adds its own to the bundle and leaves the others.
+/// Replicas learn of a new CA at different times, so each adds its own to the bundle and leaves the
+/// others.
 fn merge(bundle: &str, authority: &str) -> String {
     let authority = authority.trim();
     if bundle.contains(authority) { bundle.to_owned() } else { format!("{authority}\n{bundle}") }

@@ -10,7 +10,8 @@ use crate::registration::{Service, is_of_group, taken};
 /// Says what the server answered. Having no GPU pod to tell of is an answer too.
 pub async fn self_test(client: &Client, service: &Service) -> anyhow::Result<String> {
     let all = Api::<APIService>::all(client.clone()).list(&Default::default()).await?;
-    let registrations: Vec<_> = all.into_iter().filter(|it| is_of_group(ApiGroup::Custom, it)).collect();
+    let registrations: Vec<_> =
+        all.into_iter().filter(|it| is_of_group(ApiGroup::Custom, it)).collect();
     if let Some(other) = registrations.iter().find(|it| !service.backs(it)) {
         bail!(taken(ApiGroup::Custom, other));
     }

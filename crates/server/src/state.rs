@@ -33,7 +33,8 @@ impl State {
         }
     }
 
-    /// Asks the autoscalers' questions now and then, so that a replica that no HPA has asked yet has their windows too.
+    /// Asks the autoscalers' questions now and then, so that a replica that no HPA has asked yet
+    /// has their windows too.
     pub async fn rehearse(self: std::sync::Arc<Self>) {
         self.readiness.wait_until(BTreeSet::is_empty).await;
         loop {
@@ -47,11 +48,16 @@ impl State {
 
     /// The only place that holds both locks, so their order cannot differ.
     pub fn view<T>(&self, ask: impl FnOnce(View<'_>) -> T) -> T {
-        ask(View { names: &self.names, cluster: &self.cluster.read(), store: &self.store.read(), now: now() })
+        ask(View {
+            names: &self.names,
+            cluster: &self.cluster.read(),
+            store: &self.store.read(),
+            now: now(),
+        })
     }
 
-    /// Goes through one namespace, or through all in order, and lets go of the locks between them. A writer that
-    /// waits for a long view also holds up every answer that comes after it.
+    /// Goes through one namespace, or through all in order, and lets go of the locks between them.
+    /// A writer that waits for a long view also holds up every answer that comes after it.
     pub async fn view_each(&self, only: Option<&str>, mut ask: impl FnMut(View<'_>, &str)) {
         let namespaces = Vec::from_iter(self.cluster.read().namespaces(only).map(String::from));
         for namespace in namespaces {

@@ -3,26 +3,34 @@
 use std::sync::Arc;
 
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::ResolvesServerCert;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 
 /// The one provider for all TLS in the process.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is kube's default and builds anywhere")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is kube's default and builds anywhere"
+)]
 pub fn crypto() -> CryptoProvider {
     ring::default_provider()
 }
 
-pub fn server_config(certificate: Arc<dyn ResolvesServerCert>) -> anyhow::Result<Arc<ServerConfig>> {
+pub fn server_config(
+    certificate: Arc<dyn ResolvesServerCert>,
+) -> anyhow::Result<Arc<ServerConfig>> {
     let verifier = Arc::new(ProofOfKey(crypto().signature_verification_algorithms));
-    let builder = ServerConfig::builder_with_provider(crypto().into()).with_safe_default_protocol_versions()?;
+    let builder = ServerConfig::builder_with_provider(crypto().into())
+        .with_safe_default_protocol_versions()?;
     Ok(Arc::new(builder.with_client_cert_verifier(verifier).with_cert_resolver(certificate)))
 }
 
-/// Checks only that a client holds the key of the certificate that it shows. Whom that certificate speaks for is
-/// judged in `auth`, so that a new front-proxy CA applies to open connections too.
+/// Checks only that a client holds the key of the certificate that it shows. Whom that certificate
+/// speaks for is judged in `auth`, so that a new front-proxy CA applies to open connections too.
 #[derive(Debug)]
 struct ProofOfKey(WebPkiSupportedAlgorithms);
 

@@ -16,8 +16,8 @@ use crate::state::Readiness;
 const PAGE_SIZE: u32 = 200;
 pub const NOT_LISTED: &str = "not listed yet";
 
-/// Calls `apply` with each object's namespace and name, and `None` once it is gone, until the task is dropped.
-/// The server is not ready before the first complete list.
+/// Calls `apply` with each object's namespace and name, and `None` once it is gone, until the task
+/// is dropped. The server is not ready before the first complete list.
 pub fn mirror<K, F>(
     api: Api<K>,
     config: watcher::Config,

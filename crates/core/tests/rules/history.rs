@@ -13,8 +13,9 @@ fn a_value_is_the_mean_over_its_window() {
     let mut world = one_pod();
     world.run(40, "x", &line(UTIL, "g", "a", 0));
     world.run(5, "x", &line(UTIL, "g", "a", 90));
-    let over =
-        |window: &str| world.ask(Subject::Pods(Choice::Named("a")), UTIL, &format!("gpuscale.dev/window={window}"));
+    let over = |window: &str| {
+        world.ask(Subject::Pods(Choice::Named("a")), UTIL, &format!("gpuscale.dev/window={window}"))
+    };
     assert_eq!(world.of_pod("a", UTIL), Ok(30.0));
     assert_eq!((over("5s"), over("1m")), (Ok(vec![90.0]), Ok(vec![10.0])));
     for bad in ["61s", "500ms", "5", "-5s"] {
@@ -31,7 +32,10 @@ fn an_empty_window_takes_the_newest_sample_until_max_age() {
     world.store.record(&exporter("x"), Err("connection refused".into()), world.now);
     assert_eq!(world.of_pod("a", UTIL), Ok(70.0));
     world.now += 1;
-    assert_absent(world.of_pod("a", UTIL), "the exporter on node x cannot be read: connection refused");
+    assert_absent(
+        world.of_pod("a", UTIL),
+        "the exporter on node x cannot be read: connection refused",
+    );
 }
 
 #[test]
@@ -80,7 +84,9 @@ fn a_profiling_zero_is_dropped_only_when_it_stays() {
 #[test]
 fn an_exporter_is_frozen_when_its_energy_counter_stands_still() {
     let mut world = one_pod();
-    let page = |energy: u32| line(UTIL, "g", "a", 0) + &line("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "g", "a", energy);
+    let page = |energy: u32| {
+        line(UTIL, "g", "a", 0) + &line("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "g", "a", energy)
+    };
     world.run(180, "x", &page(5000));
     assert_eq!(world.of_pod("a", UTIL), Ok(0.0));
     world.run(1, "x", &page(5000));

@@ -44,10 +44,16 @@ fn exporter(node: &str) -> SourceId {
 impl World {
     fn new() -> Self {
         let names = Names::new(["mine=dcgm_gpu_utilization"]).unwrap();
-        Self { names, cluster: Cluster::default(), store: Store::new(Duration::from_secs(30)), now: START + 60_000 }
+        Self {
+            names,
+            cluster: Cluster::default(),
+            store: Store::new(Duration::from_secs(30)),
+            now: START + 60_000,
+        }
     }
 
-    /// Adds a Ready pod with one GPU. The Deployment and the Service are named as the pod is, up to its "-".
+    /// Adds a Ready pod with one GPU. The Deployment and the Service are named as the pod is, up to
+    /// its "-".
     fn pod(&mut self, name: &str, node: &str) {
         let app = name.split('-').next().unwrap();
         let group = Group { selector: format!("app={app}").parse().ok(), ..Group::default() };
@@ -99,9 +105,12 @@ impl World {
     }
 
     fn ask(&self, subject: Subject<'_>, metric: &str, selector: &str) -> Result<Vec<f64>, String> {
-        let options = Options::new(selector.parse().unwrap(), Duration::from_secs(15)).map_err(|e| e.to_string())?;
-        let answer =
-            self.view().answer(&Query { namespace: "n", subject, metric, options }).map_err(|e| e.to_string())?;
+        let options = Options::new(selector.parse().unwrap(), Duration::from_secs(15))
+            .map_err(|e| e.to_string())?;
+        let answer = self
+            .view()
+            .answer(&Query { namespace: "n", subject, metric, options })
+            .map_err(|e| e.to_string())?;
         Ok(answer.iter().map(|(_, sample)| (sample.value * 1000.0).round() / 1000.0).collect())
     }
 

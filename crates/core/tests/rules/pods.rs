@@ -14,8 +14,14 @@ fn only_a_serving_pod_has_a_value() {
         world.of_pod("a", UTIL)
     };
     assert_eq!(state(|pod| (pod.ready, pod.ready_changed) = (false, Some(START + 1000))), Ok(50.0));
-    assert_absent(state(|pod| (pod.ready, pod.ready_changed) = (false, Some(START))), "not been Ready");
-    assert_absent(state(|pod| (pod.ready, pod.all_containers_running) = (false, false)), "not running");
+    assert_absent(
+        state(|pod| (pod.ready, pod.ready_changed) = (false, Some(START))),
+        "not been Ready",
+    );
+    assert_absent(
+        state(|pod| (pod.ready, pod.all_containers_running) = (false, false)),
+        "not running",
+    );
     assert_absent(state(|pod| pod.terminating = true), "terminating");
     assert_absent(state(|pod| pod.phase = Phase::Finished), "finished");
     assert_absent(state(|pod| pod.phase = Phase::Pending), "Pending");
@@ -27,7 +33,10 @@ fn a_discovered_source_is_believed_only_about_its_own_node() {
     world.pod("a", "x");
     world.read("y", &line(UTIL, "g", "a", 99));
     assert_absent(world.of_pod("a", UTIL), "no GPU exporter covers node x");
-    world.read_from(&SourceId::Named { position: 0, address: "e".into() }, &line(UTIL, "g", "a", 40));
+    world.read_from(
+        &SourceId::Named { position: 0, address: "e".into() },
+        &line(UTIL, "g", "a", 40),
+    );
     assert_eq!(world.of_pod("a", UTIL), Ok(40.0));
 }
 
@@ -36,7 +45,10 @@ fn two_sources_of_one_device_count_once() {
     let mut world = World::new();
     world.pod("a", "x");
     world.read("x", &line(MEMORY, "g", "a", 100));
-    world.read_from(&SourceId::Named { position: 0, address: "e".into() }, &line(MEMORY, "g", "a", 90));
+    world.read_from(
+        &SourceId::Named { position: 0, address: "e".into() },
+        &line(MEMORY, "g", "a", 90),
+    );
     assert_eq!(world.of_pod("a", MEMORY), Ok(100.0));
 }
 
@@ -78,9 +90,13 @@ fn a_named_exporter_that_names_no_pods_is_placed_by_its_hostname() {
 fn the_metric_selector_narrows_to_a_container_or_by_pod_labels() {
     let mut world = World::new();
     world.pod("a", "x");
-    world.read("x", &(line(UTIL, "g", "a", 80) + &line(UTIL, "h", "a", 20).replace("main", "side")));
+    world
+        .read("x", &(line(UTIL, "g", "a", 80) + &line(UTIL, "h", "a", 20).replace("main", "side")));
     let ask = |selector: &str| world.ask(Subject::Pods(Choice::Named("a")), UTIL, selector);
-    assert_eq!((ask("app=a"), ask("gpuscale.dev/container=side")), (Ok(vec![50.0]), Ok(vec![20.0])));
+    assert_eq!(
+        (ask("app=a"), ask("gpuscale.dev/container=side")),
+        (Ok(vec![50.0]), Ok(vec![20.0]))
+    );
     assert_absent(ask("gpuscale.dev/container=other"), "no container");
     assert_absent(ask("app=b"), "matches the selector app=b");
     assert_absent(ask("gpuscale.dev/widow=5s"), "unknown metric selector");
@@ -94,9 +110,15 @@ fn a_misspelling_and_a_missing_field_have_different_reasons() {
     assert_absent(world.of_pod("a", "DCGM_FI_DEV_GPU_UTILL"), "did you mean DCGM_FI_DEV_GPU_UTIL?");
     assert_absent(world.of_pod("a", "gpu_utilisation_sum"), "did you mean gpu_utilization_sum?");
     assert_absent(world.of_pod("a", "banana"), "no metric named \"banana\"");
-    assert_absent(world.of_pod("a", ENGINE), "the hardware lacks it, or it is switched off; gpu_utilization works");
+    assert_absent(
+        world.of_pod("a", ENGINE),
+        "the hardware lacks it, or it is switched off; gpu_utilization works",
+    );
     assert_eq!(world.of_pod("a", "DCGM_FI_DEV_FAN_SPEED"), Ok(7.0));
-    assert_eq!((world.of_pod("a", "mine"), world.of_pod("a", "dcgm_gpu_utilization")), (Ok(80.0), Ok(80.0)));
+    assert_eq!(
+        (world.of_pod("a", "mine"), world.of_pod("a", "dcgm_gpu_utilization")),
+        (Ok(80.0), Ok(80.0))
+    );
 }
 
 #[test]
@@ -114,9 +136,17 @@ fn each_field_comes_from_the_agent_if_it_has_it_and_else_from_the_exporter() {
     let mut world = World::new();
     world.pod("a", "x");
     world.pod("b", "x");
-    world.read_from(&SourceId::Agent { node: "x".into(), uid: "2".into() }, &line(MEMORY, "g", "a", 100));
+    world.read_from(
+        &SourceId::Agent { node: "x".into(), uid: "2".into() },
+        &line(MEMORY, "g", "a", 100),
+    );
     for named in ["a", ""] {
-        world.read("x", &(line(MEMORY, "g", named, 90) + &line(ENGINE, "g", named, 0.5) + &line(ENGINE, "h", "", 1)));
+        world.read(
+            "x",
+            &(line(MEMORY, "g", named, 90)
+                + &line(ENGINE, "g", named, 0.5)
+                + &line(ENGINE, "h", "", 1)),
+        );
         assert_eq!((world.of_pod("a", MEMORY), world.of_pod("a", ENGINE)), (Ok(100.0), Ok(0.5)));
     }
 }
@@ -126,6 +156,9 @@ fn a_known_share_beats_the_whole_devices_value() {
     let mut world = World::new();
     world.pod("a", "x");
     world.read("x", &line(UTIL, "g", "", 75));
-    world.read_from(&SourceId::Named { position: 0, address: "e".into() }, &line(UTIL, "g", "a", 20));
+    world.read_from(
+        &SourceId::Named { position: 0, address: "e".into() },
+        &line(UTIL, "g", "a", 20),
+    );
     assert_eq!(world.of_pod("a", UTIL), Ok(20.0));
 }

@@ -30,7 +30,10 @@ fn a_list_of_over_a_thousand_serving_pods_has_no_servers_read() {
     let listed = |world: &World, namespace, selector: &str| {
         world.view().servers_listed(namespace, &selector.parse().unwrap()).len()
     };
-    assert_eq!([None, Some("n"), Some("other")].map(|namespace| listed(&world, namespace, "")), [1000, 1000, 0]);
+    assert_eq!(
+        [None, Some("n"), Some("other")].map(|namespace| listed(&world, namespace, "")),
+        [1000, 1000, 0]
+    );
     world.pod("b", "x");
     assert_eq!(["", "app=b"].map(|selector| listed(&world, None, selector)), [0, 1]);
 }
@@ -47,7 +50,8 @@ fn only_a_plain_page_is_skimmed() {
     for other in [line(UTIL, "g", "b", 1), format!("\n{page}")] {
         assert_ne!(shape(&page), shape(&other));
     }
-    let with_comments = |count: usize| shape(&(page.clone() + &"#\n".repeat(count) + &line(UTIL, "h", "a", 2)));
+    let with_comments =
+        |count: usize| shape(&(page.clone() + &"#\n".repeat(count) + &line(UTIL, "h", "a", 2)));
     assert_ne!(with_comments(1), with_comments(2));
     for odd in [
         page.repeat(2),

@@ -21,8 +21,14 @@ fn fleet(values: &[Option<u32>]) -> World {
 #[test]
 fn an_unread_pod_counts_at_the_mean_of_the_others() {
     let world = fleet(&[Some(90), Some(30), None]);
-    assert_eq!((world.of(Deployment, "a", SUM), world.of(Service, "a", UTIL)), (Ok(180.0), Ok(60.0)));
-    assert_eq!(world.ask(Subject::Pods(Choice::Matching("app=a".parse().unwrap())), UTIL, ""), Ok(vec![90.0, 30.0]));
+    assert_eq!(
+        (world.of(Deployment, "a", SUM), world.of(Service, "a", UTIL)),
+        (Ok(180.0), Ok(60.0))
+    );
+    assert_eq!(
+        world.ask(Subject::Pods(Choice::Matching("app=a".parse().unwrap())), UTIL, ""),
+        Ok(vec![90.0, 30.0])
+    );
 }
 
 #[test]
@@ -35,9 +41,15 @@ fn the_divisor_is_the_count_that_the_hpa_multiplies_by() {
     let mut world = fleet(&[Some(60); 4]);
     let overload = |pod: &mut Pod| (pod.ready, pod.ready_changed) = (false, Some(START + 1000));
     world.edit("a-0", overload);
-    assert_eq!((world.of(Deployment, "a", SUM), world.of(Deployment, "a", UTIL)), (Ok(240.0), Ok(80.0)));
+    assert_eq!(
+        (world.of(Deployment, "a", SUM), world.of(Deployment, "a", UTIL)),
+        (Ok(240.0), Ok(80.0))
+    );
     world.edit("a-1", |pod| pod.terminating = true);
-    assert_eq!((world.of(Deployment, "a", SUM), world.of(Deployment, "a", UTIL)), (Ok(180.0), Ok(60.0)));
+    assert_eq!(
+        (world.of(Deployment, "a", SUM), world.of(Deployment, "a", UTIL)),
+        (Ok(180.0), Ok(60.0))
+    );
     ["a-1", "a-2", "a-3"].iter().for_each(|name| world.edit(name, overload));
     assert_eq!(world.of(Deployment, "a", SUM), Ok(180.0));
     assert_absent(world.of(Deployment, "a", UTIL), "no pod is Ready");
@@ -53,7 +65,10 @@ fn only_pods_that_hold_a_gpu_count() {
     assert_eq!(world.ask(Subject::Namespace, UTIL, ""), Ok(vec![40.0]));
     assert_absent(world.of(Deployment, "web", UTIL), "holds no GPU");
     assert_absent(world.of(Job, "a", UTIL), "no Job named \"a\"");
-    assert_eq!(world.ask(Subject::Groups(Deployment, Choice::Matching(Default::default())), SUM, ""), Ok(vec![80.0]));
+    assert_eq!(
+        world.ask(Subject::Groups(Deployment, Choice::Matching(Default::default())), SUM, ""),
+        Ok(vec![80.0])
+    );
 }
 
 #[test]
@@ -68,7 +83,12 @@ fn the_exporters_service_stands_for_the_workload_that_is_meant() {
     let hpa = |kind: &str, name: &str| {
         let about = Some(reference("Service", "dcgm-exporter"));
         let metrics = vec![Question { metric: UTIL.into(), selector: Default::default(), about }];
-        Some(Autoscaler { target: reference(kind, name), metrics, acts: true, recommendation: None })
+        Some(Autoscaler {
+            target: reference(kind, name),
+            metrics,
+            acts: true,
+            recommendation: None,
+        })
     };
     world.cluster.set_autoscaler("n", "one", hpa("Deployment", "b"));
     assert_eq!(world.of(Service, "dcgm-exporter", UTIL), Ok(20.0));
@@ -85,7 +105,9 @@ fn the_exporters_service_stands_for_the_workload_that_is_meant() {
 fn a_pod_under_an_unknown_resource_name_still_counts_when_its_source_is_gone() {
     let mut world = fleet(&[Some(80), Some(80), None]);
     for name in ["a-0", "a-1", "a-2"] {
-        world.edit(name, |pod| (pod.gpus, pod.controller) = (Vec::new(), Some(reference("ReplicaSet", "a-0"))));
+        world.edit(name, |pod| {
+            (pod.gpus, pod.controller) = (Vec::new(), Some(reference("ReplicaSet", "a-0")))
+        });
     }
     assert_eq!(world.of(Deployment, "a", SUM), Ok(240.0));
 }

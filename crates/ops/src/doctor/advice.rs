@@ -12,10 +12,20 @@ use crate::cluster::{items, text};
 
 pub const MORE_GPUS: &str = "Add GPU nodes, or lower maxReplicas to what the cluster has.";
 const USE_REQUESTS: &str = "- type: Pods\n  pods:\n    metric: {name: requests_in_flight}\n    target: {type: AverageValue, averageValue: \"REQUESTS_PER_POD\"}";
-/// Parts of the names of LLM servers and of their images. Plain Triton often runs one request at a time.
-const LLM_SERVERS: [&str; 8] =
-    ["vllm", "sglang", "tgi", "text-generation-inference", "tensorrt-llm", "llama.cpp", "ollama", "nim"];
-const GITOPS_MANAGERS: [&str; 4] = ["argocd", "kustomize-controller", "helm-controller", "fleetagent"];
+/// Parts of the names of LLM servers and of their images. Plain Triton often runs one request at a
+/// time.
+const LLM_SERVERS: [&str; 8] = [
+    "vllm",
+    "sglang",
+    "tgi",
+    "text-generation-inference",
+    "tensorrt-llm",
+    "llama.cpp",
+    "ollama",
+    "nim",
+];
+const GITOPS_MANAGERS: [&str; 4] =
+    ["argocd", "kustomize-controller", "helm-controller", "fleetagent"];
 
 fn warning(code: &str, message: String, fix: impl AsRef<str>) -> Check {
     Check::warning("advice", code, message, fix)
@@ -31,8 +41,11 @@ pub fn describes_exporter(metric: &Metric) -> bool {
 }
 
 pub fn on_metric(walk: &Walk<'_>, metric: &Metric, answer: &Answer) -> Vec<Check> {
-    let (Some(field), Some(target), name) = (field(answer), metric.target, &metric.name) else { return Vec::new() };
-    let tolerance = quantity(text(&walk.autoscaler.object["spec"]["behavior"]["scaleUp"]["tolerance"]));
+    let (Some(field), Some(target), name) = (field(answer), metric.target, &metric.name) else {
+        return Vec::new();
+    };
+    let tolerance =
+        quantity(text(&walk.autoscaler.object["spec"]["behavior"]["scaleUp"]["tolerance"]));
     let tolerance = if walk.autoscaler.is_hpa { tolerance.unwrap_or(0.1) } else { 0.03 };
     let mut found = Vec::new();
     match field.ceiling() {
@@ -47,19 +60,32 @@ pub fn on_metric(walk: &Walk<'_>, metric: &Metric, answer: &Answer) -> Vec<Check
             ));
         }
         _ if metric.kind != Kind::Pods && !answer.total && metric.is_average => {
-            let message = format!("{name} is an average already, and AverageValue divides it by the replicas again");
-            found.push(warning("AverageOfAverage", message, format!("metric: {{name: {name}_sum}}")));
+            let message = format!(
+                "{name} is an average already, and AverageValue divides it by the replicas again"
+            );
+            found.push(warning(
+                "AverageOfAverage",
+                message,
+                format!("metric: {{name: {name}_sum}}"),
+            ));
         }
         Some(ceiling) if target * (1.0 + tolerance) >= ceiling => {
             let message = format!(
                 "{name} is at most {ceiling}, and scaling up takes {:.0}% over the target of {target}",
                 tolerance * 100.0
             );
-            let better = if target > ceiling && target <= 90.0 { target / 100.0 } else { ceiling * 0.7 };
-            found.push(warning("TargetNeverCrossed", message, format!("Set the target to {better}.")));
+            let better =
+                if target > ceiling && target <= 90.0 { target / 100.0 } else { ceiling * 0.7 };
+            found.push(warning(
+                "TargetNeverCrossed",
+                message,
+                format!("Set the target to {better}."),
+            ));
         }
         Some(100.0) if target <= 1.0 => {
-            let message = format!("{name} is a percentage, so any load at all is over the target of {target}");
+            let message = format!(
+                "{name} is a percentage, so any load at all is over the target of {target}"
+            );
             found.push(warning(
                 "TargetAlwaysCrossed",
                 message,
@@ -75,8 +101,9 @@ pub fn on_metric(walk: &Walk<'_>, metric: &Metric, answer: &Answer) -> Vec<Check
             );
             found.push(warning("MemoryNeverFreed", message, USE_REQUESTS));
         } else if [field::GPU_UTIL, field::GR_ENGINE_ACTIVE].contains(&field) {
-            let message =
-                format!("{server} keeps its GPU fully busy from the first request on, so this goes to maxReplicas");
+            let message = format!(
+                "{server} keeps its GPU fully busy from the first request on, so this goes to maxReplicas"
+            );
             found.push(warning("UtilizationOfLlm", message, USE_REQUESTS));
         }
     }
@@ -96,7 +123,10 @@ pub fn on_metric(walk: &Walk<'_>, metric: &Metric, answer: &Answer) -> Vec<Check
 /// By its page, or else by its image.
 fn llm_server(walk: &Walk<'_>) -> Option<String> {
     if let Some(server) = &walk.server {
-        return LLM_SERVERS.iter().any(|mark| server.to_lowercase().contains(mark)).then(|| server.clone());
+        return LLM_SERVERS
+            .iter()
+            .any(|mark| server.to_lowercase().contains(mark))
+            .then(|| server.clone());
     }
     let mut parts = walk
         .pods
@@ -104,15 +134,20 @@ fn llm_server(walk: &Walk<'_>) -> Option<String> {
         .flat_map(|pod| items(&pod["spec"]["containers"]))
         .flat_map(|it| text(&it["image"]).split(['/', ':']));
     parts
-        .find(|part| LLM_SERVERS.iter().any(|mark| part == mark || part.starts_with(&format!("{mark}-"))))
+        .find(|part| {
+            LLM_SERVERS.iter().any(|mark| part == mark || part.starts_with(&format!("{mark}-")))
+        })
         .map(String::from)
 }
 
 pub fn rivals(autoscaler: &Autoscaler, all: &[Autoscaler]) -> Option<Check> {
     let same = |it: &&Autoscaler| {
-        it.acts() && it.namespace() == autoscaler.namespace() && it.target().is(&autoscaler.target())
+        it.acts()
+            && it.namespace() == autoscaler.namespace()
+            && it.target().is(&autoscaler.target())
     };
-    let rival = all.iter().filter(same).find(|it| autoscaler.acts() && it.title() != autoscaler.title())?;
+    let rival =
+        all.iter().filter(same).find(|it| autoscaler.acts() && it.title() != autoscaler.title())?;
     let fix = format!("kubectl delete -n {} {}", rival.namespace(), rival.title());
     Some(warning(
         "TwoAutoscalers",
@@ -131,8 +166,14 @@ pub fn on_target(walk: &Walk<'_>) -> Vec<Check> {
         ));
     }
     if let Some(tool) = gitops_tool(&walk.target["metadata"]).filter(|_| walk.autoscaler.acts()) {
-        let message = format!("{tool} also writes the target's replicas, and undoes the scaling at each sync");
-        found.push(warning("GitOpsWritesReplicas", message, "Remove spec.replicas from the target's manifest."));
+        let message = format!(
+            "{tool} also writes the target's replicas, and undoes the scaling at each sync"
+        );
+        found.push(warning(
+            "GitOpsWritesReplicas",
+            message,
+            "Remove spec.replicas from the target's manifest.",
+        ));
     }
     if walk.autoscaler.target().kind == "LeaderWorkerSet" {
         let message =
@@ -143,12 +184,21 @@ pub fn on_target(walk: &Walk<'_>) -> Vec<Check> {
 }
 
 fn gitops_tool(metadata: &Value) -> Option<&str> {
-    let is_tool = |it: &&Value| GITOPS_MANAGERS.iter().any(|name| text(&it["manager"]).contains(name));
-    let applied: Value =
-        serde_json::from_str(text(&metadata["annotations"]["kubectl.kubernetes.io/last-applied-configuration"]))
-            .unwrap_or_default();
-    // Once an autoscaler has scaled, it owns the field, and only the last applied manifest shows the other writer.
-    let writes =
-        |it: &&Value| it["fieldsV1"]["f:spec"].get("f:replicas").is_some() || applied["spec"].get("replicas").is_some();
-    items(&metadata["managedFields"]).iter().filter(is_tool).find(writes).map(|it| text(&it["manager"]))
+    let is_tool =
+        |it: &&Value| GITOPS_MANAGERS.iter().any(|name| text(&it["manager"]).contains(name));
+    let applied: Value = serde_json::from_str(text(
+        &metadata["annotations"]["kubectl.kubernetes.io/last-applied-configuration"],
+    ))
+    .unwrap_or_default();
+    // Once an autoscaler has scaled, it owns the field, and only the last applied manifest shows
+    // the other writer.
+    let writes = |it: &&Value| {
+        it["fieldsV1"]["f:spec"].get("f:replicas").is_some()
+            || applied["spec"].get("replicas").is_some()
+    };
+    items(&metadata["managedFields"])
+        .iter()
+        .filter(is_tool)
+        .find(writes)
+        .map(|it| text(&it["manager"]))
 }

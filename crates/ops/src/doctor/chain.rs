@@ -1,4 +1,5 @@
-//! One autoscaler's links, in the order in which they depend on each other. A metric's walk ends at a broken one.
+//! One autoscaler's links, in the order in which they depend on each other. A metric's walk ends at
+//! a broken one.
 
 use gpuscale_core::metric::Names;
 use gpuscale_core::overview::{Answer, Reason, Row};
@@ -35,14 +36,23 @@ pub async fn walk(
     all: &[Autoscaler],
 ) -> Vec<Check> {
     if autoscaler.metrics.is_empty() {
-        return vec![Check::skipped("metric", "it scales on CPU or memory, which metrics-server provides")];
+        return vec![Check::skipped(
+            "metric",
+            "it scales on CPU or memory, which metrics-server provides",
+        )];
     }
     // Such as KEDA's, whose target may rightly be at zero.
     let is_foreign = |it: &Metric| {
-        installation.api(group(it)).is_ok_and(|api| !api.is_ours) && Names::default().resolve(&it.name).is_none()
+        installation.api(group(it)).is_ok_and(|api| !api.is_ours)
+            && Names::default().resolve(&it.name).is_none()
     };
-    if autoscaler.is_hpa && autoscaler.metrics.iter().all(|it| it.kind == Kind::External && is_foreign(it)) {
-        return vec![Check::skipped("api", "its metrics come from another adapter, and not from gpuscale")];
+    if autoscaler.is_hpa
+        && autoscaler.metrics.iter().all(|it| it.kind == Kind::External && is_foreign(it))
+    {
+        return vec![Check::skipped(
+            "api",
+            "its metrics come from another adapter, and not from gpuscale",
+        )];
     }
     let (walk, mut checks) = match Walk::begin(cluster, installation, autoscaler).await {
         Ok(begun) => begun,
@@ -65,13 +75,18 @@ fn group(metric: &Metric) -> &'static str {
 }
 
 fn controller(autoscaler: &Autoscaler) -> Check {
-    let (active, decision) = (condition(&autoscaler.object, "Active"), &autoscaler.object["status"]["lastDecision"]);
-    let age = text(&decision["time"]).parse().map(|time| jiff::Timestamp::now().duration_since(time).as_millis());
+    let (active, decision) =
+        (condition(&autoscaler.object, "Active"), &autoscaler.object["status"]["lastDecision"]);
+    let age = text(&decision["time"])
+        .parse()
+        .map(|time| jiff::Timestamp::now().duration_since(time).as_millis());
     let edit = format!("kubectl edit -n {} {}", autoscaler.namespace(), autoscaler.title());
     match text(&active["reason"]) {
         // The advice on rivals says this.
         "OtherAutoscaler" => Check::ok("controller", "it stands back"),
-        reason if active["status"] == "False" => Check::broken("controller", reason, text(&active["message"]), edit),
+        reason if active["status"] == "False" => {
+            Check::broken("controller", reason, text(&active["message"]), edit)
+        }
         _ if age.is_ok_and(|age| age <= RECOMMENDATION_LIMIT_MS.into()) => {
             Check::ok("controller", text(&decision["reason"]))
         }
@@ -93,17 +108,28 @@ impl<'a> Walk<'a> {
         let (namespace, target) = (autoscaler.namespace(), autoscaler.target());
         let what = format!("{} {}", target.kind, target.name);
         let read = async {
-            let (root, plural) =
-                cluster.locate(text(&autoscaler.object["spec"]["scaleTargetRef"]["apiVersion"]), &target.kind).await?;
+            let (root, plural) = cluster
+                .locate(
+                    text(&autoscaler.object["spec"]["scaleTargetRef"]["apiVersion"]),
+                    &target.kind,
+                )
+                .await?;
             let path = format!("{root}/namespaces/{namespace}/{plural}/{}", encode(&target.name));
             Ok((cluster.get(&format!("{path}/scale")).await?, cluster.get(&path).await?, plural))
         };
         let (scale, object, plural) = read.await.map_err(|why| match why {
             Failure::NotFound(why) => {
-                let fix = format!("Mend scaleTargetRef:\nkubectl edit -n {namespace} {}", autoscaler.title());
+                let fix = format!(
+                    "Mend scaleTargetRef:\nkubectl edit -n {namespace} {}",
+                    autoscaler.title()
+                );
                 Check::broken("target", "NoTarget", format!("{what} cannot be scaled: {why}"), fix)
             }
-            other => Check::unchecked("target", &format!("read {what}, which the other links depend on"), &other),
+            other => Check::unchecked(
+                "target",
+                &format!("read {what}, which the other links depend on"),
+                &other,
+            ),
         })?;
         let Some(replicas @ 1..) = scale["spec"]["replicas"].as_u64() else {
             let fix = format!("kubectl scale -n {namespace} {plural}/{} --replicas=1", target.name);
@@ -119,15 +145,24 @@ impl<'a> Walk<'a> {
             cluster.list("/api/v1", Some(namespace), "pods", &selector),
             cluster.list("/apis/networking.k8s.io/v1", Some(namespace), "networkpolicies", ""),
             rows(cluster, Some(namespace), "gpupods", &selector),
-            // Listing has the server contact the pods, so it is done only for the one metric that needs it.
+            // Listing has the server contact the pods, so it is done only for the one metric that
+            // needs it.
             async {
                 let is_needed = autoscaler.metrics.iter().any(advice::describes_exporter);
-                if is_needed { rows(cluster, Some(namespace), "gpuworkloads", "").await } else { Ok(Vec::new()) }
+                if is_needed {
+                    rows(cluster, Some(namespace), "gpuworkloads", "").await
+                } else {
+                    Ok(Vec::new())
+                }
             },
         );
-        let mut checks =
-            vec![Check::ok("target", format!("{what} has {replicas} replica{}", if replicas == 1 { "" } else { "s" }))];
-        checks.extend(pods.as_ref().err().map(|why| Check::unchecked("scheduling", "list its pods", why)));
+        let mut checks = vec![Check::ok(
+            "target",
+            format!("{what} has {replicas} replica{}", if replicas == 1 { "" } else { "s" }),
+        )];
+        checks.extend(
+            pods.as_ref().err().map(|why| Check::unchecked("scheduling", "list its pods", why)),
+        );
         let walk = Self {
             cluster,
             installation,
@@ -143,11 +178,19 @@ impl<'a> Walk<'a> {
     }
 
     pub fn pending_for_gpus(&self) -> usize {
-        self.pods.iter().filter(|pod| blames_gpus(text(&condition(pod, "PodScheduled")["message"]))).count()
+        self.pods
+            .iter()
+            .filter(|pod| blames_gpus(text(&condition(pod, "PodScheduled")["message"])))
+            .count()
     }
 
     async fn metric(&self, metric: &Metric) -> Vec<Check> {
-        let api = match self.autoscaler.is_hpa.then(|| self.installation.api(group(metric))).transpose() {
+        let api = match self
+            .autoscaler
+            .is_hpa
+            .then(|| self.installation.api(group(metric)))
+            .transpose()
+        {
             Ok(api) => api,
             // With no server at all, that is the one fault.
             Err(check) if !self.installation.can_ask() && check.code == "NotRegistered" => {
@@ -156,7 +199,9 @@ impl<'a> Walk<'a> {
             Err(check) => return vec![check],
         };
         let answer = self.ask(metric).await;
-        if api.as_ref().is_some_and(|api| !api.is_ours) && !answer.as_ref().is_ok_and(|it| !it.metric.is_empty()) {
+        if api.as_ref().is_some_and(|api| !api.is_ours)
+            && !answer.as_ref().is_ok_and(|it| !it.metric.is_empty())
+        {
             return vec![Check::skipped(
                 "api",
                 format!("{} comes from another adapter, and not from gpuscale", metric.name),
@@ -165,7 +210,9 @@ impl<'a> Walk<'a> {
         let mut checks = Vec::from_iter(api.as_ref().map(|api| api.check.clone()));
         match &answer {
             Ok(answer) => checks.extend(self.links(metric, answer)),
-            Err(why) => checks.extend(LINKS.map(|(link, _)| Check::unchecked(link, "ask gpuscale about it", why))),
+            Err(why) => checks.extend(
+                LINKS.map(|(link, _)| Check::unchecked(link, "ask gpuscale about it", why)),
+            ),
         }
         if checks.iter().any(|check| check.status == Status::Broken) {
             return checks;
@@ -187,9 +234,11 @@ impl<'a> Walk<'a> {
             ),
             Kind::External => "external=true".into(),
         };
-        let (namespace, name, selector) = (self.autoscaler.namespace(), encode(&metric.name), encode(&metric.selector));
-        let path =
-            format!("{OWN_API}/namespaces/{namespace}/answers?metric={name}&metricLabelSelector={selector}&{about}");
+        let (namespace, name, selector) =
+            (self.autoscaler.namespace(), encode(&metric.name), encode(&metric.selector));
+        let path = format!(
+            "{OWN_API}/namespaces/{namespace}/answers?metric={name}&metricLabelSelector={selector}&{about}"
+        );
         Answer::deserialize(&self.cluster.get(&path).await?["status"])
             .map_err(|error| Failure::Other(error.to_string()))
     }
@@ -216,9 +265,16 @@ impl<'a> Walk<'a> {
         let is_of_server = advice::field(answer).is_some_and(|field| field.is_of_server());
         let sound = [
             format!("{serving} serving{}", if is_of_server { "" } else { ", with GPUs" }),
-            if is_of_server { self.server.as_deref().unwrap_or("their own pages") } else { "their nodes have one" }
-                .to_owned(),
-            format!("attributed, and at most {:.0} s old", answer.age_seconds.unwrap_or(0.0).ceil()),
+            if is_of_server {
+                self.server.as_deref().unwrap_or("their own pages")
+            } else {
+                "their nodes have one"
+            }
+            .to_owned(),
+            format!(
+                "attributed, and at most {:.0} s old",
+                answer.age_seconds.unwrap_or(0.0).ceil()
+            ),
             format!("{} exists there", metric.name),
         ];
         let mut checks = Vec::new();
@@ -245,7 +301,10 @@ impl<'a> Walk<'a> {
         let ask = async {
             let rest = match metric.kind {
                 Kind::Pods => {
-                    format!("pods/*/{name}?labelSelector={}&metricLabelSelector={selector}", encode(&self.selector))
+                    format!(
+                        "pods/*/{name}?labelSelector={}&metricLabelSelector={selector}",
+                        encode(&self.selector)
+                    )
                 }
                 Kind::External => format!("{}?labelSelector={selector}", name.to_lowercase()),
                 Kind::Object if metric.described["kind"] == "Namespace" => {
@@ -253,19 +312,27 @@ impl<'a> Walk<'a> {
                 }
                 Kind::Object => {
                     let version = text(&metric.described["apiVersion"]);
-                    let (_, plural) = self.cluster.locate(version, text(&metric.described["kind"])).await?;
-                    let group =
-                        version.split_once('/').map(|(group, _)| format!(".{}", encode(group))).unwrap_or_default();
+                    let (_, plural) =
+                        self.cluster.locate(version, text(&metric.described["kind"])).await?;
+                    let group = version
+                        .split_once('/')
+                        .map(|(group, _)| format!(".{}", encode(group)))
+                        .unwrap_or_default();
                     format!(
                         "{plural}{group}/{}/{name}?metricLabelSelector={selector}",
                         encode(text(&metric.described["name"]))
                     )
                 }
             };
-            self.cluster.get(&format!("{}/namespaces/{}/{rest}", api.root, self.autoscaler.namespace())).await
+            self.cluster
+                .get(&format!("{}/namespaces/{}/{rest}", api.root, self.autoscaler.namespace()))
+                .await
         };
         let values = |list: Value| {
-            items(&list["items"]).iter().filter_map(|it| quantity(text(&it["value"]))).collect::<Vec<_>>()
+            items(&list["items"])
+                .iter()
+                .filter_map(|it| quantity(text(&it["value"])))
+                .collect::<Vec<_>>()
         };
         let why = match ask.await.map(values) {
             Ok(values) if values.is_empty() => "the list is empty".into(),
@@ -274,14 +341,21 @@ impl<'a> Walk<'a> {
                 let value = (values.iter().sum::<f64>() / divisor * 100.0).round() / 100.0;
                 return Check::ok(
                     "value",
-                    format!("{value} arrives, at a target of {}", metric.target.unwrap_or_default()),
+                    format!(
+                        "{value} arrives, at a target of {}",
+                        metric.target.unwrap_or_default()
+                    ),
                 );
             }
-            Err(why @ Failure::Forbidden(_)) => return Check::unchecked("value", "read this metric", &why),
+            Err(why @ Failure::Forbidden(_)) => {
+                return Check::unchecked("value", "read this metric", &why);
+            }
             Err(why) => why.to_string(),
         };
-        let edit = format!("kubectl edit -n {} {}", self.autoscaler.namespace(), self.autoscaler.title());
-        let (code, fix) = if api.is_ours { ("NoValue", &edit) } else { ("OtherAdapter", &api.check.fix) };
+        let edit =
+            format!("kubectl edit -n {} {}", self.autoscaler.namespace(), self.autoscaler.title());
+        let (code, fix) =
+            if api.is_ours { ("NoValue", &edit) } else { ("OtherAdapter", &api.check.fix) };
         Check::broken("value", code, format!("the HPA gets no value: {why}"), fix)
     }
 }

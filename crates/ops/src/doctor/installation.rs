@@ -16,7 +16,8 @@ pub const UPGRADE: &str = "helm upgrade gpuscale charts/gpuscale -n gpuscale --r
 pub struct Installation {
     pub platform: Platform,
     registrations: Result<Vec<Value>, Failure>,
-    /// Each group's discovery document. Anyone may ask for it, and it comes from the adapter itself.
+    /// Each group's discovery document. Anyone may ask for it, and it comes from the adapter
+    /// itself.
     documents: [(&'static str, Result<Value, Failure>); 3],
 }
 
@@ -32,7 +33,9 @@ impl Installation {
     pub async fn look(cluster: &Cluster) -> Self {
         let document = async |group: &str| {
             let versions = cluster.get(&format!("/apis/{group}")).await?;
-            cluster.get(&format!("/apis/{}", text(&versions["preferredVersion"]["groupVersion"]))).await
+            cluster
+                .get(&format!("/apis/{}", text(&versions["preferredVersion"]["groupVersion"])))
+                .await
         };
         let (platform, registrations, custom, external, own) = futures::join!(
             Platform::look(cluster),
@@ -41,7 +44,11 @@ impl Installation {
             document(EXTERNAL),
             cluster.get(OWN_API),
         );
-        Self { platform, registrations, documents: [(CUSTOM, custom), (EXTERNAL, external), (OWN, own)] }
+        Self {
+            platform,
+            registrations,
+            documents: [(CUSTOM, custom), (EXTERNAL, external), (OWN, own)],
+        }
     }
 
     pub fn checks(&self) -> Vec<Check> {
@@ -69,10 +76,17 @@ impl Installation {
     fn not_installed(&self) -> Check {
         let mut message = "gpuscale is not installed".to_owned();
         for group in [CUSTOM, EXTERNAL].into_iter().filter(|group| self.api(group).is_ok()) {
-            message += &format!("; {group} belongs to {}, and gpuscale would leave it alone", self.owner(group));
+            message += &format!(
+                "; {group} belongs to {}, and gpuscale would leave it alone",
+                self.owner(group)
+            );
         }
-        let files: String =
-            self.platform.values_files().iter().map(|file| format!(" -f charts/gpuscale/values/{file}")).collect();
+        let files: String = self
+            .platform
+            .values_files()
+            .iter()
+            .map(|file| format!(" -f charts/gpuscale/values/{file}"))
+            .collect();
         let fix = "helm install gpuscale charts/gpuscale -n gpuscale --create-namespace --set image.repository=REGISTRY/gpuscale";
         Check::broken("server", "NotInstalled", message, format!("{fix}{files}"))
     }
@@ -83,9 +97,18 @@ impl Installation {
 
     fn backends(&self, group: &str) -> Vec<String> {
         let backend = |it: &Value| {
-            format!("{}/{}", text(&it["spec"]["service"]["namespace"]), text(&it["spec"]["service"]["name"]))
+            format!(
+                "{}/{}",
+                text(&it["spec"]["service"]["namespace"]),
+                text(&it["spec"]["service"]["name"])
+            )
         };
-        self.registered(group).into_iter().map(backend).collect::<BTreeSet<_>>().into_iter().collect()
+        self.registered(group)
+            .into_iter()
+            .map(backend)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     fn owner(&self, group: &str) -> String {
@@ -93,7 +116,12 @@ impl Installation {
     }
 
     pub fn api(&self, group: &str) -> Result<Answering, Check> {
-        let names = self.registered(group).iter().map(|it| text(&it["metadata"]["name"])).collect::<Vec<_>>().join(" ");
+        let names = self
+            .registered(group)
+            .iter()
+            .map(|it| text(&it["metadata"]["name"]))
+            .collect::<Vec<_>>()
+            .join(" ");
         if let backends @ [_, _, ..] = &self.backends(group)[..] {
             let message = format!(
                 "the versions of {group} lead to {}, and HPAs use only the preferred one",
@@ -109,14 +137,18 @@ impl Installation {
         match self.documents.iter().find(|(name, _)| *name == group).map(|(_, document)| document) {
             Some(Ok(document)) => {
                 let offers = |it: &Value| {
-                    ["gpu_memory_used_mib", "gpupods"].iter().any(|name| text(&it["name"]).ends_with(name))
+                    ["gpu_memory_used_mib", "gpupods"]
+                        .iter()
+                        .any(|name| text(&it["name"]).ends_with(name))
                 };
                 let is_ours = items(&document["resources"]).iter().any(offers);
                 let check = if is_ours {
                     Check::ok("api", format!("{group} answers, and is gpuscale's"))
                 } else {
-                    let message =
-                        format!("{group} belongs to {}, so the HPA gets that one's values", self.owner(group));
+                    let message = format!(
+                        "{group} belongs to {}, so the HPA gets that one's values",
+                        self.owner(group)
+                    );
                     Check::warning(
                         "api",
                         "OtherAdapter",
@@ -124,10 +156,18 @@ impl Installation {
                         "Uninstall that adapter, and gpuscale registers by itself.",
                     )
                 };
-                Ok(Answering { root: format!("/apis/{}", text(&document["groupVersion"])), is_ours, check })
+                Ok(Answering {
+                    root: format!("/apis/{}", text(&document["groupVersion"])),
+                    is_ours,
+                    check,
+                })
             }
-            Some(Err(why @ (Failure::Other(_) | Failure::Forbidden(_)))) => Err(self.dead(group, why, &names)),
-            _ if !names.is_empty() => Err(self.dead(group, &Failure::Other("not found".into()), &names)),
+            Some(Err(why @ (Failure::Other(_) | Failure::Forbidden(_)))) => {
+                Err(self.dead(group, why, &names))
+            }
+            _ if !names.is_empty() => {
+                Err(self.dead(group, &Failure::Other("not found".into()), &names))
+            }
             _ => {
                 let switch = if group == EXTERNAL { "externalMetrics" } else { "customMetrics" };
                 Err(Check::broken(
@@ -141,14 +181,21 @@ impl Installation {
     }
 
     fn dead(&self, group: &str, why: &Failure, names: &str) -> Check {
-        let unavailable =
-            self.registered(group).into_iter().map(|it| condition(it, "Available")).find(|it| it["status"] == "False");
-        let cause = unavailable.map_or_else(|| why.to_string(), |it| text(&it["message"]).to_owned());
+        let unavailable = self
+            .registered(group)
+            .into_iter()
+            .map(|it| condition(it, "Available"))
+            .find(|it| it["status"] == "False");
+        let cause =
+            unavailable.map_or_else(|| why.to_string(), |it| text(&it["message"]).to_owned());
         let message = format!("{group} is registered, but does not answer: {cause}");
         match self.platform.unreachable(&cause) {
-            Some(check) => {
-                Check { link: "api", message: format!("{message}; {}", check.message), status: Status::Broken, ..check }
-            }
+            Some(check) => Check {
+                link: "api",
+                message: format!("{message}; {}", check.message),
+                status: Status::Broken,
+                ..check
+            },
             None => Check::broken(
                 "api",
                 "ApiDown",

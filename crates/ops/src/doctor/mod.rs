@@ -48,7 +48,13 @@ pub struct Section {
 }
 
 impl Check {
-    fn new(link: &'static str, status: Status, code: &str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    fn new(
+        link: &'static str,
+        status: Status,
+        code: &str,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
         let fix = fix.as_ref().lines().map(printable).collect::<Vec<_>>().join("\n");
         Self { link, status, code: printable(code), message: printable(message.as_ref()), fix }
     }
@@ -69,11 +75,21 @@ impl Check {
         }
     }
 
-    fn warning(link: &'static str, code: &str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    fn warning(
+        link: &'static str,
+        code: &str,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
         Self::new(link, Status::Warning, code, message, fix)
     }
 
-    fn broken(link: &'static str, code: &str, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    fn broken(
+        link: &'static str,
+        code: &str,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
         Self::new(link, Status::Broken, code, message, fix)
     }
 }
@@ -89,19 +105,28 @@ pub async fn examine(cluster: &Cluster, name: Option<&str>) -> Result<Vec<Sectio
             Err(why) => checks.push(Check::unchecked("autoscalers", what, &why)),
         }
     }
-    let is_chosen =
-        |it: &&Autoscaler| name.map_or(!it.metrics.is_empty(), |name| it.name() == name || it.title() == name);
+    let is_chosen = |it: &&Autoscaler| {
+        name.map_or(!it.metrics.is_empty(), |name| it.name() == name || it.title() == name)
+    };
     let chosen: Vec<&Autoscaler> = all.iter().filter(is_chosen).collect();
-    let place = cluster.namespace.as_ref().map_or("any namespace".into(), |name| format!("namespace {name}"));
+    let place = cluster
+        .namespace
+        .as_ref()
+        .map_or("any namespace".into(), |name| format!("namespace {name}"));
     match (name, checks.iter().find(|check| check.link == "autoscalers")) {
         _ if !chosen.is_empty() => {}
-        (Some(name), Some(why)) => return Err(Failure::Other(format!("cannot find {name}: {}", why.message))),
+        (Some(name), Some(why)) => {
+            return Err(Failure::Other(format!("cannot find {name}: {}", why.message)));
+        }
         (Some(name), None) => {
-            return Err(Failure::NotFound(format!("there is no HPA or GpuAutoscaler \"{name}\" in {place}")));
+            return Err(Failure::NotFound(format!(
+                "there is no HPA or GpuAutoscaler \"{name}\" in {place}"
+            )));
         }
-        (None, None) => {
-            checks.push(Check::ok("autoscalers", format!("none in {place} has a custom or external metric")))
-        }
+        (None, None) => checks.push(Check::ok(
+            "autoscalers",
+            format!("none in {place} has a custom or external metric"),
+        )),
         (None, Some(_)) => {}
     }
     let walks = stream::iter(chosen).map(async |autoscaler| Section {

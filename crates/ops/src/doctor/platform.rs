@@ -27,7 +27,8 @@ pub struct Platform {
 
 fn is(object: &Value, component: &str) -> bool {
     let labels = &object["metadata"]["labels"];
-    labels["app.kubernetes.io/name"] == "gpuscale" && labels["app.kubernetes.io/component"] == component
+    labels["app.kubernetes.io/name"] == "gpuscale"
+        && labels["app.kubernetes.io/component"] == component
 }
 
 fn name(object: &Value) -> String {
@@ -35,7 +36,8 @@ fn name(object: &Value) -> String {
 }
 
 pub fn has_sidecar(pod: &Value) -> bool {
-    let containers = ["containers", "initContainers"].into_iter().flat_map(|key| items(&pod["spec"][key]));
+    let containers =
+        ["containers", "initContainers"].into_iter().flat_map(|key| items(&pod["spec"][key]));
     containers.into_iter().any(|it| it["name"] == "istio-proxy")
 }
 
@@ -47,20 +49,34 @@ impl Platform {
             cluster.list("/api/v1", None, "pods", OURS),
             cluster.list("/apis/apps/v1", None, "deployments", OURS),
         );
-        Self { nodes, daemonsets, pods: pods.unwrap_or_default(), deployments: deployments.unwrap_or_default() }
+        Self {
+            nodes,
+            daemonsets,
+            pods: pods.unwrap_or_default(),
+            deployments: deployments.unwrap_or_default(),
+        }
     }
 
     pub fn is(&self, platform: &str) -> bool {
-        let mut labels =
-            self.nodes.iter().flatten().filter_map(|node| node["metadata"]["labels"].as_object()).flatten();
-        labels.any(|(key, _)| PLATFORMS.iter().any(|(name, mark, _)| *name == platform && key.starts_with(mark)))
+        let mut labels = self
+            .nodes
+            .iter()
+            .flatten()
+            .filter_map(|node| node["metadata"]["labels"].as_object())
+            .flatten();
+        labels.any(|(key, _)| {
+            PLATFORMS.iter().any(|(name, mark, _)| *name == platform && key.starts_with(mark))
+        })
     }
 
     fn gpu_nodes(&self) -> usize {
         let offers = |(resource, count): (&String, &Value)| {
-            (resource.starts_with("nvidia.com/") || resource.starts_with("amd.com/")) && count != "0"
+            (resource.starts_with("nvidia.com/") || resource.starts_with("amd.com/"))
+                && count != "0"
         };
-        let has_gpus = |node: &&Value| node["status"]["allocatable"].as_object().into_iter().flatten().any(offers);
+        let has_gpus = |node: &&Value| {
+            node["status"]["allocatable"].as_object().into_iter().flatten().any(offers)
+        };
         self.nodes.iter().flatten().filter(has_gpus).count()
     }
 
@@ -83,7 +99,8 @@ impl Platform {
     }
 
     pub fn values_files(&self) -> Vec<&'static str> {
-        let for_agent = PLATFORMS[..4].iter().find(|(name, ..)| self.is(name)).map(|(.., file)| *file);
+        let for_agent =
+            PLATFORMS[..4].iter().find(|(name, ..)| self.is(name)).map(|(.., file)| *file);
         let sources = if self.exporter().is_some() && !self.is(PLATFORMS[0].0) {
             Some("keep-dcgm-exporter.yaml")
         } else {
@@ -96,16 +113,26 @@ impl Platform {
     }
 
     pub fn checks(&self) -> Vec<Check> {
-        let platforms: Vec<&str> = PLATFORMS.iter().map(|(name, ..)| *name).filter(|name| self.is(name)).collect();
-        let on = if platforms.is_empty() { String::new() } else { format!(", with {}", platforms.join(" and ")) };
+        let platforms: Vec<&str> =
+            PLATFORMS.iter().map(|(name, ..)| *name).filter(|name| self.is(name)).collect();
+        let on = if platforms.is_empty() {
+            String::new()
+        } else {
+            format!(", with {}", platforms.join(" and "))
+        };
         let nodes = match &self.nodes {
-            Ok(all) => Check::ok("nodes", format!("{} of {} offer GPUs{on}", self.gpu_nodes(), all.len())),
+            Ok(all) => {
+                Check::ok("nodes", format!("{} of {} offer GPUs{on}", self.gpu_nodes(), all.len()))
+            }
             Err(why) => Check::unchecked("nodes", "list nodes", why),
         };
-        let found: Vec<String> = self.agent().into_iter().chain(self.exporter()).map(name).collect();
+        let found: Vec<String> =
+            self.agent().into_iter().chain(self.exporter()).map(name).collect();
         let sources = match &self.daemonsets {
             Err(why) => Check::unchecked("sources", "list DaemonSets across the cluster", why),
-            Ok(_) if found.is_empty() => Check::skipped("sources", "no DaemonSet is an agent or an exporter"),
+            Ok(_) if found.is_empty() => {
+                Check::skipped("sources", "no DaemonSet is an agent or an exporter")
+            }
             Ok(_) => self
                 .agent_trouble()
                 .or_else(|| self.blocks_upgrades())
@@ -117,12 +144,13 @@ impl Platform {
     /// Why the agents give no readings.
     pub fn agent_trouble(&self) -> Option<Check> {
         let agent = self.agent()?;
-        let is_privileged = agent["spec"]["template"]["spec"]["containers"][0]["securityContext"]["privileged"] == true;
-        let has_ended = |it: &Value| it["ready"] != true && it["lastState"]["terminated"]["exitCode"] == 1;
-        let failing = self
-            .pods
-            .iter()
-            .find(|pod| is(pod, "agent") && items(&pod["status"]["containerStatuses"]).iter().any(has_ended));
+        let is_privileged = agent["spec"]["template"]["spec"]["containers"][0]["securityContext"]["privileged"]
+            == true;
+        let has_ended =
+            |it: &Value| it["ready"] != true && it["lastState"]["terminated"]["exitCode"] == 1;
+        let failing = self.pods.iter().find(|pod| {
+            is(pod, "agent") && items(&pod["status"]["containerStatuses"]).iter().any(has_ended)
+        });
         let (code, message, fix) = if agent["status"]["desiredNumberScheduled"] == 0 {
             (self.gpu_nodes() > 0 && self.exporter().is_none()).then_some(())?;
             (
@@ -143,15 +171,19 @@ impl Platform {
                 format!("{UPGRADE} -f charts/gpuscale/values/openshift.yaml"),
             )
         } else {
-            let message =
-                format!("the agent {} keeps ending, as it does when its container has no NVML", name(failing?));
+            let message = format!(
+                "the agent {} keeps ending, as it does when its container has no NVML",
+                name(failing?)
+            );
             ("AgentWithoutNvml", message, format!("{UPGRADE} --set agent.runtimeClassName=nvidia"))
         };
         Some(Check::broken("sources", code, message, fix))
     }
 
     fn blocks_upgrades(&self) -> Option<Check> {
-        let agent = self.agent().filter(|it| it["status"]["desiredNumberScheduled"] != 0 && self.is(PLATFORMS[0].0))?;
+        let agent = self
+            .agent()
+            .filter(|it| it["status"]["desiredNumberScheduled"] != 0 && self.is(PLATFORMS[0].0))?;
         let spec = agent["spec"]["template"]["spec"].to_string();
         // Either it selects one of the operator's labels, or it stays off the operator's nodes.
         (!spec.contains(PLATFORMS[0].1)).then(|| {
@@ -168,8 +200,10 @@ impl Platform {
     /// Why an installed server has registered nothing.
     pub fn server_trouble(&self) -> Option<Check> {
         let server = self.deployments.iter().find(|it| is(it, "server"))?;
-        let (refusal, namespace) =
-            (text(&condition(server, "ReplicaFailure")["message"]), text(&server["metadata"]["namespace"]));
+        let (refusal, namespace) = (
+            text(&condition(server, "ReplicaFailure")["message"]),
+            text(&server["metadata"]["namespace"]),
+        );
         Some(if refusal.contains("security context constraint") {
             Check::broken(
                 "server",
@@ -194,7 +228,8 @@ impl Platform {
     /// Why the API server, which gave this cause, does not reach the server.
     pub fn unreachable(&self, cause: &str) -> Option<Check> {
         let server = self.pods.iter().find(|pod| is(pod, "server"));
-        let port = server.and_then(|pod| pod["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64());
+        let port = server
+            .and_then(|pod| pod["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64());
         let (code, message, fix) = if cause.contains("Address is not allowed") {
             (
                 "EksOverlay",

@@ -55,7 +55,9 @@ pub fn broken(walk: &Walk<'_>, metric: &str, Reason { code, message }: &Reason) 
     let edit = format!("kubectl edit -n {namespace} {}", walk.autoscaler.title());
     let describe = format!("kubectl describe pods -n {namespace} -l '{}'", walk.selector);
     let of_server = message.contains("its metrics page");
-    if let Some(trouble) = platform.agent_trouble().filter(|_| code == "NoSource" || message.contains("the agent on")) {
+    if let Some(trouble) =
+        platform.agent_trouble().filter(|_| code == "NoSource" || message.contains("the agent on"))
+    {
         return Check { link: link(code), ..trouble };
     }
     let (code, fix) = match code.as_str() {

@@ -15,12 +15,17 @@ const BEHAVIOR: &str = "autoscaling.alpha.kubernetes.io/behavior";
 
 /// Takes an HPA or a list, and says whether it has changed it.
 pub fn migrate(object: &mut Value, notes: &mut Vec<String>) -> Result<bool, String> {
-    let (version, kind) = (text(&object["apiVersion"]).to_owned(), text(&object["kind"]).to_lowercase());
+    let (version, kind) =
+        (text(&object["apiVersion"]).to_owned(), text(&object["kind"]).to_lowercase());
     let is_old = OLD.contains(&version.as_str());
     if kind.ends_with("list") {
         let mut changed = is_old;
-        for item in
-            object.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().filter(|it| it.is_object())
+        for item in object
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+            .filter(|it| it.is_object())
         {
             if is_old && item["kind"].is_null() {
                 (item["apiVersion"], item["kind"]) = (json!(version), json!(HPA));
@@ -43,9 +48,12 @@ pub fn migrate(object: &mut Value, notes: &mut Vec<String>) -> Result<bool, Stri
         note("dropped status, which the controller writes anew".into());
     }
     let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
-    let behavior = annotations.and_then(|all| all.remove(BEHAVIOR)).map(|it| serde_json::from_str(text(&it)));
-    let spec =
-        object.get_mut("spec").and_then(Value::as_object_mut).ok_or_else(|| format!("the HPA {name} has no spec"))?;
+    let behavior =
+        annotations.and_then(|all| all.remove(BEHAVIOR)).map(|it| serde_json::from_str(text(&it)));
+    let spec = object
+        .get_mut("spec")
+        .and_then(Value::as_object_mut)
+        .ok_or_else(|| format!("the HPA {name} has no spec"))?;
     if let Some(behavior) = behavior {
         spec.insert(
             "behavior".into(),
@@ -54,35 +62,49 @@ pub fn migrate(object: &mut Value, notes: &mut Vec<String>) -> Result<bool, Stri
         note("moved behavior from its annotation into the spec".into());
     }
     spec.get_mut("scaleTargetRef").into_iter().for_each(|target| mend_reference(target, &mut note));
-    for (metric, number) in spec.get_mut("metrics").and_then(Value::as_array_mut).into_iter().flatten().zip(1..) {
-        mend_metric(metric, &mut note)
-            .ok_or_else(|| format!("metric {number} of the HPA {name} lacks its type, source or target"))?;
+    for (metric, number) in
+        spec.get_mut("metrics").and_then(Value::as_array_mut).into_iter().flatten().zip(1..)
+    {
+        mend_metric(metric, &mut note).ok_or_else(|| {
+            format!("metric {number} of the HPA {name} lacks its type, source or target")
+        })?;
     }
     Ok(true)
 }
 
 fn lower_keys(value: Value) -> Value {
     let lower = |key: String| {
-        key.char_indices().map(|(at, c)| if at == 0 { c.to_ascii_lowercase() } else { c }).collect::<String>()
+        key.char_indices()
+            .map(|(at, c)| if at == 0 { c.to_ascii_lowercase() } else { c })
+            .collect::<String>()
     };
     match value {
-        Value::Object(all) => {
-            all.into_iter().filter(|(_, it)| !it.is_null()).map(|(key, it)| (lower(key), lower_keys(it))).collect()
-        }
+        Value::Object(all) => all
+            .into_iter()
+            .filter(|(_, it)| !it.is_null())
+            .map(|(key, it)| (lower(key), lower_keys(it)))
+            .collect(),
         Value::Array(all) => all.into_iter().map(lower_keys).collect(),
         other => other,
     }
 }
 
 fn mend_reference(reference: &mut Value, note: &mut impl FnMut(String)) {
-    let (kind, version) = (text(&reference["kind"]).to_owned(), text(&reference["apiVersion"]).to_owned());
-    let known =
-        GroupKind::ALL.map(|it| (it.names().0, it.names().1)).into_iter().chain([("Pod", "v1"), ("Namespace", "v1")]);
-    let Some((right_kind, right_version)) = known.into_iter().find(|(it, _)| it.eq_ignore_ascii_case(&kind)) else {
+    let (kind, version) =
+        (text(&reference["kind"]).to_owned(), text(&reference["apiVersion"]).to_owned());
+    let known = GroupKind::ALL
+        .map(|it| (it.names().0, it.names().1))
+        .into_iter()
+        .chain([("Pod", "v1"), ("Namespace", "v1")]);
+    let Some((right_kind, right_version)) =
+        known.into_iter().find(|(it, _)| it.eq_ignore_ascii_case(&kind))
+    else {
         return;
     };
     // Another group may have a kind of the same name, as Knative's Service.
-    if !["", "apps", "extensions", "batch"].contains(&version.split_once('/').map_or("", |(group, _)| group)) {
+    if !["", "apps", "extensions", "batch"]
+        .contains(&version.split_once('/').map_or("", |(group, _)| group))
+    {
         return;
     }
     if kind != right_kind {
@@ -102,13 +124,17 @@ fn mend_metric(metric: &mut Value, note: &mut impl FnMut(String)) -> Option<()> 
         ("Resource", "resource"),
         ("ContainerResource", "containerResource"),
     ];
-    let (kind, key) = kinds.into_iter().find(|(kind, _)| kind.eq_ignore_ascii_case(text(&metric["type"])))?;
+    let (kind, key) =
+        kinds.into_iter().find(|(kind, _)| kind.eq_ignore_ascii_case(text(&metric["type"])))?;
     metric["type"] = json!(kind);
     let source = metric.get_mut(key)?.as_object_mut()?;
     if source.contains_key("metricName") || !source.contains_key("target") {
         from_v2beta1(source)?;
     }
-    source.get_mut("describedObject").into_iter().for_each(|described| mend_reference(described, note));
+    source
+        .get_mut("describedObject")
+        .into_iter()
+        .for_each(|described| mend_reference(described, note));
     let source = &metric[key];
     let name = text(&source["metric"]["name"]).to_owned();
     if kind != "External" && !name.is_empty() && Names::default().resolve(&name).is_none() {
@@ -123,7 +149,10 @@ fn mend_metric(metric: &mut Value, note: &mut impl FnMut(String)) -> Option<()> 
             "{name} on the exporter's Service is now a Pods metric, so it is the average of the HPA's own pods"
         ));
         if !source["metric"]["selector"].is_null() {
-            note(format!("dropped the selector {}, which picked the exporter's series", source["metric"]["selector"]));
+            note(format!(
+                "dropped the selector {}, which picked the exporter's series",
+                source["metric"]["selector"]
+            ));
         }
         let value = source["target"].get("averageValue").or(source["target"].get("value"))?;
         *metric = json!({"type": "Pods", "pods": {"metric": {"name": name}, "target": {"type": "AverageValue", "averageValue": value}}});
@@ -147,8 +176,9 @@ fn from_v2beta1(source: &mut Object) -> Option<()> {
         ("averageValue", "AverageValue", "averageValue"),
         ("targetValue", "Value", "value"),
     ];
-    let targets = forms
-        .map(|(old, kind, key)| source.remove(old).filter(|it| !it.is_null()).map(|it| json!({"type": kind, key: it})));
+    let targets = forms.map(|(old, kind, key)| {
+        source.remove(old).filter(|it| !it.is_null()).map(|it| json!({"type": kind, key: it}))
+    });
     source.insert("target".into(), targets.into_iter().flatten().next()?);
     Some(())
 }

@@ -1,4 +1,5 @@
-//! Rewrites the old HPAs in a stream of YAML or JSON documents, and leaves every other byte as it is.
+//! Rewrites the old HPAs in a stream of YAML or JSON documents, and leaves every other byte as it
+//! is.
 
 mod hpa;
 
@@ -31,7 +32,8 @@ pub enum MigrateError {
 pub fn migrate(input: &[u8]) -> Result<Migration, MigrateError> {
     let bytes = decode(input, SIZE_LIMIT).map_err(MigrateError::Unreadable)?;
     let text = std::str::from_utf8(&bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() as u64 + 1;
+        let line =
+            bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() as u64 + 1;
         MigrateError::Document { line, cause: "it is not UTF-8".into() }
     })?;
     let mut migration = Migration::default();
@@ -47,7 +49,8 @@ pub fn migrate(input: &[u8]) -> Result<Migration, MigrateError> {
 
 /// kubectl takes JSON objects that simply follow each other.
 fn json_documents(text: &str) -> Option<Vec<&str>> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<String, Value>>();
+    let mut stream =
+        serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<String, Value>>();
     let (mut documents, mut start) = (Vec::new(), 0);
     while stream.next().transpose().ok()?.is_some() {
         documents.push(&text[start..stream.byte_offset()]);
@@ -58,10 +61,12 @@ fn json_documents(text: &str) -> Option<Vec<&str>> {
 }
 
 fn is_marker(line: &str, marker: &str) -> bool {
-    line.strip_prefix(marker).is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
+    line.strip_prefix(marker)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
 }
 
-/// YAML forbids its markers at the start of a line inside a document, so no parser is needed to find them.
+/// YAML forbids its markers at the start of a line inside a document, so no parser is needed to
+/// find them.
 fn yaml_documents(text: &str) -> Vec<&str> {
     let (mut documents, mut start, mut at, mut in_directives) = (Vec::new(), 0, 0, false);
     for line in text.split_inclusive('\n') {
@@ -82,20 +87,34 @@ struct Head {
 }
 
 /// `None` if there is nothing to change.
-fn rewrite(document: &str, line: u64, notes: &mut Vec<String>) -> Result<Option<String>, MigrateError> {
+fn rewrite(
+    document: &str,
+    line: u64,
+    notes: &mut Vec<String>,
+) -> Result<Option<String>, MigrateError> {
     let syntax = |error: serde_saphyr::Error| {
         let cause = error.without_snippet().to_string();
         let cause = crate::cluster::printable(cause.split(" at line ").next().unwrap_or_default());
-        let is_limit = ["budget", "limit", "recursion"].iter().any(|word| cause.to_lowercase().contains(word));
-        let cause =
-            if is_limit { format!("it is nested too deeply, or its aliases expand too far ({cause})") } else { cause };
+        let is_limit =
+            ["budget", "limit", "recursion"].iter().any(|word| cause.to_lowercase().contains(word));
+        let cause = if is_limit {
+            format!("it is nested too deeply, or its aliases expand too far ({cause})")
+        } else {
+            cause
+        };
         match error.location() {
-            Some(at) => MigrateError::Syntax { line: line + at.line().max(1) - 1, column: at.column(), cause },
+            Some(at) => MigrateError::Syntax {
+                line: line + at.line().max(1) - 1,
+                column: at.column(),
+                cause,
+            },
             None => MigrateError::Document { line, cause },
         }
     };
     serde_saphyr::from_multiple::<IgnoredAny>(document).map_err(syntax)?;
-    let kind = serde_saphyr::from_str::<Head>(document).map(|head| head.kind.to_lowercase()).unwrap_or_default();
+    let kind = serde_saphyr::from_str::<Head>(document)
+        .map(|head| head.kind.to_lowercase())
+        .unwrap_or_default();
     if kind != "list" && !kind.starts_with("horizontalpodautoscaler") {
         return Ok(None);
     }
@@ -107,7 +126,9 @@ fn rewrite(document: &str, line: u64, notes: &mut Vec<String>) -> Result<Option<
     }
     // The marker and the comments before the object stay.
     let is_preamble = |line: &&str| {
-        line.split('#').next().is_some_and(|code| matches!(code.trim(), "" | "---") || code.starts_with('%'))
+        line.split('#')
+            .next()
+            .is_some_and(|code| matches!(code.trim(), "" | "---") || code.starts_with('%'))
     };
     let preamble: String = document.split_inclusive('\n').take_while(is_preamble).collect();
     let rest = &document[preamble.len()..];
@@ -115,11 +136,12 @@ fn rewrite(document: &str, line: u64, notes: &mut Vec<String>) -> Result<Option<
     let body = if is_json {
         format!("{marker}{object:#}{}", if rest.ends_with('\n') { "\n" } else { "" })
     } else {
-        let comments =
-            rest.lines().filter_map(|line| Some(&line[line.find(" #").or(line.starts_with('#').then_some(0))?..]));
-        notes.extend(
-            comments.map(|it| format!("line {line} on: dropped the comment {}", crate::cluster::printable(it.trim()))),
-        );
+        let comments = rest.lines().filter_map(|line| {
+            Some(&line[line.find(" #").or(line.starts_with('#').then_some(0))?..])
+        });
+        notes.extend(comments.map(|it| {
+            format!("line {line} on: dropped the comment {}", crate::cluster::printable(it.trim()))
+        }));
         let yaml = serde_saphyr::to_string(&object)
             .map_err(|error| MigrateError::Document { line, cause: error.to_string() })?;
         format!("{marker}{yaml}")

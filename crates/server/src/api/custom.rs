@@ -18,7 +18,8 @@ use super::list::JsonList;
 use super::{ApiGroup, App, Failure, selector as parse};
 use crate::auth::{Access, User};
 
-/// Each item repeats the metric's selector, unless it is longer than this. A URL could otherwise ask for 200 KB a pod.
+/// Each item repeats the metric's selector, unless it is longer than this. A URL could otherwise
+/// ask for 200 KB a pod.
 const ECHO_LIMIT: usize = 2048;
 
 #[derive(Default, Deserialize)]
@@ -35,9 +36,15 @@ pub(super) async fn values(
     UrlQuery(selectors): UrlQuery<Selectors>,
 ) -> Result<JsonList, Failure> {
     let group_version = ApiGroup::Custom.api_version(&version)?;
-    let (namespace, resource, name, subresource) = match path.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
+    let (namespace, resource, name, subresource) = match path
+        .trim_end_matches('/')
+        .split('/')
+        .collect::<Vec<_>>()[..]
+    {
         ["namespaces", namespace, "metrics", metric] => (namespace, "metrics", metric, None),
-        ["namespaces", namespace, resource, name, metric] => (namespace, resource, name, Some(metric)),
+        ["namespaces", namespace, resource, name, metric] => {
+            (namespace, resource, name, Some(metric))
+        }
         _ => {
             return Err(Failure::not_found(
                 "the paths are namespaces/NS/RESOURCE/NAME/METRIC and namespaces/NS/metrics/METRIC",
@@ -46,21 +53,28 @@ pub(super) async fn values(
     };
     app.admit(&user, Access::get(&version, namespace, resource, name, subresource)).await?;
 
-    let choice = if name == "*" { Choice::Matching(parse(&selectors.label_selector)?) } else { Choice::Named(name) };
+    let choice = if name == "*" {
+        Choice::Matching(parse(&selectors.label_selector)?)
+    } else {
+        Choice::Named(name)
+    };
     // A GpuAutoscaler's target may be of a kind that the server knows nothing else of.
     let plural = resource.split('.').next().unwrap_or_default();
-    let other = Reference { kind: plural.strip_suffix('s').unwrap_or(plural).into(), name: name.into() };
+    let other =
+        Reference { kind: plural.strip_suffix('s').unwrap_or(plural).into(), name: name.into() };
     let (subject, kind, api_version) = match subresource {
         Some(metric) if is_recommendation(metric) && group_kind(resource).is_err() => {
             (Subject::Target(&other), other.kind.as_str(), "")
         }
         None => (Subject::Namespace, "Namespace", "v1"),
         Some(_) if resource == "pods" => (Subject::Pods(choice), "Pod", "v1"),
-        Some(_) => group_kind(resource).map(|kind| (Subject::Groups(kind, choice), kind.kind(), kind.names().1))?,
+        Some(_) => group_kind(resource)
+            .map(|kind| (Subject::Groups(kind, choice), kind.kind(), kind.names().1))?,
     };
     let metric = subresource.unwrap_or(name);
     let metric_selector = parse(&selectors.metric_label_selector)?;
-    let selector = Some(label_selector(&metric_selector)).filter(|it| it.to_string().len() <= ECHO_LIMIT);
+    let selector =
+        Some(label_selector(&metric_selector)).filter(|it| it.to_string().len() <= ECHO_LIMIT);
     let options = app.options(metric_selector)?;
     let window = options.window.as_secs();
     let query = Query { namespace, subject, metric, options };
@@ -69,17 +83,24 @@ pub(super) async fn values(
         object["namespace"] = namespace.into();
     }
     let about = match version.as_str() {
-        "v1beta2" => json!({"metric": {"name": metric, "selector": selector}, "windowSeconds": window}),
+        "v1beta2" => {
+            json!({"metric": {"name": metric, "selector": selector}, "windowSeconds": window})
+        }
         _ => json!({"metricName": metric, "selector": selector, "window": window}),
     };
     app.answer(&query, |values| list(&group_version, &object, &about, &values)).await
 }
 
-/// A `MetricValueList`. Each item has the members of `about`, and its described object those of `object`.
-/// They are serialised once, since doing so for each pod would take longer than finding the values.
+/// A `MetricValueList`. Each item has the members of `about`, and its described object those of
+/// `object`. They are serialised once, since doing so for each pod would take longer than finding
+/// the values.
 fn list(group_version: &str, object: &Value, about: &Value, values: &Values<'_>) -> JsonList {
     let (object, about) = (object.to_string(), about.to_string());
-    let mut list = JsonList::new("MetricValue", group_version, values.len() * (object.len() + about.len() + 160));
+    let mut list = JsonList::new(
+        "MetricValue",
+        group_version,
+        values.len() * (object.len() + about.len() + 160),
+    );
     // Most samples are of the same few seconds.
     let mut times = BTreeMap::new();
     for (name, Sample { value, time }) in values {
@@ -99,7 +120,9 @@ fn list(group_version: &str, object: &Value, about: &Value, values: &Values<'_>)
 }
 
 fn group_kind(resource: &str) -> Result<GroupKind, Failure> {
-    let named = |kind: &GroupKind| kind.names().2 == resource || kind.names().2.split('.').next() == Some(resource);
+    let named = |kind: &GroupKind| {
+        kind.names().2 == resource || kind.names().2.split('.').next() == Some(resource)
+    };
     GroupKind::ALL.into_iter().find(named).ok_or_else(|| {
         let offered = "pods, Deployments, StatefulSets, ReplicaSets, Jobs, Services and namespaces";
         Failure::not_found(format!(
@@ -114,27 +137,42 @@ fn label_selector(selector: &Selector) -> Value {
     for requirement in &selector.0 {
         let key = &requirement.key;
         match &requirement.test {
-            Test::In(values) if values.len() == 1 => drop(labels.insert(key.clone(), json!(values[0]))),
-            Test::In(values) => expressions.push(json!({"key": key, "operator": "In", "values": values})),
-            Test::NotIn(values) => expressions.push(json!({"key": key, "operator": "NotIn", "values": values})),
+            Test::In(values) if values.len() == 1 => {
+                drop(labels.insert(key.clone(), json!(values[0])))
+            }
+            Test::In(values) => {
+                expressions.push(json!({"key": key, "operator": "In", "values": values}))
+            }
+            Test::NotIn(values) => {
+                expressions.push(json!({"key": key, "operator": "NotIn", "values": values}))
+            }
             Test::Absent => expressions.push(json!({"key": key, "operator": "DoesNotExist"})),
             Test::Exists | Test::Above(_) | Test::Below(_) => {
                 expressions.push(json!({"key": key, "operator": "Exists"}))
             }
         }
     }
-    if selector.0.is_empty() { Value::Null } else { json!({"matchLabels": labels, "matchExpressions": expressions}) }
+    if selector.0.is_empty() {
+        Value::Null
+    } else {
+        json!({"matchLabels": labels, "matchExpressions": expressions})
+    }
 }
 
 pub fn timestamp(millis: i64) -> String {
     jiff::Timestamp::from_second(millis / 1000).unwrap_or_default().to_string()
 }
 
-/// Thousandths, rounded down, because the HPA rounds up: 800 over 7 Ready pods at a target of 80 must give
-/// 10 replicas, and 114.286 would give 11. The small allowance keeps 0.29 × 1000 = 289.99999999999994 at 290.
+/// Thousandths, rounded down, because the HPA rounds up: 800 over 7 Ready pods at a target of 80
+/// must give 10 replicas, and 114.286 would give 11. The small allowance keeps 0.29 × 1000 =
+/// 289.99999999999994 at 290.
 pub fn quantity(value: f64) -> String {
     let thousandths = (value.min(LARGEST) * 1000.0 + 1e-6).floor() as i64;
-    if thousandths % 1000 == 0 { (thousandths / 1000).to_string() } else { format!("{thousandths}m") }
+    if thousandths % 1000 == 0 {
+        (thousandths / 1000).to_string()
+    } else {
+        format!("{thousandths}m")
+    }
 }
 
 #[cfg(test)]

@@ -20,7 +20,8 @@ pub(super) async fn values(
     app.admit(&user, Access::list(ApiGroup::External, Some(&namespace), &name)).await?;
     let options = app.options(selector(&selectors.label_selector)?)?;
     let (window, metric) = (options.window.as_secs(), app.state.names.respell(&name));
-    let query = Query { namespace: &namespace, subject: Subject::External, metric: &metric, options };
+    let query =
+        Query { namespace: &namespace, subject: Subject::External, metric: &metric, options };
     app.answer(&query, |values| {
         let mut list = JsonList::new("ExternalMetricValue", &api_version, 0);
         for (_, sample) in values {

@@ -1,4 +1,5 @@
-//! The API groups, and what each offers. Any authenticated caller may ask, since the aggregator has no rights.
+//! The API groups, and what each offers. Any authenticated caller may ask, since the aggregator has
+//! no rights.
 
 use axum::Json;
 use axum::extract::{Path, State as Shared};
@@ -47,7 +48,11 @@ impl ApiGroup {
     /// The `apiVersion` for this version, if the group has it.
     pub(super) fn api_version(self, version: &str) -> Result<String, Failure> {
         if !self.versions().contains(&version) {
-            return Err(Failure::not_found(format!("{} has only {}", self.name(), self.versions().join(" and "))));
+            return Err(Failure::not_found(format!(
+                "{} has only {}",
+                self.name(),
+                self.versions().join(" and ")
+            )));
         }
         Ok(format!("{}/{version}", self.name()))
     }
@@ -58,9 +63,12 @@ impl ApiGroup {
 }
 
 pub(super) async fn versions(Path(name): Path<String>) -> Result<Json<Value>, Failure> {
-    let version = |version: &&str| json!({"groupVersion": format!("{name}/{version}"), "version": version});
+    let version =
+        |version: &&str| json!({"groupVersion": format!("{name}/{version}"), "version": version});
     let all: Vec<Value> = ApiGroup::named(&name)?.versions().iter().map(version).collect();
-    Ok(Json(json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "versions": all, "preferredVersion": all[0]})))
+    Ok(Json(
+        json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "versions": all, "preferredVersion": all[0]}),
+    ))
 }
 
 /// The list is fixed, whatever the sources publish, because clients take an empty one for an error.
@@ -75,18 +83,35 @@ pub(super) async fn resources(
     };
     match group {
         ApiGroup::Custom => {
-            for resource in ["pods", "namespaces"].into_iter().chain(GroupKind::ALL.map(|kind| kind.names().2)) {
+            for resource in
+                ["pods", "namespaces"].into_iter().chain(GroupKind::ALL.map(|kind| kind.names().2))
+            {
                 let suffixes: &[&str] = if resource == "pods" { &[""] } else { &["", "_sum"] };
-                for (metric, suffix) in app.state.names.listed().flat_map(|it| suffixes.iter().map(move |s| (it, s))) {
-                    offer(format!("{resource}/{metric}{suffix}"), "MetricValueList", resource != "namespaces", "get");
+                for (metric, suffix) in
+                    app.state.names.listed().flat_map(|it| suffixes.iter().map(move |s| (it, s)))
+                {
+                    offer(
+                        format!("{resource}/{metric}{suffix}"),
+                        "MetricValueList",
+                        resource != "namespaces",
+                        "get",
+                    );
                 }
             }
             for kind in [GroupKind::Deployment, GroupKind::StatefulSet, GroupKind::ReplicaSet] {
-                offer(format!("{}/{DESIRED_REPLICAS}", kind.names().2), "MetricValueList", true, "get");
+                offer(
+                    format!("{}/{DESIRED_REPLICAS}", kind.names().2),
+                    "MetricValueList",
+                    true,
+                    "get",
+                );
             }
         }
         ApiGroup::External => {
-            app.state.names.listed().for_each(|it| offer(it.to_lowercase(), "ExternalMetricValueList", true, "get"));
+            app.state
+                .names
+                .listed()
+                .for_each(|it| offer(it.to_lowercase(), "ExternalMetricValueList", true, "get"));
         }
         ApiGroup::Own => {
             for (resource, kind) in super::own::LISTS {
@@ -95,5 +120,7 @@ pub(super) async fn resources(
         }
     }
     let version = group.api_version(&version)?;
-    Ok(Json(json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": version, "resources": resources})))
+    Ok(Json(
+        json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": version, "resources": resources}),
+    ))
 }

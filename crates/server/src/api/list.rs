@@ -1,4 +1,5 @@
-//! A Kubernetes list that is written as text, item by item. A tree of JSON values would take far more memory.
+//! A Kubernetes list that is written as text, item by item. A tree of JSON values would take far
+//! more memory.
 
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
@@ -9,7 +10,13 @@ impl JsonList {
     /// Neither name may need escaping. `room` is a guess at the items' bytes.
     pub fn new(kind: &str, api_version: &str, room: usize) -> Self {
         let mut text = String::with_capacity(room + 128);
-        text.extend([r#"{"kind":""#, kind, r#"List","apiVersion":""#, api_version, r#"","metadata":{},"items":["#]);
+        text.extend([
+            r#"{"kind":""#,
+            kind,
+            r#"List","apiVersion":""#,
+            api_version,
+            r#"","metadata":{},"items":["#,
+        ]);
         Self(text)
     }
 

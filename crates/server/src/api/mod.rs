@@ -47,12 +47,23 @@ pub fn router(state: Arc<State>, gate: Arc<Gate>, servers: Arc<Servers>) -> Rout
         .route("/apis/{group}/{version}", get(groups::resources))
         .route("/apis/{group}/{version}/", get(groups::resources))
         .route("/apis/custom.metrics.k8s.io/{version}/{*path}", get(custom::values))
-        .route("/apis/external.metrics.k8s.io/{version}/namespaces/{namespace}/{metric}", get(external::values))
+        .route(
+            "/apis/external.metrics.k8s.io/{version}/namespaces/{namespace}/{metric}",
+            get(external::values),
+        )
         .route("/apis/metrics.gpuscale.dev/{version}/{resource}", get(own::list))
-        .route("/apis/metrics.gpuscale.dev/{version}/namespaces/{namespace}/{resource}", get(own::list))
-        .route("/apis/metrics.gpuscale.dev/{version}/namespaces/{namespace}/answers", get(own::explain))
+        .route(
+            "/apis/metrics.gpuscale.dev/{version}/namespaces/{namespace}/{resource}",
+            get(own::list),
+        )
+        .route(
+            "/apis/metrics.gpuscale.dev/{version}/namespaces/{namespace}/answers",
+            get(own::explain),
+        )
         .route("/metrics", get(telemetry::page))
-        .method_not_allowed_fallback(async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read"))
+        .method_not_allowed_fallback(async || {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read")
+        })
         // To the aggregator, a 404 for /apis is the sign to ask each version in turn.
         .fallback(async || Failure::no_route())
         .layer(middleware::from_fn_with_state(app.clone(), authenticate))
@@ -68,7 +79,10 @@ impl App {
     async fn admit(&self, user: &User, access: Access) -> Result<(), Failure> {
         self.gate.authorize(user, access).await?;
         if self.state.readiness.reasons().contains(NOT_TRIED) {
-            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, format!("gpuscale is starting: {NOT_TRIED}")));
+            return Err(Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("gpuscale is starting: {NOT_TRIED}"),
+            ));
         }
         Ok(())
     }
@@ -77,10 +91,16 @@ impl App {
         Options::new(selector, self.state.window).map_err(Failure::bad_request)
     }
 
-    async fn answer<T>(&self, query: &Query<'_>, render: impl FnOnce(Values<'_>) -> T) -> Result<T, Failure> {
+    async fn answer<T>(
+        &self,
+        query: &Query<'_>,
+        render: impl FnOnce(Values<'_>) -> T,
+    ) -> Result<T, Failure> {
         self.servers.ask(|view| view.servers_asked(query)).await;
         let answer = self.state.view(|view| view.answer(query).map(render));
-        answer.inspect_err(|absence| self.telemetry.count_absence(absence)).map_err(Failure::not_found)
+        answer
+            .inspect_err(|absence| self.telemetry.count_absence(absence))
+            .map_err(Failure::not_found)
     }
 }
 

@@ -14,7 +14,8 @@ use super::{ApiGroup, App, Failure, selector};
 use crate::auth::{Access, User};
 
 /// Each resource with its kind.
-pub const LISTS: [(&str, &str); 3] = [("gpupods", "GpuPod"), ("gpuworkloads", "GpuWorkload"), ("gpunodes", "GpuNode")];
+pub const LISTS: [(&str, &str); 3] =
+    [("gpupods", "GpuPod"), ("gpuworkloads", "GpuWorkload"), ("gpunodes", "GpuNode")];
 
 #[derive(Deserialize)]
 pub struct Place {
@@ -31,14 +32,17 @@ pub(super) async fn list(
 ) -> Result<JsonList, Failure> {
     let (api_version, namespace) = (ApiGroup::Own.api_version(&version)?, namespace.as_deref());
     // A node's row sums up the pods of every namespace, so it takes a grant for the whole cluster.
-    let offered = |(name, _): &(&str, &str)| *name == resource && (*name != "gpunodes" || namespace.is_none());
+    let offered = |(name, _): &(&str, &str)| {
+        *name == resource && (*name != "gpunodes" || namespace.is_none())
+    };
     let (resource, kind) = LISTS.into_iter().find(offered).ok_or_else(Failure::no_route)?;
     app.admit(&user, Access::list(ApiGroup::Own, namespace, resource)).await?;
     let (selector, window) = (selector(&selectors.label_selector)?, app.state.window);
     let mut list = JsonList::new(kind, &api_version, 0);
     let mut add = |rows: Vec<Row>| {
         for row in rows {
-            let item = json!({"metadata": {"namespace": row.namespace, "name": row.name}, "status": row});
+            let item =
+                json!({"metadata": {"namespace": row.namespace, "name": row.name}, "status": row});
             list.push([item.to_string().as_str()]);
         }
     };
@@ -48,14 +52,19 @@ pub(super) async fn list(
         app.servers.ask(|view| view.servers_listed(namespace, &selector)).await;
         let each = app.state.view_each(namespace, |view, namespace| {
             let pods = view.gpu_pods(namespace, &selector);
-            add(if resource == "gpupods" { view.pod_rows(&pods, window) } else { view.workload_rows(&pods, window) });
+            add(if resource == "gpupods" {
+                view.pod_rows(&pods, window)
+            } else {
+                view.workload_rows(&pods, window)
+            });
         });
         each.await;
     }
     Ok(list)
 }
 
-/// One metric of an HPA. It is about the matching pods, or else the named object, or else the namespace.
+/// One metric of an HPA. It is about the matching pods, or else the named object, or else the
+/// namespace.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Question {
@@ -78,9 +87,15 @@ pub(super) async fn explain(
     let object = Reference { kind: question.kind, name: question.name };
     let (subject, metric) = match &question.label_selector {
         Some(text) => (Subject::Pods(Choice::Matching(selector(text)?)), question.metric),
-        None if question.external => (Subject::External, app.state.names.respell(&question.metric.to_lowercase())),
-        None if object.kind == "Pod" => (Subject::Pods(Choice::Named(&object.name)), question.metric),
-        None if matches!(object.kind.as_str(), "" | "Namespace") => (Subject::Namespace, question.metric),
+        None if question.external => {
+            (Subject::External, app.state.names.respell(&question.metric.to_lowercase()))
+        }
+        None if object.kind == "Pod" => {
+            (Subject::Pods(Choice::Named(&object.name)), question.metric)
+        }
+        None if matches!(object.kind.as_str(), "" | "Namespace") => {
+            (Subject::Namespace, question.metric)
+        }
         None => (Subject::Target(&object), question.metric),
     };
     let options = app.options(selector(&question.metric_label_selector)?)?;

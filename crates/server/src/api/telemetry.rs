@@ -32,7 +32,11 @@ const VALUES: [(&str, &str, &str); 6] = [
     ("DCGM_FI_DEV_POWER_USAGE", "power_watts", "Power that the serving pods' GPUs draw"),
     ("requests_running", "requests_running", "Requests that the inference servers are working on"),
     ("requests_waiting", "requests_waiting", "Requests in the inference servers' queues"),
-    ("kv_cache_utilization", "kv_cache_utilization_percent", "Mean use of the inference servers' KV caches"),
+    (
+        "kv_cache_utilization",
+        "kv_cache_utilization_percent",
+        "Mean use of the inference servers' KV caches",
+    ),
 ];
 
 type Labels = Vec<(&'static str, String)>;
@@ -50,7 +54,10 @@ impl Telemetry {
 
     pub fn count_request(&self, path: &str, status: StatusCode, took: Duration) {
         let group = path.strip_prefix("/apis/").and_then(|rest| rest.split('/').next());
-        let api = ApiGroup::ALL.into_iter().find(|it| Some(it.name()) == group).map_or("other", ApiGroup::name);
+        let api = ApiGroup::ALL
+            .into_iter()
+            .find(|it| Some(it.name()) == group)
+            .map_or("other", ApiGroup::name);
         let labels = vec![("api", api.into()), ("code", status.as_str().into())];
         self.requests.get_or_create(&labels).observe(took.as_secs_f64());
     }
@@ -78,19 +85,44 @@ impl Page {
     }
 
     fn add_workload(&mut self, row: &Row) {
-        let labels =
-            vec![("namespace", plain(&row.namespace)), ("kind", plain(&row.kind)), ("workload", plain(&row.name))];
+        let labels = vec![
+            ("namespace", plain(&row.namespace)),
+            ("kind", plain(&row.kind)),
+            ("workload", plain(&row.name)),
+        ];
         self.add("workload_pods", "Pods that hold or wait for GPUs", &labels, row.pods as f64);
-        self.add("workload_serving_pods", "Pods that are Ready or overloaded", &labels, row.serving as f64);
-        self.add("workload_gpus", "GPUs, slices or shares that the pods hold", &labels, row.gpus.into());
+        self.add(
+            "workload_serving_pods",
+            "Pods that are Ready or overloaded",
+            &labels,
+            row.serving as f64,
+        );
+        self.add(
+            "workload_gpus",
+            "GPUs, slices or shares that the pods hold",
+            &labels,
+            row.gpus.into(),
+        );
         for (metric, name, help) in VALUES {
-            row.values.get(metric).inspect(|value| self.add(&format!("workload_{name}"), help, &labels, **value));
+            row.values
+                .get(metric)
+                .inspect(|value| self.add(&format!("workload_{name}"), help, &labels, **value));
         }
         match &row.reason {
-            None => self.add("workload_idle_gpus", "GPUs of pods under 1% for a minute", &labels, row.idle_gpus.into()),
+            None => self.add(
+                "workload_idle_gpus",
+                "GPUs of pods under 1% for a minute",
+                &labels,
+                row.idle_gpus.into(),
+            ),
             Some(reason) => {
                 let labels = [labels, vec![("reason", reason.code.clone())]].concat();
-                self.add("workload_absent", "A workload with no GPU utilization, and why", &labels, 1.0);
+                self.add(
+                    "workload_absent",
+                    "A workload with no GPU utilization, and why",
+                    &labels,
+                    1.0,
+                );
             }
         }
     }
@@ -108,7 +140,10 @@ impl Page {
 
 /// The encoder escapes nothing, and a tenant can give an owner reference any name.
 fn plain(text: &str) -> String {
-    text.chars().take(253).map(|c| if c.is_ascii_alphanumeric() || "-._:[]".contains(c) { c } else { '_' }).collect()
+    text.chars()
+        .take(253)
+        .map(|c| if c.is_ascii_alphanumeric() || "-._:[]".contains(c) { c } else { '_' })
+        .collect()
 }
 
 pub(super) async fn page(
@@ -141,8 +176,16 @@ pub(super) async fn page(
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     page.add("tasks", "Readers, watches and connections", &Vec::new(), tasks as f64);
     let (mut registry, mut text) = (page.registry, String::new());
-    registry.register("gpuscale_request_duration_seconds", "Time to answer a request", app.telemetry.requests.clone());
-    registry.register("gpuscale_absences", "Queries that got no value, and why", app.telemetry.absences.clone());
+    registry.register(
+        "gpuscale_request_duration_seconds",
+        "Time to answer a request",
+        app.telemetry.requests.clone(),
+    );
+    registry.register(
+        "gpuscale_absences",
+        "Queries that got no value, and why",
+        app.telemetry.absences.clone(),
+    );
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))

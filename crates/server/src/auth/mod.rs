@@ -38,7 +38,13 @@ pub enum Access {
 
 impl Access {
     /// Of the custom metrics API.
-    pub fn get(version: &str, namespace: &str, resource: &str, name: &str, subresource: Option<&str>) -> Self {
+    pub fn get(
+        version: &str,
+        namespace: &str,
+        resource: &str,
+        name: &str,
+        subresource: Option<&str>,
+    ) -> Self {
         Self::Resource(Box::new(ResourceAttributes {
             verb: Some("get".into()),
             version: Some(version.into()),
@@ -70,13 +76,16 @@ impl Access {
 
 impl std::fmt::Display for Access {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let text = |part: &Option<String>| gpuscale_core::text::excerpt(part.as_deref().unwrap_or_default());
+        let text = |part: &Option<String>| {
+            gpuscale_core::text::excerpt(part.as_deref().unwrap_or_default())
+        };
         let it = match self {
             Self::Path(it) => return write!(f, "get path \"{}\"", text(&it.path)),
             Self::Resource(it) => it,
         };
         let resource = [text(&it.resource), text(&it.subresource)].join("/");
-        let (verb, resource, group) = (text(&it.verb), resource.trim_end_matches('/'), text(&it.group));
+        let (verb, resource, group) =
+            (text(&it.verb), resource.trim_end_matches('/'), text(&it.group));
         write!(f, "{verb} resource \"{resource}\" in API group \"{group}\"")?;
         match it.namespace {
             Some(_) => write!(f, " in the namespace \"{}\"", text(&it.namespace)),
@@ -92,12 +101,16 @@ pub struct Gate {
 
 impl Gate {
     pub fn start(client: &kube::Client, state: &State, tasks: &mut JoinSet<()>) -> Arc<Self> {
-        let gate = Arc::new(Self { front_proxy: RwLock::default(), reviews: Reviews::new(client.clone()) });
+        let gate = Arc::new(Self {
+            front_proxy: RwLock::default(),
+            reviews: Reviews::new(client.clone()),
+        });
         let api = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
         let config = Config::default().fields("metadata.name=extension-apiserver-authentication");
         let shared = gate.clone();
         tasks.spawn(mirror(api, config, &state.readiness, move |_, name, object| {
-            // Taken first, so that no request is judged by the old CA after the new one's time has begun.
+            // Taken first, so that no request is judged by the old CA after the new one's time has
+            // begun.
             let mut current = shared.front_proxy.write();
             let front_proxy = FrontProxy::new(&object.and_then(|it| it.data).unwrap_or_default());
             if let Err(error) = &front_proxy {
@@ -113,13 +126,18 @@ impl Gate {
     }
 
     pub async fn authenticate(&self, peer: &Peer, headers: &HeaderMap) -> Result<User, Failure> {
-        if let Some(user) = self.front_proxy.read().as_ref().and_then(|proxy| proxy.user(peer, headers)) {
+        if let Some(user) =
+            self.front_proxy.read().as_ref().and_then(|proxy| proxy.user(peer, headers))
+        {
             peer.raise_to(Standing::FrontProxy);
             return Ok(user);
         }
-        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let credentials =
+            headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let user = match credentials {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => self.reviews.user(token.trim()).await?,
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                self.reviews.user(token.trim()).await?
+            }
             _ => None,
         };
         user.inspect(|_| peer.raise_to(Standing::Token))
@@ -127,7 +145,9 @@ impl Gate {
     }
 
     pub async fn authorize(&self, user: &User, access: Access) -> Result<(), Failure> {
-        if user.groups.iter().any(|group| group == "system:masters") || self.reviews.allows(user, &access).await? {
+        if user.groups.iter().any(|group| group == "system:masters")
+            || self.reviews.allows(user, &access).await?
+        {
             return Ok(());
         }
         Err(Failure::new(StatusCode::FORBIDDEN, format!("User \"{}\" cannot {access}", user.name)))

@@ -1,4 +1,5 @@
-//! TokenReviews and SubjectAccessReviews, remembered for as long as Kubernetes' own extension servers do.
+//! TokenReviews and SubjectAccessReviews, remembered for as long as Kubernetes' own extension
+//! servers do.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -62,10 +63,18 @@ impl Reviews {
             non_resource_attributes,
         };
         let question = SubjectAccessReview { spec, ..Default::default() };
-        self.review(&self.access, question, |review| review.status.is_some_and(|status| status.allowed)).await
+        self.review(&self.access, question, |review| {
+            review.status.is_some_and(|status| status.allowed)
+        })
+        .await
     }
 
-    async fn review<K, T: Clone>(&self, cache: &Cache<T>, question: K, verdict: fn(K) -> T) -> Result<T, Failure>
+    async fn review<K, T: Clone>(
+        &self,
+        cache: &Cache<T>,
+        question: K,
+        verdict: fn(K) -> T,
+    ) -> Result<T, Failure>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Serialize,
     {
@@ -76,13 +85,19 @@ impl Reviews {
                 format!("gpuscale got no {} from the API server", K::kind(&())),
             )
         };
-        let key = digest(&SHA256, &serde_json::to_vec(&question).map_err(|error| failed(&error))?).as_ref().to_vec();
-        if let Some((_, known)) = cache.lock().get(&key).filter(|(since, _)| since.elapsed() < LIFETIME) {
+        let key = digest(&SHA256, &serde_json::to_vec(&question).map_err(|error| failed(&error))?)
+            .as_ref()
+            .to_vec();
+        if let Some((_, known)) =
+            cache.lock().get(&key).filter(|(since, _)| since.elapsed() < LIFETIME)
+        {
             return Ok(known.clone());
         }
         let api = Api::all(self.client.clone());
-        let answer = tokio::time::timeout(REVIEW_LIMIT, api.create(&PostParams::default(), &question)).await;
-        let verdict = verdict(answer.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?);
+        let answer =
+            tokio::time::timeout(REVIEW_LIMIT, api.create(&PostParams::default(), &question)).await;
+        let verdict =
+            verdict(answer.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?);
         let mut cache = cache.lock();
         if cache.len() >= CAPACITY {
             cache.clear();

@@ -1,4 +1,5 @@
-//! The serving certificate: from files or from the server's own Secret, and kept current either way.
+//! The serving certificate: from files or from the server's own Secret, and kept current either
+//! way.
 
 mod issue;
 mod secret;
@@ -19,7 +20,8 @@ use crate::registration::Service;
 use crate::tls::crypto;
 
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
-/// A certificate from a new CA is served only after the API servers have had this long to learn of the CA.
+/// A certificate from a new CA is served only after the API servers have had this long to learn of
+/// the CA.
 const PROPAGATION: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -40,10 +42,14 @@ struct Material {
 
 impl Material {
     fn certified(&self) -> anyhow::Result<Arc<CertifiedKey>> {
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>()?;
+        let chain: Vec<_> =
+            CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>()?;
         ensure!(!chain.is_empty(), "there is no certificate in PEM form");
-        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).context("there is no private key in PEM form")?;
-        Ok(CertifiedKey::from_der(chain, key, &crypto()).context("the key is not the certificate's")?.into())
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes())
+            .context("there is no private key in PEM form")?;
+        Ok(CertifiedKey::from_der(chain, key, &crypto())
+            .context("the key is not the certificate's")?
+            .into())
     }
 }
 
@@ -66,18 +72,27 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// Bad files are an error. The Secret is waited for, since the API server or the rights may be late.
+    /// Bad files are an error. The Secret is waited for, since the API server or the rights may be
+    /// late.
     pub async fn start(client: kube::Client, source: CertificateSource) -> anyhow::Result<Self> {
         let (material, certified) = loop {
             match (load(&client, &source).await, &source) {
                 (Ok(loaded), _) => break loaded,
                 (Err(error), CertificateSource::Files { .. }) => return Err(error),
-                (Err(error), _) => tracing::warn!(error = format!("{error:#}"), "no certificate yet; trying again"),
+                (Err(error), _) => {
+                    tracing::warn!(error = format!("{error:#}"), "no certificate yet; trying again")
+                }
             }
             sleep(Duration::from_secs(2)).await;
         };
         let authority = watch::Sender::new(material.authority.clone());
-        Ok(Self { client, source, material, current: Arc::new(Current(certified.into())), authority })
+        Ok(Self {
+            client,
+            source,
+            material,
+            current: Arc::new(Current(certified.into())),
+            authority,
+        })
     }
 
     pub async fn run(mut self) {
@@ -91,7 +106,8 @@ impl Keeper {
                         self.authority.send_replace(material.authority.clone());
                         sleep(PROPAGATION).await;
                     }
-                    (self.material, *self.current.0.write()) = (material.clone(), certified.clone());
+                    (self.material, *self.current.0.write()) =
+                        (material.clone(), certified.clone());
                     tracing::info!("serving a new certificate");
                 }
                 Err(error) if !failing => {
@@ -104,24 +120,40 @@ impl Keeper {
     }
 }
 
-async fn load(client: &kube::Client, source: &CertificateSource) -> anyhow::Result<(Material, Arc<CertifiedKey>)> {
+async fn load(
+    client: &kube::Client,
+    source: &CertificateSource,
+) -> anyhow::Result<(Material, Arc<CertifiedKey>)> {
     let (material, origin) = match source {
         CertificateSource::Files { chain, key, authority } => {
             let read = |path: &PathBuf| {
-                std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+                std::fs::read_to_string(path)
+                    .with_context(|| format!("cannot read {}", path.display()))
             };
             let authority = authority.as_ref().map(read).transpose()?;
             ensure!(
                 authority.as_ref().is_none_or(|pem| pem.contains("BEGIN CERTIFICATE")),
                 "the CA file has no certificate"
             );
-            let material = Material { chain: read(chain)?, key: read(key)?, authority: authority.unwrap_or_default() };
+            let material = Material {
+                chain: read(chain)?,
+                key: read(key)?,
+                authority: authority.unwrap_or_default(),
+            };
             (material, format!("{} and {}", chain.display(), key.display()))
         }
         CertificateSource::Secret { service, lifetime } => {
             let origin = format!("the Secret {}/{}", service.namespace, secret::name(service));
-            let synced = tokio::time::timeout(CHECK_PERIOD * 2, secret::sync(client, service, *lifetime)).await;
-            (synced.context("no answer").flatten().with_context(|| format!("cannot keep {origin}"))?, origin)
+            let synced =
+                tokio::time::timeout(CHECK_PERIOD * 2, secret::sync(client, service, *lifetime))
+                    .await;
+            (
+                synced
+                    .context("no answer")
+                    .flatten()
+                    .with_context(|| format!("cannot keep {origin}"))?,
+                origin,
+            )
         }
     };
     let certified = material.certified().with_context(|| format!("cannot serve with {origin}"))?;

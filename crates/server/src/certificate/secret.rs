@@ -20,16 +20,22 @@ pub fn name(service: &Service) -> String {
     format!("{}-tls", service.name)
 }
 
-/// What the Secret holds, after renewing it if that is due. Of replicas that try at once, one wins and all use its result.
-pub async fn sync(client: &Client, service: &Service, lifetime: Duration) -> anyhow::Result<Material> {
-    let (api, name) = (Api::<Secret>::namespaced(client.clone(), &service.namespace), name(service));
+/// What the Secret holds, after renewing it if that is due. Of replicas that try at once, one wins
+/// and all use its result.
+pub async fn sync(
+    client: &Client,
+    service: &Service,
+    lifetime: Duration,
+) -> anyhow::Result<Material> {
+    let (api, name) =
+        (Api::<Secret>::namespaced(client.clone(), &service.namespace), name(service));
     for _ in 0..5 {
         let mut secret = match api.get_opt(&name).await? {
             Some(secret) => secret,
             None => {
-                // Unlike a create, an apply can be granted for one name. It is empty so that it overwrites nothing.
-                let empty =
-                    json!({"apiVersion": "v1", "kind": "Secret", "metadata": service.metadata(client, &name).await?});
+                // Unlike a create, an apply can be granted for one name. It is empty so that it
+                // overwrites nothing.
+                let empty = json!({"apiVersion": "v1", "kind": "Secret", "metadata": service.metadata(client, &name).await?});
                 api.patch(&name, &service.as_manager(), &Patch::Apply(empty)).await?
             }
         };
@@ -39,8 +45,11 @@ pub async fn sync(client: &Client, service: &Service, lifetime: Duration) -> any
         if of_cert_manager || (!ours && !data.is_empty() && !data.contains_key("ca.key")) {
             bail!("it holds someone else's data; delete it, or mount it and use --tls-cert-file");
         }
-        let [chain, key, authority, authority_key] = KEYS
-            .map(|key| data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default());
+        let [chain, key, authority, authority_key] = KEYS.map(|key| {
+            data.get(key)
+                .map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned())
+                .unwrap_or_default()
+        });
         let stored = Stored { material: Material { chain, key, authority }, authority_key };
         let host = format!("{}.{}.svc", service.name, service.namespace);
         let Some(Stored { material, authority_key }) =
@@ -49,7 +58,11 @@ pub async fn sync(client: &Client, service: &Service, lifetime: Duration) -> any
             return Ok(stored.material);
         };
         let values = [&material.chain, &material.key, &material.authority, &authority_key];
-        data.extend(KEYS.map(String::from).into_iter().zip(values.map(|text| ByteString(text.clone().into_bytes()))));
+        data.extend(
+            KEYS.map(String::from)
+                .into_iter()
+                .zip(values.map(|text| ByteString(text.clone().into_bytes()))),
+        );
         match api.replace(&name, &PostParams::default(), &secret).await {
             Ok(_) => {
                 tracing::info!(secret = name, "issued a certificate");

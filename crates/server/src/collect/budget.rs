@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// A node's page is some tens of KiB. One past this size waits for a slot, so it cannot hold up the usual ones.
+/// A node's page is some tens of KiB. One past this size waits for a slot, so it cannot hold up the
+/// usual ones.
 pub const LARGE: usize = 1 << 20;
 
 #[derive(Clone)]
@@ -44,7 +45,9 @@ impl<'a> Claim<'a> {
         for (budget, held) in self.permits.iter_mut().filter(|_| self.size <= LARGE && more > 0) {
             if size > LARGE {
                 *held = budget.large_slots.clone().acquire_owned().await.ok();
-            } else if let Ok(permit) = budget.small_bytes.clone().acquire_many_owned(more as u32).await {
+            } else if let Ok(permit) =
+                budget.small_bytes.clone().acquire_many_owned(more as u32).await
+            {
                 match held {
                     Some(held) => held.merge(permit),
                     None => *held = Some(permit),

@@ -1,7 +1,8 @@
 //! A plain HTTP/1.1 GET from a pod, on a connection that is kept.
 //!
-//! A general client keeps a page-sized buffer for each connection, and a task: for a thousand nodes that would be
-//! most of the server's memory and time. This one holds nothing but the socket between two reads.
+//! A general client keeps a page-sized buffer for each connection, and a task: for a thousand nodes
+//! that would be most of the server's memory and time. This one holds nothing but the socket
+//! between two reads.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -28,22 +29,26 @@ pub struct Endpoint {
 impl Endpoint {
     /// Whatever the path holds, the host stays the given one.
     pub fn new(address: SocketAddr, path: &str) -> Self {
-        let (path, query) = path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
+        let (path, query) =
+            path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
         let escaped = Url::parse("http://localhost").map(|mut url| {
             url.set_path(path);
             url.set_query(query);
             url.as_str()["http://localhost".len()..].to_owned()
         });
         let target = escaped.unwrap_or_default();
-        let request =
-            format!("GET {target} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: {USER_AGENT}\r\nAccept: {ACCEPT}\r\n\r\n");
+        let request = format!(
+            "GET {target} HTTP/1.1\r\nHost: {address}\r\nUser-Agent: {USER_AGENT}\r\nAccept: {ACCEPT}\r\n\r\n"
+        );
         Self { address, request, stream: None, expected: 0 }
     }
 
     pub async fn get(&mut self, limit: usize, claim: &mut Claim<'_>) -> Result<Body, FetchError> {
-        // Bytes that nobody asked for would be taken for the next answer. And the other side may be closing it just now.
-        let is_quiet =
-            |stream: &TcpStream| stream.try_read(&mut [0]).is_err_and(|it| it.kind() == ErrorKind::WouldBlock);
+        // Bytes that nobody asked for would be taken for the next answer. And the other side may be
+        // closing it just now.
+        let is_quiet = |stream: &TcpStream| {
+            stream.try_read(&mut [0]).is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
+        };
         if let Some(stream) = self.stream.take().filter(is_quiet) {
             match self.exchange(stream, limit, claim).await {
                 Err(FetchError::Connection(_)) => {}
@@ -112,7 +117,10 @@ impl Incoming<'_, '_> {
         }
         self.bytes.reserve(512);
         let read = self.stream.read_buf(&mut self.bytes).await;
-        let count = read.map_err(|error| if self.bytes.is_empty() { failed(error) } else { FetchError::CutOff })?;
+        let count =
+            read.map_err(
+                |error| if self.bytes.is_empty() { failed(error) } else { FetchError::CutOff },
+            )?;
         *self.received = self.bytes.len();
         self.claim.grow(self.bytes.len()).await;
         Ok(count > 0)
@@ -134,15 +142,24 @@ impl Incoming<'_, '_> {
             let mut response = httparse::Response::new(&mut headers);
             let not_http = || FetchError::Connection("the answer is not plain HTTP".into());
             if let Status::Complete(size) = response.parse(&self.bytes).map_err(|_| not_http())? {
-                check_status(StatusCode::from_u16(response.code.unwrap_or_default()).map_err(|_| not_http())?)?;
+                check_status(
+                    StatusCode::from_u16(response.code.unwrap_or_default())
+                        .map_err(|_| not_http())?,
+                )?;
                 let header = |name: &str| {
-                    let found = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+                    let found = response
+                        .headers
+                        .iter()
+                        .find(|header| header.name.eq_ignore_ascii_case(name))?;
                     std::str::from_utf8(found.value).ok()
                 };
                 return Ok(Head {
                     size,
-                    length: header("content-length").map(|it| it.trim().parse().map_err(|_| not_http())).transpose()?,
-                    is_chunked: header("transfer-encoding").is_some_and(|it| it.trim().eq_ignore_ascii_case("chunked")),
+                    length: header("content-length")
+                        .map(|it| it.trim().parse().map_err(|_| not_http()))
+                        .transpose()?,
+                    is_chunked: header("transfer-encoding")
+                        .is_some_and(|it| it.trim().eq_ignore_ascii_case("chunked")),
                     is_openmetrics: header("content-type")
                         .is_some_and(|it| it.starts_with("application/openmetrics-text")),
                 });
@@ -204,7 +221,8 @@ mod tests {
         for _ in responses {
             let body = endpoint.get(100, &mut Claim::on([])).await;
             all.push(
-                body.map(|it| String::from_utf8_lossy(it.bytes()).into_owned()).map_err(|error| error.to_string()),
+                body.map(|it| String::from_utf8_lossy(it.bytes()).into_owned())
+                    .map_err(|error| error.to_string()),
             );
         }
         all

@@ -1,4 +1,5 @@
-//! Finds agent and exporter pods, and decides which of them to believe and where to read them (trust rules 2 and 3).
+//! Finds agent and exporter pods, and decides which of them to believe and where to read them
+//! (trust rules 2 and 3).
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -27,12 +28,14 @@ const EXPORTERS: [(&str, i32); 4] = [
     ("dcgm_exporter", 9400),
 ];
 
-/// The default, k0s' and MicroK8s'. Only exact paths count: a tenant may be allowed a folder of its own on the host.
+/// The default, k0s' and MicroK8s'. Only exact paths count: a tenant may be allowed a folder of its
+/// own on the host.
 const KUBELET_ROOTS: [&str; 3] =
     ["/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet"];
 
 const NO_DAEMONSET: &str = "it does not belong to a DaemonSet";
-const NO_PRIVILEGE: &str = "it is neither privileged nor mounts the kubelet's pod-resources directory";
+const NO_PRIVILEGE: &str =
+    "it is neither privileged nor mounts the kubelet's pod-resources directory";
 const NO_PORT: &str = "it is on the host's network and declares no port";
 
 /// Where a page is: an address and a path.
@@ -84,7 +87,9 @@ impl Candidates {
         let shared = candidates.clone();
         let api = Api::<PartialObjectMeta<DaemonSet>>::all(client.clone());
         tasks.spawn(mirror(api, Config::default(), readiness, move |namespace, name, object| {
-            let uid = object.filter(|it| it.metadata.deletion_timestamp.is_none()).and_then(|it| it.metadata.uid);
+            let uid = object
+                .filter(|it| it.metadata.deletion_timestamp.is_none())
+                .and_then(|it| it.metadata.uid);
             shared.set(|known| &mut known.daemonset_uids, namespace, name, uid);
         }));
         candidates
@@ -124,13 +129,17 @@ impl Candidates {
         let known = self.0.known.lock();
         let mut judgement = Judgement::default();
         for ((namespace, _), Candidate { id, daemonset, url }) in &known.pods {
-            // Anyone can write an owner reference, but a privileged pod's namespace is the administrator's.
+            // Anyone can write an owner reference, but a privileged pod's namespace is the
+            // administrator's.
             let live = |(name, uid): &(String, String)| {
                 known.daemonset_uids.get(&(namespace.clone(), name.clone())) == Some(uid)
             };
-            match if daemonset.as_ref().is_some_and(live) { url.clone() } else { Err(NO_DAEMONSET) } {
+            match if daemonset.as_ref().is_some_and(live) { url.clone() } else { Err(NO_DAEMONSET) }
+            {
                 Ok(url) => drop(judgement.trusted.insert(id.clone(), url)),
-                Err(why) => drop(judgement.untrusted.insert(id.node().unwrap_or_default().to_owned(), why)),
+                Err(why) => {
+                    drop(judgement.untrusted.insert(id.node().unwrap_or_default().to_owned(), why))
+                }
             }
         }
         judgement
@@ -139,18 +148,31 @@ impl Candidates {
 
 fn candidate(pod: &Pod, kubelet_root: Option<&Path>) -> Option<Candidate> {
     let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
-    let ip = status.pod_ip.as_ref().filter(|_| status.phase.as_deref() == Some("Running"))?.parse().ok()?;
-    let usual_port = |text: &String| EXPORTERS.iter().find(|(mark, _)| text.contains(mark)).map(|(_, port)| *port);
+    let ip = status
+        .pod_ip
+        .as_ref()
+        .filter(|_| status.phase.as_deref() == Some("Running"))?
+        .parse()
+        .ok()?;
+    let usual_port = |text: &String| {
+        EXPORTERS.iter().find(|(mark, _)| text.contains(mark)).map(|(_, port)| *port)
+    };
     let is_agent = |it: &Container| {
-        let mut names =
-            it.image.iter().chain(it.command.iter().flatten()).chain(pod.labels().get("app.kubernetes.io/name"));
+        let mut names = it
+            .image
+            .iter()
+            .chain(it.command.iter().flatten())
+            .chain(pod.labels().get("app.kubernetes.io/name"));
         it.command.iter().chain(&it.args).flatten().any(|word| word == "agent")
             && names.any(|name| name.contains("gpuscale"))
     };
     let by_container = |it: &Container| {
-        is_agent(it).then_some(9400).or_else(|| it.image.iter().chain([&it.name]).find_map(usual_port))
+        is_agent(it)
+            .then_some(9400)
+            .or_else(|| it.image.iter().chain([&it.name]).find_map(usual_port))
     };
-    let app_labels = ["app", "app.kubernetes.io/name"].iter().filter_map(|key| pod.labels().get(*key));
+    let app_labels =
+        ["app", "app.kubernetes.io/name"].iter().filter_map(|key| pod.labels().get(*key));
     let usual = lasting_containers(spec)
         .find_map(by_container)
         .or_else(|| pod.metadata.name.iter().chain(app_labels).find_map(usual_port))?;
@@ -175,11 +197,17 @@ fn candidate(pod: &Pod, kubelet_root: Option<&Path>) -> Option<Candidate> {
 /// Such a pod can read or change every pod on its node already, so believing it gives nothing away.
 fn has_node_access(spec: &PodSpec, kubelet_root: Option<&Path>) -> bool {
     let pod_resources = |name: &String| {
-        let path =
-            spec.volumes.iter().flatten().find(|volume| volume.name == *name).and_then(|it| it.host_path.as_ref());
+        let path = spec
+            .volumes
+            .iter()
+            .flatten()
+            .find(|volume| volume.name == *name)
+            .and_then(|it| it.host_path.as_ref());
         let folder = |root: &Path| root.join("pod-resources");
         let roots = || KUBELET_ROOTS.iter().map(Path::new).chain(kubelet_root);
-        path.is_some_and(|it| roots().any(|root| folder(root) == Path::new(it.path.trim_end_matches("kubelet.sock"))))
+        path.is_some_and(|it| {
+            roots().any(|root| folder(root) == Path::new(it.path.trim_end_matches("kubelet.sock")))
+        })
     };
     lasting_containers(spec).any(|container| {
         container.security_context.as_ref().is_some_and(|context| context.privileged == Some(true))
@@ -188,7 +216,13 @@ fn has_node_access(spec: &PodSpec, kubelet_root: Option<&Path>) -> bool {
 }
 
 /// Annotations choose the port and the path, and never the host.
-fn url(pod: &Pod, spec: &PodSpec, exporter: Option<&Container>, ip: IpAddr, usual: i32) -> Option<Place> {
+fn url(
+    pod: &Pod,
+    spec: &PodSpec,
+    exporter: Option<&Container>,
+    ip: IpAddr,
+    usual: i32,
+) -> Option<Place> {
     let declared = || {
         let ports = lasting_containers(spec)
             .filter(|it| exporter.is_none_or(|own| own.name == it.name))
@@ -196,12 +230,20 @@ fn url(pod: &Pod, spec: &PodSpec, exporter: Option<&Container>, ip: IpAddr, usua
         ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
     };
     // On the host's network any other port could be another program's.
-    let allowed = |port: &i32| spec.host_network != Some(true) || declared().any(|it| it.container_port == *port);
-    let annotated =
-        pod.annotations().get("prometheus.io/port").and_then(|port| port.parse::<u16>().ok()).map(i32::from);
+    let allowed = |port: &i32| {
+        spec.host_network != Some(true) || declared().any(|it| it.container_port == *port)
+    };
+    let annotated = pod
+        .annotations()
+        .get("prometheus.io/port")
+        .and_then(|port| port.parse::<u16>().ok())
+        .map(i32::from);
     let likely = declared().find(|it| it.container_port == usual);
-    let likely = likely.or_else(|| declared().find(|it| it.name.as_ref().is_some_and(|name| name.contains("metrics"))));
-    let port = annotated.filter(allowed).or(likely.or(declared().next()).map(|it| it.container_port));
+    let likely = likely.or_else(|| {
+        declared().find(|it| it.name.as_ref().is_some_and(|name| name.contains("metrics")))
+    });
+    let port =
+        annotated.filter(allowed).or(likely.or(declared().next()).map(|it| it.container_port));
     let port = port.or(Some(usual).filter(allowed))?.try_into().ok()?;
     Some((
         SocketAddr::new(ip, port),
@@ -227,16 +269,19 @@ mod tests {
         pod["spec"]["containers"][1]["ports"] = json!([{"containerPort": 9401}]);
         change(&mut pod);
         Some(
-            candidate(&serde_json::from_value(pod).unwrap(), None)?
-                .url
-                .map(|(address, path)| format!("http://{address}/{}", path.trim_start_matches('/'))),
+            candidate(&serde_json::from_value(pod).unwrap(), None)?.url.map(|(address, path)| {
+                format!("http://{address}/{}", path.trim_start_matches('/'))
+            }),
         )
     }
 
     #[test]
     fn an_exporter_is_read_at_its_own_address_and_port() {
         assert_eq!(url_of(|_| ()), Some(Ok("http://127.1.2.3:9401/metrics".into())));
-        assert_eq!(url_of(|pod| pod["status"]["podIP"] = json!("::1")), Some(Ok("http://[::1]:9401/metrics".into())));
+        assert_eq!(
+            url_of(|pod| pod["status"]["podIP"] = json!("::1")),
+            Some(Ok("http://[::1]:9401/metrics".into()))
+        );
         assert_eq!(
             url_of(|pod| pod["spec"]["containers"][1]["ports"] = json!([])),
             Some(Ok("http://127.1.2.3:9400/metrics".into()))
@@ -246,7 +291,8 @@ mod tests {
 
     #[test]
     fn annotations_cannot_change_the_host() {
-        let annotations = json!({"prometheus.io/port": "80@127.9.9.9", "prometheus.io/path": "@127.9.9.9/x"});
+        let annotations =
+            json!({"prometheus.io/port": "80@127.9.9.9", "prometheus.io/path": "@127.9.9.9/x"});
         let url = url_of(|pod| pod["metadata"]["annotations"] = annotations);
         assert_eq!(url, Some(Ok("http://127.1.2.3:9401/@127.9.9.9/x".into())));
     }
@@ -268,9 +314,13 @@ mod tests {
     #[test]
     fn a_volume_must_be_the_kubelets_and_be_mounted() {
         assert_eq!(
-            url_of(|pod| pod["spec"]["volumes"][0]["hostPath"]["path"] = json!("/data/team/kubelet/pod-resources")),
+            url_of(|pod| pod["spec"]["volumes"][0]["hostPath"]["path"] =
+                json!("/data/team/kubelet/pod-resources")),
             Some(Err(NO_PRIVILEGE))
         );
-        assert_eq!(url_of(|pod| pod["spec"]["containers"][1]["volumeMounts"] = json!([])), Some(Err(NO_PRIVILEGE)));
+        assert_eq!(
+            url_of(|pod| pod["spec"]["containers"][1]["volumeMounts"] = json!([])),
+            Some(Err(NO_PRIVILEGE))
+        );
     }
 }

@@ -41,7 +41,11 @@ pub enum FetchError {
 
 /// A URL's host and port, without the password or token that the rest may hold.
 pub fn address(url: &Url) -> String {
-    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
+    format!(
+        "{}:{}",
+        url.host_str().unwrap_or_default(),
+        url.port_or_known_default().unwrap_or_default()
+    )
 }
 
 pub fn check_status(status: StatusCode) -> Result<(), FetchError> {
@@ -59,14 +63,20 @@ pub struct Body {
 }
 
 impl Body {
-    pub fn new(buffer: Vec<u8>, start: usize, is_framed: bool, is_openmetrics: bool) -> Result<Self, FetchError> {
+    pub fn new(
+        buffer: Vec<u8>,
+        start: usize,
+        is_framed: bool,
+        is_openmetrics: bool,
+    ) -> Result<Self, FetchError> {
         let body = &buffer[start..];
         let is_whole = if body.is_empty() || is_gzip(body) || body.starts_with(b"{\"status\"") {
             true
         } else if is_openmetrics {
             body.trim_ascii_end().ends_with(b"# EOF")
         } else {
-            // With no framing the end of the connection ends the page, and "95" cut short would read as 9.
+            // With no framing the end of the connection ends the page, and "95" cut short would
+            // read as 9.
             is_framed || body.ends_with(b"\n")
         };
         if is_whole { Ok(Self { buffer, start }) } else { Err(FetchError::CutOff) }
@@ -104,7 +114,8 @@ impl Pool {
         let mut claim = Claim::on(share.into_iter().chain([&self.budget]));
         let whole = async {
             let body = endpoint.get(self.limit, &mut claim).await?;
-            // It may unpack to a large page. Counted as one, only one of a share's waits for the parser.
+            // It may unpack to a large page. Counted as one, only one of a share's waits for the
+            // parser.
             if share.is_some() && is_gzip(body.bytes()) {
                 claim.grow(LARGE + 1).await;
             }
@@ -114,7 +125,11 @@ impl Pool {
         self.parse(body, parse).await
     }
 
-    async fn parse<T: Send + 'static>(&self, body: Body, parse: impl Parse<T>) -> Result<T, FetchError> {
+    async fn parse<T: Send + 'static>(
+        &self,
+        body: Body,
+        parse: impl Parse<T>,
+    ) -> Result<T, FetchError> {
         let limit = self.limit;
         if body.bytes().len() <= LARGE && !is_gzip(body.bytes()) {
             return parse(body.bytes(), limit);
@@ -136,13 +151,16 @@ impl Fetcher {
         Self::trusting(urls.iter().all(|url| url.scheme() == "http").then(Vec::new))
     }
 
-    /// With no `authorities` the system's count. A system that has none could then not even read plain HTTP.
+    /// With no `authorities` the system's count. A system that has none could then not even read
+    /// plain HTTP.
     pub(crate) fn trusting(authorities: Option<Vec<Certificate>>) -> anyhow::Result<Self> {
-        let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).user_agent(USER_AGENT);
+        let mut builder =
+            Client::builder().no_proxy().redirect(redirect::Policy::none()).user_agent(USER_AGENT);
         if let Some(authorities) = authorities {
             builder = builder.tls_certs_only(authorities);
         }
-        let pool = Pool { limit: NAMED_LIMIT, budget: Budget::new(64, 2), parser: Semaphore::new(1) };
+        let pool =
+            Pool { limit: NAMED_LIMIT, budget: Budget::new(64, 2), parser: Semaphore::new(1) };
         Ok(Self { client: builder.build().context("cannot set up the HTTP client")?, pool })
     }
 
@@ -160,13 +178,22 @@ impl Fetcher {
         parse: impl Parse<T>,
     ) -> Result<T, FetchError> {
         let mut claim = Claim::on([&self.pool.budget]);
-        let body = timeout(READ_LIMIT, self.body(request, &mut claim)).await.map_err(|_| FetchError::Timeout)??;
+        let body = timeout(READ_LIMIT, self.body(request, &mut claim))
+            .await
+            .map_err(|_| FetchError::Timeout)??;
         self.pool.parse(body, parse).await
     }
 
-    async fn body(&self, request: RequestBuilder, claim: &mut Claim<'_>) -> Result<Body, FetchError> {
-        let (mut response, limit) = (request.send().await.map_err(connection_error)?, self.pool.limit);
-        let check_size = |size: u64| if size > limit as u64 { Err(PageError::TooLarge { limit }) } else { Ok(()) };
+    async fn body(
+        &self,
+        request: RequestBuilder,
+        claim: &mut Claim<'_>,
+    ) -> Result<Body, FetchError> {
+        let (mut response, limit) =
+            (request.send().await.map_err(connection_error)?, self.pool.limit);
+        let check_size = |size: u64| {
+            if size > limit as u64 { Err(PageError::TooLarge { limit }) } else { Ok(()) }
+        };
         check_status(response.status())?;
         check_size(response.content_length().unwrap_or(0))?;
         let mut body = Vec::new();
@@ -176,8 +203,9 @@ impl Fetcher {
             body.extend_from_slice(&chunk);
         }
         let headers = response.headers();
-        let is_openmetrics =
-            headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/openmetrics-text"));
+        let is_openmetrics = headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|it| it.as_bytes().starts_with(b"application/openmetrics-text"));
         Body::new(
             body,
             0,

@@ -36,11 +36,16 @@ pub fn start(
     settings: &Settings,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Candidates> {
-    let candidates = Candidates::start(client, &state.readiness, settings.kubelet_root.clone(), tasks);
+    let candidates =
+        Candidates::start(client, &state.readiness, settings.kubelet_root.clone(), tasks);
     let (for_named, mut named) = (Arc::new(Fetcher::for_named(&settings.exporters)?), Vec::new());
     for (position, url) in settings.exporters.iter().enumerate() {
         let id = SourceId::Named { position, address: address(url) };
-        named.push((id, Origin::Named(for_named.clone(), url.clone().into()), settings.read_interval));
+        named.push((
+            id,
+            Origin::Named(for_named.clone(), url.clone().into()),
+            settings.read_interval,
+        ));
     }
     if let Some(prometheus) = &settings.prometheus {
         let id = SourceId::Prometheus { address: address(&prometheus.url) };
@@ -73,9 +78,13 @@ struct Collector {
 impl Collector {
     async fn run(mut self, named: Vec<(SourceId, Origin, Duration)>) {
         let readiness = self.state.readiness.clone();
-        readiness.wait_until(|reasons| !reasons.iter().any(|reason| reason.ends_with(NOT_LISTED))).await;
+        readiness
+            .wait_until(|reasons| !reasons.iter().any(|reason| reason.ends_with(NOT_LISTED)))
+            .await;
         let (untried, mut all_tried) = mpsc::channel(1);
-        let start = |(id, origin, period)| Reader::start(&self.state, id, origin, period, Some(untried.clone()));
+        let start = |(id, origin, period)| {
+            Reader::start(&self.state, id, origin, period, Some(untried.clone()))
+        };
         let named: Vec<_> = named.into_iter().map(start).collect();
         self.reconcile(Some(untried));
         // Readiness never depends on GPU data being there, so this wait is bounded.
@@ -99,7 +108,9 @@ impl Collector {
         let Some(pool) = &self.pool else { return };
         let found = self.candidates.judge();
         self.state.store.write().set_untrusted(found.untrusted);
-        for (id, _) in self.readers.extract_if(|id, (place, _)| found.trusted.get(id) != Some(place)) {
+        for (id, _) in
+            self.readers.extract_if(|id, (place, _)| found.trusted.get(id) != Some(place))
+        {
             tracing::info!(source = %id, "source gone");
             self.state.store.write().remove(&id);
         }

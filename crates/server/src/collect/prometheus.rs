@@ -39,23 +39,31 @@ impl Prometheus {
         let fetcher = match &settings.ca_file {
             None => Fetcher::for_named(std::slice::from_ref(&settings.url))?,
             Some(file) => {
-                let pem = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+                let pem = std::fs::read(file)
+                    .with_context(|| format!("cannot read {}", file.display()))?;
                 let authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
-                ensure!(!authorities.is_empty(), "{} has no certificate in PEM form", file.display());
+                ensure!(
+                    !authorities.is_empty(),
+                    "{} has no certificate in PEM form",
+                    file.display()
+                );
                 Fetcher::trusting(Some(authorities))?
             }
         };
         let mut query = settings.url.clone();
         query.set_path(&format!("{}/api/v1/query", settings.url.path().trim_end_matches('/')));
         let with = |names: &str, matchers: &str| {
-            // Only a range has the samples' own times. An instant query would stamp an old sample with the present.
-            let selector = format!("{{__name__=~\"{names}\",{matchers}}}[{}s]", TIMESTAMP_LIMIT.as_secs());
+            // Only a range has the samples' own times. An instant query would stamp an old sample
+            // with the present.
+            let selector =
+                format!("{{__name__=~\"{names}\",{matchers}}}[{}s]", TIMESTAMP_LIMIT.as_secs());
             query.clone().query_pairs_mut().append_pair("query", &selector).finish().clone()
         };
-        let queries = match settings.gpu_matchers.trim().trim_start_matches('{').trim_end_matches('}') {
-            "" => vec![with(&format!("{GPU_NAMES}|{}", names_expression()), "")],
-            matchers => vec![with(GPU_NAMES, matchers), with(&names_expression(), "")],
-        };
+        let queries =
+            match settings.gpu_matchers.trim().trim_start_matches('{').trim_end_matches('}') {
+                "" => vec![with(&format!("{GPU_NAMES}|{}", names_expression()), "")],
+                matchers => vec![with(GPU_NAMES, matchers), with(&names_expression(), "")],
+            };
         Ok(Self { fetcher, queries, token_file: settings.token_file.clone() })
     }
 
@@ -66,7 +74,8 @@ impl Prometheus {
                 "it has no series of a GPU or an inference server from the last 150 s".into(),
             ));
         }
-        let page = tokio::task::spawn_blocking(move || Page::read(text.as_bytes(), NAMED_LIMIT)).await;
+        let page =
+            tokio::task::spawn_blocking(move || Page::read(text.as_bytes(), NAMED_LIMIT)).await;
         Ok(page.map_err(|error| FetchError::Other(error.to_string()))??)
     }
 
@@ -74,12 +83,16 @@ impl Prometheus {
         let mut request = self.fetcher.get(query);
         // Read each time, since the kubelet rotates tokens.
         if let Some(file) = &self.token_file {
-            let unreadable = |error| FetchError::Other(format!("the token file cannot be read: {error}"));
-            request = request.bearer_auth(std::fs::read_to_string(file).map_err(unreadable)?.trim());
+            let unreadable =
+                |error| FetchError::Other(format!("the token file cannot be read: {error}"));
+            request =
+                request.bearer_auth(std::fs::read_to_string(file).map_err(unreadable)?.trim());
         }
         self.fetcher.read(request, lines).await.map_err(|error| match error {
             FetchError::Status(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
-                FetchError::Other(format!("it refused the credentials with HTTP {status}; see --prometheus-token-file"))
+                FetchError::Other(format!(
+                    "it refused the credentials with HTTP {status}; see --prometheus-token-file"
+                ))
             }
             other => other,
         })
@@ -114,7 +127,8 @@ struct Series {
 
 impl From<Series> for Line {
     fn from(Series { mut metric, values }: Series) -> Self {
-        let (Some(name), Some((seconds, value))) = (metric.remove("__name__"), values.last()) else {
+        let (Some(name), Some((seconds, value))) = (metric.remove("__name__"), values.last())
+        else {
             return Self(String::new());
         };
         let mut line = format!("{{\"{}\"", escape(&name));
@@ -128,8 +142,9 @@ impl From<Series> for Line {
 
 fn lines(body: &[u8], limit: usize) -> Result<String, FetchError> {
     let other = |text: &str| FetchError::Other(text.into());
-    let reply: Reply = serde_json::from_slice(&decode(body, limit)?)
-        .map_err(|_| other("its answer is not one of the query API; the URL must be what comes before /api/v1"))?;
+    let reply: Reply = serde_json::from_slice(&decode(body, limit)?).map_err(|_| {
+        other("its answer is not one of the query API; the URL must be what comes before /api/v1")
+    })?;
     if reply.status != "success" {
         return Err(other(&format!("it answered with an error: {}", excerpt(&reply.error))));
     }

@@ -59,7 +59,8 @@ impl Reader {
     async fn run(mut self, period: Duration, mut untried: Option<Untried>) {
         // The first tick is in the past, so the first read is at once.
         let late = beat::since(self.id.place(), period, state::now() - READ_LAG.as_millis() as i64);
-        let mut ticks = interval_at(Instant::now().checked_sub(late).unwrap_or_else(Instant::now), period);
+        let mut ticks =
+            interval_at(Instant::now().checked_sub(late).unwrap_or_else(Instant::now), period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             ticks.tick().await;
@@ -93,7 +94,9 @@ impl Reader {
         match &mut self.origin {
             Origin::Discovered(pool, endpoint) => pool.read(endpoint, None, parse).await,
             Origin::Named(fetcher, url) => Box::pin(fetcher.read(fetcher.get(url), parse)).await,
-            Origin::Prometheus(prometheus) => Ok(Outcome::Page(Box::pin(prometheus.page()).await?, None)),
+            Origin::Prometheus(prometheus) => {
+                Ok(Outcome::Page(Box::pin(prometheus.page()).await?, None))
+            }
         }
     }
 

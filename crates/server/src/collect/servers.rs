@@ -36,7 +36,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Servers {
     state: Arc<State>,
-    /// `None` where no pod may be contacted. It is not the GPU sources', so that tenants cannot hold those up.
+    /// `None` where no pod may be contacted. It is not the GPU sources', so that tenants cannot
+    /// hold those up.
     pool: Option<Arc<Pool>>,
     /// Each namespace's part of the pool, so that one tenant cannot hold up another.
     shares: Mutex<HashMap<String, Arc<Budget>>>,
@@ -58,7 +59,14 @@ struct Reading {
 impl Servers {
     pub fn new(state: Arc<State>, enabled: bool, interval: Duration) -> Arc<Self> {
         let (pool, serial) = (enabled.then(Pool::for_discovered).map(Arc::new), AtomicU64::new(0));
-        Arc::new(Self { state, pool, shares: Mutex::default(), interval, readers: Mutex::default(), serial })
+        Arc::new(Self {
+            state,
+            pool,
+            shares: Mutex::default(),
+            interval,
+            readers: Mutex::default(),
+            serial,
+        })
     }
 
     /// Has the chosen pods read from now on, and waits a moment for those that are new.
@@ -78,7 +86,8 @@ impl Servers {
         loop {
             let began = Instant::now();
             let each = self.state.view_each(None, |view, namespace| {
-                let asked = view.standing_queries(namespace).flat_map(|query| view.servers_asked(&query));
+                let asked =
+                    view.standing_queries(namespace).flat_map(|query| view.servers_asked(&query));
                 self.want(asked.collect(), Duration::from_secs(5));
             });
             each.await;
@@ -95,7 +104,8 @@ impl Servers {
 
     fn want(&self, pods: Vec<&Pod>, duration: Duration) -> Vec<watch::Receiver<()>> {
         let (Some(pool), false) = (&self.pool, pods.is_empty()) else { return Vec::new() };
-        let (mut readers, until, mut untried) = (self.readers.lock(), Instant::now() + duration, Vec::new());
+        let (mut readers, until, mut untried) =
+            (self.readers.lock(), Instant::now() + duration, Vec::new());
         for pod in pods.into_iter().filter(|pod| pod.serving().is_ok()) {
             let reading = readers.entry(pod.key()).or_insert_with(|| self.start(pod, pool));
             if (&reading.locator, reading.started) != (&pod.locator, pod.started) {
@@ -110,13 +120,26 @@ impl Servers {
     fn start(&self, pod: &Pod, pool: &Arc<Pool>) -> Reading {
         let (trying, untried) = watch::channel(());
         let (state, pool, locator) = (self.state.clone(), pool.clone(), pod.locator.clone());
-        let share =
-            self.shares.lock().entry(pod.namespace.clone()).or_insert_with(|| Budget::new(16, 1).into()).clone();
-        let (key, serial, interval) = (pod.key(), self.serial.fetch_add(1, Ordering::Relaxed), self.interval);
+        let share = self
+            .shares
+            .lock()
+            .entry(pod.namespace.clone())
+            .or_insert_with(|| Budget::new(16, 1).into())
+            .clone();
+        let (key, serial, interval) =
+            (pod.key(), self.serial.fetch_add(1, Ordering::Relaxed), self.interval);
         // Made inside the task, since dropping it takes the store's lock, which the caller holds.
-        let task = async move { Reader { state, pool, share, pod: key, serial }.run(locator, interval, trying).await };
+        let task = async move {
+            Reader { state, pool, share, pod: key, serial }.run(locator, interval, trying).await
+        };
         let _task = AbortOnDropHandle::new(tokio::spawn(task));
-        Reading { until: Instant::now(), locator: pod.locator.clone(), started: pod.started, untried, _task }
+        Reading {
+            until: Instant::now(),
+            locator: pod.locator.clone(),
+            started: pod.started,
+            untried,
+            _task,
+        }
     }
 }
 
@@ -150,43 +173,66 @@ impl Reader {
                 (Ok(patterns), Some(endpoint)) => {
                     self.read(endpoint, patterns).await.map_err(|error| error.to_string())
                 }
-                (Ok(patterns), None) => self.search(&locator, patterns).await.map(|(endpoint, page)| {
-                    found = page.has_server().then_some(endpoint);
-                    page
-                }),
+                (Ok(patterns), None) => {
+                    self.search(&locator, patterns).await.map(|(endpoint, page)| {
+                        found = page.has_server().then_some(endpoint);
+                        page
+                    })
+                }
             };
             self.state.store.write().record(&id, outcome, began);
             drop(trying.take());
             if found.is_some() {
                 // The pods of one query would otherwise all be read in one burst.
-                sleep(interval.saturating_sub(beat::since(&self.pod.1, interval, state::now()))).await;
+                sleep(interval.saturating_sub(beat::since(&self.pod.1, interval, state::now())))
+                    .await;
                 continue;
             }
-            // A search that fails says so for --max-age, so the next must come before that has passed.
+            // A search that fails says so for --max-age, so the next must come before that has
+            // passed.
             pause = (pause * 2).min(LONGEST_PAUSE).min(self.state.max_age / 2);
-            sleep(pause.max(interval).saturating_sub(Duration::from_millis(state::now().abs_diff(began)))).await;
+            sleep(
+                pause
+                    .max(interval)
+                    .saturating_sub(Duration::from_millis(state::now().abs_diff(began))),
+            )
+            .await;
         }
     }
 
-    async fn read(&self, endpoint: &mut Endpoint, patterns: &Arc<[Pattern]>) -> Result<Page, FetchError> {
+    async fn read(
+        &self,
+        endpoint: &mut Endpoint,
+        patterns: &Arc<[Pattern]>,
+    ) -> Result<Page, FetchError> {
         let ((namespace, name), patterns) = (self.pod.clone(), patterns.clone());
-        let parse = move |body: &[u8], limit| Ok(Page::read_own(body, limit, (&namespace, &name), &patterns)?);
+        let parse = move |body: &[u8], limit| {
+            Ok(Page::read_own(body, limit, (&namespace, &name), &patterns)?)
+        };
         self.pool.read(endpoint, Some(&self.share), parse).await
     }
 
-    /// Tries all ports at once. Failing a server's page, it gives the outcome on the likeliest port.
-    async fn search(&self, locator: &Locator, patterns: &Arc<[Pattern]>) -> Result<(Endpoint, Page), String> {
+    /// Tries all ports at once. Failing a server's page, it gives the outcome on the likeliest
+    /// port.
+    async fn search(
+        &self,
+        locator: &Locator,
+        patterns: &Arc<[Pattern]>,
+    ) -> Result<(Endpoint, Page), String> {
         let places = locator.places().map_err(|error| error.to_string())?;
         let ip = locator.ip.ok_or_else(|| LocatorError::NoAddress.to_string())?;
         let mut searches = FuturesUnordered::new();
         for (rank, (port, paths)) in places.iter().enumerate() {
-            searches.push(async move { (rank, self.search_port(ip, *port, paths, patterns).await) });
+            searches
+                .push(async move { (rank, self.search_port(ip, *port, paths, patterns).await) });
         }
         let mut likeliest = Err(LocatorError::NoPort.to_string());
         while let Some((rank, outcome)) = searches.next().await {
             match outcome {
                 Ok((endpoint, page)) if page.has_server() => return Ok((endpoint, page)),
-                _ if rank == 0 => likeliest = outcome.map_err(|error| format!("on port {}, {error}", places[0].0)),
+                _ if rank == 0 => {
+                    likeliest = outcome.map_err(|error| format!("on port {}, {error}", places[0].0))
+                }
                 _ => {}
             }
         }
@@ -206,12 +252,15 @@ impl Reader {
             match self.read(&mut endpoint, patterns).await {
                 Ok(page) if page.has_server() => return Ok((endpoint, page)),
                 // Another path would fare no better.
-                Err(error @ (FetchError::Timeout | FetchError::Refused | FetchError::Connection(_))) => {
+                Err(
+                    error @ (FetchError::Timeout | FetchError::Refused | FetchError::Connection(_)),
+                ) => {
                     return best.or(Err(error));
                 }
                 Err(FetchError::Page(PageError::Empty)) => {
-                    best = best
-                        .or(Err(FetchError::Other("the page is empty, as TGI's is before its first request".into())));
+                    best = best.or(Err(FetchError::Other(
+                        "the page is empty, as TGI's is before its first request".into(),
+                    )));
                 }
                 outcome if matches!(best, Err(FetchError::Status(StatusCode::NOT_FOUND))) => {
                     best = outcome.map(|page| (endpoint, page));

@@ -21,14 +21,21 @@ pub fn choose(observation: &Observation<'_>, remaining: usize) -> Vec<(String, b
     let mut leaving = observation.pods.len().saturating_sub(remaining);
     for (seen, pod) in &observation.pods {
         match (pod.deletion_cost.filter(|cost| *cost != OURS), seen.state) {
-            (cost, _) if !pod.ready || cost.is_some_and(|cost| cost < 0) => leaving = leaving.saturating_sub(1),
-            (None, State::Serving { reading: Some(reading), .. }) => candidates.push((reading.value, &pod.name)),
+            (cost, _) if !pod.ready || cost.is_some_and(|cost| cost < 0) => {
+                leaving = leaving.saturating_sub(1)
+            }
+            (None, State::Serving { reading: Some(reading), .. }) => {
+                candidates.push((reading.value, &pod.name))
+            }
             _ => {}
         }
     }
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
     candidates.truncate(leaving);
-    let pods = observation.pods.iter().map(|(_, pod)| (pod, candidates.iter().any(|(_, name)| **name == pod.name)));
+    let pods = observation
+        .pods
+        .iter()
+        .map(|(_, pod)| (pod, candidates.iter().any(|(_, name)| **name == pod.name)));
     let changed = pods.filter(|(pod, chosen)| *chosen != (pod.deletion_cost == Some(OURS)));
     changed.map(|(pod, chosen)| (pod.name.clone(), chosen)).collect()
 }
@@ -37,7 +44,8 @@ pub fn choose(observation: &Observation<'_>, remaining: usize) -> Vec<(String, b
 pub async fn mark(client: &Client, namespace: &str, pods: &[(String, bool)]) {
     let api = Api::<Pod>::namespaced(client.clone(), namespace);
     for (name, chosen) in pods {
-        let patch = json!({"metadata": {"annotations": {DELETION_COST: chosen.then(|| OURS.to_string())}}});
+        let patch =
+            json!({"metadata": {"annotations": {DELETION_COST: chosen.then(|| OURS.to_string())}}});
         if let Err(error) = api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
             tracing::warn!(namespace, pod = name, %error, "cannot set the deletion cost");
         }

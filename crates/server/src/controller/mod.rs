@@ -1,4 +1,5 @@
-//! The GpuAutoscaler controller. Every replica watches the objects, and the elected one runs a loop for each.
+//! The GpuAutoscaler controller. Every replica watches the objects, and the elected one runs a loop
+//! for each.
 
 mod deletion_cost;
 mod observe;
@@ -63,7 +64,11 @@ pub fn start(
         Config::default(),
         &listed,
         move |namespace, name, object: Option<GpuAutoscaler>| {
-            shared.cluster.write().set_autoscaler(namespace, &key(name), object.as_ref().map(Into::into));
+            shared.cluster.write().set_autoscaler(
+                namespace,
+                &key(name),
+                object.as_ref().map(Into::into),
+            );
             let key = (namespace.to_owned(), name.to_owned());
             changes.send_modify(|objects| match object {
                 Some(object) => drop(objects.insert(key, object)),
@@ -76,7 +81,12 @@ pub fn start(
     tasks.spawn(run(context, settings.lease.clone(), listed, objects));
 }
 
-async fn run(context: Context, lease: (String, String), listed: Readiness, mut objects: watch::Receiver<Objects>) {
+async fn run(
+    context: Context,
+    lease: (String, String),
+    listed: Readiness,
+    mut objects: watch::Receiver<Objects>,
+) {
     for readiness in [&context.state.readiness, &listed] {
         readiness.wait_until(|reasons| reasons.is_empty()).await;
     }
@@ -87,7 +97,9 @@ async fn run(context: Context, lease: (String, String), listed: Readiness, mut o
         let (is_leader, mut old) = (*leading.borrow_and_update(), std::mem::take(&mut loops));
         for object in objects.borrow_and_update().values().filter(|_| is_leader) {
             let id = (object.metadata.uid.clone(), object.metadata.generation);
-            let start = || AbortOnDropHandle::new(tokio::spawn(scaler::run(context.clone(), object.clone())));
+            let start = || {
+                AbortOnDropHandle::new(tokio::spawn(scaler::run(context.clone(), object.clone())))
+            };
             let running = old.remove(&id).filter(|task| !task.is_finished());
             loops.insert(id, running.unwrap_or_else(start));
         }
@@ -102,15 +114,25 @@ async fn run(context: Context, lease: (String, String), listed: Readiness, mut o
     }
 }
 
-async fn elect(client: &Client, (namespace, name): (String, String)) -> (watch::Receiver<bool>, impl Send + use<>) {
+async fn elect(
+    client: &Client,
+    (namespace, name): (String, String),
+) -> (watch::Receiver<bool>, impl Send + use<>) {
     // Two servers outside a cluster can have one host name.
-    let identity = format!("{}_{:x}", std::env::var("HOSTNAME").unwrap_or_default(), RandomState::new().hash_one(0));
+    let identity = format!(
+        "{}_{:x}",
+        std::env::var("HOSTNAME").unwrap_or_default(),
+        RandomState::new().hash_one(0)
+    );
     loop {
-        let builder =
-            LeaseManagerBuilder::new(client.clone(), &name).with_namespace(&namespace).with_identity(&identity);
+        let builder = LeaseManagerBuilder::new(client.clone(), &name)
+            .with_namespace(&namespace)
+            .with_identity(&identity);
         match builder.with_grace(LEASE_SECONDS / 2).with_duration(LEASE_SECONDS).build().await {
             Ok(manager) => return manager.watch().await,
-            Err(error) => tracing::warn!(%error, "cannot create the controller's Lease; trying again"),
+            Err(error) => {
+                tracing::warn!(%error, "cannot create the controller's Lease; trying again")
+            }
         }
         tokio::time::sleep(Duration::from_secs(2)).await;
     }

@@ -49,12 +49,15 @@ impl Observer {
     }
 
     pub fn observe<'a>(&mut self, view: View<'a>, pods: Vec<&'a Pod>) -> Observation<'a> {
-        let (mut observation, earlier) = (Observation::default(), std::mem::take(&mut self.serving));
+        let (mut observation, earlier) =
+            (Observation::default(), std::mem::take(&mut self.serving));
         for pod in pods.into_iter().filter(|pod| !pod.terminating && pod.phase != Phase::Finished) {
             // A restart resets the counters, so it makes a new pod.
             let mut hasher = DefaultHasher::new();
-            // If only a sidecar restarted they do not begin at 0, so such a pod is new again once it serves.
-            (&pod.name, pod.created, pod.restarts, pod.restarts > 0 && pod.serving().is_ok()).hash(&mut hasher);
+            // If only a sidecar restarted they do not begin at 0, so such a pod is new again once
+            // it serves.
+            (&pod.name, pod.created, pod.restarts, pod.restarts > 0 && pod.serving().is_ok())
+                .hash(&mut hasher);
             let id = hasher.finish();
             let state = match pod.serving() {
                 // One restart may be a download that was tried again.
@@ -63,12 +66,19 @@ impl Observer {
                 Err(_) => State::Starting,
                 Ok(()) => {
                     let ready = pod.ready_changed.filter(|_| pod.ready);
-                    let new = Memory { ready_since: ready.unwrap_or(pod.started), sampled: None, interval: 60_000 };
+                    let new = Memory {
+                        ready_since: ready.unwrap_or(pod.started),
+                        sampled: None,
+                        interval: 60_000,
+                    };
                     let mut memory = earlier.get(&id).copied().unwrap_or(new);
-                    let reading = self.read(view, pod).and_then(|reading| memory.check_due(reading, view.now));
+                    let reading = self
+                        .read(view, pod)
+                        .and_then(|reading| memory.check_due(reading, view.now));
                     self.serving.insert(id, memory);
                     let (since, is_clean) = (memory.ready_since, pod.ready && pod.restarts == 0);
-                    let took = Some(since - pod.created).filter(|it| is_clean && *it <= LONGEST_START_MS);
+                    let took =
+                        Some(since - pod.created).filter(|it| is_clean && *it <= LONGEST_START_MS);
                     let reading = reading.map_err(|cause| {
                         observation.absence.get_or_insert(Absence::OfPod {
                             pod: pod.name.clone(),
@@ -89,17 +99,26 @@ impl Observer {
         observation
     }
 
-    /// The newest figures, since the policy does its own averaging. `value` also says how busy the pod is.
+    /// The newest figures, since the policy does its own averaging. `value` also says how busy the
+    /// pod is.
     fn read<'a>(&self, view: View<'a>, pod: &Pod) -> Result<Reading<'a>, Absence> {
         let newest = |metric: Metric| {
-            let scope = Scope { metric, window: Duration::ZERO, container: Vec::new(), now: view.now };
-            view.store.pod_value(view.cluster, pod, &scope).map(|sample| (sample.value, sample.time as f64))
+            let scope =
+                Scope { metric, window: Duration::ZERO, container: Vec::new(), now: view.now };
+            view.store
+                .pod_value(view.cluster, pod, &scope)
+                .map(|sample| (sample.value, sample.time as f64))
         };
         if let Some(metric) = &self.metric {
-            return newest(metric.clone()).map(|(value, time)| Reading { time, value, ..Reading::default() });
+            return newest(metric.clone()).map(|(value, time)| Reading {
+                time,
+                value,
+                ..Reading::default()
+            });
         }
         let field = |field: Field| newest(field.into());
-        let ((waiting, time), counters) = (field(field::WAITING)?, view.store.counters(pod, view.now)?);
+        let ((waiting, time), counters) =
+            (field(field::WAITING)?, view.store.counters(pod, view.now)?);
         // Triton does not say what is running. Its GPU then stands for one slot.
         let running = field(field::RUNNING).map(|(value, _)| value).or_else(|lack| match lack {
             Absence::ServerLacks { .. } => Ok(newest(Metric::utilization())?.0 / 100.0),
@@ -117,7 +136,8 @@ impl Observer {
 }
 
 impl Memory {
-    /// A reading outlasts its source by a while, and counters that stand still would look like a lull.
+    /// A reading outlasts its source by a while, and counters that stand still would look like a
+    /// lull.
     fn check_due<'a>(&mut self, reading: Reading<'a>, now: i64) -> Result<Reading<'a>, Absence> {
         let time = reading.time as i64;
         if let Some(earlier) = self.sampled.replace(time).filter(|earlier| *earlier < time) {

@@ -61,7 +61,8 @@ impl Reporter {
     pub async fn event(&self, type_: EventType, reason: &str, note: &str) {
         // The API takes at most 1 KiB.
         let note = Some(note[..note.floor_char_boundary(1000)].to_owned());
-        let event = Event { type_, reason: reason.into(), note, action: "Scale".into(), secondary: None };
+        let event =
+            Event { type_, reason: reason.into(), note, action: "Scale".into(), secondary: None };
         // A recorder that lasted would merge two decisions that differ only in their notes.
         let recorder = Recorder::new(self.client.clone(), "gpuscale".into());
         if let Err(error) = recorder.publish(&event, &self.object).await {
@@ -70,20 +71,32 @@ impl Reporter {
     }
 
     pub async fn write(&mut self) {
-        let reasons = |it: &Status| it.conditions.iter().map(|it| it.reason.clone()).collect::<Vec<_>>();
-        let gist = |it: &Status| (it.current_replicas, it.last_decision.as_ref().map(|it| it.replicas), reasons(it));
+        let reasons =
+            |it: &Status| it.conditions.iter().map(|it| it.reason.clone()).collect::<Vec<_>>();
+        let gist = |it: &Status| {
+            (it.current_replicas, it.last_decision.as_ref().map(|it| it.replicas), reasons(it))
+        };
         let is_due = |(time, old): &(Instant, Status)| {
-            time.elapsed() >= if gist(old) == gist(&self.status) { LONGEST_PAUSE } else { SHORTEST_PAUSE }
+            time.elapsed()
+                >= if gist(old) == gist(&self.status) { LONGEST_PAUSE } else { SHORTEST_PAUSE }
         };
         if !self.written.as_ref().is_none_or(is_due) {
             return;
         }
-        let known = self.written.replace((Instant::now(), self.status.clone())).map(|(_, old)| reasons(&old));
-        let (name, patch) = (self.object.name.as_deref().unwrap_or_default(), json!({"status": self.status}));
-        if let Err(error) = self.api.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await {
+        let known = self
+            .written
+            .replace((Instant::now(), self.status.clone()))
+            .map(|(_, old)| reasons(&old));
+        let (name, patch) =
+            (self.object.name.as_deref().unwrap_or_default(), json!({"status": self.status}));
+        if let Err(error) =
+            self.api.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await
+        {
             tracing::warn!(name, %error, "cannot write a GpuAutoscaler's status");
         }
-        let is_news = |it: &&Condition| it.status == "False" && !known.iter().flatten().any(|old| *old == it.reason);
+        let is_news = |it: &&Condition| {
+            it.status == "False" && !known.iter().flatten().any(|old| *old == it.reason)
+        };
         for condition in self.status.conditions.iter().filter(is_news) {
             self.event(EventType::Warning, &condition.reason, &condition.message).await;
         }
