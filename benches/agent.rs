@@ -4,10 +4,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::gpu_node::{GpuNode, Holding, StandInGpu};
-use gpuscale_lab::network::Network;
-use gpuscale_lab::pki::http_client;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::network::Network;
+use gpuscale_lab::host::pki::http_client;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::sources::gpu_node::{GpuNode, Holding, StandInGpu};
 
 const SECONDS: u32 = 60;
 /// The server's two replicas.

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use gpuscale_lab::control_plane::HpaTiming;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::{Lab, manifests};
+use gpuscale_lab::Lab;
+use gpuscale_lab::kubernetes::control_plane::HpaTiming;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -110,7 +111,7 @@ fn with_target(app: &str) -> Value {
     )
 }
 
-async fn controller(lab: &Lab, leader: gpuscale_lab::server::Server) -> Result<()> {
+async fn controller(lab: &Lab, leader: gpuscale_lab::readers::server::Server) -> Result<()> {
     let apps = deploy(lab, "controller", with_target).await?;
     let follower = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
     let times =

@@ -4,10 +4,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use gpuscale_lab::control_plane::HpaTiming;
-use gpuscale_lab::server::Server;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::{Lab, manifests};
+use gpuscale_lab::Lab;
+use gpuscale_lab::kubernetes::control_plane::HpaTiming;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::readers::server::Server;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::json;
 
 /// How many generations live at once. Each has 2 nodes, 8 pods, an HPA and a GpuAutoscaler, all

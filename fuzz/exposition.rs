@@ -4,14 +4,14 @@
 
 use std::time::Duration;
 
+use gpuscale_core::catalog::Names;
+use gpuscale_core::catalog::SourceId;
 use gpuscale_core::cluster::Cluster;
-use gpuscale_core::metric::Names;
-use gpuscale_core::page::Page;
-use gpuscale_core::pod::{Phase, Pod};
+use gpuscale_core::cluster::{Phase, Pod};
+use gpuscale_core::parse::Page;
+use gpuscale_core::parse::PageValues;
 use gpuscale_core::query::View;
-use gpuscale_core::report::{PodReport, Report};
-use gpuscale_core::skim::Skim;
-use gpuscale_core::source::SourceId;
+use gpuscale_core::query::{PodReport, Report};
 use gpuscale_core::store::Store;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -22,15 +22,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             .all(|it| (&*it.namespace, &*it.pod) == ("n", "a"))
     );
 
-    let skim = Skim::of(bytes);
+    let values = PageValues::of(bytes);
     let Ok(page) = Page::read(bytes, 1 << 20) else { return };
     let (mut store, id) =
         (Store::new(Duration::from_secs(30)), SourceId::Prometheus { address: String::new() });
     store.add(id.clone());
     store.record(&id, Ok(page.clone()), 1000);
     store.record(&id, Ok(page.clone()), 2000);
-    if let Some(skim) = skim.filter(|_| page.can_be_skimmed) {
-        store.update(&id, &skim, 3000);
+    if let Some(values) = values.filter(|_| page.is_plain) {
+        store.update(&id, &values, 3000);
     }
     let report = Report::from(page);
     assert!(report.pods.iter().flat_map(|pod| pod.metrics.values()).all(|value| value.is_finite()));

@@ -4,9 +4,11 @@ use std::io::{Write, stdout};
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use gpuscale_lab::control_plane::HpaTiming;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::{Lab, manifests, programs};
+use gpuscale_lab::Lab;
+use gpuscale_lab::host::programs;
+use gpuscale_lab::kubernetes::control_plane::HpaTiming;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::simulation::Exporter;
 
 use crate::process::told_to_stop;
 

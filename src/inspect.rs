@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use gpuscale_core::page::Page;
-use gpuscale_core::report::{PodReport, Report};
-use gpuscale_core::text::{NAMED_LIMIT, excerpt};
+use gpuscale_core::parse::{NAMED_LIMIT, Page};
+use gpuscale_core::query::{PodReport, Report};
+use gpuscale_core::text::excerpt;
 use gpuscale_server::{Fetcher, address};
 use serde_json::json;
 

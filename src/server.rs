@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use gpuscale_core::metric::Names;
+use gpuscale_api::group::ApiGroup;
+use gpuscale_core::catalog::Names;
 use gpuscale_server::{
-    ApiGroup, CertificateSource, ControllerSettings, PrometheusSettings, Service, Settings, Url,
+    CertificateSource, ControllerSettings, PrometheusSettings, Service, Settings, SourceSettings,
+    Url,
 };
 
 use crate::connection::Connection;
@@ -145,7 +147,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let stop = process::told_to_stop()?;
     let client = arguments.connection.connect().await?;
     let lease = service.as_ref().map(|it| (it.namespace.clone(), it.name.clone()));
-    let lease = lease.unwrap_or_else(|| (client.default_namespace().into(), "gpuscale".into()));
+    let (lease_namespace, lease_name) =
+        lease.unwrap_or_else(|| (client.default_namespace().into(), "gpuscale".into()));
     let switches =
         [arguments.custom_metrics, arguments.external_metrics, arguments.gpuscale_metrics];
     let settings = Settings {
@@ -158,22 +161,27 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             .zip(switches)
             .filter_map(|(group, on)| on.then_some(group))
             .collect(),
-        prometheus: arguments.prometheus.map(|url| PrometheusSettings {
-            url,
-            token_file: arguments.prometheus_token_file,
-            ca_file: arguments.prometheus_ca_file,
-            gpu_matchers: arguments.prometheus_gpu_matchers.unwrap_or_default(),
+        controller: arguments.controller.then_some(ControllerSettings {
+            lease_namespace,
+            lease_name,
+            deletion_cost: arguments.pod_deletion_cost,
         }),
-        controller: arguments
-            .controller
-            .then_some(ControllerSettings { lease, deletion_cost: arguments.pod_deletion_cost }),
-        direct_reads: arguments.direct_reads,
-        exporters: arguments.exporter,
-        kubelet_root: arguments.kubelet_root,
+        sources: SourceSettings {
+            prometheus: arguments.prometheus.map(|url| PrometheusSettings {
+                url,
+                token_file: arguments.prometheus_token_file,
+                ca_file: arguments.prometheus_ca_file,
+                gpu_matchers: arguments.prometheus_gpu_matchers.unwrap_or_default(),
+            }),
+            direct_reads: arguments.direct_reads,
+            exporters: arguments.exporter,
+            kubelet_root: arguments.kubelet_root,
+            read_interval: arguments.read_interval,
+        },
         names,
         window: arguments.window,
         max_age: arguments.max_age,
-        read_interval: arguments.read_interval,
+
         shutdown_delay: arguments.shutdown_delay,
     };
     gpuscale_server::run(client, settings, stop).await

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use gpuscale_lab::Lab;
-use gpuscale_lab::api::Api;
-use gpuscale_lab::control_plane::HpaTiming;
-use gpuscale_lab::pki::Authority;
-use gpuscale_lab::process::Process;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::pki::Authority;
+use gpuscale_lab::host::process::Process;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::kubernetes::control_plane::HpaTiming;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 

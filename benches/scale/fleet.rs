@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use gpuscale_lab::api::Api;
-use gpuscale_lab::gpu_node::{GpuNode, Holding, StandInGpu};
-use gpuscale_lab::pages::{self, Response};
-use gpuscale_lab::pki::http_client;
-use gpuscale_lab::wait::until;
-use gpuscale_lab::{Lab, kubelet, manifests};
+use gpuscale_lab::Lab;
+use gpuscale_lab::host::pki::http_client;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::kubelet;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::gpu_node::{GpuNode, Holding, StandInGpu};
+use gpuscale_lab::sources::pages::{self, Response};
 use serde_json::{Value, json};
 
 /// A node's reads go round this many pages.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use gpuscale_lab::Lab;
-use gpuscale_lab::api::Api;
-use gpuscale_lab::control_plane::FRONT_PROXY_NAME;
-use gpuscale_lab::process::{Process, until_unless_ended};
+use gpuscale_lab::host::process::{Process, until_unless_ended};
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::kubernetes::control_plane::FRONT_PROXY_NAME;
 use serde_json::json;
 
 use crate::fleet::Fleet;
@@ -44,11 +44,12 @@ pub async fn turn(lab: &Lab, fleet: &Fleet, adapter: Option<String>) -> Result<C
     let api = Api::new(format!("https://{host}:{port}"), &plane.authority.pem(), Some(&proxy))?
         .as_administrator();
     until_unless_ended("the adapter", &mut adapter, async || {
-        ensure!(api.items(HUNDRED).await?.len() == 100);
+        ensure!(!api.items(HUNDRED).await?.is_empty());
         Ok(())
     })
     .await?;
     measure("prometheus-adapter", &adapter[0], fleet.reads()).await?;
+    // Under this load some of its answers lack pods. Those are counted, and timed like the rest.
     latency(&api, 100).await?;
     Ok(cost)
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::pages::{self, Response};
-use gpuscale_lab::server::Server;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::readers::server::Server;
+use gpuscale_lab::sources::pages::{self, Response};
 use tokio::net::TcpListener;
 
 use crate::fleet::Fleet;

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use gpuscale_lab::Lab;
-use gpuscale_lab::api::Api;
-use gpuscale_lab::control_plane::{ControlPlane, HpaTiming, Nodes};
-use gpuscale_lab::process::Process;
-use gpuscale_lab::server::Server;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::process::Process;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::kubernetes::control_plane::{ControlPlane, HpaTiming, Nodes};
+use gpuscale_lab::readers::server::Server;
 use tokio::time::sleep;
 
 use crate::fleet::Fleet;
@@ -55,44 +55,64 @@ async fn measure(
     Ok(cost)
 }
 
-/// Prints how long the answer for 100 pods takes. After a pause the CPU's caches are cold, as they
-/// are for an HPA.
-async fn latency(api: &Api, requests: usize) -> Result<()> {
+/// One kind of request, and how its answers came.
+struct Timing {
+    what: &'static str,
+    path: &'static str,
+    /// In a complete answer.
+    values: usize,
+    pause: Option<Duration>,
+    times: Vec<Duration>,
+    incomplete: usize,
+}
+
+impl Timing {
+    fn new(what: &'static str, path: &'static str, values: usize, pause: Option<Duration>) -> Self {
+        Self { what, path, values, pause, times: Vec::new(), incomplete: 0 }
+    }
+
+    async fn ask(&mut self, api: &Api) -> Result<()> {
+        if let Some(pause) = self.pause {
+            sleep(pause).await;
+        }
+        let began = Instant::now();
+        let body = api.request(http::Method::GET, self.path).send().await?.text().await?;
+        self.times.push(began.elapsed());
+        self.incomplete += usize::from(body.matches("\"value\"").count() != self.values);
+        Ok(())
+    }
+
+    fn print(&mut self) {
+        self.times.sort();
+        let count = self.times.len();
+        let median = self.times[count / 2];
+        let p99 = self.times[count * 99 / 100];
+        let Self { what, incomplete, .. } = self;
+        println!(
+            "{what:34} median {median:.2?}, p99 {p99:.2?}, {incomplete} of {count} incomplete"
+        );
+    }
+}
+
+/// Prints how long the answer for 100 pods takes, and gives the number of answers that lacked some.
+/// After a pause the CPU's caches are cold, as they are for an HPA.
+async fn latency(api: &Api, requests: usize) -> Result<usize> {
     let pause = Some(Duration::from_millis(7));
     let mut kinds = [
-        ("pods/* for 100 pods, 7 ms apart", HUNDRED, 100, pause, Vec::new()),
-        ("  /livez, 7 ms apart", "/livez", 0, pause, Vec::new()),
-        ("pods/* for 100 pods, back to back", HUNDRED, 100, None, Vec::new()),
+        Timing::new("pods/* for 100 pods, 7 ms apart", HUNDRED, 100, pause),
+        Timing::new("  /livez, 7 ms apart", "/livez", 0, pause),
+        Timing::new("pods/* for 100 pods, back to back", HUNDRED, 100, None),
     ];
     // The kinds take turns, so that a slow spell of the machine falls on them all.
     for _ in 0..requests / TURN {
-        for (_, path, values, pause, times) in &mut kinds {
+        for kind in &mut kinds {
             for _ in 0..TURN {
-                if let Some(pause) = pause {
-                    sleep(*pause).await;
-                }
-                let began = Instant::now();
-                let body = api
-                    .request(http::Method::GET, path)
-                    .send()
-                    .await?
-                    .error_for_status()?
-                    .text()
-                    .await?;
-                times.push(began.elapsed());
-                ensure!(body.matches("\"value\"").count() == *values, "{body}");
+                kind.ask(api).await?;
             }
         }
     }
-    for (what, .., mut times) in kinds {
-        times.sort();
-        println!(
-            "{what:34} median {:.2?}, p99 {:.2?}",
-            times[times.len() / 2],
-            times[times.len() * 99 / 100]
-        );
-    }
-    Ok(())
+    kinds.iter_mut().for_each(Timing::print);
+    Ok(kinds.iter().map(|kind| kind.incomplete).sum())
 }
 
 /// Counts what the HPA controller gets in four of its periods.
@@ -152,7 +172,7 @@ async fn main() -> Result<()> {
     fleet.as_exporters.store(true, Relaxed);
     sleep(Duration::from_secs(5)).await;
     let exporters = measure("gpuscale, from exporters", &server.process, fleet.reads()).await?;
-    latency(&server.admin, 2000).await?;
+    ensure!(latency(&server.admin, 2000).await? == 0, "gpuscale gave incomplete answers");
     autoscalers(&lab, &server, &fleet).await?;
     let mib = server.process.memory_mib("VmHWM")?;
     fleet.remove_autoscalers(&lab.api).await?;

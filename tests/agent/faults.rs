@@ -1,6 +1,6 @@
 //! What the agent survives.
 
-use gpuscale_lab::gpu_node::{
+use gpuscale_lab::sources::gpu_node::{
     DRIVER_NOT_LOADED, GPU_IS_LOST, LIBRARY, StandInGpu, VERSION_MISMATCH, write_state,
 };
 

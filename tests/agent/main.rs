@@ -5,13 +5,13 @@ mod faults;
 mod readings;
 
 use anyhow::{Result, ensure};
-use gpuscale_core::page::Page;
-use gpuscale_core::report::Report;
-use gpuscale_lab::gpu_node::{GpuNode, Holding};
-use gpuscale_lab::network::Network;
-use gpuscale_lab::pki::http_client;
-use gpuscale_lab::process::Process;
-use gpuscale_lab::wait::until;
+use gpuscale_core::parse::Page;
+use gpuscale_core::query::Report;
+use gpuscale_lab::host::network::Network;
+use gpuscale_lab::host::pki::http_client;
+use gpuscale_lab::host::process::Process;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::sources::gpu_node::{GpuNode, Holding};
 use serde_json::Value;
 
 const UTIL: &str = "DCGM_FI_DEV_GPU_UTIL";

@@ -1,6 +1,6 @@
 //! What the page says, and of whom.
 
-use gpuscale_lab::gpu_node::{GpuProcess, Instance, StandInGpu};
+use gpuscale_lab::sources::gpu_node::{GpuProcess, Instance, StandInGpu};
 
 use super::*;
 

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::api::Api;
-use gpuscale_lab::manifests;
-use gpuscale_lab::pages::{self, Response};
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::pages::{self, Response};
+use gpuscale_lab::sources::simulation::Exporter;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::scene::{GPUSCALE, Scene, UTIL};
 
-pub async fn every_kind_of_object_can_be_asked(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn every_kind_of_object_can_be_asked(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::Usual).await?;
     scene.deploy("web", 2, 1, 120.0).await?;
     let mut stateful = manifests::deployment("db", &scene.name, 1, 2);
@@ -54,7 +55,8 @@ pub async fn every_kind_of_object_can_be_asked(scene: Scene) -> Result<()> {
     scene.wait_for_values("pods/*/gpu_utilization", &[10.0, 30.0]).await
 }
 
-pub async fn both_versions_have_their_own_shape(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn both_versions_have_their_own_shape(scene: Scene) -> Result<()> {
     scene.nodes(1, 1, Exporter::Usual).await?;
     scene.deploy("web", 1, 1, 50.0).await?;
     let path = format!("deployments.apps/web/{UTIL}?metricLabelSelector=gpuscale.dev/window%3D1s");
@@ -103,7 +105,8 @@ pub async fn both_versions_have_their_own_shape(scene: Scene) -> Result<()> {
     Ok(())
 }
 
-pub async fn bad_requests_get_a_status(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn bad_requests_get_a_status(scene: Scene) -> Result<()> {
     for (method, path, code, text) in [
         (
             Method::GET,
@@ -145,7 +148,8 @@ pub async fn bad_requests_get_a_status(scene: Scene) -> Result<()> {
     Ok(())
 }
 
-pub async fn serving_calls_the_api_server_only_for_reviews(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn serving_calls_the_api_server_only_for_reviews(scene: Scene) -> Result<()> {
     scene.nodes(1, 1, Exporter::Usual).await?;
     scene.deploy("web", 1, 1, 50.0).await?;
     scene.wait_for_values("deployments.apps/web/gpu_utilization", &[50.0]).await?;
@@ -205,7 +209,8 @@ pub async fn serving_calls_the_api_server_only_for_reviews(scene: Scene) -> Resu
     Ok(())
 }
 
-pub async fn a_named_exporter_is_read_and_the_server_stops_cleanly(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_named_exporter_is_read_and_the_server_stops_cleanly(scene: Scene) -> Result<()> {
     scene.nodes(1, 1, Exporter::None).await?;
     scene.deploy("web", 1, 1, 0.0).await?;
     let pod = scene.pods("web").await?[0]["metadata"]["name"].take();

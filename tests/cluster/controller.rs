@@ -1,10 +1,11 @@
 //! GpuAutoscalers on the real control plane.
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::manifests::{self, START_DELAY, gpu_autoscaler};
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
-use gpuscale_lab::{Lab, api::Api};
+use gpuscale_lab::Lab;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::manifests::{self, START_DELAY, gpu_autoscaler};
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 
 use crate::scaling::of_object;
@@ -41,7 +42,8 @@ async fn scalings(api: &Api, namespace: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-pub async fn a_doubled_load_on_2_slow_pods_gives_4_and_no_more(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_doubled_load_on_2_slow_pods_gives_4_and_no_more(scene: Scene) -> Result<()> {
     scene.nodes(2, 4, Exporter::Usual).await?;
     let mut deployment = manifests::deployment("web", &scene.name, 2, 1);
     deployment["spec"]["template"]["metadata"]["annotations"][START_DELAY] = "12".into();
@@ -65,10 +67,11 @@ pub async fn a_doubled_load_on_2_slow_pods_gives_4_and_no_more(scene: Scene) -> 
     Ok(())
 }
 
-pub async fn of_pods_with_8_0_and_5_requests_the_idle_one_goes(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn of_pods_with_8_0_and_5_requests_the_idle_one_goes(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::None).await?;
     // Left alone, the ReplicaSet would remove the newest pod.
-    scene.deploy_servers("chat", 1, 0.0).await?;
+    scene.deploy_engines("chat", 1, 0.0).await?;
     let idle = scene.pod_names("chat").await?.remove(0);
     let deployment = format!("/apis/apps/v1/namespaces/{}/deployments/chat", scene.name);
     scene.api.patch(&deployment, json!({"spec": {"replicas": 4}})).await?;
@@ -95,9 +98,10 @@ pub async fn of_pods_with_8_0_and_5_requests_the_idle_one_goes(scene: Scene) -> 
     Ok(())
 }
 
-pub async fn an_objective_learns_from_servers_that_queue(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn an_objective_learns_from_servers_that_queue(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::None).await?;
-    scene.deploy_servers("inference", 1, 0.0).await?;
+    scene.deploy_engines("inference", 1, 0.0).await?;
     let waiting = async |holds: fn(f64) -> bool| {
         until("the queues to change", async || {
             let values = scene
@@ -126,7 +130,8 @@ pub async fn an_objective_learns_from_servers_that_queue(scene: Scene) -> Result
     Ok(())
 }
 
-pub async fn it_stands_back_and_says_why(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn it_stands_back_and_says_why(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::Usual).await?;
     for (app, replicas) in [("with-hpa", 1), ("twice", 1), ("zero", 0)] {
         scene.deploy(app, replicas, 1, 100.0).await?;
@@ -157,7 +162,8 @@ pub async fn it_stands_back_and_says_why(scene: Scene) -> Result<()> {
     status_with(&scene.api, &scene.name, "twice", "PendingForGpus").await.map(drop)
 }
 
-pub async fn an_hpa_can_follow_a_recommendation(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn an_hpa_can_follow_a_recommendation(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::Usual).await?;
     scene.deploy("web", 1, 1, 90.0).await?;
     scene.wait_for_reason("deployments.apps/web/desired_replicas", "no GpuAutoscaler").await?;
@@ -176,7 +182,8 @@ pub async fn an_hpa_can_follow_a_recommendation(scene: Scene) -> Result<()> {
         .await
 }
 
-pub async fn any_resource_with_scale_can_be_a_target(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn any_resource_with_scale_can_be_a_target(scene: Scene) -> Result<()> {
     scene.nodes(1, 1, Exporter::Usual).await?;
     scene.deploy("web", 1, 1, 90.0).await?;
     scene.api.define("example.test", "v1", "Fleet").await?;
@@ -193,7 +200,8 @@ pub async fn any_resource_with_scale_can_be_a_target(scene: Scene) -> Result<()>
     scene.wait_for_values("fleets.example.test/f/desired_replicas", &[3.0]).await
 }
 
-pub async fn the_api_server_refuses_a_bad_spec(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn the_api_server_refuses_a_bad_spec(scene: Scene) -> Result<()> {
     let (wait, goal) =
         (json!({"queueWait": "2s"}), target("gpu_utilization", 1.0)["target"].clone());
     for (spec, complaint) in [
@@ -221,7 +229,8 @@ pub async fn the_api_server_refuses_a_bad_spec(scene: Scene) -> Result<()> {
 }
 
 /// In a lab of its own, since it kills the server.
-pub async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
     let lab = Lab::start(TIMING).await?;
     lab.define_gpu_autoscalers().await?;
     lab.add_nodes("gpu", 1, 8, Exporter::Usual).await?;
@@ -247,7 +256,8 @@ pub async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
 
 /// The simulator's HPA against the real one. Three pods have a value, and any further ones have
 /// none.
-pub async fn the_simulated_hpa_matches_the_real_one(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn the_simulated_hpa_matches_the_real_one(scene: Scene) -> Result<()> {
     scene.nodes(1, 3, Exporter::Usual).await?;
     scene.deploy("web", 3, 1, 0.0).await?;
     let pods = scene.pod_names("web").await?;

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::api::Api;
-use gpuscale_lab::manifests::{self, gpu_autoscaler};
-use gpuscale_lab::pages::Response;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::manifests::{self, gpu_autoscaler};
+use gpuscale_lab::sources::pages::Response;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 
 use crate::scaling::of_object;
@@ -59,7 +59,8 @@ async fn expect(scene: &Scene, cases: &[(&str, &str)]) -> Result<()> {
     Ok(())
 }
 
-pub async fn each_broken_link_is_named_and_no_other(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn each_broken_link_is_named_and_no_other(scene: Scene) -> Result<()> {
     let (util, simulation) = (|| per_pod(UTIL, "60"), &scene.lab().simulation);
     for (app, exporter, gpus, metric) in [
         ("typo", Exporter::Usual, 1, per_pod("gpu_utilisation", "60")),
@@ -78,7 +79,7 @@ pub async fn each_broken_link_is_named_and_no_other(scene: Scene) -> Result<()> 
     simulation.kill_exporter(&format!("{}-dead-0", scene.name));
     scene.nodes(1, 4, Exporter::Usual).await?;
     scene.deploy("zero", 0, 1, 0.0).await?;
-    scene.deploy_servers("denied", 1, 1.0).await?;
+    scene.deploy_engines("denied", 1, 1.0).await?;
     let mut meshed = manifests::inference("meshed", &scene.name, 1, scene.port()?);
     meshed["spec"]["template"]["spec"]["containers"]
         .as_array_mut()
@@ -112,7 +113,8 @@ pub async fn each_broken_link_is_named_and_no_other(scene: Scene) -> Result<()> 
     .await
 }
 
-pub async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
     scene.nodes(2, 8, Exporter::Usual).await?;
     let (value, average) = (
         json!({"type": "Value", "value": "60"}),
@@ -136,7 +138,7 @@ pub async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
         scene.apply(pinned(app, metric, 1)).await?;
     }
     for (app, metric) in [("memory", per_pod("gpu_memory_used_mib", "9000")), ("llm", util())] {
-        scene.deploy_servers(app, 1, 3.0).await?;
+        scene.deploy_engines(app, 1, 3.0).await?;
         scene.apply(pinned(app, metric, 1)).await?;
     }
     scene
@@ -203,7 +205,8 @@ fn timeless(text: &str) -> String {
 }
 
 /// The manual and the README hold the snapshots.
-pub async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) -> Result<()> {
     let scene = Scene::new(scene.cluster.clone(), "chat").await?;
     scene.nodes(1, 4, Exporter::Usual).await?;
     let mut llm = manifests::inference("llm", "chat", 2, scene.port()?);
@@ -295,7 +298,8 @@ pub async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) ->
     Ok(())
 }
 
-pub async fn migrated_hpas_are_accepted_and_scale(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn migrated_hpas_are_accepted_and_scale(scene: Scene) -> Result<()> {
     let (_, migrated, _) =
         gpuscale(Path::new(""), "migrate tests/cluster/manifests/v2beta1.yaml").await?;
     scene.nodes(1, 8, Exporter::Usual).await?;

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
 use gpuscale_lab::Lab;
-use gpuscale_lab::api::Api;
-use gpuscale_lab::manifests;
-use gpuscale_lab::pages::Response;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::pages::Response;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
@@ -107,14 +107,16 @@ async fn a_third_and_then_all(
     holds_at(scene, 80).await
 }
 
-pub async fn sources_that_are_dead_hang_or_drip(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn sources_that_are_dead_hang_or_drip(scene: Scene) -> Result<()> {
     steady(&scene).await?;
     a_third_and_then_all(&scene, |_| Response::Reset, "the connection failed").await?;
     a_third_and_then_all(&scene, |_| Response::Hang, "no complete answer").await?;
     a_third_and_then_all(&scene, |_| Response::Drip, "no complete answer").await
 }
 
-pub async fn sources_with_a_gzip_bomb_a_wrong_clock_or_ever_new_labels(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn sources_with_a_gzip_bomb_a_wrong_clock_or_ever_new_labels(scene: Scene) -> Result<()> {
     steady(&scene).await?;
     let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
     member.write_all(&vec![b'\n'; 1 << 20])?;
@@ -177,12 +179,14 @@ async fn freeze(scene: &Scene, nodes: usize) -> Result<()> {
     wait_for_nodes(scene, NODES - nodes).await
 }
 
-pub async fn a_third_of_the_sources_frozen(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_third_of_the_sources_frozen(scene: Scene) -> Result<()> {
     freeze(&scene, NODES / 3).await?;
     holds_at(&scene, 79).await
 }
 
-pub async fn all_sources_frozen(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn all_sources_frozen(scene: Scene) -> Result<()> {
     freeze(&scene, NODES).await?;
     every_hpa_is_blind(&scene, "is frozen").await?;
     stage(&scene, NODES, Response::Page);
@@ -190,7 +194,8 @@ pub async fn all_sources_frozen(scene: Scene) -> Result<()> {
 }
 
 /// In a lab of its own.
-pub async fn the_api_server_restarts_with_a_new_ca_the_watch_expires_and_clients_flood(
+#[apply(cluster_test!)]
+async fn the_api_server_restarts_with_a_new_ca_the_watch_expires_and_clients_flood(
     _: Scene,
 ) -> Result<()> {
     let mut lab = Lab::start(TIMING).await?;

@@ -1,11 +1,11 @@
 //! Inference servers' signals, the external metrics API, and KEDA's request.
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::api::Api;
-use gpuscale_lab::manifests::{self, SERVER_PATH};
-use gpuscale_lab::pages::Response;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::manifests::{self, ENGINE_PATH};
+use gpuscale_lab::sources::pages::Response;
+use gpuscale_lab::sources::simulation::Exporter;
 use http::Method;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::scene::Scene;
 
 async fn follows_the_requests(scene: &Scene, example: &str) -> Result<()> {
     scene.nodes(1, 4, Exporter::None).await?;
-    scene.deploy_servers("inference", 1, 2.0).await?;
+    scene.deploy_engines("inference", 1, 2.0).await?;
     scene.apply_example(example).await?;
     scene.load("inference", 17.0);
     scene.wait_for_replicas("inference", 3).await?;
@@ -21,15 +21,18 @@ async fn follows_the_requests(scene: &Scene, example: &str) -> Result<()> {
     scene.wait_for_replicas("inference", 1).await
 }
 
-pub async fn requests_in_flight_scales(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn requests_in_flight_scales(scene: Scene) -> Result<()> {
     follows_the_requests(&scene, include_str!("../../examples/hpa-requests.yaml")).await
 }
 
-pub async fn an_external_metric_scales(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn an_external_metric_scales(scene: Scene) -> Result<()> {
     follows_the_requests(&scene, include_str!("../../examples/hpa-external.yaml")).await
 }
 
-pub async fn an_external_metric_is_one_total_under_any_letter_case(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn an_external_metric_is_one_total_under_any_letter_case(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::Usual).await?;
     scene.deploy("web", 2, 1, 90.0).await?;
     scene.deploy("other", 1, 1, 10.0).await?;
@@ -48,9 +51,10 @@ pub async fn an_external_metric_is_one_total_under_any_letter_case(scene: Scene)
     Ok(())
 }
 
-pub async fn a_pod_is_contacted_only_once_it_is_asked_about(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_pod_is_contacted_only_once_it_is_asked_about(scene: Scene) -> Result<()> {
     scene.nodes(1, 2, Exporter::Usual).await?;
-    scene.deploy_servers("chat", 1, 11.0).await?;
+    scene.deploy_engines("chat", 1, 11.0).await?;
     scene.wait_for_values("pods/*/gpu_utilization", &[11.0]).await?;
     scene
         .wait_for_reason(
@@ -73,7 +77,8 @@ pub async fn a_pod_is_contacted_only_once_it_is_asked_about(scene: Scene) -> Res
     scene.wait_for_values("metrics/requests_in_flight_sum", &[11.0]).await
 }
 
-pub async fn the_page_is_found_by_annotation_or_declared_port(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn the_page_is_found_by_annotation_or_declared_port(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::None).await?;
     let (port, closed) = (scene.port()?, scene.port()?);
     let istio =
@@ -102,7 +107,7 @@ pub async fn the_page_is_found_by_annotation_or_declared_port(scene: Scene) -> R
         let mut deployment = manifests::inference(app, &scene.name, 1, port);
         let template = &mut deployment["spec"]["template"];
         template["metadata"]["annotations"] = annotations;
-        template["metadata"]["annotations"][SERVER_PATH] = format!("{port}{path}").into();
+        template["metadata"]["annotations"][ENGINE_PATH] = format!("{port}{path}").into();
         template["spec"]["containers"][0]["ports"] =
             declared.iter().map(|port| json!({"containerPort": port})).collect();
         scene.load(app, 5.0);
@@ -118,9 +123,10 @@ pub async fn the_page_is_found_by_annotation_or_declared_port(scene: Scene) -> R
     scene.wait_for_values("pods/*/requests_in_flight", &[5.0; 4]).await
 }
 
-pub async fn a_bad_page_affects_only_its_own_pod(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_bad_page_affects_only_its_own_pod(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::Usual).await?;
-    scene.deploy_servers("chat", 6, 18.0).await?;
+    scene.deploy_engines("chat", 6, 18.0).await?;
     let (pods, simulation) = (scene.pod_names("chat").await?, &scene.lab().simulation);
     let faults = [
         (Response::Hang, "no complete answer within 5 s"),
@@ -146,7 +152,8 @@ pub async fn a_bad_page_affects_only_its_own_pod(scene: Scene) -> Result<()> {
     scene.wait_for_values("pods/*/gpu_utilization", &[3.0; 6]).await
 }
 
-pub async fn kedas_request_gets_the_total_with_its_own_token_only(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn kedas_request_gets_the_total_with_its_own_token_only(scene: Scene) -> Result<()> {
     scene.nodes(3, 1, Exporter::Usual).await?;
     scene.deploy("inference", 3, 1, 30.0).await?;
     scene.load(&scene.pod_names("inference").await?[0], 90.0);

@@ -2,9 +2,10 @@
 //! lab of its own.
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
-use gpuscale_lab::{Lab, manifests};
+use gpuscale_lab::Lab;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 
 use crate::doctor::{names, pinned};
@@ -65,7 +66,8 @@ impl Stage {
     }
 }
 
-pub async fn each_fault_of_the_installation_is_named_and_no_other(_: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn each_fault_of_the_installation_is_named_and_no_other(_: Scene) -> Result<()> {
     let stage = Stage(Lab::start(TIMING).await?);
     let (lab, api) = (&stage.0, &stage.0.api);
     lab.add_nodes("gpu", 1, 2, Exporter::None).await?;
@@ -162,12 +164,12 @@ async fn of_the_sources(stage: &Stage) -> Result<()> {
     api.patch(&path, json!({"status": pod["status"]})).await?;
 
     stage.0.simulation.set_fault("gpu-0", |page| {
-        gpuscale_lab::pages::Response::Page(page.replace("pod=", "other="))
+        gpuscale_lab::sources::pages::Response::Page(page.replace("pod=", "other="))
     });
     stage.label("exporter", Some("true")).await?;
     api.delete("/apis/apps/v1/namespaces/default/daemonsets/agent").await?;
     stage.on_platform(GKE, "GkeDeviceIds!").await?;
-    stage.0.simulation.set_fault("gpu-0", gpuscale_lab::pages::Response::Page);
+    stage.0.simulation.set_fault("gpu-0", gpuscale_lab::sources::pages::Response::Page);
     stage.component("DaemonSet", "agent", "gpu", json!([{"name": "agent", "image": "a"}])).await?;
     stage.on_platform("nvidia.com/gpu.deploy.driver", "AgentBlocksDriverUpgrades").await
 }

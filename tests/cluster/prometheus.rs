@@ -4,11 +4,11 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::api::Api;
-use gpuscale_lab::manifests::{self, EXPORTER_NAMESPACE};
-use gpuscale_lab::pages::{self, Response};
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::manifests::{self, EXPORTER_NAMESPACE};
+use gpuscale_lab::sources::pages::{self, Response};
+use gpuscale_lab::sources::simulation::Exporter;
 use http::Method;
 use serde_json::{Value, json};
 
@@ -26,10 +26,11 @@ fn job(pod: &Value, honor_labels: bool) -> Value {
     json!({"job_name": metadata["name"], "honor_labels": honor_labels, "static_configs": [{"targets": [target], "labels": labels}]})
 }
 
-pub async fn prometheus_gives_the_same_values_as_direct_reads(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn prometheus_gives_the_same_values_as_direct_reads(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::Usual).await?;
     scene.deploy("web", 2, 2, 90.0).await?;
-    scene.deploy_servers("chat", 1, 11.0).await?;
+    scene.deploy_engines("chat", 1, 11.0).await?;
     let on_node = format!(
         "/api/v1/namespaces/{EXPORTER_NAMESPACE}/pods?fieldSelector=spec.nodeName%3D{}-0",
         scene.name
@@ -70,7 +71,8 @@ pub async fn prometheus_gives_the_same_values_as_direct_reads(scene: Scene) -> R
 
 /// The failures are staged by a stand-in, since a real Prometheus has no tokens and cannot be made
 /// to hang.
-pub async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> Result<()> {
     scene.nodes(1, 1, Exporter::None).await?;
     scene.deploy("web", 1, 1, 0.0).await?;
     let labels = json!({"__name__": "DCGM_FI_DEV_GPU_UTIL", "UUID": "a", "namespace": scene.name, "pod": scene.pod_names("web").await?[0]});
@@ -123,10 +125,11 @@ pub async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> R
     Ok(())
 }
 
-pub async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     scene.nodes(1, 2, Exporter::None).await?;
     scene.apply(manifests::agent(GPUSCALE, &scene.name, scene.port()?)).await?;
-    scene.deploy_servers("chat", 1, 11.0).await?;
+    scene.deploy_engines("chat", 1, 11.0).await?;
     scene.deploy("idle", 1, 1, 0.0).await?;
     scene.deploy("pending", 0, 1, 0.0).await?;
     scene.wait_for_values("pods/*/gpu_utilization", &[0.0, 11.0]).await?;

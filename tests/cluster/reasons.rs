@@ -3,14 +3,16 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
-use gpuscale_lab::{manifests, programs};
+use gpuscale_lab::host::programs;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::json;
 
 use crate::scene::{Scene, UTIL, per_pod};
 
-pub async fn each_broken_link_has_its_own_sentence(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn each_broken_link_has_its_own_sentence(scene: Scene) -> Result<()> {
     let mut no_match = per_pod(UTIL, "80");
     no_match["pods"]["metric"]["selector"] = json!({"matchLabels": {"tier": "gold"}});
     let cases = [

@@ -1,9 +1,9 @@
 //! What the real HPA controller does with gpuscale's values.
 
 use anyhow::Result;
-use gpuscale_lab::kubelet::ready_condition;
-use gpuscale_lab::manifests;
-use gpuscale_lab::simulation::Exporter;
+use gpuscale_lab::nodes::kubelet::ready_condition;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, UTIL, per_pod};
@@ -20,28 +20,33 @@ pub async fn follows_the_load(scene: &Scene, manifest: &str) -> Result<()> {
     scene.wait_for_replicas(app, 1).await
 }
 
-pub async fn pods_gpu_util_scales(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn pods_gpu_util_scales(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::Usual).await?;
     follows_the_load(&scene, include_str!("manifests/pods-gpu-util.yaml")).await
 }
 
-pub async fn pods_engine_active_scales(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn pods_engine_active_scales(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::Usual).await?;
     follows_the_load(&scene, include_str!("manifests/pods-engine-active.yaml")).await
 }
 
-pub async fn service_exporter_scales(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn service_exporter_scales(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::Usual).await?;
     scene.deploy("neighbour", 1, 1, 100.0).await?;
     follows_the_load(&scene, include_str!("manifests/service-exporter.yaml")).await
 }
 
-pub async fn deployment_average_scales(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn deployment_average_scales(scene: Scene) -> Result<()> {
     scene.nodes(1, 4, Exporter::Usual).await?;
     follows_the_load(&scene, include_str!("manifests/deployment-average.yaml")).await
 }
 
-pub async fn an_exporter_that_names_no_pods_scales(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn an_exporter_that_names_no_pods_scales(scene: Scene) -> Result<()> {
     scene.nodes(3, 1, Exporter::NamesNoPods).await?;
     follows_the_load(&scene, include_str!("manifests/pods-gpu-util.yaml")).await
 }
@@ -65,7 +70,8 @@ pub fn every_kind_of_metric() -> [(&'static str, Value); 4] {
     ]
 }
 
-pub async fn two_gpus_at_45_read_45_and_do_not_scale(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn two_gpus_at_45_read_45_and_do_not_scale(scene: Scene) -> Result<()> {
     scene.nodes(3, 8, Exporter::Usual).await?;
     scene.deploy("other", 1, 1, 20.0).await?;
     for (app, metric) in every_kind_of_metric() {
@@ -108,7 +114,8 @@ async fn ten_pods_at_their_target(scene: &Scene) -> Result<()> {
     pods_at_their_target(scene, &every_kind_of_metric().map(|(app, _)| app), 10).await
 }
 
-pub async fn ten_pods_hold_when_three_exporters_die(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn ten_pods_hold_when_three_exporters_die(scene: Scene) -> Result<()> {
     ten_pods_at_their_target(&scene).await?;
     for (app, metric) in every_kind_of_metric() {
         scene.autoscale(app, metric).await?;
@@ -126,7 +133,8 @@ pub async fn ten_pods_hold_when_three_exporters_die(scene: Scene) -> Result<()> 
     Ok(())
 }
 
-pub async fn ten_pods_hold_when_overload_makes_three_unready(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn ten_pods_hold_when_overload_makes_three_unready(scene: Scene) -> Result<()> {
     ten_pods_at_their_target(&scene).await?;
     for (app, _) in every_kind_of_metric() {
         for pod in &scene.pods(app).await?[..3] {
@@ -135,7 +143,7 @@ pub async fn ten_pods_hold_when_overload_makes_three_unready(scene: Scene) -> Re
                 scene.name,
                 pod["metadata"]["name"].as_str().unwrap()
             );
-            let condition = ready_condition(false, &gpuscale_lab::kubelet::now());
+            let condition = ready_condition(false, &gpuscale_lab::nodes::kubelet::now());
             scene.api.patch(&path, json!({"status": {"conditions": [condition]}})).await?;
         }
     }

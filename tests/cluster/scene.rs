@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use gpuscale_lab::api::Api;
-use gpuscale_lab::control_plane::HpaTiming;
-pub use gpuscale_lab::manifests::per_pod;
-use gpuscale_lab::server::Server;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
-use gpuscale_lab::{Lab, manifests};
+use gpuscale_lab::Lab;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::kubernetes::control_plane::HpaTiming;
+use gpuscale_lab::nodes::manifests;
+pub use gpuscale_lab::nodes::manifests::per_pod;
+use gpuscale_lab::readers::server::Server;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 
 pub const GPUSCALE: &str = env!("CARGO_BIN_EXE_gpuscale");
@@ -82,7 +83,7 @@ impl Scene {
     }
 
     /// Deploys simulated inference servers that share `requests` in flight.
-    pub async fn deploy_servers(&self, app: &str, replicas: u64, requests: f64) -> Result<()> {
+    pub async fn deploy_engines(&self, app: &str, replicas: u64, requests: f64) -> Result<()> {
         self.load(app, requests);
         self.apply(manifests::inference(app, &self.name, replicas, self.port()?)).await?;
         self.wait_for_replicas(app, replicas).await

@@ -1,12 +1,12 @@
 //! The trust rules.
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::api::Api;
-use gpuscale_lab::control_plane::FRONT_PROXY_NAME;
-use gpuscale_lab::manifests::{self, EXPORTER_NAMESPACE, PAGE};
-use gpuscale_lab::pki::Authority;
-use gpuscale_lab::simulation::Exporter;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::pki::Authority;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::kubernetes::control_plane::FRONT_PROXY_NAME;
+use gpuscale_lab::nodes::manifests::{self, EXPORTER_NAMESPACE, PAGE};
+use gpuscale_lab::sources::simulation::Exporter;
 use http::Method;
 use serde_json::{Value, json};
 
@@ -20,7 +20,8 @@ async fn one_pod_at_50(scene: &Scene) -> Result<()> {
     scene.wait_for_values(PODS, &[50.0]).await
 }
 
-pub async fn only_the_front_proxy_can_name_a_user(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn only_the_front_proxy_can_name_a_user(scene: Scene) -> Result<()> {
     one_pod_at_50(&scene).await?;
     let (plane, server) = (&scene.lab().plane, &scene.cluster.server);
     let issue =
@@ -51,7 +52,8 @@ pub async fn only_the_front_proxy_can_name_a_user(scene: Scene) -> Result<()> {
     Ok(())
 }
 
-pub async fn a_caller_sees_only_what_rbac_grants(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_caller_sees_only_what_rbac_grants(scene: Scene) -> Result<()> {
     one_pod_at_50(&scene).await?;
     let (reader, nobody) = (scene.token("reader").await?, scene.token("nobody").await?);
     let rules = json!([{"apiGroups": ["custom.metrics.k8s.io"], "resources": ["pods/gpu_utilization"], "verbs": ["get"]}]);
@@ -108,7 +110,8 @@ async fn liar(scene: &Scene, pool: &str) -> Result<Value> {
     Ok(daemonset)
 }
 
-pub async fn a_tenants_fake_exporters_are_never_read(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn a_tenants_fake_exporters_are_never_read(scene: Scene) -> Result<()> {
     scene.nodes(1, 1, Exporter::None).await?;
     scene.deploy("web", 1, 1, 50.0).await?;
     let tenant = format!("{}-tenant", scene.name);
@@ -143,7 +146,8 @@ pub async fn a_tenants_fake_exporters_are_never_read(scene: Scene) -> Result<()>
     Ok(())
 }
 
-pub async fn an_exporter_is_believed_only_about_its_own_node(scene: Scene) -> Result<()> {
+#[apply(cluster_test!)]
+async fn an_exporter_is_believed_only_about_its_own_node(scene: Scene) -> Result<()> {
     one_pod_at_50(&scene).await?;
     let elsewhere = format!("{}-elsewhere", scene.name);
     scene.lab().add_nodes(&elsewhere, 1, 1, Exporter::None).await?;

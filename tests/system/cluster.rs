@@ -7,11 +7,12 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use gpuscale_lab::control_plane::{ControlPlane, HpaTiming, Nodes};
-use gpuscale_lab::gpu_node::{StandInGpu, compile_library, write_state};
-use gpuscale_lab::grpc::{self, Reply, field};
-use gpuscale_lab::process::{Process, until_unless_ended};
-use gpuscale_lab::{Lab, programs};
+use gpuscale_lab::Lab;
+use gpuscale_lab::host::process::{Process, until_unless_ended};
+use gpuscale_lab::host::programs;
+use gpuscale_lab::kubernetes::control_plane::{ControlPlane, HpaTiming, Nodes};
+use gpuscale_lab::sources::gpu_node::{StandInGpu, compile_library, write_state};
+use gpuscale_lab::sources::grpc::{self, Reply, field};
 use serde_json::json;
 
 const NODES: [&str; 2] = ["node1", "node2"];

@@ -5,8 +5,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::manifests;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::nodes::manifests;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 

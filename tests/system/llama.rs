@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use anyhow::Result;
-use gpuscale_lab::manifests;
-use gpuscale_lab::pki::http_client;
-use gpuscale_lab::process::{Process, until_unless_ended};
-use gpuscale_lab::simulation::Exporter;
+use gpuscale_lab::host::pki::http_client;
+use gpuscale_lab::host::process::{Process, until_unless_ended};
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::json;
 use tokio::task::JoinSet;
 

@@ -15,8 +15,8 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use gpuscale_lab::programs;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::programs;
+use gpuscale_lab::host::wait::until;
 use libtest_mimic::{Arguments, Trial};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;

@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use gpuscale_lab::gpu_node::{GpuNode, GpuProcess, Holding, Instance, StandInGpu};
-use gpuscale_lab::pki::http_client;
-use gpuscale_lab::programs;
-use gpuscale_lab::wait::until;
+use gpuscale_lab::host::pki::http_client;
+use gpuscale_lab::host::programs;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::sources::gpu_node::{GpuNode, GpuProcess, Holding, Instance, StandInGpu};
 
 use crate::cluster::{Cluster, output};
 

@@ -14,7 +14,7 @@ use nvml_wrapper::error::NvmlError;
 
 use crate::node::{Node, PERIOD, Slot, Status};
 use crate::sampler;
-use crate::trouble::Trouble;
+use crate::trouble::{GpuTroubles, Trouble};
 
 /// A container that started before the driver never gets the library, nor a new one after the
 /// driver is upgraded. Only a restart mends that.
@@ -113,7 +113,7 @@ fn session(
     node: &Arc<Node>,
     nvml: &Arc<Nvml>,
     trouble: &mut Trouble,
-    gpu_troubles: &mut BTreeMap<u32, Arc<Troubles>>,
+    gpu_troubles: &mut BTreeMap<u32, Arc<GpuTroubles>>,
 ) -> NvmlError {
     let version = nvml.sys_driver_version().unwrap_or_default();
     *node.driver.lock() = Some(version.clone());
@@ -128,7 +128,7 @@ fn session(
         let mut gpus = node.gpus.lock();
         gpus.retain(|index, _| *index < count);
         for index in 0..count {
-            let troubles = gpu_troubles.entry(index).or_insert_with(|| Troubles::of(index));
+            let troubles = gpu_troubles.entry(index).or_insert_with(|| GpuTroubles::of(index));
             let slot = gpus.entry(index).or_insert_with(|| {
                 let slot = Arc::new(Slot::new());
                 let (node, nvml, weak, troubles) =
@@ -156,22 +156,5 @@ fn session(
         }
         drop(gpus);
         sleep(PERIOD);
-    }
-}
-
-/// What has been logged of one GPU. It outlasts a session, so that opening NVML anew repeats
-/// nothing.
-pub struct Troubles {
-    pub reading: parking_lot::Mutex<Trouble>,
-    pub sharing: parking_lot::Mutex<Trouble>,
-}
-
-impl Troubles {
-    fn of(index: u32) -> Arc<Self> {
-        let (reading, sharing) = (
-            Trouble::with(format_args!("GPU {index}")),
-            Trouble::with(format_args!("shares of GPU {index}")),
-        );
-        Arc::new(Self { reading: reading.into(), sharing: sharing.into() })
     }
 }

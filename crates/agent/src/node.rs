@@ -4,29 +4,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gpuscale_core::field::Field;
+use gpuscale_core::catalog::field::Field;
 use parking_lot::Mutex;
 
 use crate::Settings;
 use crate::device_id::DeviceId;
-use crate::holders::Holders;
-use crate::shares::Shares;
+use crate::holders::{Holders, PodName};
 
+pub const MIB: f64 = 1_048_576.0;
 /// How often each GPU and the kubelet are read.
 pub const PERIOD: Duration = Duration::from_secs(1);
 /// A reading older than this is not served: its sampler is stuck in NVML.
 pub const FRESH: Duration = Duration::from_secs(3);
 
-/// The time from the end of a GPU's read to the start of the next, which is on the node's beat
+/// The time from the end of a GPU's read to the start of the next, which is on the node's tick
 /// where that can be.
-pub fn pause(took: Duration, since_beat: Duration) -> Duration {
+pub fn pause(took: Duration, since_tick: Duration) -> Duration {
     // GPM needs its samples over 100 ms apart. A slow read cannot afford to wait, or its reading
     // would grow too old.
     let shortest = PERIOD / 4;
     if took + shortest > PERIOD {
         shortest
     } else {
-        PERIOD.saturating_sub(since_beat).max(shortest)
+        PERIOD.saturating_sub(since_tick).max(shortest)
     }
 }
 
@@ -74,6 +74,9 @@ pub struct Part {
     pub shares: Shares,
 }
 
+/// For each field that can be split, the value of every pod that shares the device.
+pub type Shares = BTreeMap<Field, BTreeMap<PodName, f64>>;
+
 impl Node {
     pub fn new(settings: Settings) -> Self {
         Self {
@@ -107,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quick_reads_find_the_beat_and_slow_ones_stay_fresh() {
+    fn quick_reads_find_the_tick_and_slow_ones_stay_fresh() {
         let ms = |millis: u128| Duration::from_millis(millis as u64);
         for (took, mut began) in
             (0..1375).step_by(25).flat_map(|took| [0, 400, 800, 990].map(|began| (took, began)))

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use gpuscale_core::exposition::escape;
-use gpuscale_core::field::{self, Field};
+use gpuscale_core::catalog::field::{self, Field};
+use gpuscale_core::parse::exposition::escape;
 
 use crate::holders::PodName;
 use crate::node::{Gpu, Node, Part, Status};

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Instant, SystemTime};
 
-use gpuscale_core::beat;
-use gpuscale_core::field::{self, Field};
+use gpuscale_core::catalog::field::{self, Field};
+use gpuscale_core::schedule;
 use nvml_wrapper::enum_wrappers::device::{Clock, Sampling, TemperatureSensor};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
@@ -16,11 +16,10 @@ use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_MEMORY_TEMP;
 use nvml_wrapper::{Device, Nvml};
 
 use crate::device_id::DeviceId;
-use crate::driver::Troubles;
-use crate::node::{FRESH, Gpu, Node, PERIOD, Part, Slot, Status, pause};
-use crate::{raw, shares};
 
-pub const MIB: f64 = 1_048_576.0;
+use crate::node::{FRESH, Gpu, MIB, Node, PERIOD, Part, Slot, Status, pause};
+use crate::trouble::GpuTroubles;
+use crate::{raw, shares};
 
 /// Each profiling field with its GPM metric, and the factor from GPM's percent or MiB/s to DCGM's
 /// unit.
@@ -39,7 +38,7 @@ const UTILIZATION: [Field; 4] =
 
 type Values = Vec<(Field, Result<f64, &'static str>)>;
 
-pub fn run(node: &Node, nvml: &Nvml, index: u32, slot: &Weak<Slot>, troubles: &Troubles) {
+pub fn run(node: &Node, nvml: &Nvml, index: u32, slot: &Weak<Slot>, troubles: &GpuTroubles) {
     let mut sampler = None;
     let (mut absences, mut layout) = (BTreeSet::new(), None);
     while let Some(slot) = slot.upgrade() {
@@ -74,14 +73,15 @@ pub fn run(node: &Node, nvml: &Nvml, index: u32, slot: &Weak<Slot>, troubles: &T
             }
         }
         drop(slot);
-        let since_beat = beat::since(&node.settings.node_name, PERIOD, (micros() / 1000) as i64);
-        std::thread::sleep(pause(began.elapsed(), since_beat));
+        let since_tick =
+            schedule::since_tick(&node.settings.node_name, PERIOD, (micros() / 1000) as i64);
+        std::thread::sleep(pause(began.elapsed(), since_tick));
     }
 }
 
 struct Sampler<'a> {
     node: &'a Node,
-    troubles: &'a Troubles,
+    troubles: &'a GpuTroubles,
     device: Device<'a>,
     uuid: String,
     model: String,
@@ -133,7 +133,7 @@ impl<'a> Sampler<'a> {
         node: &'a Node,
         nvml: &'a Nvml,
         index: u32,
-        troubles: &'a Troubles,
+        troubles: &'a GpuTroubles,
     ) -> Result<Self, NvmlError> {
         let device = nvml.device_by_index(index)?;
         Ok(Self {

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 
-use gpuscale_core::field::{self, Field};
+use gpuscale_core::catalog::field::{self, Field};
 use nvml_wrapper::Device;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
@@ -15,10 +15,7 @@ use nvml_wrapper::struct_wrappers::device::ProcessUtilizationSample;
 
 use crate::Settings;
 use crate::holders::PodName;
-use crate::sampler::MIB;
-
-/// For each field that can be split, the value of every pod that shares the device.
-pub type Shares = BTreeMap<Field, BTreeMap<PodName, f64>>;
+use crate::node::{MIB, Shares};
 
 type Column = (Field, fn(&ProcessUtilizationSample) -> u32);
 

@@ -1,35 +1,22 @@
 //! What gpuscale knows about GPU metrics, with no I/O and no clock.
 //!
 //! ```text
-//! bytes ─► text ─► exposition ─► page ─► source ─► store ─► query ─► a value, or an Absence
-//!                                  └─► report                 ▲
-//!                                                          cluster
+//! bytes ─► parse ─► store ─► query ─► a value, or an Absence
+//!                     ▲        ▲
+//!                     └─cluster┘
 //! ```
 //!
-//! Comments cite the value rules by their numbers in `docs/metrics.md`.
+//! Each folder imports only those before it: `catalog`, `parse`, `cluster`, `store`, `query`.
+//! Times are milliseconds since the epoch. Comments cite the value rules by their numbers in
+//! `docs/metrics.md`.
 #![forbid(unsafe_code)]
 
-pub mod absence;
-pub mod beat;
-mod choice;
+pub mod catalog;
 pub mod cluster;
-pub mod engine;
-pub mod exposition;
-pub mod field;
-mod identity;
-pub mod locator;
-pub mod metric;
-pub mod overview;
-pub mod page;
-pub mod pod;
+pub mod parse;
 pub mod query;
-pub mod queue;
-pub mod report;
-pub mod selector;
-pub mod skim;
-pub mod source;
 pub mod store;
-pub mod tally;
+
+pub mod sample;
+pub mod schedule;
 pub mod text;
-mod track;
-pub mod warning;

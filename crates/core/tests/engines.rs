@@ -1,11 +1,11 @@
-//! Inference servers' pages, and where they are looked for.
+//! Engines' pages, and where they are looked for.
 #![allow(clippy::unwrap_used)]
 
 use std::collections::BTreeMap;
 
-use gpuscale_core::locator::{Locator, LocatorError};
-use gpuscale_core::page::Page;
-use gpuscale_core::report::Report;
+use gpuscale_core::cluster::{ScrapeTarget, ScrapeTargetError};
+use gpuscale_core::parse::Page;
+use gpuscale_core::query::Report;
 
 fn metrics(page: &str) -> BTreeMap<String, f64> {
     let mut pods = Report::from(Page::read(page.as_bytes(), 1 << 20).unwrap()).pods;
@@ -19,7 +19,7 @@ fn sample(name: &str) -> String {
 }
 
 #[test]
-fn each_servers_page_reads_6_running_and_4_waiting() {
+fn each_engines_page_reads_6_running_and_4_waiting() {
     let all = [
         ("requests_waiting", 4.0),
         ("requests_running", 6.0),
@@ -68,7 +68,7 @@ fn a_total_with_a_bad_part_is_absent_and_not_too_low() {
 }
 
 #[test]
-fn through_prometheus_a_server_cannot_claim_another_pod() {
+fn through_prometheus_an_engine_cannot_claim_another_pod() {
     let page = "vllm:num_requests_running{namespace=\"a\",pod=\"own\",exported_namespace=\"b\",exported_pod=\"other\"} 9\n";
     let pods = Report::from(Page::read(page.as_bytes(), 1 << 20).unwrap()).pods;
     assert_eq!((pods.len(), &*pods[0].namespace, &*pods[0].pod), (1, "a", "own"));
@@ -78,27 +78,27 @@ fn through_prometheus_a_server_cannot_claim_another_pod() {
 fn on_the_hosts_network_only_declared_ports_are_tried() {
     let ports = |host_network, key: &str, value: &str| {
         let ports = vec![("http".into(), 8000), ("metrics".into(), 8002)];
-        let locator = Locator {
+        let target = ScrapeTarget {
             ip: None,
             host_network,
             ports,
             annotations: vec![(key.into(), value.into())],
         };
-        locator.places().map(|places| places.iter().map(|(port, _)| *port).collect::<Vec<_>>())
+        target.ports_to_try().map(|ports| ports.iter().map(|it| it.port).collect::<Vec<_>>())
     };
     assert_eq!(ports(false, "prometheus.io/port", "10255"), Ok(vec![10255, 8002, 8000]));
     assert_eq!(ports(true, "prometheus.io/port", "10255"), Ok(vec![8002, 8000]));
-    assert_eq!(ports(true, "gpuscale.dev/port", "10255"), Err(LocatorError::BadPort));
+    assert_eq!(ports(true, "gpuscale.dev/port", "10255"), Err(ScrapeTargetError::BadPort));
     assert_eq!(ports(true, "gpuscale.dev/port", "http"), Ok(vec![8000]));
-    assert_eq!(ports(false, "gpuscale.dev/port", "80@127.9.9.9"), Err(LocatorError::BadPort));
+    assert_eq!(ports(false, "gpuscale.dev/port", "80@127.9.9.9"), Err(ScrapeTargetError::BadPort));
 }
 
 #[test]
-fn a_server_with_a_flood_of_series_has_no_readings() {
-    let has_server = |count| {
+fn an_engine_with_a_flood_of_series_has_no_readings() {
+    let has_engine = |count| {
         Page::read_own("tgi_queue_size 1\n".repeat(count).as_bytes(), 1 << 20, ("n", "p"), &[])
             .unwrap()
-            .has_server()
+            .has_engine()
     };
-    assert!(has_server(10_000) && !has_server(10_001));
+    assert!(has_engine(10_000) && !has_engine(10_001));
 }

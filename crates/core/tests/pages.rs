@@ -4,9 +4,9 @@
 use std::io::Write;
 use std::{fs, path::Path};
 
-use gpuscale_core::page::Page;
-use gpuscale_core::report::Report;
-use gpuscale_core::text::{DISCOVERED_LIMIT, PageError};
+use gpuscale_core::parse::Page;
+use gpuscale_core::parse::{DISCOVERED_LIMIT, PageError};
+use gpuscale_core::query::Report;
 
 const UTIL: &str = "DCGM_FI_DEV_GPU_UTIL";
 

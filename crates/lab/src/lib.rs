@@ -2,35 +2,27 @@
 //!
 //! etcd, the API server, the controller manager with its HPA controller, and the scheduler are the
 //! real programs. The kubelets, the GPUs and the exporters are simulated in this process.
+//!
+//! Each folder imports only those before it: `host`, `kubernetes`, `sources`, `nodes`, `readers`.
 #![forbid(unsafe_code)]
 
-pub mod api;
-pub mod control_plane;
-mod exporter;
-pub mod gpu_node;
-pub mod grpc;
-pub mod inference;
-pub mod kubelet;
-pub mod manifests;
-pub mod network;
-pub mod pages;
-pub mod pki;
-pub mod process;
-pub mod programs;
-pub mod prometheus;
-pub mod server;
-pub mod simulation;
-pub mod wait;
+pub mod host;
+pub mod kubernetes;
+pub mod nodes;
+pub mod readers;
+pub mod sources;
 
 use std::sync::Arc;
 
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::api::Api;
-use crate::control_plane::{ControlPlane, HpaTiming, Nodes};
-use crate::simulation::{Exporter, Simulation};
-use crate::wait::until;
+use crate::host::wait::until;
+use crate::kubernetes::api::Api;
+use crate::kubernetes::control_plane::{ControlPlane, HpaTiming, Nodes};
+use crate::nodes::kubelet;
+use crate::nodes::manifests;
+use crate::sources::simulation::{Exporter, Simulation};
 
 /// Dropping it ends its processes and removes its files.
 pub struct Lab {

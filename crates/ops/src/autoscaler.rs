@@ -1,169 +1,229 @@
 //! HPAs and GpuAutoscalers, in one shape.
 
-use gpuscale_core::pod::Reference;
+use gpuscale_api::autoscaler::{Mode, Spec, Status};
+use gpuscale_api::group::ApiGroup;
+use gpuscale_core::cluster::Reference;
+use gpuscale_policy::TARGET_TOLERANCE;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Failure, items, text};
+use crate::quantity::quantity;
+
+const HPA_TOLERANCE: f64 = 0.1;
 
 pub struct Autoscaler {
-    pub is_hpa: bool,
-    pub object: Value,
+    pub namespace: String,
+    pub name: String,
+    pub target: Reference,
+    pub target_api_version: String,
     /// Without those on CPU and memory.
     pub metrics: Vec<Metric>,
+    pub definition: Definition,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Pods,
-    Object,
-    External,
+pub enum Definition {
+    /// Its spec.
+    Hpa(Value),
+    Own(Box<Own>),
+    /// A GpuAutoscaler that this release cannot read, and why not.
+    Unreadable(String),
+}
+
+/// A GpuAutoscaler without its metadata, in which a tenant can store what does not decode.
+#[derive(Deserialize)]
+pub struct Own {
+    pub spec: Spec,
+    pub status: Option<Status>,
 }
 
 pub struct Metric {
-    pub kind: Kind,
+    pub subject: Subject,
     pub name: String,
     pub selector: String,
-    pub described: Value,
     /// `None` for a GpuAutoscaler's objective.
     pub target: Option<f64>,
     /// Whether the target is an `AverageValue`.
     pub is_average: bool,
 }
 
+#[derive(PartialEq)]
+pub enum Subject {
+    Pods,
+    Object { api_version: String, described: Reference },
+    External,
+}
+
+pub struct Autoscalers {
+    pub hpas: Result<Vec<Autoscaler>, Failure>,
+    /// Where the CRD is missing there are none.
+    pub own: Result<Vec<Autoscaler>, Failure>,
+}
+
 impl Cluster {
-    /// The HPAs, and the GpuAutoscalers. Where the CRD is missing there are none of those.
-    pub(crate) async fn autoscalers(&self) -> [Result<Vec<Autoscaler>, Failure>; 2] {
+    pub(crate) async fn autoscalers(&self) -> Autoscalers {
+        let namespace = self.namespace.as_deref();
         let (hpas, own) = futures::join!(
-            self.list(
-                "/apis/autoscaling/v2",
-                self.namespace.as_deref(),
-                "horizontalpodautoscalers",
-                ""
-            ),
-            self.list(
-                "/apis/gpuscale.dev/v1alpha1",
-                self.namespace.as_deref(),
-                "gpuautoscalers",
-                ""
-            ),
+            self.list("/apis/autoscaling/v2", namespace, "horizontalpodautoscalers", ""),
+            self.list("/apis/gpuscale.dev/v1alpha1", namespace, "gpuautoscalers", ""),
         );
         let is_undefined =
             matches!(self.get("/apis/gpuscale.dev").await, Err(Failure::NotFound(_)));
         let own = if is_undefined { Ok(Vec::new()) } else { own };
-        [(hpas, true), (own, false)].map(|(list, is_hpa)| {
-            Ok(list?.into_iter().map(|it| Autoscaler::new(it, is_hpa)).collect())
-        })
+        Autoscalers {
+            hpas: hpas.map(|list| list.iter().map(Autoscaler::from_hpa).collect()),
+            own: own.map(|list| list.iter().map(Autoscaler::from_own).collect()),
+        }
     }
 }
 
 impl Autoscaler {
-    fn new(object: Value, is_hpa: bool) -> Self {
+    fn from_hpa(object: &Value) -> Self {
         let spec = &object["spec"];
-        let metrics = if is_hpa {
-            items(&spec["metrics"]).iter().filter_map(metric).collect()
-        } else {
-            let name = spec["target"]["metric"].as_str().unwrap_or("requests_waiting").to_owned();
-            let target = spec["target"]["averageValue"].as_f64();
-            vec![Metric {
-                kind: Kind::Pods,
-                name,
-                selector: String::new(),
-                described: Value::Null,
-                target,
-                is_average: true,
-            }]
-        };
-        Self { is_hpa, object, metrics }
+        let metrics = items(&spec["metrics"]).iter().filter_map(Metric::of_hpa).collect();
+        Self::new(object, metrics, Definition::Hpa(spec.clone()))
     }
 
-    pub fn namespace(&self) -> &str {
-        text(&self.object["metadata"]["namespace"])
+    fn from_own(object: &Value) -> Self {
+        match Own::deserialize(object) {
+            Ok(own) => Self::new(object, vec![Metric::of(&own.spec)], Definition::Own(own.into())),
+            Err(error) => Self::new(object, Vec::new(), Definition::Unreadable(error.to_string())),
+        }
     }
 
-    pub fn name(&self) -> &str {
-        text(&self.object["metadata"]["name"])
+    /// Both kinds name themselves and their target alike.
+    fn new(object: &Value, metrics: Vec<Metric>, definition: Definition) -> Self {
+        let target = &object["spec"]["scaleTargetRef"];
+        Self {
+            namespace: text(&object["metadata"]["namespace"]).into(),
+            name: text(&object["metadata"]["name"]).into(),
+            target: reference(target),
+            target_api_version: text(&target["apiVersion"]).into(),
+            metrics,
+            definition,
+        }
+    }
+
+    pub fn is_hpa(&self) -> bool {
+        matches!(self.definition, Definition::Hpa(_))
     }
 
     /// As kubectl takes it.
     pub fn title(&self) -> String {
-        format!("{}/{}", if self.is_hpa { "hpa" } else { "gpuautoscaler" }, self.name())
+        format!("{}/{}", if self.is_hpa() { "hpa" } else { "gpuautoscaler" }, self.name)
     }
 
-    pub fn target(&self) -> Reference {
-        let target = &self.object["spec"]["scaleTargetRef"];
-        Reference { kind: text(&target["kind"]).into(), name: text(&target["name"]).into() }
+    pub fn edit_command(&self) -> String {
+        format!("kubectl edit -n {} {}", self.namespace, self.title())
     }
 
+    /// Whether it writes the target's replicas.
     pub fn acts(&self) -> bool {
-        self.object["spec"]["mode"] != "Recommend"
+        !matches!(&self.definition, Definition::Own(own) if own.spec.mode == Mode::Recommend)
+    }
+
+    /// The share by which a value must be over the target for it to scale up.
+    pub fn tolerance(&self) -> f64 {
+        match &self.definition {
+            Definition::Hpa(spec) => {
+                quantity(text(&spec["behavior"]["scaleUp"]["tolerance"])).unwrap_or(HPA_TOLERANCE)
+            }
+            _ => TARGET_TOLERANCE,
+        }
     }
 
     /// Such as `gpu_utilization=60 (1-8)`.
     pub fn summary(&self) -> String {
-        let (spec, objective) = (&self.object["spec"], &self.object["spec"]["objective"]);
-        let goal = |it: &Metric| match it.target {
-            Some(target) => format!("{}={target}", it.name),
-            None => format!("p{} wait={}", objective["percentile"], text(&objective["queueWait"])),
-        };
-        let goals = self.metrics.iter().map(goal).collect::<Vec<_>>().join(",");
-        let advice = &self.object["status"]["lastDecision"]["replicas"];
-        let advice = if self.acts() || advice.is_null() {
-            String::new()
-        } else {
-            format!(", recommends {advice}")
-        };
-        let goals = if goals.is_empty() { "cpu or memory" } else { &goals };
-        format!("{goals} ({}-{}{advice})", spec["minReplicas"], spec["maxReplicas"])
+        match &self.definition {
+            Definition::Hpa(spec) => {
+                let goal = |it: &Metric| format!("{}={}", it.name, it.target.unwrap_or_default());
+                let goals = self.metrics.iter().map(goal).collect::<Vec<_>>().join(",");
+                let goals = if goals.is_empty() { "cpu or memory" } else { &goals };
+                format!("{goals} ({}-{})", spec["minReplicas"], spec["maxReplicas"])
+            }
+            Definition::Own(own) => own.summary(),
+            Definition::Unreadable(_) => "unreadable".into(),
+        }
     }
 }
 
-fn metric(spec: &Value) -> Option<Metric> {
-    let kinds = [("pods", Kind::Pods), ("object", Kind::Object), ("external", Kind::External)];
-    let (source, kind) = kinds.into_iter().find_map(|(key, kind)| Some((spec.get(key)?, kind)))?;
-    let is_average = kind == Kind::Pods || source["target"]["type"] == "AverageValue";
-    Some(Metric {
-        kind,
-        name: text(&source["metric"]["name"]).into(),
-        selector: selector(&source["metric"]["selector"]),
-        described: source["describedObject"].clone(),
-        target: quantity(text(
-            &source["target"][if is_average { "averageValue" } else { "value" }],
-        )),
-        is_average,
-    })
+impl Own {
+    fn summary(&self) -> String {
+        let Spec { min_replicas, max_replicas, .. } = self.spec;
+        let goal = match (&self.spec.target, &self.spec.objective) {
+            (Some(target), _) => format!("{}={}", target.metric, target.average_value),
+            (None, Some(it)) => format!("p{} wait={}", it.percentile, it.queue_wait),
+            (None, None) => "no goal".into(),
+        };
+        let advice = match self.status.as_ref().and_then(|status| status.last_decision.as_ref()) {
+            Some(decision) if self.spec.mode == Mode::Recommend => {
+                format!(", recommends {}", decision.replicas)
+            }
+            _ => String::new(),
+        };
+        format!("{goal} ({min_replicas}-{max_replicas}{advice})")
+    }
 }
 
+impl Metric {
+    fn of(spec: &Spec) -> Self {
+        Self {
+            subject: Subject::Pods,
+            name: spec.metric().into(),
+            selector: String::new(),
+            target: spec.target.as_ref().map(|target| target.average_value),
+            is_average: true,
+        }
+    }
+
+    /// `None` for CPU and memory.
+    fn of_hpa(spec: &Value) -> Option<Self> {
+        let (source, subject) = if let Some(source) = spec.get("pods") {
+            (source, Subject::Pods)
+        } else if let Some(source) = spec.get("object") {
+            let object = &source["describedObject"];
+            let api_version = text(&object["apiVersion"]).into();
+            (source, Subject::Object { api_version, described: reference(object) })
+        } else {
+            (spec.get("external")?, Subject::External)
+        };
+        let is_average = subject == Subject::Pods || source["target"]["type"] == "AverageValue";
+        let target = &source["target"][if is_average { "averageValue" } else { "value" }];
+        Some(Self {
+            subject,
+            name: text(&source["metric"]["name"]).into(),
+            selector: selector(&source["metric"]["selector"]),
+            target: quantity(text(target)),
+            is_average,
+        })
+    }
+
+    /// Which an HPA asks for it.
+    pub fn group(&self) -> ApiGroup {
+        if self.subject == Subject::External { ApiGroup::External } else { ApiGroup::Custom }
+    }
+
+    pub fn describes_exporter(&self) -> bool {
+        matches!(&self.subject, Subject::Object { described, .. } if described.is_exporter_service())
+    }
+}
+
+fn reference(object: &Value) -> Reference {
+    Reference::new(text(&object["kind"]), text(&object["name"]))
+}
+
+/// A `LabelSelector` as text.
 fn selector(selector: &Value) -> String {
-    let labels = selector["matchLabels"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| format!("{key}={}", text(value)));
-    let expressions = items(&selector["matchExpressions"]).iter().map(|it| {
-        let (key, values) =
-            (text(&it["key"]), items(&it["values"]).iter().map(text).collect::<Vec<_>>().join(","));
-        match text(&it["operator"]) {
+    let labels = selector["matchLabels"].as_object().into_iter().flatten();
+    let labels = labels.map(|(key, value)| format!("{key}={}", text(value)));
+    let expressions = items(&selector["matchExpressions"]).iter().map(|expression| {
+        let key = text(&expression["key"]);
+        let values = items(&expression["values"]).iter().map(text).collect::<Vec<_>>().join(",");
+        match text(&expression["operator"]) {
             "Exists" => key.to_owned(),
             "DoesNotExist" => format!("!{key}"),
             operator => format!("{key} {} ({values})", operator.to_lowercase()),
         }
     });
     labels.chain(expressions).collect::<Vec<_>>().join(",")
-}
-
-pub fn quantity(text: &str) -> Option<f64> {
-    let scaled = |(suffix, factor): (&str, f64)| {
-        Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor)
-    };
-    let milli = || Some(text.strip_suffix('m')?.parse::<f64>().ok()? / 1000.0);
-    let large = [
-        ("", 1.0),
-        ("k", 1e3),
-        ("M", 1e6),
-        ("G", 1e9),
-        ("Ki", 1024.0),
-        ("Mi", 1_048_576.0),
-        ("Gi", 1_073_741_824.0),
-    ];
-    large.into_iter().find_map(scaled).or_else(milli)
 }

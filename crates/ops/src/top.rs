@@ -1,9 +1,10 @@
 //! The rows of `top`.
 
-use gpuscale_core::overview::Row;
-use gpuscale_core::pod::Reference;
+use gpuscale_api::metrics::Row;
+use gpuscale_core::cluster::Reference;
 use serde::Serialize;
 
+use crate::autoscaler::{Autoscaler, Autoscalers};
 use crate::cluster::{Cluster, Failure, OWN_API, printable, text};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,17 +51,16 @@ pub async fn lines(
     }
     let mut autoscalers = None;
     if subject == Subject::Workloads {
-        let [hpas, own] = cluster.autoscalers().await;
+        let Autoscalers { hpas, own } = cluster.autoscalers().await;
         autoscalers = hpas
             .ok()
             .map(|hpas| hpas.into_iter().chain(own.unwrap_or_default()).collect::<Vec<_>>());
     }
     let line = |row: Row| {
         let workload = Reference { kind: row.kind.clone(), name: row.name.clone() };
-        let own = |all: &Vec<crate::autoscaler::Autoscaler>| {
-            let own = all
-                .iter()
-                .filter(|it| it.namespace() == row.namespace && it.target().is(&workload));
+        let own = |all: &Vec<Autoscaler>| {
+            let own =
+                all.iter().filter(|it| it.namespace == row.namespace && it.target.is(&workload));
             own.map(|it| printable(&it.summary())).collect()
         };
         let autoscalers = autoscalers.as_ref().map(own);

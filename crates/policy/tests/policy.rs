@@ -1,6 +1,6 @@
 //! The policy's promises.
 
-use gpuscale_policy::{Decision, Goal, Learned, Pod, Policy, Reading, Settings, State};
+use gpuscale_policy::{Decision, Goal, Learned, Load, Pod, Policy, Settings, State};
 use proptest::prelude::*;
 
 const WAIT: Goal = Goal::Wait { seconds: 2.0, late_share: 0.01 };
@@ -17,12 +17,12 @@ fn scene(goal: Goal, learned: Learned) -> Scene {
     }
 }
 
-fn serving(reading: Option<Reading<'_>>) -> State<'_> {
-    State::Serving { for_seconds: 1e6, cold_start: None, reading }
+fn serving(load: Option<Load<'_>>) -> State<'_> {
+    State::Serving { for_seconds: 1e6, cold_start: None, load }
 }
 
 fn at(value: f64) -> State<'static> {
-    serving(Some(Reading { value, running: value, ..Reading::default() }))
+    serving(Some(Load { value, running: value, ..Load::default() }))
 }
 
 impl Scene {
@@ -54,7 +54,7 @@ fn a_clear_rise_counts_at_once_and_starting_pods_count_as_supply() {
     let new = State::Serving {
         for_seconds: 5.0,
         cold_start: None,
-        reading: Some(Reading { value: 45.0, ..Reading::default() }),
+        load: Some(Load { value: 45.0, ..Load::default() }),
     };
     assert_eq!(it.run(20, &[at(90.0), at(90.0), new, new]).replicas, 4);
 }
@@ -104,14 +104,14 @@ fn it_learns_the_cold_start_the_capacity_and_lateness_with_no_histogram() {
     let mut it = scene(WAIT, Learned::default());
     let mut replicas = 1;
     for second in 0..100 {
-        let reading = Some(Reading {
+        let load = Some(Load {
             time: second.into(),
             running: 4.0,
             waiting: 30.0,
             completed: Some(f64::from(second) * 2.0),
-            ..Reading::default()
+            ..Load::default()
         });
-        let pod = State::Serving { for_seconds: second.into(), cold_start: Some(95.0), reading };
+        let pod = State::Serving { for_seconds: second.into(), cold_start: Some(95.0), load };
         replicas =
             it.run(1, &[vec![pod], vec![State::Starting; replicas - 1]].concat()).replicas as usize;
     }
@@ -129,14 +129,14 @@ fn lateness_that_no_margin_could_mend_leaves_no_debt() {
     let mut it = scene(WAIT, Learned::default());
     for second in 0..600 {
         let time = f64::from(second);
-        let reading = Reading {
+        let load = Load {
             time,
             running: 4.0,
             waiting: 30.0,
             completed: Some(time * 2.0),
-            ..Reading::default()
+            ..Load::default()
         };
-        it.run(1, &[&[serving(Some(reading))][..], &[State::Unplaced; 3]].concat());
+        it.run(1, &[&[serving(Some(load))][..], &[State::Unplaced; 3]].concat());
     }
     assert_eq!(it.policy.learned().debt, Some(0.0));
 }
@@ -165,8 +165,8 @@ proptest! {
                 0 => State::Starting,
                 1 => State::Crashing,
                 _ => {
-                    let reading = Reading { time: now, value: it[0], running: it[0], waiting: it[1], completed: Some(it[2]), waits };
-                    State::Serving { for_seconds: it[3], cold_start: Some(it[4]), reading: (kind > 2).then_some(reading) }
+                    let load = Load { time: now, value: it[0], running: it[0], waiting: it[1], completed: Some(it[2]), waits };
+                    State::Serving { for_seconds: it[3], cold_start: Some(it[4]), load: (kind > 2).then_some(load) }
                 }
             };
             let pods: Vec<_> = pods.iter().zip(&histograms).zip(0..).map(|(((kind, it), waits), id)| Pod { id, state: state(*kind, it, waits) }).collect();

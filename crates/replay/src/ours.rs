@@ -1,50 +1,102 @@
-//! gpuscale's own policy in the simulator. It is told only the goal and the bounds, and sees only
-//! what vLLM publishes.
+//! gpuscale's own controller in the simulator, through the step that the server runs. It is told
+//! only the goal and the bounds, and sees only the Pod objects and what vLLM publishes.
 
-use gpuscale_policy::{self as policy, Goal, Learned, Policy, Reading, Settings, State};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpuscale_api::autoscaler::{GpuAutoscaler, Mode, Objective, Spec, TargetRef};
+use gpuscale_control::{
+    Controller, Input, Measurement, Now, Options, Outcome, Output, PodSnapshot, Snapshot,
+};
+use gpuscale_core::cluster::{self, Phase};
+use gpuscale_core::parse::Counters;
 
 use crate::simulator::{Pod, Scaler, Setup};
 
-pub struct Ours(Policy);
+/// The pods that are there at first were made long before they last became Ready, so they do not
+/// give the cold start away.
+const LONG_AGO: i64 = -86_400_000;
+
+pub struct Ours {
+    autoscaler: GpuAutoscaler,
+    controller: Controller,
+    /// Each pod's id and object at the last step, by its position.
+    objects: Vec<(u64, Arc<cluster::Pod>)>,
+}
 
 impl Ours {
     pub fn new(setup: &Setup) -> Self {
-        let goal = Goal::Wait {
-            seconds: seconds(setup.queue_wait),
-            late_share: 1.0 - setup.percentile / 100.0,
+        let queue_wait = format!("{}ms", setup.queue_wait);
+        let spec = Spec {
+            scale_target_ref: TargetRef {
+                api_version: "apps/v1".into(),
+                kind: "Deployment".into(),
+                name: "replay".into(),
+            },
+            min_replicas: 1,
+            max_replicas: setup.max_replicas.try_into().unwrap_or(i32::MAX),
+            objective: Some(Objective { queue_wait, percentile: setup.percentile }),
+            target: None,
+            mode: Mode::Auto,
         };
-        Self(Policy::new(
-            Settings { goal, min_replicas: 1, max_replicas: setup.max_replicas },
-            Learned::default(),
-        ))
+        let autoscaler = GpuAutoscaler::new("replay", spec);
+        let controller = Controller::new(&autoscaler, Options::default());
+        Self { autoscaler, controller, objects: Vec::new() }
     }
-}
 
-fn seconds(milliseconds: u64) -> f64 {
-    milliseconds as f64 / 1000.0
-}
+    /// As a watch would, makes an object anew only when its pod has changed.
+    fn watch(&mut self, now: u64, pods: &[Pod]) {
+        let mut earlier = std::mem::take(&mut self.objects).into_iter();
+        for pod in pods {
+            let is_ready = pod.ready_at <= now;
+            let same = earlier.next().filter(|(id, old)| *id == pod.id && old.ready == is_ready);
+            self.objects.push(same.unwrap_or_else(|| (pod.id, object(pod, is_ready).into())));
+        }
+    }
 
-fn observed(pod: &Pod, now: u64) -> policy::Pod<'_> {
-    let (running, waiting, completed) =
-        (pod.running.into(), pod.waiting().into(), pod.waits.last().map(|all| all.1));
-    let state = now.checked_sub(pod.ready_at).map_or(State::Starting, |age| State::Serving {
-        for_seconds: seconds(age),
-        cold_start: pod.created.map(|created| seconds(pod.ready_at - created)),
-        reading: Some(Reading {
-            time: seconds(now),
-            value: 0.0,
-            running,
-            waiting,
-            completed,
-            waits: &pod.waits,
-        }),
-    });
-    policy::Pod { id: pod.id, state }
+    fn snapshot(&self, now: u64, pods: &[Pod]) -> Snapshot {
+        let snapshots = pods.iter().zip(&self.objects).map(|(pod, (_, object))| PodSnapshot {
+            measurement: object.serving().map(|()| measurement(pod, now)),
+            pod: object.clone(),
+        });
+        Snapshot { replicas: pods.len() as u32, pods: Ok(snapshots.collect()), rival: None }
+    }
 }
 
 impl Scaler for Ours {
     fn replicas(&mut self, now: u64, pods: &[Pod]) -> u32 {
-        let observed: Vec<_> = pods.iter().map(|pod| observed(pod, now)).collect();
-        self.0.decide(seconds(now), pods.len() as u32, &observed).replicas
+        self.watch(now, pods);
+        let input = Input {
+            now: Now { wall: now as i64, steady: Duration::from_millis(now) },
+            autoscaler: &self.autoscaler,
+            target: Ok(self.snapshot(now, pods)),
+        };
+        match self.controller.step(&input) {
+            Output::Report(_) => pods.len() as u32,
+            Output::Rescale(rescale) => {
+                self.controller.rescaled(&input, &rescale, Outcome::Written);
+                rescale.to()
+            }
+        }
     }
+}
+
+fn object(pod: &Pod, is_ready: bool) -> cluster::Pod {
+    let created = pod.created.map_or(LONG_AGO, |created| created as i64);
+    cluster::Pod {
+        name: format!("replay-{}", pod.id),
+        phase: Phase::Running,
+        all_containers_running: true,
+        created,
+        started: created,
+        ready: is_ready,
+        ready_changed: Some(if is_ready { pod.ready_at as i64 } else { created }),
+        ..cluster::Pod::default()
+    }
+}
+
+fn measurement(pod: &Pod, now: u64) -> Measurement {
+    let completed = pod.waits.last().map(|(_, all)| *all);
+    let counters = Counters { completed, waits: pod.waits.to_vec() };
+    Measurement::of_queue(now as i64, pod.running.into(), pod.waiting().into(), counters)
 }

@@ -2,7 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use gpuscale_core::text::{PageError, decode, excerpt};
+use gpuscale_core::parse::decode::{DecodeError, decode};
+use gpuscale_core::text::excerpt;
 use serde_json::{Map, Value};
 
 pub const SIZE_LIMIT: usize = 2 << 30;
@@ -59,8 +60,8 @@ pub struct TokenTimes {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum TraceError {
-    #[error("{}", .0.to_string().replace("page", "trace"))]
-    Unreadable(PageError),
+    #[error("{}", .0.describe("trace"))]
+    Unreadable(DecodeError),
     #[error(
         "no header has a timestamp together with a duration or with token counts; \
          use columns such as timestamp,duration or timestamp,input_tokens,output_tokens"

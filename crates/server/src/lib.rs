@@ -1,44 +1,38 @@
-//! Collects GPU readings and serves them as Kubernetes metrics APIs.
+//! Collects GPU readings, serves them as Kubernetes metrics APIs, and carries out the controller's
+//! writes.
 //!
 //! ```text
-//! API server ─► watch ─► objects ─┬──────────────► cluster ─┐
-//!                                 └─► collect ───► store ───┴─► api ◄─ auth ◄─ listen ◄─ HPA
-//! API server ◄─ registration ◄─ certificate ───────────────────────────────────────┘
+//! API server ─► watch ─┬───────────┬─► state ─┬─► serve ─► HPA, top, doctor, Prometheus
+//!                      └─► collect ┘          └─► apply ─► /scale, status, Events
+//! register: the certificate and the APIServices, by which the API server reaches `serve`
 //! ```
 #![forbid(unsafe_code)]
 
-mod api;
-mod auth;
-mod certificate;
+mod apply;
 mod collect;
-mod controller;
-mod listen;
-mod objects;
-mod registration;
-mod self_test;
-mod state;
-mod tls;
+mod register;
+mod serve;
 mod watch;
 
+mod crypto;
+mod readiness;
+mod state;
+
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use gpuscale_core::metric::Names;
+use gpuscale_api::group::ApiGroup;
+use gpuscale_core::catalog::Names;
+pub use reqwest::Url;
 use tokio::task::JoinSet;
 
-pub use api::ApiGroup;
-pub use certificate::CertificateSource;
-pub use collect::fetch::{Fetcher, address};
-pub use collect::prometheus::PrometheusSettings;
-pub use controller::ControllerSettings;
-pub use registration::Service;
-pub use reqwest::Url;
-pub use self_test::self_test;
-pub use tls::crypto;
-
+pub use crate::apply::ControllerSettings;
+pub use crate::collect::{Fetcher, PrometheusSettings, SourceSettings, address};
+pub use crate::crypto::crypto;
+use crate::readiness::Obstacle;
+pub use crate::register::{CertificateSource, Service, self_test};
 use crate::state::State;
 
 pub struct Settings {
@@ -52,16 +46,10 @@ pub struct Settings {
     pub apis: Vec<ApiGroup>,
     /// With this, the server acts on GpuAutoscalers.
     pub controller: Option<ControllerSettings>,
-    pub exporters: Vec<Url>,
-    pub prometheus: Option<PrometheusSettings>,
-    /// Whether pods in the cluster may be contacted.
-    pub direct_reads: bool,
-    /// The kubelet's folder on the nodes, where it is not a usual one.
-    pub kubelet_root: Option<PathBuf>,
+    pub sources: SourceSettings,
     pub names: Names,
     pub window: Duration,
     pub max_age: Duration,
-    pub read_interval: Duration,
     /// How long to go on answering after being told to stop, while the Service's endpoints catch
     /// up.
     pub shutdown_delay: Duration,
@@ -79,50 +67,41 @@ pub async fn run(
     }
     let mut stop = std::pin::pin!(stop);
     let keeper = tokio::select! {
-        keeper = certificate::Keeper::start(client.clone(), settings.certificate.clone()) => keeper?,
+        keeper = register::Keeper::start(client.clone(), settings.certificate) => keeper?,
         () = &mut stop => return Ok(()),
     };
-    let tls = tls::server_config(keeper.current.clone())?;
-    let listener = listen::bind(settings.bind_address, settings.port).await?;
-    let state = Arc::new(State::new(&settings));
+    let tls = serve::tls_config(keeper.current.clone())?;
+    let listener = serve::bind(settings.bind_address, settings.port).await?;
+    let state = Arc::new(State::new(settings.names, settings.window, settings.max_age));
 
     let mut tasks = JoinSet::new();
-    let gate = auth::Gate::start(&client, &state, &mut tasks);
-    let candidates = collect::start(&client, &state, &settings, &mut tasks)?;
-    objects::start(&client, &state, candidates, &mut tasks);
-    let servers = collect::servers::Servers::new(
-        state.clone(),
-        settings.direct_reads,
-        settings.read_interval,
-    );
-    tasks.spawn(servers.clone().run());
-    tasks.spawn(state.clone().rehearse());
-    if let Some(controller) = &settings.controller {
-        controller::start(&client, &state, &servers, controller, &mut tasks);
+    let gate = serve::Gate::start(&client, &state, &mut tasks);
+    let candidates = collect::start(&client, &state, &settings.sources, &mut tasks)?;
+    watch::start(&client, &state, &mut tasks, move |namespace, name, pod| {
+        candidates.set_pod(namespace, name, pod);
+    });
+    let demand = collect::Demand::start(&state, &settings.sources, &mut tasks);
+    if let Some(controller) = settings.controller {
+        apply::start(&client, &state, &demand, controller, &mut tasks);
     }
-    if let Some(service) = settings.service.clone() {
-        registration::start(
-            &client,
-            &state,
-            service,
-            &settings.apis,
-            keeper.authority.subscribe(),
-            &mut tasks,
-        );
+    if let Some(service) = settings.service {
+        let authority = keeper.authority.subscribe();
+        register::start(&client, &state, service, &settings.apis, authority, &mut tasks);
     }
     tasks.spawn(keeper.run());
 
-    tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
+    let address = listener.local_addr()?;
+    tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
     let stop = async {
         stop.await;
         tracing::info!("stopping");
-        state.readiness.hold("the server is stopping");
+        state.readiness.add(Obstacle::Stopping);
         tokio::time::sleep(settings.shutdown_delay).await;
     };
+    let router = serve::router(state.clone(), gate, demand);
     tokio::select! {
-        () = listen::serve(listener, tls, api::router(state.clone(), gate, servers), stop) => Ok(()),
-        // Without one of these the answers would go wrong quietly, so let Kubernetes restart the
-        // server.
+        () = serve::serve(listener, tls, router, stop) => Ok(()),
+        // Without one of these the answers would go wrong quietly, so let Kubernetes restart it.
         Some(ended) = tasks.join_next() => {
             ended.context("a background task failed")?;
             bail!("a background task ended")

@@ -1,5 +1,8 @@
 //! Windows, staleness and sensors that stop.
 
+use gpuscale_api::reason::FailureKind;
+use gpuscale_core::catalog::ReadFailure;
+
 use super::*;
 
 fn one_pod() -> World {
@@ -14,7 +17,7 @@ fn a_value_is_the_mean_over_its_window() {
     world.run(40, "x", &line(UTIL, "g", "a", 0));
     world.run(5, "x", &line(UTIL, "g", "a", 90));
     let over = |window: &str| {
-        world.ask(Subject::Pods(Choice::Named("a")), UTIL, &format!("gpuscale.dev/window={window}"))
+        world.ask(Subject::Pods(Which::Named("a")), UTIL, &format!("gpuscale.dev/window={window}"))
     };
     assert_eq!(world.of_pod("a", UTIL), Ok(30.0));
     assert_eq!((over("5s"), over("1m")), (Ok(vec![90.0]), Ok(vec![10.0])));
@@ -29,7 +32,8 @@ fn an_empty_window_takes_the_newest_sample_until_max_age() {
     world.run(5, "x", &line(UTIL, "g", "a", 10));
     world.run(1, "x", &line(UTIL, "g", "a", 70));
     world.now += 30_000;
-    world.store.record(&exporter("x"), Err("connection refused".into()), world.now);
+    let refused = ReadFailure::new(FailureKind::Refused, "connection refused");
+    world.store.record(&exporter("x"), Err(refused), world.now);
     assert_eq!(world.of_pod("a", UTIL), Ok(70.0));
     world.now += 1;
     assert_absent(

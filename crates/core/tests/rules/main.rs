@@ -8,12 +8,12 @@ mod totals;
 
 use std::time::Duration;
 
+use gpuscale_core::catalog::Names;
+use gpuscale_core::catalog::SourceId;
 use gpuscale_core::cluster::{Cluster, Group, GroupKind};
-use gpuscale_core::metric::Names;
-use gpuscale_core::page::Page;
-use gpuscale_core::pod::{Phase, Pod, Reference};
-use gpuscale_core::query::{Choice, Options, Query, Subject, View};
-use gpuscale_core::source::SourceId;
+use gpuscale_core::cluster::{Phase, Pod, Reference};
+use gpuscale_core::parse::Page;
+use gpuscale_core::query::{Options, Query, Subject, View, Which};
 use gpuscale_core::store::Store;
 
 const UTIL: &str = "DCGM_FI_DEV_GPU_UTIL";
@@ -114,12 +114,22 @@ impl World {
         Ok(answer.iter().map(|(_, sample)| (sample.value * 1000.0).round() / 1000.0).collect())
     }
 
+    /// As the server does before it answers.
+    fn keep_windows_for(&mut self, pod: &str, metric: &str) {
+        let options = Options::new(Default::default(), Duration::from_secs(15)).unwrap();
+        let subject = Subject::Pods(Which::Named(pod));
+        let query = Query { namespace: "n", subject, metric, options };
+        let series = self.view().series_without_window(&query);
+        self.store.keep_windows(&series);
+        assert!(self.view().series_without_window(&query).is_empty());
+    }
+
     fn of_pod(&self, name: &str, metric: &str) -> Result<f64, String> {
-        Ok(self.ask(Subject::Pods(Choice::Named(name)), metric, "")?[0])
+        Ok(self.ask(Subject::Pods(Which::Named(name)), metric, "")?[0])
     }
 
     fn of(&self, kind: GroupKind, name: &str, metric: &str) -> Result<f64, String> {
-        Ok(self.ask(Subject::Groups(kind, Choice::Named(name)), metric, "")?[0])
+        Ok(self.ask(Subject::Groups(kind, Which::Named(name)), metric, "")?[0])
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which pods have a value, and from which devices.
 
-use gpuscale_core::metric::AliasError;
+use gpuscale_core::catalog::AliasError;
 
 use super::*;
 
@@ -92,7 +92,7 @@ fn the_metric_selector_narrows_to_a_container_or_by_pod_labels() {
     world.pod("a", "x");
     world
         .read("x", &(line(UTIL, "g", "a", 80) + &line(UTIL, "h", "a", 20).replace("main", "side")));
-    let ask = |selector: &str| world.ask(Subject::Pods(Choice::Named("a")), UTIL, selector);
+    let ask = |selector: &str| world.ask(Subject::Pods(Which::Named("a")), UTIL, selector);
     assert_eq!(
         (ask("app=a"), ask("gpuscale.dev/container=side")),
         (Ok(vec![50.0]), Ok(vec![20.0]))

@@ -1,6 +1,6 @@
 //! What makes a large cluster cheap must not change its answers.
 
-use gpuscale_core::skim::Skim;
+use gpuscale_core::parse::PageValues;
 use proptest::prelude::*;
 
 use super::*;
@@ -18,17 +18,31 @@ fn in_a_large_cluster_an_unusual_field_keeps_a_window_once_it_is_asked_for() {
     run(&mut world, 10, 0);
     run(&mut world, 5, 90);
     assert_eq!((world.of_pod("a", UTIL), world.of_pod("a", MEMORY)), (Ok(30.0), Ok(90.0)));
+    world.keep_windows_for("a", MEMORY);
     run(&mut world, 5, 90);
     run(&mut world, 10, 0);
     assert_eq!((world.of_pod("a", UTIL), world.of_pod("a", MEMORY)), (Ok(30.0), Ok(30.0)));
 }
 
 #[test]
-fn a_list_of_over_a_thousand_serving_pods_has_no_servers_read() {
+fn an_answer_starts_no_window_and_a_window_is_started_only_for_the_pods_asked_about() {
+    let mut world = World::new();
+    (0..100).for_each(|node| world.store.add(exporter(&node.to_string())));
+    ["a", "b"].into_iter().for_each(|pod| world.pod(pod, "x"));
+    let page = |value| line(MEMORY, "g", "a", value) + &line(MEMORY, "h", "b", value);
+    world.run(1, "x", &page(0));
+    assert_eq!(world.of_pod("b", MEMORY), Ok(0.0));
+    world.keep_windows_for("a", MEMORY);
+    world.run(1, "x", &page(90));
+    assert_eq!((world.of_pod("a", MEMORY), world.of_pod("b", MEMORY)), (Ok(45.0), Ok(90.0)));
+}
+
+#[test]
+fn a_list_of_over_a_thousand_serving_pods_has_no_engines_read() {
     let mut world = World::new();
     (0..1000).for_each(|pod| world.pod(&format!("a-{pod}"), "x"));
     let listed = |world: &World, namespace, selector: &str| {
-        world.view().servers_listed(namespace, &selector.parse().unwrap()).len()
+        world.view().engines_listed(namespace, &selector.parse().unwrap()).len()
     };
     assert_eq!(
         [None, Some("n"), Some("other")].map(|namespace| listed(&world, namespace, "")),
@@ -39,10 +53,10 @@ fn a_list_of_over_a_thousand_serving_pods_has_no_servers_read() {
 }
 
 #[test]
-fn only_a_plain_page_is_skimmed() {
+fn only_a_plain_page_is_read_by_its_values_alone() {
     let shape = |page: &str| {
-        Skim::of(page.as_bytes())
-            .filter(|_| Page::read(page.as_bytes(), 1 << 20).unwrap().can_be_skimmed)
+        PageValues::of(page.as_bytes())
+            .filter(|_| Page::read(page.as_bytes(), 1 << 20).unwrap().is_plain)
             .map(|it| it.shape)
     };
     let page = line(UTIL, "g", "a", 1);
@@ -82,7 +96,7 @@ proptest! {
             samples.push((world.now, value.into()));
             let inside = Vec::from_iter(samples.iter().filter(|(time, _)| *time > world.now - seconds * 1000));
             let mean = inside.iter().map(|(_, value)| value).sum::<f64>() / inside.len() as f64;
-            let answer = world.ask(Subject::Pods(Choice::Named("a")), UTIL, &format!("gpuscale.dev/window={seconds}s"));
+            let answer = world.ask(Subject::Pods(Which::Named("a")), UTIL, &format!("gpuscale.dev/window={seconds}s"));
             prop_assert_eq!(answer, Ok(vec![(mean * 1000.0).round() / 1000.0]));
         }
     }
@@ -98,30 +112,30 @@ proptest! {
             all.insert(name.to_string(), pod.clone());
             cluster.set_pod("n", &name.to_string(), pod);
         }
-        let selector: gpuscale_core::selector::Selector = terms.join(",").parse().unwrap();
+        let selector: gpuscale_core::cluster::selector::Selector = terms.join(",").parse().unwrap();
         let matching = Vec::from_iter(all.values().flatten().filter(|pod| selector.matches(&pod.labels)));
         prop_assert_eq!(cluster.namespace("n").matching(&selector), matching);
     }
 
     #[test]
-    fn skimming_gives_the_answers_of_full_reads(
+    fn reading_only_values_gives_the_answers_of_full_reads(
         reads in prop::collection::vec((1..200_i64, prop::collection::vec(prop::sample::select(vec!["0", "0", "0.5", "77", "120", "NaN", "2147483632"]), 12)), 2..12),
     ) {
-        let (mut full, mut skimmed) = (World::new(), World::new());
-        for world in [&mut full, &mut skimmed] {
+        let (mut full, mut by_values) = (World::new(), World::new());
+        for world in [&mut full, &mut by_values] {
             ["a", "b"].into_iter().for_each(|pod| world.pod(pod, "x"));
         }
         for (index, (seconds, values)) in reads.iter().enumerate() {
             let series = [UTIL, ENGINE, ENERGY].into_iter().flat_map(|field| [("g", "b"), ("g", "a"), ("h", "a"), ("i", "")].map(|it| (field, it)));
             let page: String = series.zip(values).map(|((field, (gpu, pod)), value)| line(field, gpu, pod, if field == ENERGY && *seconds > 20 { "7" } else { value })).collect();
-            (full.now, skimmed.now) = (full.now + seconds * 1000, skimmed.now + seconds * 1000);
+            (full.now, by_values.now) = (full.now + seconds * 1000, by_values.now + seconds * 1000);
             full.read("x", &page);
             match index {
-                0 => skimmed.read("x", &page),
-                _ => skimmed.store.update(&exporter("x"), &Skim::of(page.as_bytes()).unwrap(), skimmed.now),
+                0 => by_values.read("x", &page),
+                _ => by_values.store.update(&exporter("x"), &PageValues::of(page.as_bytes()).unwrap(), by_values.now),
             }
             for (pod, metric) in [("a", UTIL), ("a", ENGINE), ("b", ENGINE), ("b", "gpu_utilization")] {
-                prop_assert_eq!(full.of_pod(pod, metric), skimmed.of_pod(pod, metric));
+                prop_assert_eq!(full.of_pod(pod, metric), by_values.of_pod(pod, metric));
             }
         }
     }

@@ -26,7 +26,7 @@ fn an_unread_pod_counts_at_the_mean_of_the_others() {
         (Ok(180.0), Ok(60.0))
     );
     assert_eq!(
-        world.ask(Subject::Pods(Choice::Matching("app=a".parse().unwrap())), UTIL, ""),
+        world.ask(Subject::Pods(Which::Matching("app=a".parse().unwrap())), UTIL, ""),
         Ok(vec![90.0, 30.0])
     );
 }
@@ -66,7 +66,7 @@ fn only_pods_that_hold_a_gpu_count() {
     assert_absent(world.of(Deployment, "web", UTIL), "holds no GPU");
     assert_absent(world.of(Job, "a", UTIL), "no Job named \"a\"");
     assert_eq!(
-        world.ask(Subject::Groups(Deployment, Choice::Matching(Default::default())), SUM, ""),
+        world.ask(Subject::Groups(Deployment, Which::Matching(Default::default())), SUM, ""),
         Ok(vec![80.0])
     );
 }

@@ -1,20 +1,19 @@
 //! Warnings about autoscalers that work, but cannot do their job.
 
-use gpuscale_core::field::{self, Field};
-use gpuscale_core::metric::Names;
-use gpuscale_core::overview::Answer;
+use gpuscale_api::metrics::Answer;
+use gpuscale_core::catalog::engine::ENGINES;
+use gpuscale_core::catalog::{Field, field};
 use serde_json::Value;
 
-use super::Check;
-use super::chain::Walk;
-use crate::autoscaler::{Autoscaler, Kind, Metric, quantity};
+use super::check::{Check, Link};
+use super::findings::Findings;
+use super::remedy::MORE_GPUS;
+use super::value::field_of;
+use crate::autoscaler::{Autoscaler, Metric, Subject};
 use crate::cluster::{items, text};
 
-pub const MORE_GPUS: &str = "Add GPU nodes, or lower maxReplicas to what the cluster has.";
-const USE_REQUESTS: &str = "- type: Pods\n  pods:\n    metric: {name: requests_in_flight}\n    target: {type: AverageValue, averageValue: \"REQUESTS_PER_POD\"}";
-/// Parts of the names of LLM servers and of their images. Plain Triton often runs one request at a
-/// time.
-const LLM_SERVERS: [&str; 8] = [
+/// Parts of the names of LLM engines' images.
+const LLM_IMAGES: [&str; 8] = [
     "vllm",
     "sglang",
     "tgi",
@@ -28,177 +27,166 @@ const GITOPS_MANAGERS: [&str; 4] =
     ["argocd", "kustomize-controller", "helm-controller", "fleetagent"];
 
 fn warning(code: &str, message: String, fix: impl AsRef<str>) -> Check {
-    Check::warning("advice", code, message, fix)
+    Check::warning(Link::Advice, code, message, fix)
 }
 
-pub fn field(answer: &Answer) -> Option<Field> {
-    Some(Names::default().resolve(&answer.metric)?.metric.fields().first()?.0.clone())
+fn pods_metric(name: &str, target: impl std::fmt::Display) -> String {
+    format!(
+        "- type: Pods\n  pods:\n    metric: {{name: {name}}}\n    \
+         target: {{type: AverageValue, averageValue: \"{target}\"}}"
+    )
 }
 
-pub fn describes_exporter(metric: &Metric) -> bool {
-    text(&metric.described["kind"]).eq_ignore_ascii_case("Service")
-        && text(&metric.described["name"]).contains("dcgm-exporter")
+fn use_requests() -> String {
+    pods_metric("requests_in_flight", "REQUESTS_PER_POD")
 }
 
-pub fn on_metric(walk: &Walk<'_>, metric: &Metric, answer: &Answer) -> Vec<Check> {
-    let (Some(field), Some(target), name) = (field(answer), metric.target, &metric.name) else {
-        return Vec::new();
-    };
-    let tolerance =
-        quantity(text(&walk.autoscaler.object["spec"]["behavior"]["scaleUp"]["tolerance"]));
-    let tolerance = if walk.autoscaler.is_hpa { tolerance.unwrap_or(0.1) } else { 0.03 };
-    let mut found = Vec::new();
-    match field.ceiling() {
-        _ if metric.kind != Kind::Pods && answer.total && !metric.is_average => {
-            let message = format!(
-                "{name} is a total, which more replicas do not lower, so a Value target is never met by scaling"
-            );
-            found.push(warning(
-                "ValueOfTotal",
-                message,
-                format!("target: {{type: AverageValue, averageValue: \"{target}\"}}"),
-            ));
-        }
-        _ if metric.kind != Kind::Pods && !answer.total && metric.is_average => {
-            let message = format!(
-                "{name} is an average already, and AverageValue divides it by the replicas again"
-            );
-            found.push(warning(
-                "AverageOfAverage",
-                message,
-                format!("metric: {{name: {name}_sum}}"),
-            ));
-        }
-        Some(ceiling) if target * (1.0 + tolerance) >= ceiling => {
-            let message = format!(
-                "{name} is at most {ceiling}, and scaling up takes {:.0}% over the target of {target}",
-                tolerance * 100.0
-            );
-            let better =
-                if target > ceiling && target <= 90.0 { target / 100.0 } else { ceiling * 0.7 };
-            found.push(warning(
-                "TargetNeverCrossed",
-                message,
-                format!("Set the target to {better}."),
-            ));
-        }
-        Some(100.0) if target <= 1.0 => {
-            let message = format!(
-                "{name} is a percentage, so any load at all is over the target of {target}"
-            );
-            found.push(warning(
-                "TargetAlwaysCrossed",
-                message,
-                format!("Set the target to {}.", (target * 100.0).round().min(90.0)),
-            ));
-        }
-        _ => {}
-    }
-    if let Some(server) = llm_server(walk) {
-        if [field::FB_USED, field::FB_FREE, field::FB_USED_PERCENT].contains(&field) {
-            let message = format!(
-                "{server} takes its GPU memory at start and never frees it, so {name} does not follow the load"
-            );
-            found.push(warning("MemoryNeverFreed", message, USE_REQUESTS));
-        } else if [field::GPU_UTIL, field::GR_ENGINE_ACTIVE].contains(&field) {
-            let message = format!(
-                "{server} keeps its GPU fully busy from the first request on, so this goes to maxReplicas"
-            );
-            found.push(warning("UtilizationOfLlm", message, USE_REQUESTS));
-        }
-    }
-    if describes_exporter(metric) && walk.workloads > 1 {
+pub fn on_metric(findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> Vec<Check> {
+    let (Some(field), Some(target)) = (field_of(answer), metric.target) else { return Vec::new() };
+    let tolerance = findings.autoscaler.tolerance();
+    let warnings = [
+        wrong_kind_of_target(metric, target, answer)
+            .or_else(|| target_out_of_range(&metric.name, target, field.ceiling()?, tolerance)),
+        wrong_signal_for_llm(findings, &metric.name, &field),
+        ambiguous_exporter_service(findings, metric, target),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+fn wrong_kind_of_target(metric: &Metric, target: f64, answer: &Answer) -> Option<Check> {
+    let name = &metric.name;
+    if metric.subject == Subject::Pods || answer.total == metric.is_average {
+        None
+    } else if answer.total {
         let message = format!(
-            "the exporter's Service stands for this HPA's target only while no other HPA names it, and {} workloads here hold GPUs",
-            walk.workloads
+            "{name} is a total, which more replicas do not lower, so a Value target is never met \
+             by scaling"
         );
-        let fix = format!(
-            "- type: Pods\n  pods:\n    metric: {{name: {name}}}\n    target: {{type: AverageValue, averageValue: \"{target}\"}}"
+        let fix = format!("target: {{type: AverageValue, averageValue: \"{target}\"}}");
+        Some(warning("ValueOfTotal", message, fix))
+    } else {
+        let message = format!(
+            "{name} is an average already, and AverageValue divides it by the replicas again"
         );
-        found.push(warning("ExporterService", message, fix));
+        Some(warning("AverageOfAverage", message, format!("metric: {{name: {name}_sum}}")))
     }
-    found
+}
+
+fn target_out_of_range(name: &str, target: f64, ceiling: f64, tolerance: f64) -> Option<Check> {
+    if target * (1.0 + tolerance) >= ceiling {
+        let message = format!(
+            "{name} is at most {ceiling}, and scaling up takes {:.0}% over the target of {target}",
+            tolerance * 100.0
+        );
+        let is_percentage_for_ratio = target > ceiling && target <= 90.0;
+        let better = if is_percentage_for_ratio { target / 100.0 } else { ceiling * 0.7 };
+        Some(warning("TargetNeverCrossed", message, format!("Set the target to {better}.")))
+    } else if ceiling == 100.0 && target <= 1.0 {
+        let message =
+            format!("{name} is a percentage, so any load at all is over the target of {target}");
+        let better = (target * 100.0).round().min(90.0);
+        Some(warning("TargetAlwaysCrossed", message, format!("Set the target to {better}.")))
+    } else {
+        None
+    }
+}
+
+fn wrong_signal_for_llm(findings: &Findings<'_>, name: &str, field: &Field) -> Option<Check> {
+    let engine = llm_engine(findings)?;
+    if [field::FB_USED, field::FB_FREE, field::FB_USED_PERCENT].contains(field) {
+        let message = format!(
+            "{engine} takes its GPU memory at start and never frees it, so {name} does not follow \
+             the load"
+        );
+        Some(warning("MemoryNeverFreed", message, use_requests()))
+    } else if [field::GPU_UTIL, field::GR_ENGINE_ACTIVE].contains(field) {
+        let message = format!(
+            "{engine} keeps its GPU fully busy from the first request on, so this goes to \
+             maxReplicas"
+        );
+        Some(warning("UtilizationOfLlm", message, use_requests()))
+    } else {
+        None
+    }
 }
 
 /// By its page, or else by its image.
-fn llm_server(walk: &Walk<'_>) -> Option<String> {
-    if let Some(server) = &walk.server {
-        return LLM_SERVERS
-            .iter()
-            .any(|mark| server.to_lowercase().contains(mark))
-            .then(|| server.clone());
+fn llm_engine<'a>(findings: &'a Findings<'_>) -> Option<&'a str> {
+    if let Some(name) = &findings.engine {
+        return ENGINES.iter().any(|it| it.name == name && it.serves_llms).then_some(name);
     }
-    let mut parts = walk
-        .pods
-        .iter()
-        .flat_map(|pod| items(&pod["spec"]["containers"]))
-        .flat_map(|it| text(&it["image"]).split(['/', ':']));
-    parts
-        .find(|part| {
-            LLM_SERVERS.iter().any(|mark| part == mark || part.starts_with(&format!("{mark}-")))
-        })
-        .map(String::from)
-}
-
-pub fn rivals(autoscaler: &Autoscaler, all: &[Autoscaler]) -> Option<Check> {
-    let same = |it: &&Autoscaler| {
-        it.acts()
-            && it.namespace() == autoscaler.namespace()
-            && it.target().is(&autoscaler.target())
+    let is_llm = |part: &&str| {
+        LLM_IMAGES.iter().any(|mark| part == mark || part.starts_with(&format!("{mark}-")))
     };
-    let rival =
-        all.iter().filter(same).find(|it| autoscaler.acts() && it.title() != autoscaler.title())?;
-    let fix = format!("kubectl delete -n {} {}", rival.namespace(), rival.title());
-    Some(warning(
-        "TwoAutoscalers",
-        format!("{} has the same target, so at most one of them scales it", rival.title()),
-        fix,
-    ))
+    (findings.pods.iter())
+        .flat_map(|pod| items(&pod["spec"]["containers"]))
+        .flat_map(|container| text(&container["image"]).split(['/', ':']))
+        .find(is_llm)
 }
 
-pub fn on_target(walk: &Walk<'_>) -> Vec<Check> {
+fn ambiguous_exporter_service(
+    findings: &Findings<'_>,
+    metric: &Metric,
+    target: f64,
+) -> Option<Check> {
+    (metric.describes_exporter() && findings.workloads > 1).then(|| {
+        let message = format!(
+            "the exporter's Service stands for this HPA's target only while no other HPA names it, \
+             and {} workloads here hold GPUs",
+            findings.workloads
+        );
+        warning("ExporterService", message, pods_metric(&metric.name, target))
+    })
+}
+
+pub fn on_rivals(autoscaler: &Autoscaler, all: &[Autoscaler]) -> Option<Check> {
+    let is_rival = |other: &&Autoscaler| {
+        other.acts()
+            && other.namespace == autoscaler.namespace
+            && other.target.is(&autoscaler.target)
+            && other.title() != autoscaler.title()
+    };
+    let rival = all.iter().find(is_rival).filter(|_| autoscaler.acts())?;
+    let message =
+        format!("{} has the same target, so at most one of them scales it", rival.title());
+    let fix = format!("kubectl delete -n {} {}", rival.namespace, rival.title());
+    Some(warning("TwoAutoscalers", message, fix))
+}
+
+pub fn on_target(findings: &Findings<'_>) -> Vec<Check> {
     let mut found = Vec::new();
-    if let pending @ 1.. = walk.pending_for_gpus() {
-        found.push(warning(
-            "PendingForGpus",
-            format!("the scheduler finds no free GPU for {pending} of its pods"),
-            MORE_GPUS,
-        ));
+    if let pending @ 1.. = findings.pending_for_gpus() {
+        let message = format!("the scheduler finds no free GPU for {pending} of its pods");
+        found.push(warning("PendingForGpus", message, MORE_GPUS));
     }
-    if let Some(tool) = gitops_tool(&walk.target["metadata"]).filter(|_| walk.autoscaler.acts()) {
+    if findings.autoscaler.acts()
+        && let Some(tool) = gitops_tool(&findings.target["metadata"])
+    {
         let message = format!(
             "{tool} also writes the target's replicas, and undoes the scaling at each sync"
         );
-        found.push(warning(
-            "GitOpsWritesReplicas",
-            message,
-            "Remove spec.replicas from the target's manifest.",
-        ));
+        let fix = "Remove spec.replicas from the target's manifest.";
+        found.push(warning("GitOpsWritesReplicas", message, fix));
     }
-    if walk.autoscaler.target().kind == "LeaderWorkerSet" {
-        let message =
-            "a LeaderWorkerSet's selector picks only the leaders, so the workers' GPUs are not counted".into();
-        found.push(warning("LeadersOnly", message, USE_REQUESTS));
+    if findings.autoscaler.target.kind == "LeaderWorkerSet" {
+        let message = "a LeaderWorkerSet's selector picks only the leaders, so the workers' GPUs \
+                       are not counted";
+        found.push(warning("LeadersOnly", message.into(), use_requests()));
     }
     found
 }
 
 fn gitops_tool(metadata: &Value) -> Option<&str> {
-    let is_tool =
-        |it: &&Value| GITOPS_MANAGERS.iter().any(|name| text(&it["manager"]).contains(name));
-    let applied: Value = serde_json::from_str(text(
-        &metadata["annotations"]["kubectl.kubernetes.io/last-applied-configuration"],
-    ))
-    .unwrap_or_default();
     // Once an autoscaler has scaled, it owns the field, and only the last applied manifest shows
     // the other writer.
-    let writes = |it: &&Value| {
-        it["fieldsV1"]["f:spec"].get("f:replicas").is_some()
+    let applied = &metadata["annotations"]["kubectl.kubernetes.io/last-applied-configuration"];
+    let applied: Value = serde_json::from_str(text(applied)).unwrap_or_default();
+    let writes_replicas = |entry: &&Value| {
+        entry["fieldsV1"]["f:spec"].get("f:replicas").is_some()
             || applied["spec"].get("replicas").is_some()
     };
-    items(&metadata["managedFields"])
-        .iter()
-        .filter(is_tool)
-        .find(writes)
-        .map(|it| text(&it["manager"]))
+    (items(&metadata["managedFields"]).iter())
+        .filter(writes_replicas)
+        .map(|entry| text(&entry["manager"]))
+        .find(|manager| GITOPS_MANAGERS.iter().any(|name| manager.contains(name)))
 }

@@ -1,33 +1,21 @@
 //! One autoscaler's links, in the order in which they depend on each other. A metric's walk ends at
 //! a broken one.
 
-use gpuscale_core::metric::Names;
-use gpuscale_core::overview::{Answer, Reason, Row};
-use gpuscale_core::pod::blames_gpus;
+use gpuscale_api::autoscaler::{ConditionKind, ConditionReason, ConditionStatus, LastDecision};
+use gpuscale_api::metrics::Answer;
+use gpuscale_api::reason::Reason;
+use gpuscale_core::catalog::{Names, Origin};
 use gpuscale_core::query::RECOMMENDATION_LIMIT_MS;
-use serde::Deserialize;
-use serde_json::Value;
 
-use super::installation::{Answering, CUSTOM, EXTERNAL, Installation, UPGRADE};
-use super::remedy::{self, LINKS};
-use super::{Check, Status, advice};
-use crate::autoscaler::{Autoscaler, Kind, Metric, quantity};
-use crate::cluster::{Cluster, Failure, OWN_API, condition, encode, items, text};
-use crate::top::rows;
+use super::check::{Check, Link, Status, UPGRADE};
+use super::findings::Findings;
+use super::installation::{Installation, Unavailable};
+use super::{advice, remedy, value};
+use crate::autoscaler::{Autoscaler, Definition, Metric, Own, Subject};
+use crate::cluster::Cluster;
 
-/// What has been found out about an autoscaler's target.
-pub struct Walk<'a> {
-    cluster: &'a Cluster,
-    pub installation: &'a Installation,
-    pub autoscaler: &'a Autoscaler,
-    pub target: Value,
-    pub selector: String,
-    pub pods: Vec<Value>,
-    /// The namespace's GPU workloads, and the name of the target's inference server.
-    pub workloads: usize,
-    pub server: Option<String>,
-    pub has_network_policy: bool,
-}
+/// The links that gpuscale's own answer tells of.
+const FROM_POD_TO_METRIC: [Link; 4] = [Link::Pods, Link::Source, Link::Readings, Link::Metric];
 
 pub async fn walk(
     cluster: &Cluster,
@@ -35,63 +23,62 @@ pub async fn walk(
     autoscaler: &Autoscaler,
     all: &[Autoscaler],
 ) -> Vec<Check> {
-    if autoscaler.metrics.is_empty() {
-        return vec![Check::skipped(
-            "metric",
-            "it scales on CPU or memory, which metrics-server provides",
-        )];
+    if let Some(skipped) = reason_to_skip(installation, autoscaler) {
+        return vec![skipped];
     }
-    // Such as KEDA's, whose target may rightly be at zero.
-    let is_foreign = |it: &Metric| {
-        installation.api(group(it)).is_ok_and(|api| !api.is_ours)
-            && Names::default().resolve(&it.name).is_none()
-    };
-    if autoscaler.is_hpa
-        && autoscaler.metrics.iter().all(|it| it.kind == Kind::External && is_foreign(it))
-    {
-        return vec![Check::skipped(
-            "api",
-            "its metrics come from another adapter, and not from gpuscale",
-        )];
-    }
-    let (walk, mut checks) = match Walk::begin(cluster, installation, autoscaler).await {
-        Ok(begun) => begun,
+    let findings = match Findings::gather(cluster, installation, autoscaler).await {
+        Ok(findings) => findings,
         Err(check) => return vec![check],
     };
-    let rivals = advice::rivals(autoscaler, all);
-    checks.extend((!autoscaler.is_hpa).then(|| controller(autoscaler)));
+    let mut checks = findings.checks.clone();
+    if let Definition::Own(own) = &autoscaler.definition {
+        checks.push(controller(autoscaler, own));
+    }
     for metric in &autoscaler.metrics {
-        checks.extend(walk.metric(metric).await);
+        checks.extend(walk_metric(&findings, metric).await);
     }
     // Advice on an autoscaler that does not work at all would only distract.
-    if checks.iter().all(|check| check.status != Status::Broken) {
-        checks.extend(rivals.into_iter().chain(advice::on_target(&walk)));
+    if !checks.iter().any(Check::is_broken) {
+        checks.extend(advice::on_rivals(autoscaler, all));
+        checks.extend(advice::on_target(&findings));
     }
     checks
 }
 
-fn group(metric: &Metric) -> &'static str {
-    if metric.kind == Kind::External { EXTERNAL } else { CUSTOM }
+fn reason_to_skip(installation: &Installation, autoscaler: &Autoscaler) -> Option<Check> {
+    // Such as KEDA's, whose target may rightly be at zero.
+    let is_foreign = |metric: &Metric| {
+        metric.subject == Subject::External
+            && installation.api(metric.group()).is_ok_and(|api| !api.is_ours)
+            && Names::default().resolve(&metric.name).is_none()
+    };
+    if let Definition::Unreadable(why) = &autoscaler.definition {
+        Some(Check::skipped(Link::Controller, format!("this release cannot read it: {why}")))
+    } else if autoscaler.metrics.is_empty() {
+        let message = "it scales on CPU or memory, which metrics-server provides";
+        Some(Check::skipped(Link::Metric, message))
+    } else if autoscaler.metrics.iter().all(is_foreign) {
+        let message = "its metrics come from another adapter, and not from gpuscale";
+        Some(Check::skipped(Link::Api, message))
+    } else {
+        None
+    }
 }
 
-fn controller(autoscaler: &Autoscaler) -> Check {
-    let (active, decision) =
-        (condition(&autoscaler.object, "Active"), &autoscaler.object["status"]["lastDecision"]);
-    let age = text(&decision["time"])
-        .parse()
-        .map(|time| jiff::Timestamp::now().duration_since(time).as_millis());
-    let edit = format!("kubectl edit -n {} {}", autoscaler.namespace(), autoscaler.title());
-    match text(&active["reason"]) {
+fn controller(autoscaler: &Autoscaler, own: &Own) -> Check {
+    let status = own.status.clone().unwrap_or_default();
+    match (status.condition(&ConditionKind::Active), &status.last_decision) {
         // The advice on rivals says this.
-        "OtherAutoscaler" => Check::ok("controller", "it stands back"),
-        reason if active["status"] == "False" => {
-            Check::broken("controller", reason, text(&active["message"]), edit)
+        (Some(active), _) if active.reason == ConditionReason::OtherAutoscaler => {
+            Check::ok(Link::Controller, "it stands back")
         }
-        _ if age.is_ok_and(|age| age <= RECOMMENDATION_LIMIT_MS.into()) => {
-            Check::ok("controller", text(&decision["reason"]))
+        (Some(active), _) if active.status == ConditionStatus::False => {
+            let fix = autoscaler.edit_command();
+            Check::broken(Link::Controller, &active.reason, &active.message, fix)
         }
+        (_, Some(decision)) if is_recent(decision) => Check::ok(Link::Controller, &decision.reason),
         _ => Check::broken(
-            "controller",
+            Link::Controller,
             "NoController",
             "no controller has decided on it lately",
             format!("{UPGRADE} --set controller.enabled=true"),
@@ -99,263 +86,94 @@ fn controller(autoscaler: &Autoscaler) -> Check {
     }
 }
 
-impl<'a> Walk<'a> {
-    async fn begin(
-        cluster: &'a Cluster,
-        installation: &'a Installation,
-        autoscaler: &'a Autoscaler,
-    ) -> Result<(Self, Vec<Check>), Check> {
-        let (namespace, target) = (autoscaler.namespace(), autoscaler.target());
-        let what = format!("{} {}", target.kind, target.name);
-        let read = async {
-            let (root, plural) = cluster
-                .locate(
-                    text(&autoscaler.object["spec"]["scaleTargetRef"]["apiVersion"]),
-                    &target.kind,
-                )
-                .await?;
-            let path = format!("{root}/namespaces/{namespace}/{plural}/{}", encode(&target.name));
-            Ok((cluster.get(&format!("{path}/scale")).await?, cluster.get(&path).await?, plural))
-        };
-        let (scale, object, plural) = read.await.map_err(|why| match why {
-            Failure::NotFound(why) => {
-                let fix = format!(
-                    "Mend scaleTargetRef:\nkubectl edit -n {namespace} {}",
-                    autoscaler.title()
-                );
-                Check::broken("target", "NoTarget", format!("{what} cannot be scaled: {why}"), fix)
-            }
-            other => Check::unchecked(
-                "target",
-                &format!("read {what}, which the other links depend on"),
-                &other,
-            ),
-        })?;
-        let Some(replicas @ 1..) = scale["spec"]["replicas"].as_u64() else {
-            let fix = format!("kubectl scale -n {namespace} {plural}/{} --replicas=1", target.name);
-            return Err(Check::broken(
-                "target",
-                "ScaledToZero",
-                format!("{what} has 0 replicas, and no reading can wake it"),
-                fix,
-            ));
-        };
-        let selector = text(&scale["status"]["selector"]).to_owned();
-        let (pods, policies, own, workloads) = futures::join!(
-            cluster.list("/api/v1", Some(namespace), "pods", &selector),
-            cluster.list("/apis/networking.k8s.io/v1", Some(namespace), "networkpolicies", ""),
-            rows(cluster, Some(namespace), "gpupods", &selector),
-            // Listing has the server contact the pods, so it is done only for the one metric that
-            // needs it.
-            async {
-                let is_needed = autoscaler.metrics.iter().any(advice::describes_exporter);
-                if is_needed {
-                    rows(cluster, Some(namespace), "gpuworkloads", "").await
-                } else {
-                    Ok(Vec::new())
-                }
-            },
-        );
-        let mut checks = vec![Check::ok(
-            "target",
-            format!("{what} has {replicas} replica{}", if replicas == 1 { "" } else { "s" }),
-        )];
-        checks.extend(
-            pods.as_ref().err().map(|why| Check::unchecked("scheduling", "list its pods", why)),
-        );
-        let walk = Self {
-            cluster,
-            installation,
-            autoscaler,
-            target: object,
-            selector,
-            pods: pods.unwrap_or_default(),
-            workloads: workloads.map_or(0, |all| all.len()),
-            server: own.into_iter().flatten().find_map(|row: Row| row.server),
-            has_network_policy: policies.is_ok_and(|all| !all.is_empty()),
-        };
-        Ok((walk, checks))
-    }
+fn is_recent(decision: &LastDecision) -> bool {
+    let age = |time| jiff::Timestamp::now().duration_since(time).as_millis();
+    decision.time.parse().is_ok_and(|time| age(time) <= RECOMMENDATION_LIMIT_MS.into())
+}
 
-    pub fn pending_for_gpus(&self) -> usize {
-        self.pods
-            .iter()
-            .filter(|pod| blames_gpus(text(&condition(pod, "PodScheduled")["message"])))
-            .count()
+async fn walk_metric(findings: &Findings<'_>, metric: &Metric) -> Vec<Check> {
+    let installation = findings.installation;
+    // A GpuAutoscaler asks no API.
+    let api = findings.autoscaler.is_hpa().then(|| installation.api(metric.group()));
+    let api = match api.transpose() {
+        Ok(api) => api,
+        // With no server at all, that is the one fault.
+        Err(Unavailable::NotRegistered(check)) if !installation.can_ask() => {
+            return vec![Check::skipped(Link::Api, check.message)];
+        }
+        Err(Unavailable::NotRegistered(check) | Unavailable::Broken(check)) => return vec![check],
+    };
+    let answer = value::explain(findings, metric).await;
+    let is_known = answer.as_ref().is_ok_and(|answer| !answer.metric.is_empty());
+    if !is_known && api.as_ref().is_some_and(|api| !api.is_ours) {
+        let message = format!("{} comes from another adapter, and not from gpuscale", metric.name);
+        return vec![Check::skipped(Link::Api, message)];
     }
-
-    async fn metric(&self, metric: &Metric) -> Vec<Check> {
-        let api = match self
-            .autoscaler
-            .is_hpa
-            .then(|| self.installation.api(group(metric)))
-            .transpose()
-        {
-            Ok(api) => api,
-            // With no server at all, that is the one fault.
-            Err(check) if !self.installation.can_ask() && check.code == "NotRegistered" => {
-                return vec![Check::skipped("api", check.message)];
-            }
-            Err(check) => return vec![check],
-        };
-        let answer = self.ask(metric).await;
-        if api.as_ref().is_some_and(|api| !api.is_ours)
-            && !answer.as_ref().is_ok_and(|it| !it.metric.is_empty())
-        {
-            return vec![Check::skipped(
-                "api",
-                format!("{} comes from another adapter, and not from gpuscale", metric.name),
-            )];
-        }
-        let mut checks = Vec::from_iter(api.as_ref().map(|api| api.check.clone()));
-        match &answer {
-            Ok(answer) => checks.extend(self.links(metric, answer)),
-            Err(why) => checks.extend(
-                LINKS.map(|(link, _)| Check::unchecked(link, "ask gpuscale about it", why)),
-            ),
-        }
-        if checks.iter().any(|check| check.status == Status::Broken) {
-            return checks;
-        }
-        if let Some(api) = &api {
-            checks.push(self.value(metric, api).await);
-        }
-        checks.extend(answer.iter().flat_map(|answer| advice::on_metric(self, metric, answer)));
-        checks
+    let mut checks = Vec::from_iter(api.as_ref().map(|api| api.check.clone()));
+    match &answer {
+        Ok(answer) => checks.extend(links(findings, metric, answer)),
+        Err(why) => checks.extend(
+            FROM_POD_TO_METRIC.map(|link| Check::unchecked(link, "ask gpuscale about it", why)),
+        ),
     }
-
-    async fn ask(&self, metric: &Metric) -> Result<Answer, Failure> {
-        let about = match metric.kind {
-            Kind::Pods => format!("labelSelector={}", encode(&self.selector)),
-            Kind::Object => format!(
-                "kind={}&name={}",
-                encode(text(&metric.described["kind"])),
-                encode(text(&metric.described["name"]))
-            ),
-            Kind::External => "external=true".into(),
-        };
-        let (namespace, name, selector) =
-            (self.autoscaler.namespace(), encode(&metric.name), encode(&metric.selector));
-        let path = format!(
-            "{OWN_API}/namespaces/{namespace}/answers?metric={name}&metricLabelSelector={selector}&{about}"
-        );
-        Answer::deserialize(&self.cluster.get(&path).await?["status"])
-            .map_err(|error| Failure::Other(error.to_string()))
+    if checks.iter().any(Check::is_broken) {
+        return checks;
     }
+    if let Some(api) = &api {
+        checks.push(value::check(findings, metric, api).await);
+    }
+    if let Ok(answer) = &answer {
+        checks.extend(advice::on_metric(findings, metric, answer));
+    }
+    checks
+}
 
-    fn links(&self, metric: &Metric, answer: &Answer) -> Vec<Check> {
-        let lacking: Vec<(&String, &Reason)> =
-            answer.unread.iter().filter(|(_, it)| remedy::link(&it.code) != "pods").collect();
-        let fault = match (&answer.reason, lacking.first()) {
-            (Some(reason), _) => Some(remedy::broken(self, &metric.name, reason)),
-            (None, Some((pod, Reason { code, message }))) => {
-                let message = format!(
-                    "{} of {} pods have no value; pod {pod}: {message}",
-                    lacking.len(),
-                    lacking.len() + answer.read
-                );
-                Some(Check {
-                    status: Status::Warning,
-                    ..remedy::broken(self, &metric.name, &Reason { code: code.clone(), message })
-                })
-            }
-            (None, None) => None,
-        };
-        let serving = lacking.len() + answer.read;
-        let is_of_server = advice::field(answer).is_some_and(|field| field.is_of_server());
-        let sound = [
-            format!("{serving} serving{}", if is_of_server { "" } else { ", with GPUs" }),
-            if is_of_server {
-                self.server.as_deref().unwrap_or("their own pages")
-            } else {
-                "their nodes have one"
-            }
-            .to_owned(),
-            format!(
-                "attributed, and at most {:.0} s old",
-                answer.age_seconds.unwrap_or(0.0).ceil()
-            ),
-            format!("{} exists there", metric.name),
-        ];
-        let mut checks = Vec::new();
-        for ((link, _), message) in LINKS.into_iter().zip(sound) {
-            match &fault {
-                Some(fault) if fault.link == link => checks.push(fault.clone()),
-                // For a name that is no metric of pods, the links before say nothing.
-                _ if answer.metric.is_empty() && link != "metric" => {}
-                _ => checks.push(Check::ok(
-                    link,
-                    if link == "readings" && answer.read == 0 { "attributed" } else { &message },
-                )),
-            }
-            if checks.last().is_some_and(|check| check.status == Status::Broken) {
-                break;
-            }
+fn links(findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> Vec<Check> {
+    let fault = fault(findings, metric, answer);
+    let mut checks = Vec::new();
+    for link in FROM_POD_TO_METRIC {
+        match &fault {
+            Some(fault) if fault.link == link => checks.push(fault.clone()),
+            // For a name that is no metric of pods, the links before say nothing.
+            _ if answer.metric.is_empty() && link != Link::Metric => {}
+            _ => checks.push(Check::ok(link, why_it_holds(link, findings, metric, answer))),
         }
-        checks
+        if checks.iter().any(Check::is_broken) {
+            break;
+        }
     }
+    checks
+}
 
-    /// Asks as the HPA does.
-    async fn value(&self, metric: &Metric, api: &Answering) -> Check {
-        let (name, selector) = (encode(&metric.name), encode(&metric.selector));
-        let ask = async {
-            let rest = match metric.kind {
-                Kind::Pods => {
-                    format!(
-                        "pods/*/{name}?labelSelector={}&metricLabelSelector={selector}",
-                        encode(&self.selector)
-                    )
-                }
-                Kind::External => format!("{}?labelSelector={selector}", name.to_lowercase()),
-                Kind::Object if metric.described["kind"] == "Namespace" => {
-                    format!("metrics/{name}?metricLabelSelector={selector}")
-                }
-                Kind::Object => {
-                    let version = text(&metric.described["apiVersion"]);
-                    let (_, plural) =
-                        self.cluster.locate(version, text(&metric.described["kind"])).await?;
-                    let group = version
-                        .split_once('/')
-                        .map(|(group, _)| format!(".{}", encode(group)))
-                        .unwrap_or_default();
-                    format!(
-                        "{plural}{group}/{}/{name}?metricLabelSelector={selector}",
-                        encode(text(&metric.described["name"]))
-                    )
-                }
-            };
-            self.cluster
-                .get(&format!("{}/namespaces/{}/{rest}", api.root, self.autoscaler.namespace()))
-                .await
-        };
-        let values = |list: Value| {
-            items(&list["items"])
-                .iter()
-                .filter_map(|it| quantity(text(&it["value"])))
-                .collect::<Vec<_>>()
-        };
-        let why = match ask.await.map(values) {
-            Ok(values) if values.is_empty() => "the list is empty".into(),
-            Ok(values) => {
-                let divisor = if metric.kind == Kind::Pods { values.len() as f64 } else { 1.0 };
-                let value = (values.iter().sum::<f64>() / divisor * 100.0).round() / 100.0;
-                return Check::ok(
-                    "value",
-                    format!(
-                        "{value} arrives, at a target of {}",
-                        metric.target.unwrap_or_default()
-                    ),
-                );
-            }
-            Err(why @ Failure::Forbidden(_)) => {
-                return Check::unchecked("value", "read this metric", &why);
-            }
-            Err(why) => why.to_string(),
-        };
-        let edit =
-            format!("kubectl edit -n {} {}", self.autoscaler.namespace(), self.autoscaler.title());
-        let (code, fix) =
-            if api.is_ours { ("NoValue", &edit) } else { ("OtherAdapter", &api.check.fix) };
-        Check::broken("value", code, format!("the HPA gets no value: {why}"), fix)
+/// The serving pods that have no value.
+fn lacking(answer: &Answer) -> impl Iterator<Item = (&String, &Reason)> {
+    answer.unread.iter().filter(|(_, reason)| remedy::link(&reason.code) != Link::Pods)
+}
+
+/// One that only some of the pods have is a warning.
+fn fault(findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> Option<Check> {
+    if let Some(reason) = &answer.reason {
+        return Some(remedy::broken(findings, &metric.name, reason));
+    }
+    let (pod, reason) = lacking(answer).next()?;
+    let count = lacking(answer).count();
+    let serving = count + answer.read;
+    let message = format!("{count} of {serving} pods have no value; pod {pod}: {}", reason.message);
+    let check = remedy::broken(findings, &metric.name, &Reason { message, ..reason.clone() });
+    Some(Check { status: Status::Warning, ..check })
+}
+
+fn why_it_holds(link: Link, findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> String {
+    let serving = lacking(answer).count() + answer.read;
+    let of_engine = value::field_of(answer).is_some_and(|field| field.origin() == Origin::Engine);
+    let age = answer.age_seconds.unwrap_or(0.0).ceil();
+    match link {
+        Link::Pods if of_engine => format!("{serving} serving"),
+        Link::Pods => format!("{serving} serving, with GPUs"),
+        Link::Source if of_engine => findings.engine.as_deref().unwrap_or("their own pages").into(),
+        Link::Source => "their nodes have one".into(),
+        Link::Readings if answer.read == 0 => "attributed".into(),
+        Link::Readings => format!("attributed, and at most {age:.0} s old"),
+        _ => format!("{} exists there", metric.name),
     }
 }

@@ -2,23 +2,25 @@
 
 use std::collections::BTreeSet;
 
+use gpuscale_api::group::ApiGroup;
 use serde_json::Value;
 
+use super::check::{Check, Link, UPGRADE};
 use super::platform::Platform;
-use super::{Check, Status};
 use crate::cluster::{Cluster, Failure, OWN_API, condition, items, text};
 
-pub const CUSTOM: &str = "custom.metrics.k8s.io";
-pub const EXTERNAL: &str = "external.metrics.k8s.io";
-const OWN: &str = "metrics.gpuscale.dev";
-pub const UPGRADE: &str = "helm upgrade gpuscale charts/gpuscale -n gpuscale --reuse-values";
+const INSTALL: &str = "helm install gpuscale charts/gpuscale -n gpuscale --create-namespace \
+                       --set image.repository=REGISTRY/gpuscale";
 
 pub struct Installation {
     pub platform: Platform,
-    registrations: Result<Vec<Value>, Failure>,
+    /// Empty if they may not be listed.
+    registrations: Vec<Value>,
     /// Each group's discovery document. Anyone may ask for it, and it comes from the adapter
     /// itself.
-    documents: [(&'static str, Result<Value, Failure>); 3],
+    custom: Result<Value, Failure>,
+    external: Result<Value, Failure>,
+    own: Result<Value, Failure>,
 }
 
 /// A metrics API that answers.
@@ -29,182 +31,151 @@ pub struct Answering {
     pub check: Check,
 }
 
+pub enum Unavailable {
+    NotRegistered(Check),
+    Broken(Check),
+}
+
 impl Installation {
     pub async fn look(cluster: &Cluster) -> Self {
-        let document = async |group: &str| {
+        let document = async |group: ApiGroup| {
             let versions = cluster.get(&format!("/apis/{group}")).await?;
-            cluster
-                .get(&format!("/apis/{}", text(&versions["preferredVersion"]["groupVersion"])))
-                .await
+            let preferred = text(&versions["preferredVersion"]["groupVersion"]);
+            cluster.get(&format!("/apis/{preferred}")).await
         };
         let (platform, registrations, custom, external, own) = futures::join!(
             Platform::look(cluster),
             cluster.list("/apis/apiregistration.k8s.io/v1", None, "apiservices", ""),
-            document(CUSTOM),
-            document(EXTERNAL),
+            document(ApiGroup::Custom),
+            document(ApiGroup::External),
             cluster.get(OWN_API),
         );
-        Self {
-            platform,
-            registrations,
-            documents: [(CUSTOM, custom), (EXTERNAL, external), (OWN, own)],
-        }
+        Self { platform, registrations: registrations.unwrap_or_default(), custom, external, own }
     }
 
     pub fn checks(&self) -> Vec<Check> {
-        let server = match self.api(OWN) {
-            Ok(_) => Check::ok("server", "gpuscale answers through the API server"),
-            Err(check) if check.code != "NotRegistered" => Check { link: "server", ..check },
-            Err(_) if self.api(CUSTOM).is_ok_and(|api| api.is_ours) => {
-                let fix = format!("{UPGRADE} --set apis.gpuscaleMetrics=true");
-                Check::warning(
-                    "server",
-                    "OwnApiOff",
-                    format!("{OWN} is switched off, so most links cannot be checked"),
-                    fix,
-                )
-            }
+        let server = match self.api(ApiGroup::Own) {
+            Ok(_) => Check::ok(Link::Server, "gpuscale answers through the API server"),
+            Err(Unavailable::Broken(check)) => Check { link: Link::Server, ..check },
+            Err(_) if self.api(ApiGroup::Custom).is_ok_and(|api| api.is_ours) => Check::warning(
+                Link::Server,
+                "OwnApiOff",
+                format!("{} is switched off, so most links cannot be checked", ApiGroup::Own),
+                switch_on(ApiGroup::Own),
+            ),
             Err(_) => self.platform.server_trouble().unwrap_or_else(|| self.not_installed()),
         };
         [vec![server], self.platform.checks()].concat()
     }
 
     pub fn can_ask(&self) -> bool {
-        self.api(OWN).is_ok()
+        self.api(ApiGroup::Own).is_ok()
+    }
+
+    pub fn api(&self, group: ApiGroup) -> Result<Answering, Unavailable> {
+        if self.backends(group).len() > 1 {
+            return Err(Unavailable::Broken(self.split(group)));
+        }
+        let document = match group {
+            ApiGroup::Custom => &self.custom,
+            ApiGroup::External => &self.external,
+            ApiGroup::Own => &self.own,
+        };
+        match document {
+            Ok(document) => Ok(self.answering(group, document)),
+            Err(Failure::Other(why) | Failure::Forbidden(why)) => {
+                Err(Unavailable::Broken(self.dead(group, why)))
+            }
+            Err(Failure::NotFound(_)) if self.registered(group).next().is_some() => {
+                Err(Unavailable::Broken(self.dead(group, "not found")))
+            }
+            Err(Failure::NotFound(_)) => {
+                let message = format!("{group} is not registered");
+                let check = Check::broken(Link::Api, "NotRegistered", message, switch_on(group));
+                Err(Unavailable::NotRegistered(check))
+            }
+        }
+    }
+
+    fn answering(&self, group: ApiGroup, document: &Value) -> Answering {
+        let is_only_ours = |resource: &Value| {
+            let name = text(&resource["name"]);
+            name.ends_with("gpu_memory_used_mib") || name.ends_with("gpupods")
+        };
+        let is_ours = items(&document["resources"]).iter().any(is_only_ours);
+        let check = if is_ours {
+            Check::ok(Link::Api, format!("{group} answers, and is gpuscale's"))
+        } else {
+            let owner = self.owner(group);
+            let message = format!("{group} belongs to {owner}, so the HPA gets that one's values");
+            let fix = "Uninstall that adapter, and gpuscale registers by itself.";
+            Check::warning(Link::Api, "OtherAdapter", message, fix)
+        };
+        Answering { root: format!("/apis/{}", text(&document["groupVersion"])), is_ours, check }
+    }
+
+    fn split(&self, group: ApiGroup) -> Check {
+        let backends = Vec::from_iter(self.backends(group)).join(" and ");
+        let message = format!(
+            "the versions of {group} lead to {backends}, and HPAs use only the preferred one"
+        );
+        let names = self.names(group);
+        let fix = format!("Delete the one that is not wanted:\nkubectl get apiservice {names}");
+        Check::broken(Link::Api, "SplitApi", message, fix)
+    }
+
+    fn dead(&self, group: ApiGroup, why: &str) -> Check {
+        let mut conditions = self.registered(group).map(|it| condition(it, "Available"));
+        let unavailable = conditions.find(|it| it["status"] == "False");
+        let cause = unavailable.map_or(why, |it| text(&it["message"]));
+        let message = format!("{group} is registered, but does not answer: {cause}");
+        if let Some(check) = self.platform.unreachable(cause) {
+            let message = format!("{message}; {}", check.message);
+            return Check::broken(Link::Api, check.code, message, check.fix);
+        }
+        let names = self.names(group);
+        let fix = format!(
+            "See to the pods behind it. While it is down, namespaces cannot be deleted.\n\
+             kubectl describe apiservice {}",
+            if names.is_empty() { "NAME" } else { &names },
+        );
+        Check::broken(Link::Api, "ApiDown", message, fix)
     }
 
     fn not_installed(&self) -> Check {
         let mut message = "gpuscale is not installed".to_owned();
-        for group in [CUSTOM, EXTERNAL].into_iter().filter(|group| self.api(group).is_ok()) {
-            message += &format!(
-                "; {group} belongs to {}, and gpuscale would leave it alone",
-                self.owner(group)
-            );
-        }
-        let files: String = self
-            .platform
-            .values_files()
-            .iter()
-            .map(|file| format!(" -f charts/gpuscale/values/{file}"))
-            .collect();
-        let fix = "helm install gpuscale charts/gpuscale -n gpuscale --create-namespace --set image.repository=REGISTRY/gpuscale";
-        Check::broken("server", "NotInstalled", message, format!("{fix}{files}"))
-    }
-
-    fn registered(&self, group: &str) -> Vec<&Value> {
-        self.registrations.iter().flatten().filter(|it| it["spec"]["group"] == group).collect()
-    }
-
-    fn backends(&self, group: &str) -> Vec<String> {
-        let backend = |it: &Value| {
-            format!(
-                "{}/{}",
-                text(&it["spec"]["service"]["namespace"]),
-                text(&it["spec"]["service"]["name"])
-            )
-        };
-        self.registered(group)
-            .into_iter()
-            .map(backend)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
-    }
-
-    fn owner(&self, group: &str) -> String {
-        self.backends(group).pop().unwrap_or_else(|| "another adapter".into())
-    }
-
-    pub fn api(&self, group: &str) -> Result<Answering, Check> {
-        let names = self
-            .registered(group)
-            .iter()
-            .map(|it| text(&it["metadata"]["name"]))
-            .collect::<Vec<_>>()
-            .join(" ");
-        if let backends @ [_, _, ..] = &self.backends(group)[..] {
-            let message = format!(
-                "the versions of {group} lead to {}, and HPAs use only the preferred one",
-                backends.join(" and ")
-            );
-            return Err(Check::broken(
-                "api",
-                "SplitApi",
-                message,
-                format!("Delete the one that is not wanted:\nkubectl get apiservice {names}"),
-            ));
-        }
-        match self.documents.iter().find(|(name, _)| *name == group).map(|(_, document)| document) {
-            Some(Ok(document)) => {
-                let offers = |it: &Value| {
-                    ["gpu_memory_used_mib", "gpupods"]
-                        .iter()
-                        .any(|name| text(&it["name"]).ends_with(name))
-                };
-                let is_ours = items(&document["resources"]).iter().any(offers);
-                let check = if is_ours {
-                    Check::ok("api", format!("{group} answers, and is gpuscale's"))
-                } else {
-                    let message = format!(
-                        "{group} belongs to {}, so the HPA gets that one's values",
-                        self.owner(group)
-                    );
-                    Check::warning(
-                        "api",
-                        "OtherAdapter",
-                        message,
-                        "Uninstall that adapter, and gpuscale registers by itself.",
-                    )
-                };
-                Ok(Answering {
-                    root: format!("/apis/{}", text(&document["groupVersion"])),
-                    is_ours,
-                    check,
-                })
-            }
-            Some(Err(why @ (Failure::Other(_) | Failure::Forbidden(_)))) => {
-                Err(self.dead(group, why, &names))
-            }
-            _ if !names.is_empty() => {
-                Err(self.dead(group, &Failure::Other("not found".into()), &names))
-            }
-            _ => {
-                let switch = if group == EXTERNAL { "externalMetrics" } else { "customMetrics" };
-                Err(Check::broken(
-                    "api",
-                    "NotRegistered",
-                    format!("{group} is not registered"),
-                    format!("{UPGRADE} --set apis.{switch}=true"),
-                ))
+        for group in [ApiGroup::Custom, ApiGroup::External] {
+            if self.api(group).is_ok() {
+                let owner = self.owner(group);
+                message +=
+                    &format!("; {group} belongs to {owner}, and gpuscale would leave it alone");
             }
         }
+        let files = self.platform.values_files().into_iter();
+        let flags: String =
+            files.map(|file| format!(" -f charts/gpuscale/values/{file}")).collect();
+        Check::broken(Link::Server, "NotInstalled", message, format!("{INSTALL}{flags}"))
     }
 
-    fn dead(&self, group: &str, why: &Failure, names: &str) -> Check {
-        let unavailable = self
-            .registered(group)
-            .into_iter()
-            .map(|it| condition(it, "Available"))
-            .find(|it| it["status"] == "False");
-        let cause =
-            unavailable.map_or_else(|| why.to_string(), |it| text(&it["message"]).to_owned());
-        let message = format!("{group} is registered, but does not answer: {cause}");
-        match self.platform.unreachable(&cause) {
-            Some(check) => Check {
-                link: "api",
-                message: format!("{message}; {}", check.message),
-                status: Status::Broken,
-                ..check
-            },
-            None => Check::broken(
-                "api",
-                "ApiDown",
-                message,
-                format!(
-                    "See to the pods behind it. While it is down, namespaces cannot be deleted.\nkubectl describe apiservice {}",
-                    if names.is_empty() { "NAME" } else { names },
-                ),
-            ),
-        }
+    fn registered(&self, group: ApiGroup) -> impl Iterator<Item = &Value> {
+        self.registrations.iter().filter(move |it| it["spec"]["group"] == group.name())
     }
+
+    /// Of the group's APIServices, as kubectl takes them.
+    fn names(&self, group: ApiGroup) -> String {
+        self.registered(group).map(|it| text(&it["metadata"]["name"])).collect::<Vec<_>>().join(" ")
+    }
+
+    fn backends(&self, group: ApiGroup) -> BTreeSet<String> {
+        let services = self.registered(group).map(|it| &it["spec"]["service"]);
+        services.map(|it| format!("{}/{}", text(&it["namespace"]), text(&it["name"]))).collect()
+    }
+
+    fn owner(&self, group: ApiGroup) -> String {
+        self.backends(group).pop_last().unwrap_or_else(|| "another adapter".into())
+    }
+}
+
+fn switch_on(group: ApiGroup) -> String {
+    format!("{UPGRADE} --set apis.{}Metrics=true", group.switch())
 }

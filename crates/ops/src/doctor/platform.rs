@@ -1,21 +1,50 @@
 //! What kind of cluster this is, and the failures that are known on such clusters.
 
 use serde_json::Value;
+use strum::VariantArray;
 
-use super::Check;
-use super::installation::UPGRADE;
+use super::check::{Check, Link, UPGRADE};
 use crate::cluster::{Cluster, Failure, condition, items, text};
 
 const OURS: &str = "app.kubernetes.io/name=gpuscale";
 
-/// A name, the start of a node label that only its nodes have, and its values file.
-const PLATFORMS: [(&str, &str, &str); 5] = [
-    ("the GPU Operator", "nvidia.com/gpu.deploy.", "gpu-operator.yaml"),
-    ("OpenShift", "node.openshift.io/", "openshift.yaml"),
-    ("GKE", "cloud.google.com/gke-", "gke.yaml"),
-    ("AKS", "kubernetes.azure.com/", "aks.yaml"),
-    ("EKS", "eks.amazonaws.com/", "eks.yaml"),
-];
+/// What a cluster runs on or with. Several can hold at once.
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::VariantArray)]
+pub enum Flavor {
+    #[strum(serialize = "the GPU Operator")]
+    GpuOperator,
+    OpenShift,
+    #[strum(serialize = "GKE")]
+    Gke,
+    #[strum(serialize = "AKS")]
+    Aks,
+    #[strum(serialize = "EKS")]
+    Eks,
+}
+
+impl Flavor {
+    /// The start of a label that only its nodes have.
+    fn label(self) -> &'static str {
+        match self {
+            Self::GpuOperator => "nvidia.com/gpu.deploy.",
+            Self::OpenShift => "node.openshift.io/",
+            Self::Gke => "cloud.google.com/gke-",
+            Self::Aks => "kubernetes.azure.com/",
+            Self::Eks => "eks.amazonaws.com/",
+        }
+    }
+
+    /// The values file that the agent needs there.
+    fn agents_values(self) -> Option<&'static str> {
+        match self {
+            Self::GpuOperator => Some("gpu-operator.yaml"),
+            Self::OpenShift => Some("openshift.yaml"),
+            Self::Gke => Some("gke.yaml"),
+            Self::Aks => Some("aks.yaml"),
+            Self::Eks => None,
+        }
+    }
+}
 
 pub struct Platform {
     nodes: Result<Vec<Value>, Failure>,
@@ -57,16 +86,18 @@ impl Platform {
         }
     }
 
-    pub fn is(&self, platform: &str) -> bool {
+    pub fn is(&self, flavor: Flavor) -> bool {
         let mut labels = self
             .nodes
             .iter()
             .flatten()
             .filter_map(|node| node["metadata"]["labels"].as_object())
             .flatten();
-        labels.any(|(key, _)| {
-            PLATFORMS.iter().any(|(name, mark, _)| *name == platform && key.starts_with(mark))
-        })
+        labels.any(|(key, _)| key.starts_with(flavor.label()))
+    }
+
+    fn flavors(&self) -> impl Iterator<Item = Flavor> {
+        Flavor::VARIANTS.iter().copied().filter(|flavor| self.is(*flavor))
     }
 
     fn gpu_nodes(&self) -> usize {
@@ -99,44 +130,43 @@ impl Platform {
     }
 
     pub fn values_files(&self) -> Vec<&'static str> {
-        let for_agent =
-            PLATFORMS[..4].iter().find(|(name, ..)| self.is(name)).map(|(.., file)| *file);
-        let sources = if self.exporter().is_some() && !self.is(PLATFORMS[0].0) {
+        let for_agent = self.flavors().find_map(Flavor::agents_values);
+        let sources = if self.exporter().is_some() && !self.is(Flavor::GpuOperator) {
             Some("keep-dcgm-exporter.yaml")
         } else {
             for_agent
         };
-        let has_overlay = self.is("EKS")
+        let has_overlay = self.is(Flavor::Eks)
             && self.running(&["amazon-k8s-cni"]).is_none()
             && self.running(&["cilium", "calico"]).is_some();
         sources.into_iter().chain(has_overlay.then_some("eks.yaml")).collect()
     }
 
     pub fn checks(&self) -> Vec<Check> {
-        let platforms: Vec<&str> =
-            PLATFORMS.iter().map(|(name, ..)| *name).filter(|name| self.is(name)).collect();
+        let platforms: Vec<String> = self.flavors().map(|flavor| flavor.to_string()).collect();
         let on = if platforms.is_empty() {
             String::new()
         } else {
             format!(", with {}", platforms.join(" and "))
         };
         let nodes = match &self.nodes {
-            Ok(all) => {
-                Check::ok("nodes", format!("{} of {} offer GPUs{on}", self.gpu_nodes(), all.len()))
-            }
-            Err(why) => Check::unchecked("nodes", "list nodes", why),
+            Ok(all) => Check::ok(
+                Link::Nodes,
+                format!("{} of {} offer GPUs{on}", self.gpu_nodes(), all.len()),
+            ),
+            Err(why) => Check::unchecked(Link::Nodes, "list nodes", why),
         };
         let found: Vec<String> =
             self.agent().into_iter().chain(self.exporter()).map(name).collect();
         let sources = match &self.daemonsets {
-            Err(why) => Check::unchecked("sources", "list DaemonSets across the cluster", why),
+            Err(why) => Check::unchecked(Link::Sources, "list DaemonSets across the cluster", why),
             Ok(_) if found.is_empty() => {
-                Check::skipped("sources", "no DaemonSet is an agent or an exporter")
+                Check::skipped(Link::Sources, "no DaemonSet is an agent or an exporter")
             }
             Ok(_) => self
                 .agent_trouble()
                 .or_else(|| self.blocks_upgrades())
-                .unwrap_or_else(|| Check::ok("sources", found.join(" and "))),
+                .unwrap_or_else(|| Check::ok(Link::Sources, found.join(" and "))),
         };
         vec![nodes, sources]
     }
@@ -158,13 +188,13 @@ impl Platform {
                 "no node has a label that marks it as a GPU node, so no agent runs".into(),
                 "kubectl label node NODE nvidia.com/gpu.present=true".into(),
             )
-        } else if !is_privileged && self.is("GKE") {
+        } else if !is_privileged && self.is(Flavor::Gke) {
             (
                 "GkeAgentUnprivileged",
                 "on GKE only a privileged agent can open the GPUs".into(),
                 format!("{UPGRADE} -f charts/gpuscale/values/gke.yaml"),
             )
-        } else if !is_privileged && self.is("OpenShift") {
+        } else if !is_privileged && self.is(Flavor::OpenShift) {
             (
                 "OpenShiftAgentUnprivileged",
                 "SELinux keeps an agent with no privileges from the kubelet's socket".into(),
@@ -177,19 +207,19 @@ impl Platform {
             );
             ("AgentWithoutNvml", message, format!("{UPGRADE} --set agent.runtimeClassName=nvidia"))
         };
-        Some(Check::broken("sources", code, message, fix))
+        Some(Check::broken(Link::Sources, code, message, fix))
     }
 
     fn blocks_upgrades(&self) -> Option<Check> {
-        let agent = self
-            .agent()
-            .filter(|it| it["status"]["desiredNumberScheduled"] != 0 && self.is(PLATFORMS[0].0))?;
+        let agent = self.agent().filter(|it| {
+            it["status"]["desiredNumberScheduled"] != 0 && self.is(Flavor::GpuOperator)
+        })?;
         let spec = agent["spec"]["template"]["spec"].to_string();
         // Either it selects one of the operator's labels, or it stays off the operator's nodes.
-        (!spec.contains(PLATFORMS[0].1)).then(|| {
+        (!spec.contains(Flavor::GpuOperator.label())).then(|| {
             let fix = format!("{UPGRADE} -f charts/gpuscale/values/gpu-operator.yaml");
             Check::warning(
-                "sources",
+                Link::Sources,
                 "AgentBlocksDriverUpgrades",
                 "the GPU Operator cannot stop the agent, which holds NVML open, for a driver upgrade",
                 fix,
@@ -206,7 +236,7 @@ impl Platform {
         );
         Some(if refusal.contains("security context constraint") {
             Check::broken(
-                "server",
+                Link::Server,
                 "OpenShiftRefusesServer",
                 format!("OpenShift refuses the server's pods: {refusal}"),
                 "Remove runAsUser from the server's pods.",
@@ -217,7 +247,7 @@ impl Platform {
                 text(&server["metadata"]["name"])
             );
             Check::broken(
-                "server",
+                Link::Server,
                 "ServerNotReady",
                 format!("{} is installed, but has registered no API. {refusal}", name(server)),
                 fix,
@@ -242,7 +272,7 @@ impl Platform {
                 "Istio's sidecar on the server breaks aggregation",
                 "Give the server's pods the label sidecar.istio.io/inject: \"false\", and restart them.".into(),
             )
-        } else if self.is("GKE") && port.is_some_and(|port| port != 443 && port != 10250) {
+        } else if self.is(Flavor::Gke) && port.is_some_and(|port| port != 443 && port != 10250) {
             (
                 "GkeFirewall",
                 "a private GKE control plane reaches only ports 443 and 10250",
@@ -251,6 +281,6 @@ impl Platform {
         } else {
             return None;
         };
-        Some(Check::broken("server", code, message, fix))
+        Some(Check::broken(Link::Server, code, message, fix))
     }
 }

@@ -1,39 +1,27 @@
 //! For each reason why there is no value: its link in the chain, and what mends it.
 
-use gpuscale_core::overview::Reason;
+use gpuscale_api::reason::{Code, Details, FailureKind, Reason, SourceKind};
 
-use super::Check;
-use super::chain::Walk;
-use super::installation::UPGRADE;
-use super::platform::has_sidecar;
+use super::check::{Check, Link, UPGRADE};
+use super::findings::Findings;
+use super::platform::{Flavor, has_sidecar};
 
-/// In order, each with the reasons that break it.
-pub const LINKS: [(&str, &[&str]); 4] = [
-    (
-        "pods",
-        &[
-            "NoSuchObject",
-            "NoMatch",
-            "NoPods",
-            "NoObjects",
-            "AmbiguousService",
-            "NoneReady",
-            "Pending",
-            "PendingForGpus",
-            "Loading",
-            "ContainerDown",
-            "Finished",
-            "Terminating",
-            "NoGpu",
-            "NoContainer",
-        ],
-    ),
-    ("source", &["NoSource", "Untrusted", "NoServer"]),
-    ("readings", &[]),
-    ("metric", &["UnknownMetric", "Unsupported", "ServerLacks", "Dropped", "NoRecommendation"]),
-];
-
-const POLICY: &str = "kubectl apply -f - <<EOF
+pub const MORE_GPUS: &str = "Add GPU nodes, or lower maxReplicas to what the cluster has.";
+const SET_ON_EXPORTER: &str = "kubectl set env -n NAMESPACE daemonset/dcgm-exporter";
+const MERGE_INTO_ISTIOS_PAGE: &str = "\
+Istio refuses plain reads. Have it merge the page into its own, with these annotations on the pods:
+prometheus.io/scrape: \"true\"
+prometheus.io/port: \"PORT\"
+prometheus.io/path: /metrics";
+const POINT_TO_PAGE: &str = "\
+Switch the server's metrics on, and annotate its pods:
+gpuscale.dev/port: \"PORT\"
+gpuscale.dev/path: /metrics";
+const RESTART_SOURCE: &str = "\
+Read the log of that source, and restart it. To find its pod:
+kubectl get pods -A --field-selector spec.nodeName=NODE";
+const ALLOW_READS: &str = "\
+kubectl apply -f - <<EOF
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: gpuscale-reads-servers, namespace: NAMESPACE}
@@ -45,51 +33,86 @@ spec:
           podSelector: {matchLabels: {app.kubernetes.io/name: gpuscale}}
 EOF";
 
-/// Any reason that is not listed is about the readings.
-pub fn link(code: &str) -> &'static str {
-    LINKS.iter().find(|(_, codes)| codes.contains(&code)).map_or("readings", |(link, _)| link)
+pub fn link(code: &Code) -> Link {
+    use Code::*;
+    match code {
+        NoSuchObject | NoMatch | NoPods | NoObjects | AmbiguousService | NoneReady | Pending
+        | Loading | ContainerDown | Finished | Terminating | NoGpu | NoContainer => Link::Pods,
+        NoSource | Untrusted | NoEngine => Link::Source,
+        NotReadYet | Unreadable | Frozen | NoGpuMetrics | NamesNoPods | NotAttributed
+        | MixedNode | NotNamed | OldSamples | NoSampleSinceStart | Other(_) => Link::Readings,
+        UnknownMetric | Unsupported | EngineLacks | Dropped | NoRecommendation => Link::Metric,
+    }
 }
 
-pub fn broken(walk: &Walk<'_>, metric: &str, Reason { code, message }: &Reason) -> Check {
-    let (namespace, platform) = (walk.autoscaler.namespace(), &walk.installation.platform);
-    let edit = format!("kubectl edit -n {namespace} {}", walk.autoscaler.title());
-    let describe = format!("kubectl describe pods -n {namespace} -l '{}'", walk.selector);
-    let of_server = message.contains("its metrics page");
-    if let Some(trouble) =
-        platform.agent_trouble().filter(|_| code == "NoSource" || message.contains("the agent on"))
-    {
-        return Check { link: link(code), ..trouble };
+pub fn broken(findings: &Findings<'_>, metric: &str, reason: &Reason) -> Check {
+    let link = link(&reason.code);
+    let agent_is_to_blame =
+        reason.code == Code::NoSource || reason.details.source == Some(SourceKind::Agent);
+    if agent_is_to_blame && let Some(trouble) = findings.installation.platform.agent_trouble() {
+        return Check { link, ..trouble };
     }
-    let (code, fix) = match code.as_str() {
-        "Pending" if walk.pending_for_gpus() > 0 => ("PendingForGpus", super::advice::MORE_GPUS.into()),
-        "Unreadable" if message.contains("no complete answer") && of_server && walk.has_network_policy => {
-            ("NetworkPolicy", POLICY.replace("NAMESPACE", namespace))
+    match diagnosis(findings, reason) {
+        Some(Diagnosis { code, fix }) => Check::broken(link, code, &reason.message, fix),
+        None => {
+            Check::broken(link, &reason.code, &reason.message, usual_fix(findings, metric, reason))
         }
-        "Unreadable" if message.contains("the connection failed") && of_server && walk.pods.iter().any(has_sidecar) => (
-            "StrictMtls",
-            "Istio refuses plain reads. Have it merge the page into its own, with these annotations on the pods:\n\
-             prometheus.io/scrape: \"true\"\nprometheus.io/port: \"PORT\"\nprometheus.io/path: /metrics".into(),
-        ),
-        "NamesNoPods" if platform.is("GKE") => (
-            "GkeDeviceIds",
-            "kubectl set env -n NAMESPACE daemonset/dcgm-exporter DCGM_EXPORTER_KUBERNETES=true DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name".into(),
-        ),
-        other => (other, match other {
-            "Pending" | "Loading" | "ContainerDown" | "Finished" | "Terminating" | "NoneReady" | "NoPods" => describe,
-            "NoGpu" => "Give the container a GPU:\nresources: {limits: {nvidia.com/gpu: 1}}".into(),
-            "UnknownMetric" if !message.contains("did you mean") => format!("{UPGRADE} --set server.aliases.{metric}=gpu_utilization"),
-            "NoSource" | "Untrusted" => format!("{UPGRADE} --set agent.enabled=true\nkubectl label node NODE nvidia.com/gpu.present=true"),
-            "NamesNoPods" | "MixedNode" => "kubectl set env -n NAMESPACE daemonset/dcgm-exporter DCGM_EXPORTER_KUBERNETES=true".into(),
-            "NotNamed" => "kubectl set env -n NAMESPACE daemonset/dcgm-exporter KUBERNETES_VIRTUAL_GPUS=true".into(),
-            "NoRecommendation" => format!("kubectl describe gpuautoscalers -n {namespace}"),
-            _ if of_server || other == "NoServer" => {
-                "Switch the server's metrics on, and annotate its pods:\ngpuscale.dev/port: \"PORT\"\ngpuscale.dev/path: /metrics".into()
-            }
-            _ if link(other) == "readings" => {
-                "Read the log of that source, and restart it. To find its pod:\nkubectl get pods -A --field-selector spec.nodeName=NODE".into()
-            }
-            _ => edit,
-        }),
+    }
+}
+
+/// A cause that the server cannot see, and that the cluster shows.
+struct Diagnosis {
+    code: &'static str,
+    fix: String,
+}
+
+fn diagnosis(findings: &Findings<'_>, reason: &Reason) -> Option<Diagnosis> {
+    let Details { source, failure, .. } = &reason.details;
+    let engines_failure = failure.as_ref().filter(|_| *source == Some(SourceKind::Engine));
+    let (code, fix) = match (&reason.code, engines_failure) {
+        (Code::Pending, _) if findings.pending_for_gpus() > 0 => {
+            ("PendingForGpus", MORE_GPUS.into())
+        }
+        (_, Some(FailureKind::Timeout)) if findings.has_network_policy => {
+            ("NetworkPolicy", ALLOW_READS.replace("NAMESPACE", &findings.autoscaler.namespace))
+        }
+        (_, Some(FailureKind::Connection)) if findings.pods.iter().any(has_sidecar) => {
+            ("StrictMtls", MERGE_INTO_ISTIOS_PAGE.into())
+        }
+        (Code::NamesNoPods, _) if findings.installation.platform.is(Flavor::Gke) => {
+            let ids = "DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name";
+            ("GkeDeviceIds", format!("{SET_ON_EXPORTER} DCGM_EXPORTER_KUBERNETES=true {ids}"))
+        }
+        _ => return None,
     };
-    Check::broken(link(code), code, message, fix)
+    Some(Diagnosis { code, fix })
+}
+
+fn usual_fix(
+    findings: &Findings<'_>,
+    metric: &str,
+    Reason { code, details, .. }: &Reason,
+) -> String {
+    use Code::*;
+    let namespace = &findings.autoscaler.namespace;
+    match code {
+        Pending | Loading | ContainerDown | Finished | Terminating | NoneReady | NoPods => {
+            format!("kubectl describe pods -n {namespace} -l '{}'", findings.selector)
+        }
+        NoGpu => "Give the container a GPU:\nresources: {limits: {nvidia.com/gpu: 1}}".into(),
+        UnknownMetric if details.suggestion.is_none() => {
+            format!("{UPGRADE} --set server.aliases.{metric}=gpu_utilization")
+        }
+        NoSource | Untrusted => format!(
+            "{UPGRADE} --set agent.enabled=true\n\
+             kubectl label node NODE nvidia.com/gpu.present=true"
+        ),
+        NamesNoPods | MixedNode => format!("{SET_ON_EXPORTER} DCGM_EXPORTER_KUBERNETES=true"),
+        NotNamed => format!("{SET_ON_EXPORTER} KUBERNETES_VIRTUAL_GPUS=true"),
+        NoRecommendation => format!("kubectl describe gpuautoscalers -n {namespace}"),
+        NoEngine => POINT_TO_PAGE.into(),
+        _ if details.source == Some(SourceKind::Engine) => POINT_TO_PAGE.into(),
+        _ if link(code) == Link::Readings => RESTART_SOURCE.into(),
+        _ => findings.autoscaler.edit_command(),
+    }
 }

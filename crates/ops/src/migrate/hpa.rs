@@ -1,7 +1,7 @@
 //! From `autoscaling/v2beta1` and `v2beta2` to `autoscaling/v2`.
 
+use gpuscale_core::catalog::Names;
 use gpuscale_core::cluster::GroupKind;
-use gpuscale_core::metric::Names;
 use serde_json::{Map, Value, json};
 
 use crate::cluster::{printable, text};
@@ -93,7 +93,7 @@ fn mend_reference(reference: &mut Value, note: &mut impl FnMut(String)) {
     let (kind, version) =
         (text(&reference["kind"]).to_owned(), text(&reference["apiVersion"]).to_owned());
     let known = GroupKind::ALL
-        .map(|it| (it.names().0, it.names().1))
+        .map(|it| (it.kind(), it.api_version()))
         .into_iter()
         .chain([("Pod", "v1"), ("Namespace", "v1")]);
     let Some((right_kind, right_version)) =

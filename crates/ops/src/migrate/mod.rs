@@ -3,7 +3,7 @@
 
 mod hpa;
 
-use gpuscale_core::text::{PageError, decode};
+use gpuscale_core::parse::decode::{DecodeError, decode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -20,8 +20,8 @@ pub struct Migration {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum MigrateError {
-    #[error("{}", .0.to_string().replace("page", "input"))]
-    Unreadable(PageError),
+    #[error("{}", .0.describe("input"))]
+    Unreadable(DecodeError),
     #[error("line {line}, column {column}: {cause}")]
     Syntax { line: u64, column: u64, cause: String },
     #[error("line {line}: {cause}")]

@@ -6,26 +6,23 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
-use gpuscale_core::engine::names_expression;
-use gpuscale_core::exposition::escape;
-use gpuscale_core::page::Page;
-use gpuscale_core::source::TIMESTAMP_LIMIT;
-use gpuscale_core::text::{NAMED_LIMIT, decode, excerpt};
+use gpuscale_core::parse::decode::unpack;
+use gpuscale_core::parse::exposition::escape;
+use gpuscale_core::parse::{NAMED_LIMIT, Page, PageError, Pattern};
+use gpuscale_core::store::TIMESTAMP_LIMIT;
+use gpuscale_core::text::excerpt;
 use reqwest::{Certificate, StatusCode, Url};
 use serde::Deserialize;
 
-use super::fetch::{FetchError, Fetcher};
+use super::fetcher::Fetcher;
+use super::response::FetchError;
+use super::settings::PrometheusSettings;
 
 const GPU_NAMES: &str = "DCGM_FI_.+|dcgm_.+|[^:]*gpu_gfx_activity|[^:]*gpu_used_vram";
 
-#[derive(Clone)]
-pub struct PrometheusSettings {
-    /// What comes before `/api/v1`.
-    pub url: Url,
-    pub token_file: Option<PathBuf>,
-    pub ca_file: Option<PathBuf>,
-    /// PromQL label matchers that the GPU series must pass, or "".
-    pub gpu_matchers: String,
+/// A regular expression for the names of the known engines' series.
+fn engine_names() -> String {
+    Pattern::known().iter().map(|pattern| pattern.name.as_str()).collect::<Vec<_>>().join("|")
 }
 
 pub struct Prometheus {
@@ -61,8 +58,8 @@ impl Prometheus {
         };
         let queries =
             match settings.gpu_matchers.trim().trim_start_matches('{').trim_end_matches('}') {
-                "" => vec![with(&format!("{GPU_NAMES}|{}", names_expression()), "")],
-                matchers => vec![with(GPU_NAMES, matchers), with(&names_expression(), "")],
+                "" => vec![with(&format!("{GPU_NAMES}|{}", engine_names()), "")],
+                matchers => vec![with(GPU_NAMES, matchers), with(&engine_names(), "")],
             };
         Ok(Self { fetcher, queries, token_file: settings.token_file.clone() })
     }
@@ -142,9 +139,12 @@ impl From<Series> for Line {
 
 fn lines(body: &[u8], limit: usize) -> Result<String, FetchError> {
     let other = |text: &str| FetchError::Other(text.into());
-    let reply: Reply = serde_json::from_slice(&decode(body, limit)?).map_err(|_| {
-        other("its answer is not one of the query API; the URL must be what comes before /api/v1")
-    })?;
+    let reply: Reply = serde_json::from_slice(&unpack(body, limit).map_err(PageError::from)?)
+        .map_err(|_| {
+            other(
+                "its answer is not one of the query API; the URL must be what comes before /api/v1",
+            )
+        })?;
     if reply.status != "success" {
         return Err(other(&format!("it answered with an error: {}", excerpt(&reply.error))));
     }

@@ -3,123 +3,146 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_core::beat::{self, READ_LAG};
-use gpuscale_core::page::Page;
-use gpuscale_core::skim::Skim;
-use gpuscale_core::source::SourceId;
-use gpuscale_core::warning::Topic;
+use gpuscale_core::catalog::SourceId;
+use gpuscale_core::parse::{Page, PageValues, Topic};
+use gpuscale_core::sample::millis;
+use gpuscale_core::schedule::{READ_LAG, since_tick};
 use reqwest::Url;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::direct::Endpoint;
-use super::fetch::{FetchError, Fetcher, Pool};
+use super::endpoint::Endpoint;
+use super::fetcher::Fetcher;
+use super::pool::Pool;
 use super::prometheus::Prometheus;
+use super::response::FetchError;
 use crate::state::{self, State};
 
 /// Held by a reader until its first read has ended.
 pub type Untried = mpsc::Sender<()>;
 
-pub enum Origin {
+/// How a source's page is fetched.
+pub enum Route {
     Discovered(Arc<Pool>, Endpoint),
     Named(Arc<Fetcher>, Box<Url>),
     Prometheus(Box<Prometheus>),
 }
 
-enum Outcome {
-    /// With its shape, if the next may be skimmed.
-    Page(Page, Option<u64>),
-    Skimmed(Skim),
+enum Fetched {
+    /// It has a shape if it is plain.
+    Page { page: Page, shape: Option<u64> },
+    /// Of a page with the shape of the last.
+    Values(PageValues),
+}
+
+/// What the log has said already.
+enum Logged {
+    /// Since reads last failed.
+    Warnings(Vec<Topic>),
+    Failure,
 }
 
 pub struct Reader {
     state: Arc<State>,
     id: SourceId,
-    origin: Origin,
+    route: Route,
+    period: Duration,
     /// Of the last page in the store.
     shape: Option<u64>,
-    /// What the log has said already: that reads fail, or the topics warned of since they last did.
-    logged: Result<Vec<Topic>, ()>,
+    logged: Logged,
 }
 
 impl Reader {
-    pub fn start(
-        state: &Arc<State>,
-        id: SourceId,
-        origin: Origin,
-        period: Duration,
-        untried: Option<Untried>,
-    ) -> AbortOnDropHandle<()> {
-        state.store.write().add(id.clone());
-        let reader = Self { state: state.clone(), id, origin, shape: None, logged: Ok(Vec::new()) };
-        AbortOnDropHandle::new(tokio::spawn(reader.run(period, untried)))
+    pub fn new(state: &Arc<State>, id: SourceId, route: Route, period: Duration) -> Self {
+        let logged = Logged::Warnings(Vec::new());
+        Self { state: state.clone(), id, route, period, shape: None, logged }
     }
 
-    async fn run(mut self, period: Duration, mut untried: Option<Untried>) {
-        // The first tick is in the past, so the first read is at once.
-        let late = beat::since(self.id.place(), period, state::now() - READ_LAG.as_millis() as i64);
-        let mut ticks =
-            interval_at(Instant::now().checked_sub(late).unwrap_or_else(Instant::now), period);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    pub fn start(self, untried: Option<Untried>) -> AbortOnDropHandle<()> {
+        self.state.store.write().add(self.id.clone());
+        AbortOnDropHandle::new(tokio::spawn(self.run(untried)))
+    }
+
+    async fn run(mut self, mut untried: Option<Untried>) {
+        let mut ticks = self.ticks();
         loop {
             ticks.tick().await;
             let began = state::now();
             let outcome = self.fetch().await;
             self.log(&outcome);
-            let mut store = self.state.store.write();
-            match outcome {
-                Ok(Outcome::Skimmed(skim)) => store.update(&self.id, &skim, began),
-                Ok(Outcome::Page(page, shape)) => {
-                    self.shape = shape;
-                    store.record(&self.id, Ok(page), began);
-                }
-                Err(error) => store.record(&self.id, Err(error.to_string()), began),
-            }
+            self.store(outcome, began);
             drop(untried.take());
         }
     }
 
-    async fn fetch(&mut self) -> Result<Outcome, FetchError> {
-        let known = self.shape;
-        let parse = move |body: &[u8], limit: usize| match Skim::of(body) {
-            Some(skim) if Some(skim.shape) == known => Ok(Outcome::Skimmed(skim)),
-            skim => {
-                let page = Page::read(body, limit)?;
-                let shape = skim.filter(|_| page.can_be_skimmed).map(|skim| skim.shape);
-                Ok(Outcome::Page(page, shape))
-            }
-        };
+    /// The first is in the past, so the first read is at once.
+    fn ticks(&self) -> Interval {
+        let late = since_tick(self.id.location(), self.period, state::now() - millis(READ_LAG));
+        let first = Instant::now().checked_sub(late).unwrap_or_else(Instant::now);
+        let mut ticks = interval_at(first, self.period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        ticks
+    }
+
+    async fn fetch(&mut self) -> Result<Fetched, FetchError> {
+        let last_shape = self.shape;
+        let parse = move |body: &[u8], limit: usize| parse(body, limit, last_shape);
         // The rare kinds are boxed, so that their size is not that of every reader's task.
-        match &mut self.origin {
-            Origin::Discovered(pool, endpoint) => pool.read(endpoint, None, parse).await,
-            Origin::Named(fetcher, url) => Box::pin(fetcher.read(fetcher.get(url), parse)).await,
-            Origin::Prometheus(prometheus) => {
-                Ok(Outcome::Page(Box::pin(prometheus.page()).await?, None))
+        match &mut self.route {
+            Route::Discovered(pool, endpoint) => pool.read(endpoint, None, parse).await,
+            Route::Named(fetcher, url) => Box::pin(fetcher.read(fetcher.get(url), parse)).await,
+            Route::Prometheus(prometheus) => {
+                Ok(Fetched::Page { page: Box::pin(prometheus.page()).await?, shape: None })
             }
         }
     }
 
-    fn log(&mut self, outcome: &Result<Outcome, FetchError>) {
+    fn store(&mut self, outcome: Result<Fetched, FetchError>, began: i64) {
+        let mut store = self.state.store.write();
+        match outcome {
+            Ok(Fetched::Values(values)) => store.update(&self.id, &values, began),
+            Ok(Fetched::Page { page, shape }) => {
+                self.shape = shape;
+                store.record(&self.id, Ok(page), began);
+            }
+            Err(error) => store.record(&self.id, Err(error.into()), began),
+        }
+    }
+
+    fn log(&mut self, outcome: &Result<Fetched, FetchError>) {
         let source = &self.id;
         match (outcome, &mut self.logged) {
-            (Ok(Outcome::Page(page, _)), Ok(logged)) => {
+            (Ok(Fetched::Page { page, .. }), Logged::Warnings(logged)) => {
                 for (topic, warning, count) in page.warnings.topics() {
                     if !logged.contains(&topic) {
                         logged.push(topic);
-                        tracing::warn!(%source, warning, count, "doubtful page; `gpuscale inspect` shows more");
+                        tracing::warn!(
+                            %source, warning, count, "doubtful page; `gpuscale inspect` shows more"
+                        );
                     }
                 }
             }
-            (Ok(_), Err(())) => {
-                self.logged = Ok(Vec::new());
+            (Ok(_), Logged::Failure) => {
+                self.logged = Logged::Warnings(Vec::new());
                 tracing::info!(%source, "source is back");
             }
-            (Err(cause), Ok(_)) => {
-                self.logged = Err(());
+            (Err(cause), Logged::Warnings(_)) => {
+                self.logged = Logged::Failure;
                 tracing::warn!(%source, %cause, "cannot read source");
             }
             _ => {}
+        }
+    }
+}
+
+fn parse(body: &[u8], limit: usize, last_shape: Option<u64>) -> Result<Fetched, FetchError> {
+    match PageValues::of(body) {
+        Some(values) if Some(values.shape) == last_shape => Ok(Fetched::Values(values)),
+        values => {
+            let page = Page::read(body, limit)?;
+            let shape = values.filter(|_| page.is_plain).map(|values| values.shape);
+            Ok(Fetched::Page { page, shape })
         }
     }
 }

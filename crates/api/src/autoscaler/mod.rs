@@ -1,0 +1,11 @@
+//! The GpuAutoscaler resource. The chart's CRD is generated from these types, and every release
+//! must read what an earlier one stored.
+
+mod spec;
+mod status;
+
+pub use self::spec::{GpuAutoscaler, Mode, Objective, Spec, Target, TargetRef};
+pub use self::status::{
+    Condition, ConditionKind, ConditionReason, ConditionStatus, LastDecision, LearnedFigures,
+    Status,
+};

@@ -1,0 +1,129 @@
+//! What a user asks of a GpuAutoscaler.
+#![allow(clippy::duplicated_attributes, reason = "it takes two columns of one type for duplicates")]
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::status::Status;
+
+#[derive(Clone, Debug, PartialEq, CustomResource, KubeSchema, Deserialize, Serialize)]
+#[kube(
+    group = "gpuscale.dev",
+    version = "v1alpha1",
+    kind = "GpuAutoscaler",
+    namespaced,
+    status = "Status",
+    shortname = "gpa"
+)]
+#[kube(doc = "Scales a GPU workload in its namespace.")]
+#[kube(printcolumn(name = "Target", type_ = "string", json_path = ".spec.scaleTargetRef.name"))]
+#[kube(printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"))]
+#[kube(printcolumn(name = "Min", type_ = "integer", json_path = ".spec.minReplicas"))]
+#[kube(printcolumn(name = "Max", type_ = "integer", json_path = ".spec.maxReplicas"))]
+#[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.currentReplicas"))]
+#[kube(printcolumn(
+    name = "Desired",
+    type_ = "integer",
+    json_path = ".status.lastDecision.replicas"
+))]
+#[kube(printcolumn(
+    name = "State",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Active")].reason"#
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.lastDecision.reason",
+    priority = 1
+))]
+#[x_kube(validation = Rule::new("has(self.objective) != has(self.target)")
+    .message("give either objective or target"))]
+#[x_kube(validation = Rule::new("self.minReplicas <= self.maxReplicas")
+    .message("minReplicas is over maxReplicas"))]
+#[schemars(
+    description = "Scales a workload so that its requests wait no longer than stated, or so \
+    that a metric stays at a target."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// Anything in this namespace that has /scale.
+    pub scale_target_ref: TargetRef,
+    #[serde(default = "one")]
+    #[schemars(range(min = 1))]
+    pub min_replicas: i32,
+    #[schemars(range(min = 1))]
+    pub max_replicas: i32,
+    /// How long requests may wait in the inference servers' queues.
+    pub objective: Option<Objective>,
+    /// A metric's average over the pods.
+    pub target: Option<Target>,
+    #[schemars(
+        description = "Auto scales the target. Recommend only shows its answer, in status \
+        and as the metric desired_replicas."
+    )]
+    #[serde(default)]
+    pub mode: Mode,
+}
+
+fn one() -> i32 {
+    1
+}
+
+fn ninety_nine() -> f64 {
+    99.0
+}
+
+#[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetRef {
+    // The patterns keep these from leading to another namespace as parts of a URL.
+    #[schemars(pattern(r"^([a-z0-9][-a-z0-9.]*/)?v[a-z0-9]+$"))]
+    pub api_version: String,
+    #[schemars(pattern(r"^[A-Za-z][A-Za-z0-9]*$"))]
+    pub kind: String,
+    #[schemars(pattern(r"^[a-z0-9][-a-z0-9.]*$"))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, KubeSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Objective {
+    /// Such as 2s or 500ms.
+    #[schemars(length(max = 32), pattern(r"^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$"))]
+    #[x_kube(validation = Rule::new(
+        "duration(self) >= duration('10ms') && duration(self) <= duration('60m')"
+    ).message("must be from 10ms to 60m"))]
+    pub queue_wait: String,
+    /// The percentage of requests that must wait no longer.
+    #[serde(default = "ninety_nine")]
+    #[schemars(range(min = 50, max = 99.99))]
+    pub percentile: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, KubeSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    /// Such as gpu_utilization.
+    #[schemars(length(min = 1, max = 253))]
+    pub metric: String,
+    /// For each pod.
+    #[x_kube(validation = Rule::new("self > 0.0").message("must be over 0"))]
+    pub average_value: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
+pub enum Mode {
+    #[default]
+    Auto,
+    Recommend,
+}
+
+impl Spec {
+    /// The metric that must be read for it.
+    pub fn metric(&self) -> &str {
+        self.target.as_ref().map_or("requests_waiting", |target| &target.metric)
+    }
+}

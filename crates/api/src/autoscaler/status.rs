@@ -1,0 +1,99 @@
+//! What the controller says of a GpuAutoscaler.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::vocabulary::vocabulary;
+
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub observed_generation: Option<i64>,
+    pub current_replicas: Option<i32>,
+    pub last_decision: Option<LastDecision>,
+    /// What the policy has found out. A new leader starts from it.
+    pub learned: Option<LearnedFigures>,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+pub struct LastDecision {
+    pub time: String,
+    pub replicas: i32,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LearnedFigures {
+    /// From a pod's creation until it is Ready.
+    pub cold_start_seconds: Option<f64>,
+    /// The requests that one pod runs at once.
+    pub pod_capacity: Option<f64>,
+    pub request_seconds: Option<f64>,
+    /// Late requests beyond the objective, in hours' worth of its allowance. Below 0 it is credit.
+    pub late_debt: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    #[schemars(with = "String")]
+    pub kind: ConditionKind,
+    #[schemars(with = "String")]
+    pub status: ConditionStatus,
+    #[schemars(with = "String")]
+    pub reason: ConditionReason,
+    pub message: String,
+    pub last_transition_time: String,
+}
+
+vocabulary! {
+    ConditionKind {
+        Active,
+        GpusAvailable,
+        MetricsAvailable,
+        WithinLimits,
+    }
+}
+
+vocabulary! {
+    ConditionStatus {
+        True,
+        False,
+    }
+}
+
+vocabulary! {
+    ConditionReason {
+        // Active
+        Scaling,
+        Recommending,
+        NoTarget,
+        ScaledToZero,
+        InvalidSpec,
+        OtherAutoscaler,
+        CannotScale,
+        // GpusAvailable
+        Scheduled,
+        PendingForGpus,
+        // MetricsAvailable
+        Read,
+        NoReadings,
+        // WithinLimits
+        Within,
+        AtMaxReplicas,
+    }
+}
+
+impl Status {
+    pub fn condition(&self, kind: &ConditionKind) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == *kind)
+    }
+
+    pub fn holds(&self, kind: &ConditionKind) -> bool {
+        self.condition(kind).is_some_and(|condition| condition.status == ConditionStatus::True)
+    }
+}

@@ -1,0 +1,12 @@
+//! What gpuscale's parts say to each other through the API server.
+//!
+//! All of it is released surface. A server and a command of different releases read each other's
+//! objects, so fields are only ever added, and a word that this release does not know is kept.
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "autoscaler")]
+pub mod autoscaler;
+pub mod group;
+pub mod metrics;
+pub mod reason;
+mod vocabulary;

@@ -1,0 +1,19 @@
+//! Enums that travel as plain strings.
+
+/// Defines an enum whose variants are written as their names. Any other word is kept in `Other`.
+macro_rules! vocabulary {
+    ($(#[$attribute:meta])* $name:ident { $($(#[$note:meta])* $word:ident,)* }) => {
+        $(#[$attribute])*
+        #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+        #[derive(serde::Deserialize, serde::Serialize)]
+        pub enum $name {
+            $($(#[$note])* $word,)*
+            /// A word of another release.
+            #[serde(untagged)]
+            #[strum(transparent)]
+            Other(String),
+        }
+    };
+}
+
+pub(crate) use vocabulary;

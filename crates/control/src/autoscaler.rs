@@ -1,0 +1,83 @@
+//! What a GpuAutoscaler means to the policy, and to the rest of the server.
+
+use gpuscale_api::autoscaler::{ConditionKind, GpuAutoscaler, LearnedFigures, Mode, Spec, Status};
+use gpuscale_core::cluster::{Autoscaler, Question, Reference};
+use gpuscale_core::sample::Sample;
+use gpuscale_policy::{Goal, Learned, Settings};
+
+/// Its name among a namespace's autoscalers.
+pub fn key(name: &str) -> String {
+    format!("GpuAutoscaler/{name}")
+}
+
+/// As every replica of the server keeps it, whether or not it leads.
+pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
+    let spec = &autoscaler.spec;
+    let question = Question {
+        metric: spec.metric().into(),
+        selector: Default::default(),
+        about: Some(target(spec)),
+    };
+    Autoscaler {
+        target: target(spec),
+        metrics: vec![question],
+        acts: spec.mode == Mode::Auto,
+        recommendation: autoscaler.status.as_ref().and_then(recommendation),
+    }
+}
+
+pub(crate) fn target(spec: &Spec) -> Reference {
+    Reference::new(&spec.scale_target_ref.kind, &spec.scale_target_ref.name)
+}
+
+fn recommendation(status: &Status) -> Option<Sample> {
+    if !status.holds(&ConditionKind::Active) || !status.holds(&ConditionKind::MetricsAvailable) {
+        return None;
+    }
+    let decision = status.last_decision.as_ref()?;
+    let time = decision.time.parse::<jiff::Timestamp>().ok()?;
+    Some(Sample { value: decision.replicas.into(), time: time.as_millisecond() })
+}
+
+/// Or what is wrong with the spec.
+pub(crate) fn settings(spec: &Spec) -> Result<Settings, String> {
+    let goal = match (&spec.target, &spec.objective) {
+        (Some(target), _) => Goal::Target(target.average_value),
+        (None, Some(objective)) => {
+            let wait: jiff::SignedDuration =
+                objective.queue_wait.parse().map_err(|error| format!("queueWait: {error}"))?;
+            let late_share = 1.0 - objective.percentile / 100.0;
+            Goal::Wait { seconds: wait.as_secs_f64(), late_share }
+        }
+        (None, None) => return Err("it has neither objective nor target".into()),
+    };
+    Ok(Settings {
+        goal,
+        min_replicas: spec.min_replicas.max(1).unsigned_abs(),
+        max_replicas: spec.max_replicas.max(1).unsigned_abs(),
+    })
+}
+
+/// What an earlier policy left in status.
+pub(crate) fn stored_figures(autoscaler: &GpuAutoscaler) -> Learned {
+    let Some(status) = &autoscaler.status else { return Learned::default() };
+    let figures = status.learned.unwrap_or_default();
+    // A debt was run up against the spec of its time.
+    let is_of_this_spec = status.observed_generation == autoscaler.metadata.generation;
+    Learned {
+        cold_start: figures.cold_start_seconds,
+        capacity: figures.pod_capacity,
+        request_seconds: figures.request_seconds,
+        debt: figures.late_debt.filter(|_| is_of_this_spec),
+    }
+}
+
+pub(crate) fn figures_to_store(learned: Learned) -> LearnedFigures {
+    let round = |figure: f64| (figure * 1000.0).round() / 1000.0;
+    LearnedFigures {
+        cold_start_seconds: learned.cold_start.map(round),
+        pod_capacity: learned.capacity.map(round),
+        request_seconds: learned.request_seconds.map(round),
+        late_debt: learned.debt.map(round),
+    }
+}

@@ -1,0 +1,81 @@
+//! What goes into a step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpuscale_api::autoscaler::GpuAutoscaler;
+use gpuscale_core::catalog::{Absence, UnknownMetric};
+use gpuscale_core::cluster::Pod;
+use gpuscale_core::cluster::selector::Selector;
+use gpuscale_core::parse::Counters;
+
+pub struct Input<'a> {
+    pub now: Now,
+    pub autoscaler: &'a GpuAutoscaler,
+    /// Or why its scale cannot be read.
+    pub target: Result<Snapshot, String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// Milliseconds since the epoch, to set against the times of pods and samples.
+    pub wall: i64,
+    /// Since any fixed moment, on a clock that is never set. Holds and pauses go by it.
+    pub steady: Duration,
+}
+
+/// What the target's `/scale` says.
+#[derive(Clone, Debug)]
+pub struct Scale {
+    pub replicas: u32,
+    pub selector: Selector,
+}
+
+/// The target at one moment.
+pub struct Snapshot {
+    pub replicas: u32,
+    /// In order of name. There are none to read for a metric that does not exist.
+    pub pods: Result<Vec<PodSnapshot>, UnknownMetric>,
+    /// Another autoscaler that writes the same replicas, as `KIND/NAME`.
+    pub rival: Option<String>,
+}
+
+pub struct PodSnapshot {
+    pub pod: Arc<Pod>,
+    pub measurement: Result<Measurement, Absence>,
+}
+
+/// A pod's newest figures, since the policy does its own averaging.
+#[derive(Clone, Debug)]
+pub struct Measurement {
+    /// Milliseconds since the epoch.
+    pub time: i64,
+    /// How busy the pod is: a `target`'s metric, or the requests in flight.
+    pub value: f64,
+    /// The rest is for an `objective`.
+    pub running: f64,
+    pub waiting: f64,
+    pub counters: Counters,
+}
+
+impl Measurement {
+    pub fn of_metric(time: i64, value: f64) -> Self {
+        Self { time, value, running: 0.0, waiting: 0.0, counters: Counters::default() }
+    }
+
+    pub fn of_queue(time: i64, running: f64, waiting: f64, counters: Counters) -> Self {
+        Self { time, value: running + waiting, running, waiting, counters }
+    }
+}
+
+/// What became of a `Rescale`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Written,
+    /// Someone else has changed the replicas, perhaps to 0. The next step decides anew.
+    Superseded,
+    /// The scale can no longer be read, for this reason.
+    NoTarget(String),
+    /// The API server did not take the write, for this reason.
+    Refused(String),
+}

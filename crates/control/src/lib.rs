@@ -1,0 +1,25 @@
+//! The GpuAutoscaler controller as one pure step. There is no I/O and no clock, so the server,
+//! `replay` and the tests run this same code.
+//!
+//! ```text
+//! View ─► snapshot ─┐
+//!                   ├─► step ─► observer ─► policy ─► status, deletion_cost ─► Output
+//! GpuAutoscaler ────┘
+//! ```
+//!
+//! Only taking the snapshot needs the store, so no lock is held while the policy runs.
+#![forbid(unsafe_code)]
+
+pub mod autoscaler;
+mod deletion_cost;
+mod input;
+mod observer;
+mod output;
+mod snapshot;
+mod status;
+mod step;
+
+pub use crate::input::{Input, Measurement, Now, Outcome, PodSnapshot, Scale, Snapshot};
+pub use crate::output::{CostChange, Event, Output, Report, Rescale};
+pub use crate::snapshot::needs_engines;
+pub use crate::step::{Controller, Options};

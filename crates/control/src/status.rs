@@ -1,0 +1,137 @@
+//! Keeps a GpuAutoscaler's status, and says when it is worth a write or an Event.
+
+use std::time::Duration;
+
+use gpuscale_api::autoscaler::{
+    Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision, Status,
+};
+use gpuscale_policy::{Decision, Learned};
+
+use crate::autoscaler::figures_to_store;
+use crate::input::Now;
+use crate::output::{Event, Report};
+
+/// Between two writes at least, and at most.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Why a condition is False.
+pub struct Trouble {
+    reason: ConditionReason,
+    message: String,
+}
+
+impl Trouble {
+    pub fn new(reason: ConditionReason, message: impl ToString) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+}
+
+/// A condition's reason, whether it holds or not.
+pub type Verdict = Result<ConditionReason, Trouble>;
+
+pub struct Reporter {
+    /// Its last decision is put into words only for a write.
+    status: Status,
+    unreported: Option<(Now, Decision)>,
+    written: Option<Written>,
+}
+
+struct Written {
+    at: Duration,
+    gist: Gist,
+}
+
+/// The part of a status whose change is worth an early write.
+#[derive(PartialEq)]
+struct Gist {
+    current_replicas: Option<i32>,
+    desired_replicas: Option<u32>,
+    reasons: Vec<ConditionReason>,
+}
+
+impl Reporter {
+    pub fn new(autoscaler: &GpuAutoscaler) -> Self {
+        let stored = autoscaler.status.clone().unwrap_or_default();
+        let status = Status { observed_generation: autoscaler.metadata.generation, ..stored };
+        Self { status, unreported: None, written: None }
+    }
+
+    /// Of the last decision, which may be an earlier leader's.
+    pub fn desired_replicas(&self) -> Option<u32> {
+        let stored = || Some(self.status.last_decision.as_ref()?.replicas.max(1).unsigned_abs());
+        self.unreported.map(|(_, decision)| decision.replicas).or_else(stored)
+    }
+
+    pub fn set_current_replicas(&mut self, replicas: u32) {
+        self.status.current_replicas = replicas.try_into().ok();
+    }
+
+    pub fn set_decision(&mut self, now: Now, decision: Decision, learned: Learned) {
+        self.unreported = Some((now, decision));
+        self.status.learned = Some(figures_to_store(learned));
+    }
+
+    pub fn set_condition(&mut self, now: Now, kind: ConditionKind, verdict: Verdict) {
+        let (status, reason, message) = match verdict {
+            Ok(reason) => (ConditionStatus::True, reason, String::new()),
+            Err(Trouble { reason, message }) => (ConditionStatus::False, reason, message),
+        };
+        let conditions = &mut self.status.conditions;
+        match conditions.iter_mut().find(|old| old.kind == kind) {
+            Some(old) => {
+                if old.status != status {
+                    old.status = status;
+                    old.last_transition_time = timestamp(now);
+                }
+                old.reason = reason;
+                old.message = message;
+            }
+            None => {
+                let last_transition_time = timestamp(now);
+                conditions.push(Condition { kind, status, reason, message, last_transition_time });
+                conditions.sort_by_key(|condition| condition.kind.to_string());
+            }
+        }
+    }
+
+    /// Gives the status if a write is due, with an Event for each trouble that is new in it.
+    pub fn report(&mut self, now: Now) -> Report {
+        let gist = self.gist();
+        if self.written.as_ref().is_some_and(|last| !last.is_due_again(now, &gist)) {
+            return Report::default();
+        }
+        if let Some((decided, decision)) = self.unreported.take() {
+            self.status.last_decision = Some(LastDecision {
+                time: timestamp(decided),
+                replicas: decision.replicas as i32,
+                reason: decision.to_string(),
+            });
+        }
+        let last = self.written.replace(Written { at: now.steady, gist });
+        let known = last.map(|last| last.gist.reasons).unwrap_or_default();
+        let events = (self.status.conditions.iter())
+            .filter(|it| it.status == ConditionStatus::False && !known.contains(&it.reason))
+            .map(|it| Event::Trouble { reason: it.reason.clone(), note: it.message.clone() });
+        Report { events: events.collect(), status: Some(self.status.clone()) }
+    }
+
+    fn gist(&self) -> Gist {
+        Gist {
+            current_replicas: self.status.current_replicas,
+            desired_replicas: self.desired_replicas(),
+            reasons: self.status.conditions.iter().map(|it| it.reason.clone()).collect(),
+        }
+    }
+}
+
+impl Written {
+    fn is_due_again(&self, now: Now, gist: &Gist) -> bool {
+        let pause = if self.gist == *gist { LONGEST_PAUSE } else { SHORTEST_PAUSE };
+        now.steady.saturating_sub(self.at) >= pause
+    }
+}
+
+fn timestamp(now: Now) -> String {
+    format!("{:.0}", jiff::Timestamp::from_millisecond(now.wall).unwrap_or_default())
+}

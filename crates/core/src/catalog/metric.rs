@@ -1,0 +1,99 @@
+//! The metrics that can be asked for, and the fields that answer each.
+
+use super::field::{self, Aggregation, Field, Origin};
+
+/// Something that a pod has one value of.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metric {
+    name: String,
+    /// At least one, in order of preference, each with the factor that converts its unit.
+    fields: Vec<(Field, f64)>,
+}
+
+type Definition = (&'static str, &'static [(Field, f64)]);
+
+const UTILIZATION: Definition = (
+    "gpu_utilization",
+    &[(field::GPU_UTIL, 1.0), (field::GR_ENGINE_ACTIVE, 100.0), (field::AMD_ACTIVITY, 1.0)],
+);
+
+/// Metrics that work on any hardware, or with any engine.
+static PORTABLE: &[Definition] = &[
+    UTILIZATION,
+    ("gpu_memory_used_mib", &[(field::FB_USED, 1.0), (field::AMD_VRAM, 1.0)]),
+    ("requests_running", &[(field::RUNNING, 1.0)]),
+    ("requests_waiting", &[(field::WAITING, 1.0)]),
+    ("requests_in_flight", &[(field::IN_FLIGHT, 1.0)]),
+    ("kv_cache_utilization", &[(field::KV_CACHE, 1.0)]),
+];
+
+impl Metric {
+    fn defined_as((name, fields): &Definition) -> Self {
+        Self { name: (*name).to_owned(), fields: fields.to_vec() }
+    }
+
+    pub fn portable() -> impl Iterator<Item = Self> {
+        PORTABLE.iter().map(Self::defined_as)
+    }
+
+    pub(super) fn portable_names<'a>() -> impl Iterator<Item = &'a str> {
+        PORTABLE.iter().map(|(name, _)| *name)
+    }
+
+    /// A portable metric, or one of DCGM's fields.
+    pub(super) fn named(name: &str) -> Option<Self> {
+        match PORTABLE.iter().find(|(known, _)| *known == name) {
+            Some(definition) => Some(Self::defined_as(definition)),
+            None => Field::dcgm(name).map(Self::from),
+        }
+    }
+
+    pub fn utilization() -> Self {
+        Self::defined_as(&UTILIZATION)
+    }
+
+    /// The factor that makes this field a utilisation in percent, if it is one.
+    pub(crate) fn utilization_factor(field: &Field) -> Option<f64> {
+        UTILIZATION.1.iter().find(|(known, _)| known == field).map(|(_, factor)| *factor)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// In order of preference, each with the factor that converts its unit.
+    pub fn fields(&self) -> &[(Field, f64)] {
+        &self.fields
+    }
+
+    pub fn preferred_field(&self) -> &Field {
+        &self.fields[0].0
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.preferred_field().origin()
+    }
+
+    pub fn aggregation(&self) -> Aggregation {
+        self.preferred_field().aggregation()
+    }
+
+    /// The portable metric that says much the same as this one and that one of these fields can
+    /// answer.
+    pub fn substitute(&self, published: &[&Field]) -> Option<&'static str> {
+        let own = self.preferred_field();
+        let is_activity = [field::SM_ACTIVE, field::TENSOR_ACTIVE].contains(own);
+        let alike = if is_activity { &field::GPU_UTIL } else { own };
+        let fits = |(_, fields): &&Definition| {
+            let answers = |field: &Field| fields.iter().any(|(known, _)| known == field);
+            answers(alike) && published.iter().copied().any(answers)
+        };
+        PORTABLE.iter().find(fits).map(|(name, _)| *name)
+    }
+}
+
+impl From<Field> for Metric {
+    fn from(field: Field) -> Self {
+        Self { name: field.name().to_owned(), fields: vec![(field, 1.0)] }
+    }
+}

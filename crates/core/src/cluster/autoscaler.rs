@@ -1,0 +1,32 @@
+//! An HPA or a GpuAutoscaler, reduced to what it scales and what it asks.
+
+use super::group::GroupKind;
+use super::reference::Reference;
+use super::selector::Selector;
+use crate::sample::Sample;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Autoscaler {
+    pub target: Reference,
+    pub metrics: Vec<Question>,
+    /// Whether it writes the target's replicas.
+    pub acts: bool,
+    /// A GpuAutoscaler's last answer.
+    pub recommendation: Option<Sample>,
+}
+
+/// What an autoscaler asks again and again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Question {
+    pub metric: String,
+    pub selector: Selector,
+    /// `None` is the whole namespace.
+    pub about: Option<Reference>,
+}
+
+impl Autoscaler {
+    pub fn describes_service(&self, name: &str) -> bool {
+        let mut described = self.metrics.iter().filter_map(|question| question.about.as_ref());
+        described.any(|it| GroupKind::of(it) == Some(GroupKind::Service) && it.name == name)
+    }
+}

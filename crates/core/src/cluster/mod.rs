@@ -1,0 +1,103 @@
+//! The watched objects: pods, what selects them, and the autoscalers that ask about them.
+
+mod autoscaler;
+mod group;
+mod namespace;
+mod pod;
+mod pod_set;
+mod reference;
+mod scrape_target;
+pub mod selector;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub use self::autoscaler::{Autoscaler, Question};
+pub use self::group::{Group, GroupKind};
+pub use self::namespace::Namespace;
+pub use self::pod::{Phase, Pod, blames_gpus};
+use self::pod_set::PodSet;
+pub use self::reference::Reference;
+pub use self::scrape_target::{PortToTry, ScrapeTarget, ScrapeTargetError};
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    namespaces: BTreeMap<String, Namespace>,
+    /// The pods that hold GPUs, by node.
+    gpu_pods: HashMap<String, PodSet>,
+}
+
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
+
+impl Cluster {
+    /// Adds or replaces a pod, or with `None` removes it. The other setters work alike.
+    pub fn set_pod(&mut self, namespace: &str, name: &str, pod: Option<Pod>) {
+        let (old, new) = self.edit(namespace, |objects| {
+            let old = objects.remove_pod(name);
+            (old, pod.map(|pod| objects.add_pod(pod)))
+        });
+        if let Some(old) = old
+            && let Some(on_node) = self.gpu_pods.get_mut(&old.node)
+        {
+            on_node.remove(&old);
+            if on_node.is_empty() {
+                self.gpu_pods.remove(&old.node);
+            }
+        }
+        if let Some(new) = new.filter(|pod| pod.occupies_gpus()) {
+            self.gpu_pods.entry(new.node.clone()).or_default().insert(new);
+        }
+    }
+
+    pub fn set_group(
+        &mut self,
+        kind: GroupKind,
+        namespace: &str,
+        name: &str,
+        group: Option<Group>,
+    ) {
+        self.edit(namespace, |objects| set(&mut objects.groups, (kind, name.to_owned()), group));
+    }
+
+    pub fn set_autoscaler(&mut self, namespace: &str, name: &str, autoscaler: Option<Autoscaler>) {
+        self.edit(namespace, |objects| set(&mut objects.autoscalers, name.to_owned(), autoscaler));
+    }
+
+    fn edit<T>(&mut self, namespace: &str, change: impl FnOnce(&mut Namespace) -> T) -> T {
+        let objects = self.namespaces.entry(namespace.to_owned()).or_default();
+        let result = change(objects);
+        if objects.is_empty() {
+            self.namespaces.remove(namespace);
+        }
+        result
+    }
+
+    pub fn namespace(&self, name: &str) -> &Namespace {
+        static EMPTY: Namespace = Namespace::EMPTY;
+        self.namespaces.get(name).unwrap_or(&EMPTY)
+    }
+
+    /// The names of all namespaces in order, or of one.
+    pub fn namespaces<'a>(&'a self, only: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+        let all = self.namespaces.keys().map(String::as_str);
+        all.filter(move |name| only.is_none_or(|wanted| wanted == *name))
+    }
+
+    pub fn gpu_nodes(&self) -> impl Iterator<Item = &str> {
+        self.gpu_pods.keys().map(String::as_str)
+    }
+
+    pub fn gpu_pods(&self, node: &str) -> impl Iterator<Item = &Pod> {
+        self.gpu_pods.get(node).into_iter().flat_map(PodSet::iter).map(Arc::as_ref)
+    }
+
+    /// The pod's top-level workload, in its own namespace.
+    pub fn workload(&self, pod: &Pod) -> Reference {
+        self.namespace(&pod.namespace).workload(pod)
+    }
+}

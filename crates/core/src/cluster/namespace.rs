@@ -1,0 +1,93 @@
+//! The objects of one namespace, and who owns whom among them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::autoscaler::Autoscaler;
+use super::group::{Group, GroupKind};
+use super::pod::Pod;
+use super::pod_set::PodSet;
+use super::reference::Reference;
+use super::selector::{Labels, Selector};
+
+/// Owners can form a cycle.
+const OWNER_DEPTH_LIMIT: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct Namespace {
+    pods: PodSet,
+    /// So that a selector is tried once for all replicas, and their labels are kept once.
+    by_labels: BTreeMap<Arc<Labels>, PodSet>,
+    pub groups: BTreeMap<(GroupKind, String), Group>,
+    /// By `KIND/NAME`.
+    pub autoscalers: BTreeMap<String, Autoscaler>,
+}
+
+impl Namespace {
+    pub(super) const EMPTY: Self = Self {
+        pods: PodSet::EMPTY,
+        by_labels: BTreeMap::new(),
+        groups: BTreeMap::new(),
+        autoscalers: BTreeMap::new(),
+    };
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.groups.is_empty() && self.autoscalers.is_empty()
+    }
+
+    pub(super) fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
+        let old = self.pods.named(name)?.clone();
+        self.pods.remove(&old);
+        if let Some(alike) = self.by_labels.get_mut(&old.labels) {
+            alike.remove(&old);
+            if alike.is_empty() {
+                self.by_labels.remove(&old.labels);
+            }
+        }
+        Some(old)
+    }
+
+    pub(super) fn add_pod(&mut self, pod: Pod) -> Arc<Pod> {
+        let alike = self.by_labels.entry(pod.labels);
+        let pod = Arc::new(Pod { labels: alike.key().clone(), ..pod });
+        alike.or_default().insert(pod.clone());
+        self.pods.insert(pod.clone());
+        pod
+    }
+
+    pub fn pod(&self, name: &str) -> Option<&Pod> {
+        self.pods.named(name).map(Arc::as_ref)
+    }
+
+    pub fn all_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().map(Arc::as_ref)
+    }
+
+    pub fn group(&self, reference: &Reference) -> Option<&Group> {
+        self.groups.get(&(GroupKind::of(reference)?, reference.name.clone()))
+    }
+
+    /// In order of name.
+    pub fn matching(&self, selector: &Selector) -> Vec<&Pod> {
+        self.matching_shared(selector).into_iter().map(Arc::as_ref).collect()
+    }
+
+    /// The same, for a caller that keeps the pods.
+    pub fn matching_shared(&self, selector: &Selector) -> Vec<&Arc<Pod>> {
+        let sets = self.by_labels.iter().filter(|(labels, _)| selector.matches(labels));
+        let mut pods: Vec<&Arc<Pod>> = sets.flat_map(|(_, pods)| pods.iter()).collect();
+        pods.sort_by_key(|pod| &pod.name);
+        pods
+    }
+
+    /// The pod's controller, that one's controller, and so on.
+    pub fn controllers<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Reference> {
+        let controller_of = |owned: &&Reference| self.group(owned)?.controller.as_ref();
+        std::iter::successors(pod.controller.as_ref(), controller_of).take(OWNER_DEPTH_LIMIT)
+    }
+
+    /// The pod's top-level workload. A bare pod is its own.
+    pub fn workload(&self, pod: &Pod) -> Reference {
+        self.controllers(pod).last().cloned().unwrap_or_else(|| Reference::new("Pod", &pod.name))
+    }
+}

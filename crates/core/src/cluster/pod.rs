@@ -1,0 +1,95 @@
+//! A pod, reduced to what the value rules need.
+
+use std::sync::Arc;
+
+use super::reference::Reference;
+use super::scrape_target::ScrapeTarget;
+use super::selector::Labels;
+use crate::catalog::{Absence, PodKey};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    /// Shared with the pods that have the same.
+    pub labels: Arc<Labels>,
+    /// Empty until the pod is scheduled.
+    pub node: String,
+    pub controller: Option<Reference>,
+    /// The containers that ask for GPUs, each with how many. A resource claim counts as 0, for
+    /// "some".
+    pub gpus: Vec<(String, u32)>,
+    pub phase: Phase,
+    pub terminating: bool,
+    pub ready: bool,
+    /// When the Ready condition last changed. Times are milliseconds since the epoch.
+    pub ready_changed: Option<i64>,
+    /// When the last of its running containers started, or else when it was created.
+    pub started: i64,
+    pub all_containers_running: bool,
+    pub scrape_target: ScrapeTarget,
+    pub created: i64,
+    /// Of all its containers.
+    pub restarts: u32,
+    /// Whether a container waits because it has crashed, or because of its image or its
+    /// configuration.
+    pub cannot_start: bool,
+    /// Whether the scheduler finds no free GPU for it.
+    pub lacks_gpus: bool,
+    /// Its `pod-deletion-cost`.
+    pub deletion_cost: Option<i32>,
+}
+
+/// Whether the scheduler's message on a pod that it cannot place blames the GPUs.
+pub fn blames_gpus(message: &str) -> bool {
+    ["Insufficient nvidia.com/", "Insufficient amd.com/", "cannot allocate all claims"]
+        .iter()
+        .any(|it| message.contains(it))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Finished,
+}
+
+impl Pod {
+    pub fn key(&self) -> PodKey {
+        (self.namespace.clone(), self.name.clone())
+    }
+
+    /// Value rule 6. A pod that stopped being Ready while it ran is overloaded, and its load is
+    /// real.
+    pub fn serving(&self) -> Result<(), Absence> {
+        match self.phase {
+            _ if self.terminating => Err(Absence::Terminating),
+            Phase::Finished => Err(Absence::Finished),
+            Phase::Pending => Err(Absence::Pending),
+            Phase::Running if self.ready => Ok(()),
+            Phase::Running if !self.all_containers_running => Err(Absence::ContainerDown),
+            Phase::Running if self.ready_changed > Some(self.started) => Ok(()),
+            Phase::Running => Err(Absence::Loading),
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.serving().is_ok()
+    }
+
+    /// Whether the HPA counts this pod when it multiplies a `Value` ratio. It does count
+    /// terminating ones.
+    pub fn counts_as_ready(&self) -> bool {
+        self.phase == Phase::Running && self.ready
+    }
+
+    /// Whether it has been given the GPUs that it asks for, and has not given them back.
+    pub fn occupies_gpus(&self) -> bool {
+        !self.gpus.is_empty() && !self.node.is_empty() && self.phase != Phase::Finished
+    }
+
+    pub fn gpu_count(&self) -> u32 {
+        self.gpus.iter().fold(0, |sum, (_, count)| sum.saturating_add(*count))
+    }
+}

@@ -1,0 +1,240 @@
+//! An engine's series, added up over its queues into one pod's readings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::exposition::Series;
+use super::identity::LabelSet;
+use super::pattern::Pattern;
+use super::reading::{Reading, lags};
+use super::warning::{Topic, Warnings};
+use crate::catalog::engine::Role;
+use crate::catalog::{Fault, Field, PodKey, field};
+
+/// Labels that tell one queue of a known engine from another. Series that differ only in others
+/// repeat one queue, as tensor-parallel ranks do, or break it down beside its total, as SGLang's
+/// priorities do.
+const QUEUE_LABELS: [&str; 6] =
+    ["engine", "engine_type", "dp_rank", "model_name", "model", "version"];
+/// Where the labels are not known, or each counts its own requests, only these repeat.
+const REPEATING_LABELS: [&str; 6] = ["tp_rank", "pp_rank", "moe_ep_rank", "job", "instance", "le"];
+const BUCKET_LIMIT: usize = 100;
+/// A pod with more series than this that count has no readings.
+const SERIES_LIMIT: usize = 10_000;
+
+/// What one pod's engine said.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct EngineReadings {
+    /// Both parts are empty where the page names no pod.
+    pub pod: PodKey,
+    pub engine: &'static str,
+    /// Sorted by field.
+    pub readings: Vec<Reading>,
+    pub counters: Counters,
+}
+
+/// Counts since the engine started.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counters {
+    pub completed: Option<f64>,
+    /// In rising order, seconds and the requests that waited at most that long. The last bound is
+    /// infinite.
+    pub waits: Vec<(f64, f64)>,
+}
+
+/// A series that fits a pattern.
+struct Found<'a> {
+    pattern: &'a Pattern,
+    /// Equal for the series that are about one queue.
+    queue: String,
+    model: String,
+    /// Of a bucket.
+    bound: f64,
+    value: f64,
+    timestamp: Option<i64>,
+}
+
+pub(super) struct EngineSeries<'a> {
+    patterns: &'a [Pattern],
+    /// The pod whose own page this is. Its labels then have no say in that.
+    own_pod: Option<(&'a str, &'a str)>,
+    /// The last line's name, which the next usually shares, and the patterns with that name.
+    last_name: &'a str,
+    candidates: Vec<&'a Pattern>,
+    found: BTreeMap<PodKey, Vec<Found<'a>>>,
+}
+
+impl<'a> EngineSeries<'a> {
+    pub fn new(patterns: &'a [Pattern], own_pod: Option<(&'a str, &'a str)>) -> Self {
+        Self { patterns, own_pod, last_name: "", candidates: Vec::new(), found: BTreeMap::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.found.is_empty()
+    }
+
+    pub fn offer(&mut self, series: &Series<'a>) {
+        if self.own_pod.is_some() && self.found.values().any(|found| found.len() > SERIES_LIMIT) {
+            return;
+        }
+        if series.name != self.last_name {
+            self.last_name = series.name;
+            self.candidates = self.patterns.iter().filter(|it| it.name == series.name).collect();
+        }
+        for pattern in &self.candidates {
+            let labels = LabelSet::of(series);
+            if pattern.matches(&labels) {
+                let found = Found::new(pattern, series, &labels);
+                self.found.entry(self.pod_of(&labels)).or_default().push(found);
+            }
+        }
+    }
+
+    /// Never by `exported_pod`: that is the page's own claim, and an engine is believed only about
+    /// its own pod.
+    fn pod_of(&self, labels: &LabelSet<'_>) -> PodKey {
+        let labelled = || {
+            let pod = labels.first(&["pod", "kubernetes_pod_name", "pod_name"])?;
+            Some((labels.first(&["namespace", "kubernetes_namespace"]).unwrap_or_default(), pod))
+        };
+        let (namespace, pod) = self.own_pod.or_else(labelled).unwrap_or_default();
+        (namespace.to_owned(), pod.to_owned())
+    }
+
+    pub fn finish(self, warnings: &mut Warnings) -> Vec<EngineReadings> {
+        self.found.into_iter().filter_map(|(pod, found)| add_up(pod, found, warnings)).collect()
+    }
+}
+
+impl<'a> Found<'a> {
+    fn new(pattern: &'a Pattern, series: &Series<'_>, labels: &LabelSet<'_>) -> Self {
+        let queue = if pattern.engine.is_none() || pattern.role == Role::Completed {
+            labels.key(|name| !REPEATING_LABELS.contains(&name))
+        } else {
+            labels.key(|name| QUEUE_LABELS.contains(&name))
+        };
+        Self {
+            pattern,
+            queue,
+            model: labels.first(&["model"]).unwrap_or_default().to_owned(),
+            bound: labels.first(&["le"]).and_then(|bound| bound.parse().ok()).unwrap_or(f64::NAN),
+            value: series.value,
+            timestamp: series.timestamp,
+        }
+    }
+}
+
+fn add_up(
+    pod: PodKey,
+    mut found: Vec<Found<'_>>,
+    warnings: &mut Warnings,
+) -> Option<EngineReadings> {
+    if found.len() > SERIES_LIMIT {
+        warnings.add(Topic::TooManyNames, || {
+            format!("dropped an inference server with over {SERIES_LIMIT} series")
+        });
+        return None;
+    }
+    let newest = found.iter().filter_map(|it| it.timestamp).max();
+    found.retain(|it| !lags(it.timestamp, newest));
+    let engine = keep_one_engine(&mut found)?;
+    keep_completions_of_queued_models(&mut found);
+
+    let mut readings = Vec::new();
+    for (field, value) in gauges(&found) {
+        let Some(value) = value else { continue };
+        if let Err(fault) = value {
+            warnings
+                .add(Topic::Dropped, || format!("dropped {} of {engine}: {fault}", field.name()));
+        }
+        readings.push(Reading { field, value, timestamp: newest, line: 0 });
+    }
+    let completed = total(with_role(&found, Role::Completed), field::check_counter);
+    let counters = Counters { completed: completed.and_then(Result::ok), waits: histogram(&found) };
+    Some(EngineReadings { pod, engine, readings, counters })
+}
+
+/// The page is of the first engine in the catalogue that it has a gauge of. Gives its name.
+fn keep_one_engine(found: &mut Vec<Found<'_>>) -> Option<&'static str> {
+    let gauges = found.iter().map(|it| it.pattern).filter(|pattern| pattern.role.is_gauge());
+    let first = gauges.min_by_key(|pattern| pattern.engine)?;
+    found.retain(|it| it.pattern.engine == first.engine);
+    Some(first.engine_name())
+}
+
+/// In a Triton ensemble a request also ends in each model before and after the one with the queue.
+fn keep_completions_of_queued_models(found: &mut Vec<Found<'_>>) {
+    let gauges = found.iter().filter(|it| it.pattern.role.is_gauge());
+    let queued: BTreeSet<String> = gauges.map(|it| it.model.clone()).collect();
+    found.retain(|it| it.pattern.role != Role::Completed || queued.contains(&it.model));
+}
+
+/// In order of field. A value is `None` where the page has no series for it.
+fn gauges(found: &[Found<'_>]) -> [(Field, Option<Result<f64, Fault>>); 4] {
+    let requests = |role: Role, field: Field| total(with_role(found, role), |raw| field.check(raw));
+    let running = requests(Role::Running, field::RUNNING);
+    let waiting = requests(Role::Waiting, field::WAITING);
+    let both = running.zip(waiting).map(|(running, waiting)| Ok(running? + waiting?));
+    [
+        (field::KV_CACHE, mean_cache_use(found)),
+        (field::IN_FLIGHT, requests(Role::InFlight, field::IN_FLIGHT).or(both)),
+        (field::RUNNING, running),
+        (field::WAITING, waiting),
+    ]
+}
+
+fn with_role<'a>(found: &'a [Found<'a>], role: Role) -> impl Iterator<Item = &'a Found<'a>> {
+    found.iter().filter(move |it| it.pattern.role == role)
+}
+
+/// A total with a bad part is absent, since it would be too low.
+fn total<'a>(
+    found: impl Iterator<Item = &'a Found<'a>>,
+    check: impl Fn(f64) -> Result<f64, Fault>,
+) -> Option<Result<f64, Fault>> {
+    let queues = for_each_queue(found, check);
+    (!queues.is_empty()).then(|| queues.into_iter().sum())
+}
+
+/// A mean does without its bad parts.
+fn mean_cache_use(found: &[Found<'_>]) -> Option<Result<f64, Fault>> {
+    let as_percent = |ratio: f64| field::KV_CACHE.check(ratio * 100.0);
+    let queues = for_each_queue(with_role(found, Role::KvCache), as_percent);
+    let usable: Vec<f64> = queues.iter().flatten().copied().collect();
+    if usable.is_empty() {
+        return queues.first().copied();
+    }
+    Some(Ok(usable.iter().sum::<f64>() / usable.len() as f64))
+}
+
+/// One value for each queue: of the series that repeat it, the highest usable one.
+fn for_each_queue<'a>(
+    found: impl Iterator<Item = &'a Found<'a>>,
+    check: impl Fn(f64) -> Result<f64, Fault>,
+) -> Vec<Result<f64, Fault>> {
+    let mut queues: BTreeMap<&str, Result<f64, Fault>> = BTreeMap::new();
+    for series in found {
+        let value = check(series.value);
+        let best = queues.entry(&series.queue).or_insert(value);
+        if value.ok() > best.ok() {
+            *best = value;
+        }
+    }
+    queues.into_values().collect()
+}
+
+/// Empty unless the buckets form a sound histogram.
+fn histogram(found: &[Found<'_>]) -> Vec<(f64, f64)> {
+    let mut series: Vec<_> = with_role(found, Role::Waits).filter(|it| it.bound >= 0.0).collect();
+    series.sort_by(|a, b| a.bound.total_cmp(&b.bound));
+    let mut buckets = Vec::new();
+    for same_bound in series.chunk_by(|a, b| a.bound == b.bound) {
+        match total(same_bound.iter().copied(), field::check_counter) {
+            Some(Ok(count)) => buckets.push((same_bound[0].bound, count)),
+            _ => return Vec::new(),
+        }
+    }
+    let is_sound = (2..=BUCKET_LIMIT).contains(&buckets.len())
+        && buckets.last().is_some_and(|(bound, _)| bound.is_infinite())
+        && buckets.is_sorted_by_key(|(_, count)| *count);
+    if is_sound { buckets } else { Vec::new() }
+}

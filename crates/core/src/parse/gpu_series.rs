@@ -1,0 +1,87 @@
+//! Gathers a page's GPU series by their device and its owner (value rules 2 and 3).
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::exposition::Series;
+use super::identity::{Identity, LabelSet};
+use super::reading::Reading;
+use super::warning::{Topic, Warnings};
+use crate::catalog::Field;
+
+const NAME_LIMIT: usize = 1000;
+
+/// All readings of one device for one owner.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DeviceReadings {
+    pub identity: Identity,
+    pub readings: Vec<Reading>,
+}
+
+#[derive(Default)]
+pub(super) struct GpuSeries<'a> {
+    /// The series that have the same labels, in the order of their first lines.
+    groups: Vec<(LabelSet<'a>, Vec<Reading>)>,
+    /// From the labels' text to their position in `groups`.
+    group_of: HashMap<&'a str, usize>,
+    names: HashSet<&'a str>,
+    /// The last line's name, which the next usually shares, and its field.
+    last_name: &'a str,
+    last_field: Option<Field>,
+}
+
+impl<'a> GpuSeries<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    /// Says whether the series is about a GPU.
+    pub fn offer(&mut self, line: usize, series: &Series<'a>, warnings: &mut Warnings) -> bool {
+        let Some(field) = self.field_of(series.name) else { return false };
+        // Listed fields always pass, so that a flood of names cannot crowd them out.
+        if !field.is_listed() && !self.names.contains(series.name) {
+            warnings.add(Topic::TooManyNames, || {
+                format!("skipped line {line}: over {NAME_LIMIT} GPU metric names")
+            });
+            return true;
+        }
+        let group = *self.group_of.entry(series.label_text).or_insert_with(|| {
+            self.groups.push((LabelSet::of(series), Vec::new()));
+            self.groups.len() - 1
+        });
+        let Series { value, timestamp, .. } = *series;
+        self.groups[group].1.push(Reading {
+            field,
+            value: Ok(value),
+            timestamp,
+            line: line as u32,
+        });
+        true
+    }
+
+    fn field_of(&mut self, name: &'a str) -> Option<Field> {
+        if name != self.last_name {
+            self.last_name = name;
+            self.last_field = Field::published_as(name);
+            let has_room = self.names.len() < NAME_LIMIT;
+            if self.last_field.as_ref().is_some_and(|field| field.is_listed() || has_room) {
+                self.names.insert(name);
+            }
+        }
+        self.last_field.clone()
+    }
+
+    /// Sorted, so that those of one device are adjacent. The values are not checked yet.
+    pub fn finish(self) -> Vec<DeviceReadings> {
+        let relabelled_instances: HashSet<String> = (self.groups.iter())
+            .filter(|(labels, _)| labels.first(&["exported_pod"]).is_some())
+            .map(|(labels, _)| labels.instance().to_owned())
+            .collect();
+        let mut by_identity: BTreeMap<Identity, Vec<Reading>> = BTreeMap::new();
+        for (labels, readings) in self.groups {
+            let identity = labels.identity(relabelled_instances.contains(labels.instance()));
+            by_identity.entry(identity).or_default().extend(readings);
+        }
+        let entry = |(identity, readings)| DeviceReadings { identity, readings };
+        by_identity.into_iter().map(entry).collect()
+    }
+}

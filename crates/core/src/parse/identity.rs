@@ -1,0 +1,136 @@
+//! What a series' labels say about its device and its owner (value rules 2 and 3).
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::exposition::Series;
+use crate::text::excerpt;
+
+/// A GPU, or one slice of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Device {
+    /// The UUID, or the host and index where there is no usable one.
+    gpu: String,
+    /// The MIG instance or AMD partition.
+    pub slice: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+}
+
+/// A device together with one of its owners, or with none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity {
+    pub device: Device,
+    /// The machine, by the best name that the page has for it.
+    pub host: String,
+    pub owner: Option<Owner>,
+}
+
+/// The labels of one series. As in Prometheus, an empty label is an absent one.
+pub struct LabelSet<'a>(Vec<(&'a str, Cow<'a, str>)>);
+
+impl<'a> LabelSet<'a> {
+    pub fn of(series: &Series<'a>) -> Self {
+        Self(series.labels().filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    /// The value of the first of these labels that is present.
+    pub fn first(&self, names: &[&str]) -> Option<&str> {
+        names
+            .iter()
+            .find_map(|wanted| self.0.iter().find(|(name, _)| name == wanted))
+            .map(|(_, value)| &**value)
+    }
+
+    /// Equal for series that agree in the chosen labels.
+    pub fn key(&self, chosen: impl Fn(&str) -> bool) -> String {
+        let mut labels: Vec<_> = self.0.iter().filter(|(name, _)| chosen(name)).collect();
+        labels.sort();
+        labels.iter().flat_map(|(name, value)| [name, "\0", value, "\0"]).collect()
+    }
+
+    pub fn instance(&self) -> &str {
+        self.first(&["instance"]).unwrap_or_default()
+    }
+
+    /// `relabelled` says that Prometheus has put the exporter's own pod into `pod`.
+    pub fn identity(&self, relabelled: bool) -> Identity {
+        let host = self
+            .first(&["kubernetes_node", "node", "Hostname", "hostname", "instance"])
+            .unwrap_or_default();
+        let usable = |uuid: &&str| {
+            uuid.trim_start_matches("GPU-").chars().any(|c| !"0-".contains(c)) && !is_filler(uuid)
+        };
+        let gpu = match self.first(&["UUID", "uuid", "gpu_uuid"]).filter(usable) {
+            Some(uuid) => uuid.to_owned(),
+            None => {
+                // The exporter's own name for its host is the same on its page and on a federated
+                // one.
+                let host = self.first(&["Hostname", "hostname"]).unwrap_or(host);
+                format!("{host}#{}", self.first(&["gpu", "gpu_id", "device"]).unwrap_or_default())
+            }
+        };
+        let slice = self
+            .first(&["GPU_I_ID", "gpu_partition_id"])
+            .filter(|id| !is_filler(id))
+            .map(str::to_owned);
+        Identity {
+            device: Device { gpu, slice },
+            host: host.to_owned(),
+            owner: self.owner(relabelled),
+        }
+    }
+
+    /// On a node with no GPU pods no series has `exported_pod`, and only the name gives the
+    /// exporter's pod away. dcgm-exporter 1.x has no `pod` label to clash with, and ran inside
+    /// node-exporter's pod.
+    fn names_exporter(&self, pod: &str) -> bool {
+        let by_prometheus = !self.instance().is_empty();
+        let others = ["metrics-exporter", "node-exporter", "gpuscale-agent"];
+        pod.contains("dcgm-exporter")
+            || (by_prometheus && others.iter().any(|name| pod.contains(name)))
+    }
+
+    fn owner(&self, relabelled: bool) -> Option<Owner> {
+        // Prometheus renames only the labels that clash with its own, so each falls back by itself.
+        let current = (["exported_namespace", "namespace"], ["exported_container", "container"]);
+        let legacy = (["pod_namespace", "namespace"], ["container_name", "container"]);
+        let own = |pod: &&str| !relabelled && !self.names_exporter(pod);
+        let (pod, (namespace, container)) =
+            match self.first(&["exported_pod"]).or(self.first(&["pod"]).filter(own)) {
+                Some(pod) => (pod, current),
+                None => (self.first(&["pod_name"])?, legacy),
+            };
+        Some(Owner {
+            namespace: self.first(&namespace)?.to_owned(),
+            pod: pod.to_owned(),
+            container: self.first(&container).unwrap_or_default().to_owned(),
+        })
+    }
+}
+
+fn is_filler(value: &str) -> bool {
+    ["NA", "N/A", "unknown"].iter().any(|filler| value.eq_ignore_ascii_case(filler))
+        || value.starts_with("<<<")
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&excerpt(&self.gpu))?;
+        self.slice.iter().try_for_each(|slice| write!(f, " slice {}", excerpt(slice)))
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.device)?;
+        self.owner.iter().try_for_each(|owner| {
+            write!(f, " (pod {}/{})", excerpt(&owner.namespace), excerpt(&owner.pod))
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! From the bytes of a page to checked readings.
+//!
+//! ```text
+//! decode ─► exposition ─┬─► gpu_series ─► identity ─► device ─┬─► page
+//!                       └─► pattern ─► engine_series ─────────┘
+//! page_values: the short way, for a page that differs from the last only in its values
+//! ```
+
+pub mod decode;
+mod device;
+mod engine_series;
+pub mod exposition;
+mod gpu_series;
+mod identity;
+mod page;
+mod page_values;
+mod pattern;
+mod reading;
+mod warning;
+
+pub(crate) use self::device::{check_on_device, is_busy};
+pub use self::engine_series::Counters;
+pub(crate) use self::engine_series::EngineReadings;
+pub(crate) use self::gpu_series::DeviceReadings;
+pub(crate) use self::identity::{Device, Identity};
+pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};
+pub use self::page_values::PageValues;
+pub use self::pattern::Pattern;
+pub(crate) use self::reading::Reading;
+pub use self::warning::{Topic, Warnings};

@@ -1,0 +1,180 @@
+//! One page, turned into checked readings.
+
+use super::decode::{DecodeError, decode};
+use super::device;
+use super::engine_series::{EngineReadings, EngineSeries};
+use super::exposition::{self, LineError, Series};
+use super::gpu_series::{DeviceReadings, GpuSeries};
+use super::pattern::Pattern;
+use super::warning::{Topic, Warnings};
+
+/// The most that a discovered source's page may hold, after decompression.
+pub const DISCOVERED_LIMIT: usize = 16 << 20;
+/// The same for a source that the administrator named, and for `inspect`.
+pub const NAMED_LIMIT: usize = 256 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Page {
+    /// Sorted, so that those of one device are adjacent. Each has one reading for each field.
+    pub(crate) devices: Vec<DeviceReadings>,
+    pub(crate) engines: Vec<EngineReadings>,
+    /// Whether each GPU line gave a reading of its own, and no other line matters. Of a later page
+    /// with the same shape, `PageValues` is then enough.
+    pub is_plain: bool,
+    pub warnings: Warnings,
+}
+
+/// Why a whole page is unusable.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PageError {
+    #[error("{}", DecodeError::Empty.describe("page"))]
+    Empty,
+    #[error("{}", DecodeError::TooLarge { limit: *.limit }.describe("page"))]
+    TooLarge { limit: usize },
+    #[error("{}", DecodeError::Gzip.describe("page"))]
+    Gzip,
+    #[error("the page has comments but no samples")]
+    NoSamples,
+    #[error(
+        "the page is HTML, not Prometheus metrics; check the port and the path, which is usually \
+         /metrics"
+    )]
+    Html,
+    #[error("the page is binary data, not Prometheus metrics")]
+    Binary,
+    #[error("the page is not Prometheus metrics: {0}")]
+    NotMetrics(String),
+}
+
+impl From<DecodeError> for PageError {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::Empty => Self::Empty,
+            DecodeError::TooLarge { limit } => Self::TooLarge { limit },
+            DecodeError::Gzip => Self::Gzip,
+        }
+    }
+}
+
+impl Page {
+    pub fn read(bytes: &[u8], limit: usize) -> Result<Self, PageError> {
+        let text = decode(bytes, limit)?;
+        let mut warnings = Warnings::default();
+        let mut gpu_series = GpuSeries::default();
+        let mut engine_series = EngineSeries::new(Pattern::known(), None);
+        let lines = each_series(&text, &mut warnings, |line, series, warnings| {
+            if !gpu_series.offer(line, series, warnings) {
+                engine_series.offer(series);
+            }
+        });
+        let has_engine_series = !engine_series.is_empty();
+        if gpu_series.is_empty() && !has_engine_series {
+            check_is_metrics(&text, &lines)?;
+        }
+
+        let engines = engine_series.finish(&mut warnings);
+        let mut devices = gpu_series.finish();
+        let gpu_lines: usize = devices.iter().map(|it| it.readings.len()).sum();
+        for owners in devices.chunk_by_mut(|a, b| a.identity.device == b.identity.device) {
+            device::check(owners, &mut warnings);
+        }
+        devices.retain(|it| !it.readings.is_empty());
+
+        let readings = devices.iter().flat_map(|it| &it.readings);
+        let is_plain = readings.filter(|it| it.timestamp.is_none()).count() == gpu_lines
+            && lines.first_broken.is_none()
+            && !has_engine_series;
+        let mut page = Self { devices, engines, is_plain, warnings };
+        page.warn_if_useless();
+        Ok(page)
+    }
+
+    /// A pod's own page, which can say nothing of GPUs or of other pods (trust rule 2).
+    pub fn read_own(
+        bytes: &[u8],
+        limit: usize,
+        pod: (&str, &str),
+        annotated: &[Pattern],
+    ) -> Result<Self, PageError> {
+        let text = decode(bytes, limit)?;
+        let mut warnings = Warnings::default();
+        let patterns = if annotated.is_empty() { Pattern::known() } else { annotated };
+        let mut engine_series = EngineSeries::new(patterns, Some(pod));
+        // Of vLLM's page, one line in twenty counts.
+        let is_wanted = |name: &[u8]| patterns.iter().any(|it| it.name.as_bytes() == name);
+        for series in exposition::parse_only(&text, is_wanted).filter_map(|(_, line)| line.ok()) {
+            engine_series.offer(&series);
+        }
+        if engine_series.is_empty() {
+            check_is_metrics(&text, &each_series(&text, &mut warnings, |_, _, _| {}))?;
+        }
+        let engines = engine_series.finish(&mut warnings);
+        Ok(Self { devices: Vec::new(), engines, is_plain: false, warnings })
+    }
+
+    pub fn has_engine(&self) -> bool {
+        !self.engines.is_empty()
+    }
+
+    fn warn_if_useless(&mut self) {
+        let has_gpus = !self.devices.is_empty();
+        if !has_gpus && !self.has_engine() {
+            self.warnings.add(Topic::NoGpus, || {
+                "the page has no GPU metrics of dcgm-exporter or AMD's exporter, nor a known \
+                 inference server's"
+                    .into()
+            });
+        } else if has_gpus && self.devices.iter().all(|it| it.identity.owner.is_none()) {
+            self.warnings.add(Topic::NoPods, || {
+                "the exporter names no pods: either none holds a GPU, or it needs \
+                 DCGM_EXPORTER_KUBERNETES=true"
+                    .into()
+            });
+        }
+    }
+}
+
+/// How the lines of a page parsed.
+#[derive(Default)]
+struct Lines {
+    has_sample: bool,
+    first_broken: Option<(usize, LineError)>,
+}
+
+/// Hands each sound line to `take` with its number, and warns of the others.
+fn each_series<'a>(
+    text: &'a [u8],
+    warnings: &mut Warnings,
+    mut take: impl FnMut(usize, &Series<'a>, &mut Warnings),
+) -> Lines {
+    let mut lines = Lines::default();
+    for (number, line) in exposition::parse(text) {
+        match line {
+            Ok(series) => {
+                lines.has_sample = true;
+                take(number, &series, warnings);
+            }
+            Err(error) => {
+                lines.first_broken.get_or_insert((number, error));
+                warnings.add(Topic::BrokenLine, || format!("skipped line {number}: {error}"));
+            }
+        }
+    }
+    lines
+}
+
+/// For a page with nothing of use on it: whether it is a page of metrics at all.
+fn check_is_metrics(text: &[u8], lines: &Lines) -> Result<(), PageError> {
+    let head = &text[..text.len().min(1024)];
+    if head.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) {
+        Err(PageError::Binary)
+    } else if head.trim_ascii_start().starts_with(b"<") {
+        Err(PageError::Html)
+    } else if lines.has_sample {
+        Ok(())
+    } else if let Some((number, error)) = lines.first_broken {
+        Err(PageError::NotMetrics(format!("no line is a sample (line {number}: {error})")))
+    } else {
+        Err(PageError::NoSamples)
+    }
+}

@@ -1,0 +1,59 @@
+//! Recognises an engine's series on a page.
+
+use std::sync::LazyLock;
+
+use super::exposition;
+use super::identity::LabelSet;
+use crate::catalog::engine::{ENGINES, Role};
+
+/// One series of one engine.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pattern {
+    /// A position in the catalogue's table, or `None` where a pod's annotation names the series.
+    pub(super) engine: Option<usize>,
+    pub(super) role: Role,
+    pub name: String,
+    labels: Vec<(String, String)>,
+}
+
+impl Pattern {
+    /// The series of all known engines.
+    pub fn known() -> &'static [Self] {
+        static KNOWN: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
+            let mut patterns = Vec::new();
+            for (position, engine) in ENGINES.iter().enumerate() {
+                for (role, text) in engine.series {
+                    patterns.extend(Pattern::new(Some(position), *role, text));
+                    // Gateways and collectors turn the colon of a prefix into an underscore.
+                    if text.contains(':') {
+                        let respelled = text.replace(':', "_");
+                        patterns.extend(Pattern::new(Some(position), *role, &respelled));
+                    }
+                }
+            }
+            patterns
+        });
+        &KNOWN
+    }
+
+    pub(crate) fn annotated(role: Role, text: &str) -> Option<Self> {
+        Self::new(None, role, text)
+    }
+
+    /// Takes `name` or `name{label="value"}`.
+    fn new(engine: Option<usize>, role: Role, text: &str) -> Option<Self> {
+        let line = format!("{text} 0");
+        let (_, series) = exposition::parse(line.as_bytes()).next()?;
+        let series = series.ok().filter(|series| series.timestamp.is_none())?;
+        let labels = series.labels().map(|(name, value)| (name.to_owned(), value.into_owned()));
+        Some(Self { engine, role, name: series.name.to_owned(), labels: labels.collect() })
+    }
+
+    pub(super) fn engine_name(&self) -> &'static str {
+        self.engine.map_or("the annotated server", |position| ENGINES[position].name)
+    }
+
+    pub(super) fn matches(&self, labels: &LabelSet<'_>) -> bool {
+        self.labels.iter().all(|(name, value)| labels.first(&[name]).unwrap_or_default() == value)
+    }
+}

@@ -1,0 +1,23 @@
+//! From a question to its answer, or to the reason why there is none.
+//!
+//! ```text
+//! question ─► selection ─► total ─┬─► answer ─► explain      for HPAs; for `doctor`
+//!                 │               └─► rows                   for `top` and /metrics
+//!                 └─► needs                                  what must be collected for it
+//! inspection: one page alone, for `inspect`
+//! ```
+
+mod answer;
+mod explain;
+mod inspection;
+mod needs;
+mod question;
+mod rows;
+mod selection;
+mod total;
+mod view;
+
+pub use self::answer::{RECOMMENDATION_LIMIT_MS, Values};
+pub use self::inspection::{PodReport, Report};
+pub use self::question::{OptionError, Options, Query, Subject, Which};
+pub use self::view::View;

@@ -1,0 +1,116 @@
+//! How the values of several pods add up (value rule 1).
+
+use std::collections::BTreeSet;
+
+use super::question::Mix;
+use super::view::View;
+use crate::catalog::{Absence, Origin};
+use crate::cluster::{Pod, Reference};
+use crate::sample::Sample;
+use crate::store::Scope;
+
+/// The sum over some pods.
+pub(super) struct Total {
+    pub sample: Sample,
+    pub serving: usize,
+    pub ready: usize,
+}
+
+pub(super) struct PodValues<'p> {
+    /// At least one, unless no pod was asked about.
+    pub read: Vec<(&'p Pod, Sample)>,
+    /// The most telling reason among the pods that have no value.
+    pub unread: Option<Absence>,
+}
+
+impl View<'_> {
+    pub(super) fn total(&self, pods: &[&Pod], scope: &Scope, mix: Mix) -> Result<Total, Absence> {
+        let counted = self.counted(pods, scope, mix);
+        let serving = counted.iter().filter(|pod| pod.is_serving()).count();
+        // Where no pod counts, the others say why not.
+        let PodValues { read, unread } =
+            self.pod_values(if counted.is_empty() { pods } else { &counted }, scope)?;
+        if let Some(cause) = unread.filter(|_| read.len() * 2 <= serving) {
+            return Err(Absence::TooFewRead { read: read.len(), serving, cause: cause.into() });
+        }
+        let sum: f64 = read.iter().map(|(_, sample)| sample.value).sum();
+        // An unread pod counts at the mean of the others. As 0, three dead exporters would shrink
+        // ten pods to seven.
+        let value = sum * (serving as f64 / read.len() as f64);
+        let time = read.iter().map(|(_, sample)| sample.time).max().unwrap_or(scope.now);
+        let ready = counted.iter().filter(|pod| pod.counts_as_ready()).count();
+        Ok(Total { sample: Sample { value, time }, serving, ready })
+    }
+
+    /// Fails if none of the pods has a value.
+    pub(super) fn pod_values<'p>(
+        &self,
+        pods: &[&'p Pod],
+        scope: &Scope,
+    ) -> Result<PodValues<'p>, Absence> {
+        let mut read = Vec::with_capacity(pods.len());
+        let mut telling: Option<(&Pod, Absence)> = None;
+        for pod in pods {
+            match self.store.pod_value(self.cluster, pod, scope) {
+                Ok(sample) => read.push((*pod, sample)),
+                Err(cause) if telling.as_ref().is_none_or(|(_, it)| cause.says_more_than(it)) => {
+                    telling = Some((pod, cause));
+                }
+                Err(_) => {}
+            }
+        }
+        let unread = telling.map(|(pod, cause)| Absence::OfPod {
+            pod: pod.name.clone(),
+            more: pods.len() - read.len() - 1,
+            cause: cause.into(),
+        });
+        match unread {
+            Some(reason) if read.is_empty() => Err(reason),
+            unread => Ok(PodValues { read, unread }),
+        }
+    }
+
+    /// The pods that should have a value.
+    pub(super) fn counted<'p>(&self, pods: &[&'p Pod], scope: &Scope, mix: Mix) -> Vec<&'p Pod> {
+        match (scope.metric.origin(), mix) {
+            (Origin::Gpu, _) => self.with_gpus(pods, scope),
+            (Origin::Engine, Mix::OneApplication) => pods.to_vec(),
+            (Origin::Engine, Mix::AnyApplications) => self.of_workloads_with_engines(pods),
+        }
+    }
+
+    /// Under a resource name that is not known here, only its source says that a pod holds a GPU.
+    /// Should that source vanish, the pod's siblings still show it.
+    fn with_gpus<'p>(&self, pods: &[&'p Pod], scope: &Scope) -> Vec<&'p Pod> {
+        let holds_gpu = |pod: &Pod| self.store.check_holds_gpu(pod, scope).is_ok();
+        let controllers: BTreeSet<&Reference> = (pods.iter())
+            .filter(|pod| holds_gpu(pod))
+            .filter_map(|pod| pod.controller.as_ref())
+            .collect();
+        let has_sibling_with_gpu = |pod: &Pod| {
+            pod.gpus.is_empty()
+                && pod.controller.as_ref().is_some_and(|it| controllers.contains(it))
+        };
+        pods.iter().copied().filter(|pod| has_sibling_with_gpu(pod) || holds_gpu(pod)).collect()
+    }
+
+    fn of_workloads_with_engines<'p>(&self, pods: &[&'p Pod]) -> Vec<&'p Pod> {
+        let workloads: BTreeSet<Reference> = (pods.iter())
+            .filter(|pod| self.may_have_engine(pod))
+            .map(|pod| self.cluster.workload(pod))
+            .collect();
+        pods.iter().copied().filter(|pod| workloads.contains(&self.cluster.workload(pod))).collect()
+    }
+
+    /// A GPU pod whose page cannot be read may well have one.
+    fn may_have_engine(&self, pod: &Pod) -> bool {
+        let is_unread = || {
+            matches!(
+                self.store.counters(pod, self.now),
+                Err(Absence::Unreadable { .. } | Absence::Overdue(_) | Absence::NotReadYet(_))
+            )
+        };
+        self.store.engine_name(pod).is_some()
+            || (!pod.gpus.is_empty() && pod.scrape_target.ports_to_try().is_ok() && is_unread())
+    }
+}

@@ -1,0 +1,85 @@
+//! Combines the values of several devices into one, counting each device once (value rule 2).
+
+use std::cmp::Ordering;
+
+use smallvec::SmallVec;
+
+use crate::catalog::{Aggregation, Field, Metric};
+use crate::parse::Device;
+use crate::sample::Sample;
+
+/// One field of one device, in the field's own unit.
+pub(crate) struct DeviceValue<'a> {
+    pub device: &'a Device,
+    pub sample: Sample,
+    /// Whether any other value of this field is better. For a pod, that is the whole device's value
+    /// beside its own share. For a node it is the reverse.
+    pub is_second_best: bool,
+}
+
+pub(crate) struct Aggregate<'a> {
+    metric: &'a Metric,
+    candidates: SmallVec<[Candidate<'a>; 2]>,
+    sources_added: usize,
+}
+
+struct Candidate<'a> {
+    device: &'a Device,
+    precedence: Precedence,
+    /// In the metric's unit.
+    sample: Sample,
+}
+
+/// Of two values for one device, the lower one here counts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Precedence {
+    /// The position among the metric's fields.
+    field: usize,
+    is_second_best: bool,
+    source: usize,
+}
+
+impl<'a> Aggregate<'a> {
+    pub fn new(metric: &'a Metric) -> Self {
+        Self { metric, candidates: SmallVec::new(), sources_added: 0 }
+    }
+
+    /// Reads each of the metric's fields from each of one source's devices. Sources come in order
+    /// of preference.
+    pub fn add_source<T: Copy>(
+        &mut self,
+        devices: &[T],
+        mut read: impl FnMut(T, &Field) -> Option<DeviceValue<'a>>,
+    ) {
+        for (position, (field, unit)) in self.metric.fields().iter().enumerate() {
+            for value in devices.iter().filter_map(|device| read(*device, field)) {
+                let DeviceValue { device, sample, is_second_best } = value;
+                let precedence =
+                    Precedence { field: position, is_second_best, source: self.sources_added };
+                self.candidates.push(Candidate { device, precedence, sample: sample.times(*unit) });
+            }
+        }
+        self.sources_added += 1;
+    }
+
+    /// `None` if no device had a value.
+    pub fn finish(mut self) -> Option<Sample> {
+        self.candidates.sort_by(|a, b| a.device.cmp(b.device).then_with(|| best_first(a, b)));
+        self.candidates.dedup_by_key(|candidate| candidate.device);
+        let time = self.candidates.iter().map(|candidate| candidate.sample.time).max()?;
+        let values = self.candidates.iter().map(|candidate| candidate.sample.value);
+        let value = match self.metric.aggregation() {
+            Aggregation::Sum => values.sum(),
+            Aggregation::Mean => values.sum::<f64>() / self.candidates.len() as f64,
+            Aggregation::Max => values.fold(f64::MIN, f64::max),
+        };
+        Some(Sample { value, time })
+    }
+}
+
+/// Of equal precedence, the newer and then the higher.
+fn best_first(a: &Candidate<'_>, b: &Candidate<'_>) -> Ordering {
+    (a.precedence.cmp(&b.precedence))
+        .then(b.sample.time.cmp(&a.sample.time))
+        .then(b.sample.value.total_cmp(&a.sample.value))
+}

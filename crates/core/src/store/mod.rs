@@ -1,0 +1,40 @@
+//! The recent readings of all sources, and each pod's value from them. Asking changes nothing.
+//!
+//! ```text
+//! Page ─► sources ─► source ─┬─► devices ─► history ─► attribution ─► aggregate ─► gpu_value
+//!                            └────────────► history ─────────────────────────────► engine_value
+//! ```
+
+mod aggregate;
+mod attribution;
+mod devices;
+mod engine_value;
+mod gpu_value;
+mod history;
+mod scope;
+mod source;
+mod sources;
+mod windows;
+
+pub(crate) use self::aggregate::{Aggregate, DeviceValue};
+pub use self::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};
+pub use self::scope::Scope;
+pub use self::sources::{SourceHealth, Store};
+pub use self::windows::SeriesKey;
+use crate::catalog::{Absence, Origin};
+use crate::cluster::{Cluster, Pod};
+use crate::sample::Sample;
+
+impl Store {
+    pub fn pod_value(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
+        match scope.metric.origin() {
+            Origin::Gpu => self.gpu_value(cluster, pod, scope),
+            Origin::Engine => self.engine_value(pod, scope),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Plays the kubelet for the simulated nodes: starts the pods bound to them, and confirms their
+//! deletion.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::host::network::Network;
+use crate::kubernetes::api::Api;
+use crate::nodes::manifests::{ENGINE_PATH, PAGE, START_DELAY};
+use crate::sources::exporter;
+use crate::sources::gpu_node::{GpuNode, Holding, StandInGpu};
+use crate::sources::pages::{self, Response};
+use crate::sources::simulation::{Exporter, Gpu, Holder, Simulation};
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) async fn run(api: Api, simulation: Arc<Simulation>, network: Arc<Network>) {
+    let mut running: HashMap<String, DropGuard> = HashMap::new();
+    loop {
+        // A watch begins with every pod that exists, so a new one makes up for what a broken one
+        // missed.
+        let watch = api
+            .request(http::Method::GET, "/api/v1/pods?watch=true")
+            .timeout(Duration::from_secs(3600));
+        let (mut response, mut pending) = (watch.send().await.ok(), Vec::new());
+        while let Some(stream) = &mut response
+            && let Ok(Some(chunk)) = stream.chunk().await
+        {
+            pending.extend_from_slice(&chunk);
+            while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
+                let mut event: Value =
+                    serde_json::from_slice(pending.drain(..=end).as_slice()).unwrap_or_default();
+                let pod = Pod {
+                    object: event["object"].take(),
+                    api: api.clone(),
+                    simulation: simulation.clone(),
+                };
+                let uid = text(&pod.object["metadata"]["uid"]).to_owned();
+                if simulation.exporter(pod.node()).is_none() {
+                    continue;
+                }
+                if event["type"] == "DELETED"
+                    || pod.object["metadata"]["deletionTimestamp"].is_string()
+                {
+                    if running.remove(&uid).is_some() {
+                        simulation.change_gpus_of(pod.namespace(), pod.name(), |gpu| *gpu = None);
+                    }
+                    if event["type"] != "DELETED" {
+                        // It may be gone already.
+                        let _ = api.delete(&format!("{}?gracePeriodSeconds=0", pod.path())).await;
+                    }
+                } else {
+                    running.entry(uid).or_insert_with(|| pod.start(network.new_pod_address()));
+                }
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+struct Pod {
+    object: Value,
+    api: Api,
+    simulation: Arc<Simulation>,
+}
+
+impl Pod {
+    fn namespace(&self) -> &str {
+        text(&self.object["metadata"]["namespace"])
+    }
+
+    fn name(&self) -> &str {
+        text(&self.object["metadata"]["name"])
+    }
+
+    fn node(&self) -> &str {
+        text(&self.object["spec"]["nodeName"])
+    }
+
+    fn path(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", self.namespace(), self.name())
+    }
+
+    fn containers(&self) -> impl Iterator<Item = &Value> {
+        self.object["spec"]["containers"].as_array().into_iter().flatten()
+    }
+
+    /// The pod runs until the guard is dropped.
+    fn start(self, address: Ipv4Addr) -> DropGuard {
+        for container in self.containers() {
+            let holder = Holder {
+                namespace: self.namespace().into(),
+                pod: self.name().into(),
+                container: text(&container["name"]).into(),
+                app: text(&self.object["metadata"]["labels"]["app"]).into(),
+                serving: false,
+            };
+            let count =
+                text(&container["resources"]["limits"]["nvidia.com/gpu"]).parse().unwrap_or(0);
+            self.simulation.allocate(self.node(), &holder, count);
+        }
+        let stop = CancellationToken::new();
+        let guard = stop.clone().drop_guard();
+        tokio::spawn(async move {
+            if let Some(Err(error)) = stop.run_until_cancelled(self.live(address, &stop)).await
+                && self.api.get(&self.path()).await.is_ok()
+            {
+                eprintln!("lab: cannot run pod {}: {error:#}", self.name());
+            }
+        });
+        guard
+    }
+
+    async fn live(&self, address: Ipv4Addr, stop: &CancellationToken) -> anyhow::Result<()> {
+        if let Some(container) =
+            self.containers().find(|container| text(&container["image"]).contains("dcgm-exporter"))
+        {
+            let port = container["ports"][0]["containerPort"]
+                .as_u64()
+                .context("the exporter declares no port")?;
+            self.serve_page(
+                TcpListener::bind((address, port.try_into()?)).await?,
+                stop.child_token(),
+            );
+        }
+        if let Some(container) = self.containers().find(|container| container["args"][0] == "agent")
+        {
+            self.run_agent(container, address, stop.clone())?;
+        }
+        if let Some(place) = self.object["metadata"]["annotations"][ENGINE_PATH].as_str() {
+            let (port, path) = place.split_at(place.find('/').context("the server has no path")?);
+            self.serve_inference(
+                TcpListener::bind((address, port.parse()?)).await?,
+                path,
+                stop.child_token(),
+            );
+        }
+        let started = now();
+        self.report(address, &started, None).await?;
+        let delay = text(&self.object["metadata"]["annotations"][START_DELAY]).parse().unwrap_or(0);
+        tokio::time::sleep(Duration::from_secs(delay)).await;
+        self.simulation.change_gpus_of(self.namespace(), self.name(), |gpu| {
+            gpu.iter_mut().for_each(|it| it.serving = true)
+        });
+        self.report(address, &started, Some(&now())).await
+    }
+
+    async fn report(
+        &self,
+        address: Ipv4Addr,
+        started: &str,
+        ready_since: Option<&str>,
+    ) -> anyhow::Result<()> {
+        let ready = ready_since.is_some();
+        let container = |it: &Value| {
+            let state = json!({"running": {"startedAt": started}});
+            json!({"name": it["name"], "image": it["image"], "imageID": "", "ready": ready, "restartCount": 0, "state": state})
+        };
+        let status = json!({
+            "phase": "Running",
+            "podIP": address,
+            "podIPs": [{"ip": address}],
+            "startTime": started,
+            "conditions": [ready_condition(ready, ready_since.unwrap_or(started))],
+            "containerStatuses": self.containers().map(container).collect::<Vec<_>>(),
+        });
+        self.api
+            .patch(&format!("{}/status", self.path()), json!({"status": status}))
+            .await
+            .map(drop)
+    }
+
+    /// Runs the container's command for real, on a stand-in NVML that follows the simulation.
+    fn run_agent(
+        &self,
+        container: &Value,
+        address: Ipv4Addr,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let port = container["ports"][0]["containerPort"]
+            .as_u64()
+            .context("the agent declares no port")?;
+        let mut node = GpuNode::new()?;
+        node.name = self.node().into();
+        let agent = node.start_agent(
+            text(&container["command"][0]).as_ref(),
+            (address, port.try_into()?).into(),
+        )?;
+        let (simulation, name) = (self.simulation.clone(), self.node().to_owned());
+        let gpm = simulation.exporter(&name) == Some(Exporter::None);
+        tokio::spawn(stop.run_until_cancelled_owned(async move {
+            let _agent = agent;
+            loop {
+                let (mut gpus, mut holdings) = (Vec::new(), Vec::new());
+                for Gpu { uuid, holder, utilization } in simulation.gpus(&name) {
+                    holdings.extend(
+                        holder.map(|it| {
+                            Holding::new(&it.namespace, &it.pod, &it.container, &[&uuid])
+                        }),
+                    );
+                    gpus.push(StandInGpu {
+                        gpm,
+                        ..StandInGpu::new(&uuid, utilization.round() as u32)
+                    });
+                }
+                node.set_holdings(holdings);
+                node.set_gpus(&gpus).unwrap_or_else(|error| eprintln!("lab: {error:#}"));
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        }));
+        Ok(())
+    }
+
+    fn serve_page(&self, listener: TcpListener, stop: CancellationToken) {
+        let fixed = self.object["metadata"]["annotations"][PAGE].as_str().map(String::from);
+        let (simulation, node, namespace) =
+            (self.simulation.clone(), self.node().to_owned(), self.namespace().to_owned());
+        if fixed.is_none() {
+            simulation.exporter_started(&node, stop.clone());
+        }
+        pages::serve(listener, stop, move |_| {
+            let kind = simulation.exporter(&node).unwrap_or(Exporter::Usual);
+            let page = fixed
+                .clone()
+                .unwrap_or_else(|| exporter::page(&node, &simulation.gpus(&node), kind));
+            simulation.respond(&namespace, &node, page)
+        });
+    }
+
+    fn serve_inference(&self, listener: TcpListener, path: &str, stop: CancellationToken) {
+        let (simulation, request) = (self.simulation.clone(), format!("GET {path} "));
+        let [namespace, name, app] =
+            [self.namespace(), self.name(), text(&self.object["metadata"]["labels"]["app"])]
+                .map(String::from);
+        pages::serve(listener, stop, move |head| {
+            let response = simulation.respond(
+                &namespace,
+                &name,
+                simulation.engine_page(&namespace, &app, &name),
+            );
+            if head.starts_with(&request) {
+                response
+            } else {
+                Response::Other("404 Not Found", Vec::new())
+            }
+        });
+    }
+}
+
+/// In whole seconds, as Kubernetes keeps times.
+pub fn now() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
+}
+
+pub fn ready_condition(ready: bool, since: &str) -> Value {
+    json!({"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": since})
+}

@@ -1,0 +1,8 @@
+//! Stand-ins for what gpuscale reads: GPUs, exporters, engines, NVML and the kubelet's socket.
+
+pub mod engine;
+pub(crate) mod exporter;
+pub mod gpu_node;
+pub mod grpc;
+pub mod pages;
+pub mod simulation;

@@ -1,0 +1,134 @@
+//! What the policy is told, and what it sees at each look.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Goal {
+    /// At most this share of requests, such as 0.01, waits longer than this in a queue.
+    Wait { seconds: f64, late_share: f64 },
+    /// A metric's average over the pods.
+    Target(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub goal: Goal,
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+}
+
+/// What the policy has found out by itself. A new one can start from these.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Learned {
+    pub cold_start: Option<f64>,
+    /// The requests that one pod runs at once.
+    pub capacity: Option<f64>,
+    pub request_seconds: Option<f64>,
+    /// Late requests beyond the goal, in hours' worth of its allowance. Below 0 it is credit.
+    pub debt: Option<f64>,
+}
+
+/// What can be seen of one pod that is not terminating.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pod<'a> {
+    pub id: u64,
+    pub state: State<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State<'a> {
+    /// Supply that is on its way.
+    Starting,
+    /// Supply that is asked for, but has no GPU to run on.
+    Unplaced,
+    /// Neither supply nor demand.
+    Crashing,
+    /// Ready, or overloaded.
+    Serving {
+        for_seconds: f64,
+        /// The time from its creation until it was Ready, where that is known.
+        cold_start: Option<f64>,
+        load: Option<Load<'a>>,
+    },
+}
+
+/// How busy a pod is. A `Wait` goal uses the queue's figures, and a `Target` the value.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load<'a> {
+    /// When it was read, by any clock. One with the time of the last is the same one.
+    pub time: f64,
+    pub value: f64,
+    pub running: f64,
+    pub waiting: f64,
+    /// A counter.
+    pub completed: Option<f64>,
+    /// A histogram of queue times: rising bounds, each with the requests that waited at most that
+    /// long. May be empty.
+    pub waits: &'a [(f64, f64)],
+}
+
+impl<'a> Pod<'a> {
+    /// A load with an impossible figure is none.
+    pub(crate) fn load(&self) -> Option<&Load<'a>> {
+        let State::Serving { load: Some(load), .. } = &self.state else { return None };
+        let figures = [load.value, load.running, load.waiting];
+        figures.iter().all(|figure| (0.0..1e15).contains(figure)).then_some(load)
+    }
+}
+
+/// Everything that one decision is made from.
+pub(crate) struct Look<'a> {
+    pub now: f64,
+    /// Since the last look. `None` at the first.
+    pub elapsed: Option<f64>,
+    /// The count now asked for.
+    pub replicas: u32,
+    pub pods: &'a [Pod<'a>],
+    pub census: Census,
+}
+
+impl Look<'_> {
+    /// The time that this look stands for in an average.
+    pub fn seconds(&self) -> f64 {
+        match self.elapsed {
+            Some(elapsed) if elapsed > 0.0 => elapsed.clamp(0.01, 60.0),
+            _ => 1.0,
+        }
+    }
+}
+
+/// The pods, counted by their state.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Census {
+    pub all: u32,
+    pub serving: u32,
+    /// The serving ones whose load is known.
+    pub read: u32,
+    pub crashing: u32,
+    pub unplaced: u32,
+}
+
+impl Census {
+    pub fn of(pods: &[Pod<'_>]) -> Self {
+        let mut census = Self::default();
+        for pod in pods {
+            census.all += 1;
+            census.read += u32::from(pod.load().is_some());
+            match pod.state {
+                State::Serving { .. } => census.serving += 1,
+                State::Crashing => census.crashing += 1,
+                State::Unplaced => census.unplaced += 1,
+                State::Starting => {}
+            }
+        }
+        census
+    }
+
+    pub fn unread(&self) -> u32 {
+        self.serving - self.read
+    }
+
+    /// What turns a sum over the read pods into one over all serving pods: an unread pod counts at
+    /// the mean of the others. `None` unless more than half are read.
+    pub fn extrapolation(&self) -> Option<f64> {
+        (self.read * 2 > self.serving).then(|| f64::from(self.serving) / f64::from(self.read))
+    }
+}

@@ -1,0 +1,81 @@
+//! Sizes a workload so that a metric's average stays at a target.
+//!
+//! It works from the total over the serving pods, which more replicas do not change. So pods that
+//! are still starting cannot make it scale up twice for one rise.
+
+use super::need::Need;
+use crate::decision::Basis;
+use crate::estimate::Average;
+use crate::input::{Look, Pod, State};
+
+/// A total this share over the replicas' worth is not yet a reason for another.
+pub const TARGET_TOLERANCE: f64 = 0.03;
+/// For this long after a pod is Ready, the others' readings may still hold the load that it has
+/// taken over: dcgm-exporter collects every 30 s.
+const SETTLING: f64 = 30.0;
+/// An average with this memory lags as much as a mean over an HPA's 15 s.
+const MEMORY: f64 = 7.5;
+const JITTER_MEMORY: f64 = 60.0;
+/// The newest sample is believed, less this many usual changes.
+const JITTERS: f64 = 4.0;
+/// The seconds that an average needs before it can ask for a replica.
+const WARM_UP: f64 = 5.0;
+
+pub struct Target {
+    target: f64,
+    total: Average,
+    /// The total without the pods that have just begun to serve.
+    settled: Average,
+    last_settled: Option<f64>,
+    /// Its usual change from one look to the next.
+    jitter: Average,
+}
+
+impl Target {
+    pub fn new(target: f64) -> Self {
+        Self {
+            target,
+            total: Average::default(),
+            settled: Average::default(),
+            last_settled: None,
+            jitter: Average::default(),
+        }
+    }
+
+    pub fn need(&mut self, look: &Look<'_>, extrapolation: f64) -> Need {
+        let total = sum(look.pods.iter()) * extrapolation;
+        let settled = sum(look.pods.iter().filter(|pod| has_settled(pod))) * extrapolation;
+        let certain = self.certain_total(settled, look.seconds());
+        let possible = self.total.add(total, look.seconds(), MEMORY).max(certain);
+        Need {
+            least: self.replicas_for(certain),
+            most: self.replicas_for(possible),
+            basis: Basis::Total { total, target: self.target },
+        }
+    }
+
+    /// A rise that stands out from the jitter counts at once, and any other through the mean. A
+    /// duty cycle's samples jump between 0 and 100.
+    fn certain_total(&mut self, settled: f64, seconds: f64) -> f64 {
+        let knows_jitter = self.jitter.weight() >= WARM_UP;
+        let beyond_jitter =
+            if knows_jitter { settled - JITTERS * self.jitter.value() } else { 0.0 };
+        let mean = self.settled.add(settled, seconds, MEMORY);
+        if let Some(last) = self.last_settled.replace(settled) {
+            self.jitter.add((settled - last).abs(), seconds, JITTER_MEMORY);
+        }
+        if self.settled.weight() < WARM_UP { 0.0 } else { mean.max(beyond_jitter) }
+    }
+
+    fn replicas_for(&self, total: f64) -> f64 {
+        total / self.target / (1.0 + TARGET_TOLERANCE)
+    }
+}
+
+fn sum<'a>(pods: impl Iterator<Item = &'a Pod<'a>>) -> f64 {
+    pods.filter_map(Pod::load).map(|load| load.value).sum()
+}
+
+fn has_settled(pod: &Pod<'_>) -> bool {
+    matches!(pod.state, State::Serving { for_seconds, .. } if for_seconds >= SETTLING)
+}

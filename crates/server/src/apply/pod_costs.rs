@@ -1,0 +1,30 @@
+//! Writes pods' deletion costs.
+
+use std::time::Duration;
+
+use gpuscale_control::CostChange;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::json;
+
+use crate::watch::DELETION_COST;
+
+/// For the ReplicaSet controller's cache, which nothing else can wait for.
+const PROPAGATION: Duration = Duration::from_millis(500);
+
+/// The choice of pod is best effort, so a failure here does not hold up the scaling.
+pub async fn write(client: &Client, namespace: &str, changes: &[CostChange]) {
+    if changes.is_empty() {
+        return;
+    }
+    let api = Api::<Pod>::namespaced(client.clone(), namespace);
+    for CostChange { pod, cost } in changes {
+        let text = cost.map(|cost| cost.to_string());
+        let patch = json!({"metadata": {"annotations": {DELETION_COST: text}}});
+        if let Err(error) = api.patch(pod, &PatchParams::default(), &Patch::Merge(patch)).await {
+            tracing::warn!(namespace, pod, %error, "cannot set the deletion cost");
+        }
+    }
+    tokio::time::sleep(PROPAGATION).await;
+}

@@ -1,0 +1,46 @@
+//! Writes a GpuAutoscaler's status and Events.
+
+use gpuscale_api::autoscaler::{GpuAutoscaler, Status};
+use gpuscale_control::{Event, Report};
+use kube::api::{Patch, PatchParams};
+use kube::runtime::events::{self, EventType, Recorder};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::json;
+
+/// The API takes at most 1 KiB.
+const NOTE_LIMIT: usize = 1000;
+
+/// The Events come first, so that whoever sees the status can find them.
+pub async fn write(client: &Client, autoscaler: &GpuAutoscaler, report: Report) {
+    for event in report.events {
+        record(client, autoscaler, event).await;
+    }
+    if let Some(status) = report.status {
+        patch_status(client, autoscaler, status).await;
+    }
+}
+
+async fn patch_status(client: &Client, autoscaler: &GpuAutoscaler, status: Status) {
+    let namespace = autoscaler.namespace().unwrap_or_default();
+    let api = Api::<GpuAutoscaler>::namespaced(client.clone(), &namespace);
+    let name = autoscaler.name_any();
+    let patch = Patch::Merge(json!({"status": status}));
+    if let Err(error) = api.patch_status(&name, &PatchParams::default(), &patch).await {
+        tracing::warn!(name, %error, "cannot write a GpuAutoscaler's status");
+    }
+}
+
+async fn record(client: &Client, autoscaler: &GpuAutoscaler, event: Event) {
+    let (type_, reason, mut note) = match event {
+        Event::Scaled { note } => (EventType::Normal, "Scaled".into(), note),
+        Event::Trouble { reason, note } => (EventType::Warning, reason.to_string(), note),
+    };
+    note.truncate(note.floor_char_boundary(NOTE_LIMIT));
+    let event =
+        events::Event { type_, reason, note: Some(note), action: "Scale".into(), secondary: None };
+    // A recorder that lasted would merge two decisions that differ only in their notes.
+    let recorder = Recorder::new(client.clone(), "gpuscale".into());
+    if let Err(error) = recorder.publish(&event, &autoscaler.object_ref(&())).await {
+        tracing::warn!(%error, "cannot record an Event");
+    }
+}

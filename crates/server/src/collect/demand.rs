@@ -1,0 +1,66 @@
+//! Collects what is asked for: engines are read, and windows kept, only once somebody needs them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpuscale_core::cluster::Pod;
+use gpuscale_core::query::{Query, View};
+use gpuscale_core::store::SeriesKey;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::engines::Engines;
+use super::settings::SourceSettings;
+use crate::state::State;
+
+const STANDING_WINDOWS_PERIOD: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Demand {
+    state: Arc<State>,
+    engines: Arc<Engines>,
+}
+
+impl Demand {
+    /// From now on it also follows the autoscalers' own questions, so that a replica that no HPA
+    /// has asked yet has their answers too.
+    pub fn start(state: &Arc<State>, settings: &SourceSettings, tasks: &mut JoinSet<()>) -> Self {
+        let engines = Arc::new(Engines::new(state.clone(), settings));
+        tasks.spawn(engines.clone().follow_autoscalers());
+        let demand = Self { state: state.clone(), engines };
+        tasks.spawn(demand.clone().keep_standing_windows());
+        demand
+    }
+
+    pub async fn prepare_for(&self, query: &Query<'_>) {
+        self.read_engines(|view| view.engines_asked(query)).await;
+        self.keep_windows(&self.state.view(|view| view.series_without_window(query)));
+    }
+
+    /// Has the chosen pods' engines read from now on, and waits a moment for those that are new.
+    pub async fn read_engines(&self, choose: impl for<'a> FnOnce(View<'a>) -> Vec<&'a Pod>) {
+        self.engines.ask(choose).await;
+    }
+
+    fn keep_windows(&self, series: &[SeriesKey]) {
+        if !series.is_empty() {
+            self.state.store.write().keep_windows(series);
+        }
+    }
+
+    async fn keep_standing_windows(self) {
+        self.state.readiness.wait_until_ready().await;
+        loop {
+            let mut series = Vec::new();
+            let find = |view: View<'_>, namespace: &str| {
+                for query in view.standing_queries(namespace) {
+                    series.extend(view.series_without_window(&query));
+                }
+            };
+            self.state.view_each(None, find).await;
+            self.keep_windows(&series);
+            drop(series);
+            sleep(STANDING_WINDOWS_PERIOD).await;
+        }
+    }
+}

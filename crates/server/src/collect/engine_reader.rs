@@ -1,0 +1,180 @@
+//! Finds the page of one pod's engine, and reads it again and again, into the store.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use gpuscale_api::reason::FailureKind;
+use gpuscale_core::catalog::{PodKey, ReadFailure, SourceId};
+use gpuscale_core::cluster::{PortToTry, ScrapeTarget, ScrapeTargetError};
+use gpuscale_core::parse::{Page, PageError, Pattern};
+use gpuscale_core::schedule::since_tick;
+use reqwest::StatusCode;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::budget::Budget;
+use super::endpoint::Endpoint;
+use super::pool::Pool;
+use super::response::FetchError;
+use crate::state::{self, State};
+
+/// Between two searches for a pod's page.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub struct EngineReader {
+    pub state: Arc<State>,
+    pub pool: Arc<Pool>,
+    /// The namespace's part of the pool.
+    pub share: Arc<Budget>,
+    pub pod: PodKey,
+    pub serial: u64,
+    pub target: ScrapeTarget,
+    pub interval: Duration,
+}
+
+/// A source that is in the store until this is dropped. Both ends take the store's lock, which
+/// whoever starts a reader holds, so it is made only inside the reader's task.
+struct Registered<'a> {
+    state: &'a State,
+    id: SourceId,
+}
+
+impl<'a> Registered<'a> {
+    fn new(state: &'a State, id: SourceId) -> Self {
+        state.store.write().add(id.clone());
+        Self { state, id }
+    }
+}
+
+impl Drop for Registered<'_> {
+    fn drop(&mut self) {
+        self.state.store.write().remove(&self.id);
+    }
+}
+
+/// A page of metrics, though perhaps not an engine's.
+struct Found {
+    endpoint: Endpoint,
+    page: Page,
+}
+
+impl EngineReader {
+    /// `trying` is dropped once the first read has ended.
+    pub async fn run(self, trying: watch::Sender<()>) {
+        let id = SourceId::Engine { pod: self.pod.clone(), serial: self.serial };
+        let source = Registered::new(&self.state, id);
+        let patterns = self.target.patterns().map(Arc::from).map_err(no_page);
+        let mut trying = Some(trying);
+        let mut endpoint = None;
+        let mut search_pause = self.interval;
+        loop {
+            let began = state::now();
+            let outcome = match &patterns {
+                Ok(patterns) => self.read_or_search(&mut endpoint, patterns).await,
+                Err(failure) => Err(failure.clone()),
+            };
+            self.state.store.write().record(&source.id, outcome, began);
+            drop(trying.take());
+            if endpoint.is_some() {
+                sleep(self.until_next_tick()).await;
+            } else {
+                // A search that fails says so for --max-age, so the next must come before that.
+                search_pause = (search_pause * 2).min(LONGEST_PAUSE).min(self.state.max_age / 2);
+                let took = Duration::from_millis(state::now().abs_diff(began));
+                sleep(search_pause.max(self.interval).saturating_sub(took)).await;
+            }
+        }
+    }
+
+    /// Each pod has its own, or the pods of one query would all be read in one burst.
+    fn until_next_tick(&self) -> Duration {
+        let (_, name) = &self.pod;
+        self.interval.saturating_sub(since_tick(name, self.interval, state::now()))
+    }
+
+    /// Sets `endpoint` once the engine's page is found.
+    async fn read_or_search(
+        &self,
+        endpoint: &mut Option<Endpoint>,
+        patterns: &Arc<[Pattern]>,
+    ) -> Result<Page, ReadFailure> {
+        if let Some(endpoint) = endpoint {
+            return Ok(self.read(endpoint, patterns).await?);
+        }
+        let found = self.search(patterns).await?;
+        if found.page.has_engine() {
+            *endpoint = Some(found.endpoint);
+        }
+        Ok(found.page)
+    }
+
+    async fn read(
+        &self,
+        endpoint: &mut Endpoint,
+        patterns: &Arc<[Pattern]>,
+    ) -> Result<Page, FetchError> {
+        let (namespace, name) = self.pod.clone();
+        let patterns = patterns.clone();
+        let parse = move |body: &[u8], limit| {
+            Ok(Page::read_own(body, limit, (&namespace, &name), &patterns)?)
+        };
+        self.pool.read(endpoint, Some(&self.share), parse).await
+    }
+
+    /// Tries all ports at once. Failing an engine's page, it gives the outcome on the likeliest.
+    async fn search(&self, patterns: &Arc<[Pattern]>) -> Result<Found, ReadFailure> {
+        let ports = self.target.ports_to_try().map_err(no_page)?;
+        let ip = self.target.ip.ok_or_else(|| no_page(ScrapeTargetError::NoAddress))?;
+        let mut searches = FuturesUnordered::new();
+        for it in &ports {
+            searches.push(async move { (it.port, self.search_port(ip, it, patterns).await) });
+        }
+        let mut likeliest = Err(no_page(ScrapeTargetError::NoPort));
+        while let Some((port, outcome)) = searches.next().await {
+            match outcome {
+                Ok(found) if found.page.has_engine() => return Ok(found),
+                _ if port == ports[0].port => {
+                    likeliest = outcome.map_err(|error| {
+                        ReadFailure::new(error.kind(), format_args!("on port {port}, {error}"))
+                    });
+                }
+                _ => {}
+            }
+        }
+        likeliest
+    }
+
+    /// Tries the paths in turn. Failing an engine's page, it gives the most telling outcome.
+    async fn search_port(
+        &self,
+        ip: IpAddr,
+        PortToTry { port, paths }: &PortToTry<'_>,
+        patterns: &Arc<[Pattern]>,
+    ) -> Result<Found, FetchError> {
+        let mut best = Err(FetchError::Status(StatusCode::NOT_FOUND));
+        for path in paths {
+            let mut endpoint = Endpoint::new(SocketAddr::new(ip, *port), path);
+            match self.read(&mut endpoint, patterns).await {
+                Ok(page) if page.has_engine() => return Ok(Found { endpoint, page }),
+                // Another path would fare no better.
+                Err(error) if error.kind() != FailureKind::NoPage => return best.or(Err(error)),
+                Err(FetchError::Page(PageError::Empty)) => {
+                    let why = "the page is empty, as TGI's is before its first request";
+                    best = best.or(Err(FetchError::Other(why.into())));
+                }
+                outcome if matches!(best, Err(FetchError::Status(StatusCode::NOT_FOUND))) => {
+                    best = outcome.map(|page| Found { endpoint, page });
+                }
+                _ => {}
+            }
+        }
+        best
+    }
+}
+
+fn no_page(error: ScrapeTargetError) -> ReadFailure {
+    ReadFailure::new(FailureKind::NoPage, error)
+}

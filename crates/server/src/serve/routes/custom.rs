@@ -1,0 +1,194 @@
+//! `custom.metrics.k8s.io`: from a URL to a query, and from its answer to a `MetricValueList`.
+
+use axum::Extension;
+use axum::extract::{Path, Query as UrlQuery, State as Shared};
+use axum::response::Response;
+use gpuscale_api::group::ApiGroup;
+use gpuscale_core::catalog::is_recommendation;
+use gpuscale_core::cluster::selector::{Requirement, Selector, Test};
+use gpuscale_core::cluster::{GroupKind, Reference};
+use gpuscale_core::query::{Query, Subject, Which};
+use gpuscale_core::text::excerpt;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::reply::{list, quantity, timestamp};
+use super::request::{Selectors, api_version, selector};
+use crate::serve::app::App;
+use crate::serve::auth::{Access, User};
+use crate::serve::failure::Failure;
+
+/// Each item repeats the metric's selector, unless it is longer than this. A URL could otherwise
+/// ask for 200 KB a pod.
+const ECHO_LIMIT: usize = 2048;
+
+/// `namespaces/NS/RESOURCE/NAME/METRIC`. With no subresource, the name is a metric of the
+/// namespace.
+struct MetricPath<'a> {
+    namespace: &'a str,
+    resource: &'a str,
+    name: &'a str,
+    subresource: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MetricValue<'a> {
+    described_object: DescribedObject<'a>,
+    timestamp: String,
+    value: String,
+    #[serde(flatten)]
+    about: &'a About<'a>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct DescribedObject<'a> {
+    name: &'a str,
+    api_version: &'a str,
+    kind: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
+}
+
+/// Which metric a value is of.
+#[derive(Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+enum About<'a> {
+    V1beta1 { metric_name: &'a str, selector: Option<Value>, window: u64 },
+    V1beta2 { metric: MetricIdentifier<'a>, window_seconds: u64 },
+}
+
+#[derive(Serialize)]
+struct MetricIdentifier<'a> {
+    name: &'a str,
+    selector: Option<Value>,
+}
+
+pub async fn values(
+    Shared(app): Shared<App>,
+    Extension(user): Extension<User>,
+    Path((version, path)): Path<(String, String)>,
+    UrlQuery(selectors): UrlQuery<Selectors>,
+) -> Result<Response, Failure> {
+    let api_version = api_version(ApiGroup::Custom, &version)?;
+    let path = MetricPath::parse(&path)?;
+    let MetricPath { namespace, resource, name, subresource } = path;
+    app.admit(&user, Access::get(&version, namespace, resource, name, subresource)).await?;
+
+    let guessed = path.guessed_object();
+    let (subject, described) = path.subject(&selectors.label_selector, &guessed)?;
+    let metric = subresource.unwrap_or(name);
+    let metric_selector = selector(&selectors.metric_label_selector)?;
+    let echo = echo(&metric_selector);
+    let query = Query { namespace, subject, metric, options: app.options(metric_selector)? };
+    let about = About::new(&version, metric, echo, query.options.window.as_secs());
+    app.answer(&query, |values| {
+        let items = values.iter().map(|(name, sample)| MetricValue {
+            described_object: DescribedObject { name, ..described },
+            timestamp: timestamp(sample.time),
+            value: quantity(sample.value),
+            about: &about,
+        });
+        list("MetricValue", &api_version, items.collect())
+    })
+    .await
+}
+
+impl<'a> MetricPath<'a> {
+    fn parse(path: &'a str) -> Result<Self, Failure> {
+        match path.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
+            ["namespaces", namespace, "metrics", metric] => {
+                Ok(Self { namespace, resource: "metrics", name: metric, subresource: None })
+            }
+            ["namespaces", namespace, resource, name, metric] => {
+                Ok(Self { namespace, resource, name, subresource: Some(metric) })
+            }
+            _ => Err(Failure::not_found(
+                "the paths are namespaces/NS/RESOURCE/NAME/METRIC and namespaces/NS/metrics/METRIC",
+            )),
+        }
+    }
+
+    /// A GpuAutoscaler's target may be of a kind that the server knows nothing else of.
+    fn guessed_object(&self) -> Reference {
+        let plural = plural(self.resource);
+        Reference::new(plural.strip_suffix('s').unwrap_or(plural), self.name)
+    }
+
+    /// With it, what each item describes but for its name.
+    fn subject(
+        &self,
+        label_selector: &str,
+        guessed: &'a Reference,
+    ) -> Result<(Subject<'a>, DescribedObject<'a>), Failure> {
+        let which = match self.name {
+            "*" => Which::Matching(selector(label_selector)?),
+            name => Which::Named(name),
+        };
+        let namespace = self.subresource.map(|_| self.namespace);
+        let described =
+            |api_version, kind| DescribedObject { name: "", api_version, kind, namespace };
+        let Some(metric) = self.subresource else {
+            return Ok((Subject::Namespace, described("v1", "Namespace")));
+        };
+        let is_meant = |kind: &GroupKind| {
+            self.resource == kind.resource() || self.resource == plural(kind.resource())
+        };
+        if let Some(kind) = GroupKind::ALL.into_iter().find(is_meant) {
+            Ok((Subject::Groups(kind, which), described(kind.api_version(), kind.kind())))
+        } else if is_recommendation(metric) {
+            Ok((Subject::Target(guessed), described("", &guessed.kind)))
+        } else if self.resource == "pods" {
+            Ok((Subject::Pods(which), described("v1", "Pod")))
+        } else {
+            Err(Failure::not_found(format!(
+                "there are no metrics for {}, only for pods, Deployments, StatefulSets, \
+                 ReplicaSets, Jobs, Services and namespaces; use a Pods metric",
+                excerpt(self.resource)
+            )))
+        }
+    }
+}
+
+/// A resource without its group.
+fn plural(resource: &str) -> &str {
+    resource.split('.').next().unwrap_or_default()
+}
+
+impl<'a> About<'a> {
+    fn new(version: &str, name: &'a str, selector: Option<Value>, window: u64) -> Self {
+        match version {
+            "v1beta1" => Self::V1beta1 { metric_name: name, selector, window },
+            _ => Self::V1beta2 {
+                metric: MetricIdentifier { name, selector },
+                window_seconds: window,
+            },
+        }
+    }
+}
+
+/// The selector as a `LabelSelector`, unless it is empty or too long.
+fn echo(selector: &Selector) -> Option<Value> {
+    if selector.0.is_empty() {
+        return None;
+    }
+    let mut labels = serde_json::Map::new();
+    let mut expressions = Vec::new();
+    for Requirement { key, test } in &selector.0 {
+        expressions.push(match test {
+            Test::In(values) if values.len() == 1 => {
+                labels.insert(key.clone(), json!(values[0]));
+                continue;
+            }
+            Test::In(values) => json!({"key": key, "operator": "In", "values": values}),
+            Test::NotIn(values) => json!({"key": key, "operator": "NotIn", "values": values}),
+            Test::Absent => json!({"key": key, "operator": "DoesNotExist"}),
+            Test::Exists | Test::Above(_) | Test::Below(_) => {
+                json!({"key": key, "operator": "Exists"})
+            }
+        });
+    }
+    let echo = json!({"matchLabels": labels, "matchExpressions": expressions});
+    (echo.to_string().len() <= ECHO_LIMIT).then_some(echo)
+}

@@ -1,0 +1,179 @@
+//! `/metrics`: the workloads' values and the server's own health, for Prometheus.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+
+use axum::Extension;
+use axum::extract::State as Shared;
+use axum::response::IntoResponse;
+use gpuscale_api::metrics::Row;
+use gpuscale_api::reason::SourceKind;
+use gpuscale_core::cluster::selector::Selector;
+use gpuscale_core::query::View;
+use gpuscale_core::store::SourceHealth;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::serve::app::App;
+use crate::serve::auth::{Access, User};
+use crate::serve::failure::Failure;
+use crate::serve::statistics::Labels;
+
+/// Past these, the smallest workloads and the healthy sources are left out, and counted.
+const WORKLOAD_LIMIT: usize = 1000;
+const SOURCE_LIMIT: usize = 2500;
+
+/// Each metric of a row, with its name here and its help.
+const VALUES: [(&str, &str, &str); 6] = [
+    ("gpu_utilization", "gpu_utilization_percent", "Mean GPU utilization of the serving pods"),
+    ("gpu_memory_used_mib", "gpu_memory_used_mib", "GPU memory that the serving pods use"),
+    ("DCGM_FI_DEV_POWER_USAGE", "power_watts", "Power that the serving pods' GPUs draw"),
+    ("requests_running", "requests_running", "Requests that the inference servers are working on"),
+    ("requests_waiting", "requests_waiting", "Requests in the inference servers' queues"),
+    (
+        "kv_cache_utilization",
+        "kv_cache_utilization_percent",
+        "Mean use of the inference servers' KV caches",
+    ),
+];
+
+/// Gauges that are made anew for each scrape, so that nothing outlives its object.
+#[derive(Default)]
+struct Page {
+    registry: Registry,
+    families: BTreeMap<String, Family<Labels, Gauge<f64, AtomicU64>>>,
+}
+
+impl Page {
+    fn add(&mut self, name: &str, help: &str, labels: &Labels, value: f64) {
+        let family = self.families.entry(name.into()).or_insert_with(|| {
+            let family = Family::default();
+            self.registry.register(format!("gpuscale_{name}"), help, family.clone());
+            family
+        });
+        family.get_or_create(labels).inc_by(value);
+    }
+
+    fn add_workload(&mut self, row: &Row) {
+        let labels = vec![
+            ("namespace", plain(&row.namespace)),
+            ("kind", plain(&row.kind)),
+            ("workload", plain(&row.name)),
+        ];
+        self.add("workload_pods", "Pods that hold or wait for GPUs", &labels, row.pods as f64);
+        self.add(
+            "workload_serving_pods",
+            "Pods that are Ready or overloaded",
+            &labels,
+            row.serving as f64,
+        );
+        self.add(
+            "workload_gpus",
+            "GPUs, slices or shares that the pods hold",
+            &labels,
+            row.gpus.into(),
+        );
+        for (metric, name, help) in VALUES {
+            row.values
+                .get(metric)
+                .inspect(|value| self.add(&format!("workload_{name}"), help, &labels, **value));
+        }
+        match &row.reason {
+            None => self.add(
+                "workload_idle_gpus",
+                "GPUs of pods under 1% for a minute",
+                &labels,
+                row.idle_gpus.into(),
+            ),
+            Some(reason) => {
+                let labels = [labels, vec![("reason", reason.code.to_string())]].concat();
+                self.add(
+                    "workload_absent",
+                    "A workload with no GPU utilization, and why",
+                    &labels,
+                    1.0,
+                );
+            }
+        }
+    }
+
+    fn add_source(&mut self, source: &SourceHealth, now: i64) {
+        let labels = vec![("kind", kind_label(source)), ("source", plain(source.id.location()))];
+        // In a rollout a node has two sources of one kind for a moment.
+        if self.families.get("source_up").is_some_and(|family| family.get(&labels).is_some()) {
+            return;
+        }
+        self.add("source_up", "Whether the source gives values", &labels, source.up.into());
+        if let Some(read) = source.last_read {
+            let age = (now - read).max(0) as f64 / 1000.0;
+            self.add("source_age_seconds", "Time since the last successful read", &labels, age);
+        }
+    }
+
+    /// Counts them all, and gives a series to each but the engines.
+    fn add_sources(&mut self, mut sources: Vec<SourceHealth>, now: i64) {
+        for source in &sources {
+            let labels = vec![("kind", kind_label(source)), ("up", source.up.to_string())];
+            self.add("sources", "Sources, by whether they give values", &labels, 1.0);
+        }
+        sources.retain(|source| source.id.kind() != SourceKind::Engine);
+        sources.sort_by(|a, b| (a.up, a.id.location()).cmp(&(b.up, b.id.location())));
+        sources.iter().take(SOURCE_LIMIT).for_each(|source| self.add_source(source, now));
+        self.add_omitted("sources", sources.len().saturating_sub(SOURCE_LIMIT));
+    }
+
+    fn add_workloads(&mut self, mut workloads: Vec<Row>) {
+        workloads.sort_by_key(|row| std::cmp::Reverse(row.gpus));
+        workloads.iter().take(WORKLOAD_LIMIT).for_each(|row| self.add_workload(row));
+        self.add_omitted("workloads", workloads.len().saturating_sub(WORKLOAD_LIMIT));
+    }
+
+    fn add_omitted(&mut self, what: &str, count: usize) {
+        let help = "What this page leaves out, to bound its size";
+        self.add("omitted", help, &vec![("what", what.into())], count as f64);
+    }
+}
+
+fn kind_label(source: &SourceHealth) -> String {
+    match source.id.kind() {
+        // As it was released.
+        SourceKind::Engine => "server".into(),
+        other => other.to_string().to_lowercase(),
+    }
+}
+
+/// The encoder escapes nothing, and a tenant can give an owner reference any name.
+fn plain(text: &str) -> String {
+    text.chars()
+        .take(253)
+        .map(|c| if c.is_ascii_alphanumeric() || "-._:[]".contains(c) { c } else { '_' })
+        .collect()
+}
+
+pub async fn page(
+    Shared(app): Shared<App>,
+    Extension(user): Extension<User>,
+) -> Result<impl IntoResponse, Failure> {
+    app.gate.authorize(&user, Access::path("/metrics")).await?;
+    let mut workloads = Vec::new();
+    let add = |view: View<'_>, namespace: &str| {
+        let pods = view.gpu_pods(namespace, &Selector::default());
+        workloads.extend(view.workload_rows(&pods, app.state.window));
+    };
+    app.state.view_each(None, add).await;
+    let (sources, now) = app.state.view(|view| (view.store.health(view.now).collect(), view.now));
+
+    let mut page = Page::default();
+    page.add_sources(sources, now);
+    page.add_workloads(workloads);
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    page.add("tasks", "Readers, watches and connections", &Vec::new(), tasks as f64);
+    app.statistics.add_to(&mut page.registry);
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &page.registry)
+        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}

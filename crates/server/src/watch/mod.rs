@@ -1,0 +1,40 @@
+//! Watches Kubernetes objects, and reduces each to the little that the value rules need.
+
+pub mod gpu_autoscalers;
+mod group;
+mod hpa;
+mod metadata;
+mod mirror;
+mod pod;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Client;
+use tokio::task::JoinSet;
+
+pub use self::metadata::controller;
+pub use self::mirror::{mirror, mirror_all};
+pub use self::pod::{DELETION_COST, lasting_containers, tcp_ports};
+use crate::state::State;
+
+/// `on_pod` sees each pod whole, and `None` once it is gone.
+pub fn start(
+    client: &Client,
+    state: &Arc<State>,
+    tasks: &mut JoinSet<()>,
+    on_pod: impl Fn(&str, &str, Option<&Pod>) + Send + 'static,
+) {
+    let shared = state.clone();
+    tasks.spawn(mirror_all(client, &state.readiness, move |namespace, name, object| {
+        on_pod(namespace, name, object.as_ref());
+        let pod = object.map(pod::reduce);
+        shared.cluster.write().set_pod(namespace, name, pod);
+    }));
+    let shared = state.clone();
+    tasks.spawn(mirror_all(client, &state.readiness, move |namespace, name, object| {
+        let key = format!("HorizontalPodAutoscaler/{name}");
+        shared.cluster.write().set_autoscaler(namespace, &key, object.and_then(hpa::reduce));
+    }));
+    group::start(client, state, tasks);
+}

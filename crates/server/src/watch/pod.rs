@@ -1,0 +1,169 @@
+//! Pods.
+
+use gpuscale_core::cluster::{Phase, Pod, ScrapeTarget, blames_gpus};
+use k8s_openapi::api::core::v1::{
+    self as core, Container, ContainerPort, ContainerStatus, PodCondition, PodSpec, PodStatus,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+
+use super::metadata::controller_reference;
+
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+pub fn reduce(object: core::Pod) -> Pod {
+    let metadata = object.metadata;
+    let spec = object.spec.unwrap_or_default();
+    let status = object.status.unwrap_or_default();
+    let ready = condition(&status, "Ready");
+    let scheduling = condition(&status, "PodScheduled").and_then(|it| it.message.as_deref());
+    let created = metadata.creation_timestamp.as_ref().map(millis).unwrap_or_default();
+    let starts: Vec<Option<i64>> =
+        lasting_containers(&spec).map(|container| start_of(container, &status)).collect();
+    let restarts = statuses(&status).map(|it| it.restart_count.unsigned_abs());
+    let deletion_cost = metadata.annotations.as_ref().and_then(|all| all.get(DELETION_COST));
+    Pod {
+        scrape_target: scrape_target(&metadata, &spec, &status),
+        controller: controller_reference(&metadata),
+        gpus: tight(lasting_containers(&spec).filter_map(gpus)),
+        phase: phase(&status),
+        terminating: metadata.deletion_timestamp.is_some(),
+        ready: ready.is_some_and(|condition| condition.status == "True"),
+        ready_changed: ready.and_then(|it| it.last_transition_time.as_ref()).map(millis),
+        started: starts.iter().flatten().copied().max().unwrap_or(created),
+        all_containers_running: starts.iter().all(Option::is_some),
+        created,
+        restarts: restarts.fold(0, u32::saturating_add),
+        cannot_start: statuses(&status).any(cannot_start),
+        lacks_gpus: scheduling.is_some_and(blames_gpus),
+        deletion_cost: deletion_cost.and_then(|cost| cost.parse().ok()),
+        node: spec.node_name.unwrap_or_default(),
+        namespace: metadata.namespace.unwrap_or_default(),
+        name: metadata.name.unwrap_or_default(),
+        labels: metadata.labels.unwrap_or_default().into(),
+    }
+}
+
+pub fn tcp_ports(container: &Container) -> impl Iterator<Item = &ContainerPort> {
+    let ports = container.ports.iter().flatten();
+    ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
+}
+
+/// The containers that run for the pod's whole life: its own and its sidecars.
+pub fn lasting_containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
+    let sidecars = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .filter(|it| it.restart_policy.as_deref() == Some("Always"));
+    spec.containers.iter().chain(sidecars)
+}
+
+/// Whole GPUs, MIG slices, shares of either, and AMD's partitions such as `amd.com/cpx_nps4`.
+fn is_gpu(resource: &str) -> bool {
+    let memory_or_cores = ["gpumem", "gpucores"].iter().any(|part| resource.contains(part));
+    let amd = ["gpu", "spx_", "dpx_", "qpx_", "cpx_"];
+    match resource.split_once('/') {
+        Some(("nvidia.com", name)) => {
+            (name.starts_with("gpu") || name.starts_with("mig-")) && !memory_or_cores
+        }
+        Some(("amd.com", name)) => amd.iter().any(|start| name.starts_with(start)),
+        _ => false,
+    }
+}
+
+fn gpus(container: &Container) -> Option<(String, u32)> {
+    let resources = container.resources.as_ref()?;
+    let limits = resources.limits.iter().flatten().filter(|(resource, _)| is_gpu(resource));
+    let count = limits.filter_map(|(_, count)| count.0.parse().ok()).fold(0, u32::saturating_add);
+    (count > 0 || resources.claims.iter().flatten().next().is_some())
+        .then(|| (container.name.clone(), count))
+}
+
+/// A list with no spare room, since one is kept for every pod.
+fn tight<T>(items: impl Iterator<Item = T>) -> Vec<T> {
+    Box::from_iter(items).into_vec()
+}
+
+fn scrape_target(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> ScrapeTarget {
+    let named = |port: &ContainerPort| {
+        Some((port.name.clone().unwrap_or_default(), port.container_port.try_into().ok()?))
+    };
+    let annotations = (metadata.annotations.iter().flatten())
+        .filter(|(key, _)| ScrapeTarget::is_annotation(key))
+        .map(|(key, value)| (key.clone(), value.clone()));
+    ScrapeTarget {
+        ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
+        host_network: spec.host_network == Some(true),
+        ports: tight(lasting_containers(spec).flat_map(tcp_ports).filter_map(named)),
+        annotations: tight(annotations),
+    }
+}
+
+fn phase(status: &PodStatus) -> Phase {
+    match status.phase.as_deref() {
+        Some("Running") => Phase::Running,
+        Some("Succeeded" | "Failed") => Phase::Finished,
+        _ => Phase::Pending,
+    }
+}
+
+fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == kind)
+}
+
+fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
+}
+
+/// `None` unless it is running.
+fn start_of(container: &Container, status: &PodStatus) -> Option<i64> {
+    let state = statuses(status).find(|it| it.name == container.name)?.state.as_ref()?;
+    state.running.as_ref()?.started_at.as_ref().map(millis)
+}
+
+fn cannot_start(container: &ContainerStatus) -> bool {
+    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
+    let reason = waiting.and_then(|waiting| waiting.reason.as_deref()).unwrap_or_default();
+    ["BackOff", "Err", "Invalid"].iter().any(|sign| reason.contains(sign))
+}
+
+fn millis(time: &Time) -> i64 {
+    time.0.as_millisecond()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_starts_with_its_last_lasting_container_and_holds_their_gpus() {
+        let running = |name, at| json!({"name": name, "state": {"running": {"startedAt": at}}});
+        let object = json!({
+            "spec": {
+                "containers": [
+                    {"name": "a", "resources": {
+                        "limits": {"nvidia.com/mig-1g.5gb": "2", "nvidia.com/gpumem": "3000"},
+                    }},
+                    {"name": "b", "resources": {"claims": [{"name": "gpu"}]}},
+                ],
+                "initContainers": [
+                    {"name": "download", "resources": {"limits": {"nvidia.com/gpu": "1"}}},
+                    {"name": "sidecar", "restartPolicy": "Always",
+                     "resources": {"limits": {"nvidia.com/hostdev": "1"}}},
+                ],
+            },
+            "status": {
+                "containerStatuses": [
+                    running("a", "1970-01-01T00:00:05Z"),
+                    running("b", "1970-01-01T00:00:06Z"),
+                ],
+                "initContainerStatuses": [running("sidecar", "1970-01-01T00:00:09Z")],
+            },
+        });
+        let pod = reduce(serde_json::from_value(object).unwrap());
+        assert_eq!(pod.gpus, [("a".to_owned(), 2), ("b".to_owned(), 0)]);
+        assert_eq!((pod.started, pod.all_containers_running), (9000, true));
+    }
+}
