@@ -1,10 +1,11 @@
 //! The chart as helm and the API server see it.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::Result;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, output};
 
 const EVERYTHING: &str = "--set networkPolicy.enabled=true,agent.mig=true,agent.perPodShares=true,agent.nvmlLibrary=/l \
     --set server.tls.existingSecret=s,server.exporters={http://localhost:9400},server.aliases.a=gpu_utilization \
@@ -40,6 +41,19 @@ pub async fn every_values_file_is_accepted_under_helm_3_and_4(cluster: &Cluster)
                 rendered.display()
             ))?;
         }
+    }
+    Ok(())
+}
+
+/// With `--reuse-values`, helm puts the old release's values in place of the chart's own.
+pub async fn the_released_values_can_be_reused(cluster: &Cluster) -> Result<()> {
+    let chart = cluster.folder().join("chart-with-released-values");
+    output(Command::new("cp").args(["-r", "charts/gpuscale"]).arg(&chart))?;
+    fs::copy("tests/released/85008dc/values.yaml", chart.join("values.yaml"))?;
+    for (helm, setting) in [("helm@3", ""), ("helm@3", EVERYTHING), ("helm@4", EVERYTHING)] {
+        let values = format!("{} --set image.repository=r {setting}", chart.display());
+        let manifests = cluster.run(&format!("{helm} template trial {values}"))?;
+        assert!(manifests.contains("kind: Deployment") && !manifests.contains("<no value>"));
     }
     Ok(())
 }

@@ -19,3 +19,15 @@ fn a_word_of_a_later_release_is_kept() {
     assert_eq!(reason.code.to_string(), "Asleep");
     assert_eq!(serde_json::to_value(&reason).unwrap(), wire);
 }
+
+#[test]
+fn every_released_code_is_still_known_under_its_name() {
+    let released = "UnknownMetric NoSuchObject NoMatch NoPods NoObjects AmbiguousService NoneReady \
+        NoRecommendation Pending Loading ContainerDown Finished Terminating NoGpu NoContainer \
+        NoSource Untrusted NotReadYet Unreadable Frozen NoGpuMetrics NamesNoPods NotAttributed \
+        MixedNode NotNamed Unsupported NoServer ServerLacks Dropped OldSamples NoSampleSinceStart";
+    for name in released.split(' ') {
+        let code: Code = serde_json::from_value(json!(name)).unwrap();
+        assert!(!matches!(code, Code::Other(_)) && code.to_string() == name, "{name}");
+    }
+}

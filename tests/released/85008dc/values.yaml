@@ -1,0 +1,122 @@
+image:
+  # The one required value.
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Which APIs the server registers. It never takes one that another adapter has.
+apis:
+  customMetrics: true
+  # KEDA needs this group for itself.
+  externalMetrics: false
+  # metrics.gpuscale.dev, which `gpuscale top` and `gpuscale doctor` ask.
+  gpuscaleMetrics: true
+
+controller:
+  # Acts on GpuAutoscalers. It gives the server the right to scale any workload.
+  enabled: false
+  # Has a shrinking Deployment lose its least busy pods. It gives the server the right to patch pods, which an admission
+  # policy confines to one annotation. That needs Kubernetes 1.30.
+  podDeletionCost: false
+
+# The kubelet's folder on the nodes.
+kubeletRoot: /var/lib/kubelet
+
+server:
+  replicas: 2
+  # The control plane of a private GKE cluster reaches only ports 443 and 10250.
+  port: 10250
+  # Empty means all addresses.
+  bindAddress: ""
+  # For a control plane that cannot reach pod addresses. It needs another port, since the kubelet has 10250.
+  hostNetwork: false
+
+  # A value is the mean over this long, from 1s to 60s.
+  window: 15s
+  # After this long without a successful read, a source gives no values.
+  maxAge: 30s
+  readInterval: 1s
+  # How long a stopping replica goes on answering, while the Service's endpoints catch up.
+  shutdownDelaySeconds: 10
+  # More names for metrics, such as {cuda_test_gpu_avg: gpu_utilization}.
+  aliases: {}
+  # URLs of pages to read besides those of the agents and exporters found in the cluster.
+  exporters: []
+  # With false, no pod is contacted, and the only sources are `exporters` and `prometheus`.
+  directReads: true
+  prometheus:
+    # What comes before /api/v1.
+    url: ""
+    # A Secret to mount at /prometheus.
+    secret: ""
+    # Such as /prometheus/token, or /var/run/secrets/kubernetes.io/serviceaccount/token for the server's own.
+    tokenFile: ""
+    caFile: ""
+    # Such as job="dcgm-exporter". Without, any pod that Prometheus scrapes can fake the GPU series of another.
+    gpuMatchers: ""
+  logLevel: info
+
+  tls:
+    # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it. Empty means that the server makes its own.
+    existingSecret: ""
+    # The life of the server's own certificate.
+    lifetime: 8760h
+
+  # Enough for 1,000 GPUs. For 10,000, request 150m and 128Mi. Add 150m for each 1,000 inference servers that are read.
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+
+agent:
+  enabled: true
+  # "nvidia" where NVIDIA's runtime is not the node's default.
+  runtimeClassName: ""
+  # The driver's folder on the host, with the library in lib64/, where no NVIDIA runtime puts it into the container.
+  driverHostPath: ""
+  # Empty means libnvidia-ml.so.1 from the usual places.
+  nvmlLibrary: ""
+
+  # Where a container with no privileges cannot open the GPUs (GKE) or the kubelet's socket (SELinux).
+  privileged: false
+  # Reads MIG instances. NVIDIA's runtime shows all of them only to a container with SYS_ADMIN.
+  mig: false
+  # Gives each pod its own share of a time-sliced GPU. It needs hostPID to trace processes to pods, and mounts
+  # /var/log/pods read-only, for the pods' names.
+  perPodShares: false
+  # Binds the agent to OpenShift's "privileged" SecurityContextConstraints.
+  openshiftScc: false
+
+  # With neither of these, the agent runs on nodes that have one of the usual GPU labels, except the GPU Operator's.
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - operator: Exists
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  env: []
+  logLevel: info
+
+networkPolicy:
+  # Lets anyone reach the server, which authenticates its callers, and only the server reach the agents.
+  enabled: false
+  # More NetworkPolicy peers that may read the agents, such as Prometheus, or the nodes if the server has hostNetwork.
+  agentReaders: []
+
+monitoring:
+  # ServiceMonitors for the server and the agents, and a PrometheusRule. They need the Prometheus Operator.
+  serviceMonitors: false
+  alerts: false
+  # The labels by which your Prometheus selects those, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
