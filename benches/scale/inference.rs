@@ -1,4 +1,4 @@
-//! One namespace's pods as vLLM servers, which are read only while someone asks about them.
+//! One namespace's pods as vLLM engines, which are read only while someone asks about them.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use crate::fleet::Fleet;
 use crate::measure;
 
-const SERVERS: usize = 1000;
+const ENGINES: usize = 1000;
 const TEAM: &str =
     "/apis/custom.metrics.k8s.io/v1beta1/namespaces/team-0/pods/*/requests_in_flight";
 
@@ -27,10 +27,10 @@ fn page() -> Result<String> {
     Ok(page)
 }
 
-/// Prints what the servers cost on top of the nodes.
+/// Prints what the engines cost on top of the nodes.
 pub async fn turn(server: &Server, fleet: &Fleet, cpu_before: f64) -> Result<()> {
     let (page, reads) = (Arc::new(page()?), Arc::new(AtomicUsize::new(0)));
-    for address in &fleet.pod_addresses[..SERVERS] {
+    for address in &fleet.pod_addresses[..ENGINES] {
         let (page, reads) = (page.clone(), reads.clone());
         pages::serve(TcpListener::bind((*address, 8000)).await?, Default::default(), move |_| {
             reads.fetch_add(1, Relaxed);
@@ -38,15 +38,15 @@ pub async fn turn(server: &Server, fleet: &Fleet, cpu_before: f64) -> Result<()>
         });
     }
     let mib_before = server.process.memory_mib("VmRSS")?;
-    until("every server to be read", async || {
-        ensure!(server.admin.items(TEAM).await?.len() == SERVERS);
+    until("every engine to be read", async || {
+        ensure!(server.admin.items(TEAM).await?.len() == ENGINES);
         Ok(())
     })
     .await?;
     let cost = measure(
-        &format!("gpuscale, with {SERVERS} vLLM servers"),
+        &format!("gpuscale, with {ENGINES} vLLM servers"),
         &server.process,
-        (&reads, SERVERS),
+        (&reads, ENGINES),
     )
     .await?;
     let (cpu, mib, kib) =

@@ -76,9 +76,11 @@ impl Timing {
             sleep(pause).await;
         }
         let began = Instant::now();
-        let body = api.request(http::Method::GET, self.path).send().await?.text().await?;
+        let response = api.request(http::Method::GET, self.path).send().await?;
+        let failed = !response.status().is_success();
+        let body = response.text().await?;
         self.times.push(began.elapsed());
-        self.incomplete += usize::from(body.matches("\"value\"").count() != self.values);
+        self.incomplete += usize::from(failed || body.matches("\"value\"").count() != self.values);
         Ok(())
     }
 

@@ -99,7 +99,7 @@ async fn of_pods_with_8_0_and_5_requests_the_idle_one_goes(scene: Scene) -> Resu
 }
 
 #[apply(cluster_test!)]
-async fn an_objective_learns_from_servers_that_queue(scene: Scene) -> Result<()> {
+async fn an_objective_learns_from_engines_that_queue(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::None).await?;
     scene.deploy_engines("inference", 1, 0.0).await?;
     let waiting = async |holds: fn(f64) -> bool| {

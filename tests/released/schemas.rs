@@ -2,7 +2,8 @@
 
 use super::*;
 
-/// Each field with its types, its default and the words that it takes.
+/// Each field with its types, its default, the words that it takes and its limits. A limit that is
+/// loosened breaks nothing, so its line may then be changed.
 fn fields(path: &str, schema: &Value, root: &Value) -> Lines {
     if let Some(pointer) = schema["$ref"].as_str() {
         return fields(path, root.pointer(&pointer[1..]).unwrap(), root);
@@ -13,7 +14,15 @@ fn fields(path: &str, schema: &Value, root: &Value) -> Lines {
         let values = schema.get(key).map(each).unwrap_or_default();
         lines.extend(values.iter().map(|value| format!("{path} {verb} {value}")));
     }
+    for limit in ["minimum", "maximum", "minLength", "maxLength", "pattern"] {
+        lines.extend(schema.get(limit).map(|value| format!("{path} has the {limit} {value}")));
+    }
+    let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten();
+    lines.extend(rules.map(|rule| format!("{path} has the rule {}", rule["rule"])));
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        if !each(&schema["required"]).contains(&name.as_str().into()) {
+            lines.insert(format!("{path}.{name} is optional"));
+        }
         lines.extend(fields(&format!("{path}.{name}"), property, root));
     }
     lines.extend(

@@ -234,7 +234,13 @@ fn digest(name: &str) -> u64 {
 }
 
 fn range_of(holdings: &[Holding], holder: Holder<'_>) -> Range<usize> {
-    let start = holdings.partition_point(|holding| holding.holder() < holder);
+    let is_before = |holding: &Holding| holding.holder() < holder;
+    // Each step of a binary search waits for memory. A count fetches a node's few holdings at once.
+    let start = if holdings.len() <= 16 {
+        holdings.iter().filter(|holding| is_before(holding)).count()
+    } else {
+        holdings.partition_point(is_before)
+    };
     let count = holdings[start..].iter().take_while(|holding| holding.holder() == holder).count();
     start..start + count
 }

@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, Pod};
 use crate::parse::Identity;
 
 /// One field of one device, for one owner, from one source.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct SeriesKey {
     source: SourceId,
     identity: Identity,

@@ -1,6 +1,7 @@
 //! For each reason why there is no value: its link in the chain, and what mends it.
 
 use gpuscale_api::reason::{Code, Details, FailureKind, Reason, SourceKind};
+use gpuscale_core::catalog::Names;
 
 use super::check::{Check, Link, UPGRADE};
 use super::findings::Findings;
@@ -100,7 +101,7 @@ fn usual_fix(
             format!("kubectl describe pods -n {namespace} -l '{}'", findings.selector)
         }
         NoGpu => "Give the container a GPU:\nresources: {limits: {nvidia.com/gpu: 1}}".into(),
-        UnknownMetric if details.suggestion.is_none() => {
+        UnknownMetric if !is_misspelling(metric, details) => {
             format!("{UPGRADE} --set server.aliases.{metric}=gpu_utilization")
         }
         NoSource | Untrusted => format!(
@@ -115,4 +116,9 @@ fn usual_fix(
         _ if link(code) == Link::Readings => RESTART_SOURCE.into(),
         _ => findings.autoscaler.edit_command(),
     }
+}
+
+/// The server also knows its aliases, but one of an earlier release makes no suggestion.
+fn is_misspelling(metric: &str, details: &Details) -> bool {
+    details.suggestion.is_some() || Names::default().unknown(metric).closest.is_some()
 }

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::cluster::printable;
+
 pub const SIZE_LIMIT: usize = 64 << 20;
 const BOM: &str = "\u{feff}";
 
@@ -87,64 +89,72 @@ struct Head {
 }
 
 /// `None` if there is nothing to change.
+/// `None` leaves the document as it is. `line` is its first.
 fn rewrite(
     document: &str,
     line: u64,
     notes: &mut Vec<String>,
 ) -> Result<Option<String>, MigrateError> {
-    let syntax = |error: serde_saphyr::Error| {
-        let cause = error.without_snippet().to_string();
-        let cause = crate::cluster::printable(cause.split(" at line ").next().unwrap_or_default());
-        let is_limit =
-            ["budget", "limit", "recursion"].iter().any(|word| cause.to_lowercase().contains(word));
-        let cause = if is_limit {
-            format!("it is nested too deeply, or its aliases expand too far ({cause})")
-        } else {
-            cause
-        };
-        match error.location() {
-            Some(at) => MigrateError::Syntax {
-                line: line + at.line().max(1) - 1,
-                column: at.column(),
-                cause,
-            },
-            None => MigrateError::Document { line, cause },
-        }
-    };
+    let syntax = |error| syntax_error(&error, line);
+    let failed = |cause: String| MigrateError::Document { line, cause };
     serde_saphyr::from_multiple::<IgnoredAny>(document).map_err(syntax)?;
-    let kind = serde_saphyr::from_str::<Head>(document)
-        .map(|head| head.kind.to_lowercase())
-        .unwrap_or_default();
-    if kind != "list" && !kind.starts_with("horizontalpodautoscaler") {
+    if !may_hold_hpa(document) {
         return Ok(None);
     }
     let json = serde_json::from_str::<Value>(document.trim_start().trim_start_matches("---")).ok();
     let is_json = json.is_some();
     let mut object = json.map_or_else(|| serde_saphyr::from_str(document).map_err(syntax), Ok)?;
-    if !hpa::migrate(&mut object, notes).map_err(|cause| MigrateError::Document { line, cause })? {
+    if !hpa::migrate(&mut object, notes).map_err(failed)? {
         return Ok(None);
     }
-    // The marker and the comments before the object stay.
-    let is_preamble = |line: &&str| {
-        line.split('#')
-            .next()
-            .is_some_and(|code| matches!(code.trim(), "" | "---") || code.starts_with('%'))
-    };
-    let preamble: String = document.split_inclusive('\n').take_while(is_preamble).collect();
-    let rest = &document[preamble.len()..];
-    let marker = if is_marker(rest, "---") { "---\n" } else { "" };
-    let body = if is_json {
-        format!("{marker}{object:#}{}", if rest.ends_with('\n') { "\n" } else { "" })
+    let (preamble, rest) = split_preamble(document);
+    let mut body = String::from(if is_marker(rest, "---") { "---\n" } else { "" });
+    if is_json {
+        body += &format!("{object:#}{}", if rest.ends_with('\n') { "\n" } else { "" });
     } else {
-        let comments = rest.lines().filter_map(|line| {
-            Some(&line[line.find(" #").or(line.starts_with('#').then_some(0))?..])
-        });
-        notes.extend(comments.map(|it| {
-            format!("line {line} on: dropped the comment {}", crate::cluster::printable(it.trim()))
-        }));
-        let yaml = serde_saphyr::to_string(&object)
-            .map_err(|error| MigrateError::Document { line, cause: error.to_string() })?;
-        format!("{marker}{yaml}")
+        body += &serde_saphyr::to_string(&object).map_err(|error| failed(error.to_string()))?;
+        let dropped =
+            |comment| format!("line {line} on: dropped the comment {}", printable(comment));
+        notes.extend(rest.lines().filter_map(comment).map(dropped));
+    }
+    if document.contains("\r\n") {
+        body = body.replace('\n', "\r\n");
+    }
+    Ok(Some(format!("{preamble}{body}")))
+}
+
+fn may_hold_hpa(document: &str) -> bool {
+    let head = serde_saphyr::from_str::<Head>(document);
+    let kind = head.map(|head| head.kind.to_lowercase()).unwrap_or_default();
+    kind == "list" || kind.starts_with("horizontalpodautoscaler")
+}
+
+/// The marker and the comments before the object, and the rest.
+fn split_preamble(document: &str) -> (&str, &str) {
+    let is_preamble = |line: &&str| {
+        let code = line.split('#').next().unwrap_or_default();
+        matches!(code.trim(), "" | "---") || code.starts_with('%')
     };
-    Ok(Some(preamble + &if document.contains("\r\n") { body.replace('\n', "\r\n") } else { body }))
+    document.split_at(document.split_inclusive('\n').take_while(is_preamble).map(str::len).sum())
+}
+
+fn comment(line: &str) -> Option<&str> {
+    let start = line.find(" #").or(line.starts_with('#').then_some(0))?;
+    Some(line[start..].trim())
+}
+
+/// `line` is the document's first.
+fn syntax_error(error: &serde_saphyr::Error, line: u64) -> MigrateError {
+    let message = error.without_snippet().to_string();
+    let mut cause = printable(message.split(" at line ").next().unwrap_or_default());
+    // The parser and the scanner beneath it have limits of their own, with no type in common.
+    if ["budget", "limit", "recursion"].iter().any(|word| cause.to_lowercase().contains(word)) {
+        cause = format!("it is nested too deeply, or its aliases expand too far ({cause})");
+    }
+    match error.location() {
+        Some(at) => {
+            MigrateError::Syntax { line: line + at.line().max(1) - 1, column: at.column(), cause }
+        }
+        None => MigrateError::Document { line, cause },
+    }
 }

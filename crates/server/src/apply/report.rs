@@ -10,13 +10,18 @@ use serde_json::json;
 /// The API takes at most 1 KiB.
 const NOTE_LIMIT: usize = 1000;
 
-/// The Events come first, so that whoever sees the status can find them.
+/// A scaling's Event comes first, so that whoever sees the new status can find it.
 pub async fn write(client: &Client, autoscaler: &GpuAutoscaler, report: Report) {
-    for event in report.events {
+    let (scalings, troubles): (Vec<_>, Vec<_>) =
+        report.events.into_iter().partition(|event| matches!(event, Event::Scaled { .. }));
+    for event in scalings {
         record(client, autoscaler, event).await;
     }
     if let Some(status) = report.status {
         patch_status(client, autoscaler, status).await;
+    }
+    for event in troubles {
+        record(client, autoscaler, event).await;
     }
 }
 

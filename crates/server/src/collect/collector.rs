@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::SourceSettings;
 use super::candidate::PageAddress;
 use super::discovery::Candidates;
 use super::endpoint::Endpoint;
@@ -18,7 +19,6 @@ use super::pool::Pool;
 use super::prometheus::Prometheus;
 use super::reader::{Reader, Route, Untried};
 use super::response::READ_LIMIT;
-use super::settings::SourceSettings;
 use crate::readiness::Obstacle;
 use crate::state::State;
 

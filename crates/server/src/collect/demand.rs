@@ -1,5 +1,6 @@
 //! Collects what is asked for: engines are read, and windows kept, only once somebody needs them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +10,8 @@ use gpuscale_core::store::SeriesKey;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::SourceSettings;
 use super::engines::Engines;
-use super::settings::SourceSettings;
 use crate::state::State;
 
 const STANDING_WINDOWS_PERIOD: Duration = Duration::from_secs(30);
@@ -51,15 +52,15 @@ impl Demand {
     async fn keep_standing_windows(self) {
         self.state.readiness.wait_until_ready().await;
         loop {
-            let mut series = Vec::new();
+            // A set, since any number of autoscalers may ask about one series.
+            let mut series = HashSet::new();
             let find = |view: View<'_>, namespace: &str| {
                 for query in view.standing_queries(namespace) {
                     series.extend(view.series_without_window(&query));
                 }
             };
             self.state.view_each(None, find).await;
-            self.keep_windows(&series);
-            drop(series);
+            self.keep_windows(&Vec::from_iter(series));
             sleep(STANDING_WINDOWS_PERIOD).await;
         }
     }

@@ -13,10 +13,10 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::SourceSettings;
 use super::budget::Budget;
 use super::engine_reader::EngineReader;
 use super::pool::Pool;
-use super::settings::SourceSettings;
 use crate::state::State;
 
 /// How long a pod is read after the last query about it. Longer than any autoscaler's usual period.

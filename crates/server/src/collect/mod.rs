@@ -19,9 +19,24 @@ mod pool;
 mod prometheus;
 mod reader;
 mod response;
-mod settings;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use reqwest::Url;
 
 pub use self::collector::start;
 pub use self::demand::Demand;
 pub use self::fetcher::{Fetcher, address};
-pub use self::settings::{PrometheusSettings, SourceSettings};
+pub use self::prometheus::PrometheusSettings;
+
+/// What the administrator says about the sources.
+pub struct SourceSettings {
+    pub exporters: Vec<Url>,
+    pub prometheus: Option<PrometheusSettings>,
+    /// Whether pods in the cluster may be contacted.
+    pub direct_reads: bool,
+    /// The kubelet's folder on the nodes, where it is not a usual one.
+    pub kubelet_root: Option<PathBuf>,
+    pub read_interval: Duration,
+}

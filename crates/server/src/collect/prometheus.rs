@@ -16,13 +16,21 @@ use serde::Deserialize;
 
 use super::fetcher::Fetcher;
 use super::response::FetchError;
-use super::settings::PrometheusSettings;
 
 const GPU_NAMES: &str = "DCGM_FI_.+|dcgm_.+|[^:]*gpu_gfx_activity|[^:]*gpu_used_vram";
 
 /// A regular expression for the names of the known engines' series.
 fn engine_names() -> String {
     Pattern::known().iter().map(|pattern| pattern.name.as_str()).collect::<Vec<_>>().join("|")
+}
+
+pub struct PrometheusSettings {
+    /// What comes before `/api/v1`.
+    pub url: Url,
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    /// PromQL label matchers that the GPU series must pass, or "".
+    pub gpu_matchers: String,
 }
 
 pub struct Prometheus {

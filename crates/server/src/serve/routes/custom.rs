@@ -1,5 +1,7 @@
 //! `custom.metrics.k8s.io`: from a URL to a query, and from its answer to a `MetricValueList`.
 
+use std::collections::BTreeMap;
+
 use axum::Extension;
 use axum::extract::{Path, Query as UrlQuery, State as Shared};
 use axum::response::Response;
@@ -35,7 +37,7 @@ struct MetricPath<'a> {
 #[serde(rename_all = "camelCase")]
 struct MetricValue<'a> {
     described_object: DescribedObject<'a>,
-    timestamp: String,
+    timestamp: &'a str,
     value: String,
     #[serde(flatten)]
     about: &'a About<'a>,
@@ -84,9 +86,14 @@ pub async fn values(
     let query = Query { namespace, subject, metric, options: app.options(metric_selector)? };
     let about = About::new(&version, metric, echo, query.options.window.as_secs());
     app.answer(&query, |values| {
+        // Most samples are of the same few seconds.
+        let mut times = BTreeMap::new();
+        for (_, sample) in &values {
+            times.entry(sample.time / 1000).or_insert_with(|| timestamp(sample.time));
+        }
         let items = values.iter().map(|(name, sample)| MetricValue {
             described_object: DescribedObject { name, ..described },
-            timestamp: timestamp(sample.time),
+            timestamp: &times[&(sample.time / 1000)],
             value: quantity(sample.value),
             about: &about,
         });

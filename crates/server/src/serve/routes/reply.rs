@@ -1,9 +1,12 @@
 //! The parts of a reply that several routes give.
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
 use gpuscale_core::catalog::field::LARGEST;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use serde::Serialize;
+
+use crate::serve::failure::Failure;
 
 /// Serialises as `{}`.
 #[derive(Serialize)]
@@ -20,8 +23,11 @@ struct List<'a, T> {
 
 /// `kind` is that of the items.
 pub fn list<T: Serialize>(kind: &str, api_version: &str, items: Vec<T>) -> Response {
-    Json(List { kind: format!("{kind}List"), api_version, metadata: Empty {}, items })
-        .into_response()
+    let list = List { kind: format!("{kind}List"), api_version, metadata: Empty {}, items };
+    match serde_json::to_vec(&list) {
+        Ok(body) => ([(CONTENT_TYPE, "application/json")], body).into_response(),
+        Err(error) => Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error).into_response(),
+    }
 }
 
 pub fn timestamp(millis: i64) -> String {
