@@ -146,9 +146,14 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     process::start_logging();
     let stop = process::told_to_stop()?;
     let client = arguments.connection.connect().await?;
-    let lease = service.as_ref().map(|it| (it.namespace.clone(), it.name.clone()));
-    let (lease_namespace, lease_name) =
-        lease.unwrap_or_else(|| (client.default_namespace().into(), "gpuscale".into()));
+    let usual_name = || {
+        let namespace = client.default_namespace().into();
+        Service { namespace, name: "gpuscale".into(), port: 443, owner: None }
+    };
+    let controller = arguments.controller.then(|| ControllerSettings {
+        service: service.clone().unwrap_or_else(usual_name),
+        deletion_cost: arguments.pod_deletion_cost,
+    });
     let switches =
         [arguments.custom_metrics, arguments.external_metrics, arguments.gpuscale_metrics];
     let settings = Settings {
@@ -161,11 +166,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             .zip(switches)
             .filter_map(|(group, on)| on.then_some(group))
             .collect(),
-        controller: arguments.controller.then_some(ControllerSettings {
-            lease_namespace,
-            lease_name,
-            deletion_cost: arguments.pod_deletion_cost,
-        }),
+        controller,
         sources: SourceSettings {
             prometheus: arguments.prometheus.map(|url| PrometheusSettings {
                 url,

@@ -208,6 +208,19 @@ spec:
                     nullable: true
                     type: number
                 type: object
+              learnedFrom:
+                description: What those figures were learned from. They are not trusted of anything else.
+                nullable: true
+                properties:
+                  target:
+                    type: string
+                  template:
+                    description: The hash of the pod template, or empty where the pods have none.
+                    type: string
+                required:
+                - target
+                - template
+                type: object
               observedGeneration:
                 format: int64
                 nullable: true

@@ -36,9 +36,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $account }}]
-    verbs: [get, patch]
+    # Where owner references are guarded, setting one takes delete.
+    verbs: [get, create, patch, delete]
 ---
-# Here and not made by the server, so that it goes with the release and the server needs no right to create one.
+# The server makes it where it is missing, as under Argo CD 3, which does not sync Leases.
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata:

@@ -8,5 +8,7 @@
 pub mod autoscaler;
 pub mod group;
 pub mod metrics;
+#[cfg(feature = "autoscaler")]
+pub mod quantity;
 pub mod reason;
 mod vocabulary;

@@ -1,6 +1,9 @@
 //! What a GpuAutoscaler means to the policy, and to the rest of the server.
 
-use gpuscale_api::autoscaler::{ConditionKind, GpuAutoscaler, LearnedFigures, Mode, Spec, Status};
+use gpuscale_api::autoscaler::{
+    ConditionKind, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode, Spec, Status,
+};
+use gpuscale_core::catalog::field;
 use gpuscale_core::cluster::{Autoscaler, Question, Reference};
 use gpuscale_core::sample::Sample;
 use gpuscale_policy::{Goal, Learned, Settings};
@@ -17,6 +20,7 @@ pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
         metric: spec.metric().into(),
         selector: Default::default(),
         about: Some(target(spec)),
+        target: None,
     };
     Autoscaler {
         target: target(spec),
@@ -42,6 +46,9 @@ fn recommendation(status: &Status) -> Option<Sample> {
 /// Or what is wrong with the spec.
 pub(crate) fn settings(spec: &Spec) -> Result<Settings, String> {
     let goal = match (&spec.target, &spec.objective) {
+        (Some(target), _) if target.metric == field::IN_FLIGHT.name() => {
+            Goal::InFlight(target.average_value)
+        }
         (Some(target), _) => Goal::Target(target.average_value),
         (None, Some(objective)) => {
             let wait: jiff::SignedDuration =
@@ -58,9 +65,25 @@ pub(crate) fn settings(spec: &Spec) -> Result<Settings, String> {
     })
 }
 
+pub(crate) fn describe_target(spec: &Spec) -> String {
+    let target = &spec.scale_target_ref;
+    format!("{} {} ({})", target.kind, target.name, target.api_version)
+}
+
+/// A status of an earlier release does not say whose it is.
+fn status_of_this_target(autoscaler: &GpuAutoscaler) -> Option<&Status> {
+    let is_own = |from: &LearnedFrom| from.target == describe_target(&autoscaler.spec);
+    autoscaler.status.as_ref().filter(|status| status.learned_from.as_ref().is_none_or(is_own))
+}
+
+pub(crate) fn stored_template(autoscaler: &GpuAutoscaler) -> Option<String> {
+    let from = status_of_this_target(autoscaler)?.learned_from.as_ref()?;
+    Some(from.template.clone()).filter(|template| !template.is_empty())
+}
+
 /// What an earlier policy left in status.
 pub(crate) fn stored_figures(autoscaler: &GpuAutoscaler) -> Learned {
-    let Some(status) = &autoscaler.status else { return Learned::default() };
+    let Some(status) = status_of_this_target(autoscaler) else { return Learned::default() };
     let figures = status.learned.unwrap_or_default();
     // A debt was run up against the spec of its time.
     let is_of_this_spec = status.observed_generation == autoscaler.metadata.generation;

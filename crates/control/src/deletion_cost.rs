@@ -36,11 +36,17 @@ fn goes_first(pod: &Pod) -> bool {
 fn least_busy<'a>(pods: &[Observed<'a>], count: usize) -> Vec<&'a str> {
     let mut candidates = Vec::new();
     for Observed { object, seen } in pods {
-        if let State::Serving { load: Some(load), .. } = seen.state
+        let busy = match seen.state {
+            State::Serving { load: Some(load), .. } => Some(load.value),
+            // It is of less use than an idle one.
+            State::Hung => Some(-1.0),
+            _ => None,
+        };
+        if let Some(busy) = busy
             && object.ready
             && users_cost(object).is_none()
         {
-            candidates.push((load.value, object.name.as_str()));
+            candidates.push((busy, object.name.as_str()));
         }
     }
     candidates.sort_by(|(a, _), (b, _)| a.total_cmp(b));

@@ -28,12 +28,21 @@ pub struct Now {
 #[derive(Clone, Debug)]
 pub struct Scale {
     pub replicas: u32,
+    /// The pods that its controller says there are.
+    pub existing: u32,
     pub selector: Selector,
+    /// What its controller says of the pods that it fails to create.
+    pub failure: Option<String>,
 }
 
 /// The target at one moment.
 pub struct Snapshot {
+    /// As in its `Scale`.
     pub replicas: u32,
+    pub existing: u32,
+    pub failure: Option<String>,
+    /// Whether a watch has gone silent, so that any of this may be out of date.
+    pub is_stale: bool,
     /// In order of name. There are none to read for a metric that does not exist.
     pub pods: Result<Vec<PodSnapshot>, UnknownMetric>,
     /// Another autoscaler that writes the same replicas, as `KIND/NAME`.
@@ -52,7 +61,7 @@ pub struct Measurement {
     pub time: i64,
     /// How busy the pod is: a `target`'s metric, or the requests in flight.
     pub value: f64,
-    /// The rest is for an `objective`.
+    /// The rest is of its engine.
     pub running: f64,
     pub waiting: f64,
     pub counters: Counters,

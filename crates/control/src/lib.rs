@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! View ─► snapshot ─┐
-//!                   ├─► step ─► observer ─► policy ─► status, deletion_cost ─► Output
+//!                   ├─► step ─► observer ─► policy ─► conditions, deletion_cost ─► Output
 //! GpuAutoscaler ────┘
 //! ```
 //!
@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 pub mod autoscaler;
+mod conditions;
 mod deletion_cost;
 mod input;
 mod observer;

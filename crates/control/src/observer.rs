@@ -1,17 +1,21 @@
 //! From the pods and their measurements to what the policy sees. Times are milliseconds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use gpuscale_core::catalog::Absence;
-use gpuscale_core::cluster::{Phase, Pod};
+use gpuscale_core::cluster::Pod;
 use gpuscale_policy::{self as policy, Load, State};
 
 use crate::input::{Measurement, PodSnapshot};
 
-/// A pod that took longer than this to be Ready has more likely been unready in between.
-const LONGEST_START: i64 = 900_000;
+/// A pod that shows a longer start than this has more likely been unready in between.
+const LONGEST_APPARENT_START: i64 = 1_800_000;
+/// As long as a new node may take. Any longer wait for a GPU is no part of a cold start.
+const LONGEST_SCHEDULING: i64 = 600_000;
+/// A pod must have been starting this lately for the end of its start to be known.
+const LONGEST_GAP: i64 = 10_000;
 /// Between a pod's samples, until two have been seen.
 const ASSUMED_INTERVAL: i64 = 60_000;
 /// A sample is overdue this long after two intervals have passed.
@@ -19,15 +23,24 @@ const OVERDUE_MARGIN: i64 = 10_000;
 
 #[derive(Default)]
 pub struct Observer {
-    /// By the id that the policy knows the pod under.
+    /// Both by the id that the policy knows the pod under.
+    starting: HashMap<u64, StartingPod>,
     serving: HashMap<u64, ServingPod>,
 }
 
-/// What is remembered of one serving pod.
+#[derive(Clone, Copy)]
+struct StartingPod {
+    began: i64,
+    last_seen: i64,
+}
+
 #[derive(Clone, Copy)]
 struct ServingPod {
     /// When it was first Ready. Overload makes its Ready condition come and go.
     ready_since: i64,
+    /// In seconds, if it was watched. That goes by no node's clock, and no later change misleads
+    /// it.
+    cold_start: Option<f64>,
     newest_sample: Option<i64>,
     /// The usual time between two samples.
     interval: i64,
@@ -38,6 +51,10 @@ pub struct Observation<'a> {
     pub pods: Vec<Observed<'a>>,
     /// Why the first serving pod with no load has none.
     pub absence: Option<Absence>,
+    /// Of those that serve, the one that came last.
+    pub template: Option<&'a str>,
+    /// In seconds: the shortest that a pod of that template shows. A flap only makes one longer.
+    pub apparent_cold_start: Option<f64>,
 }
 
 pub struct Observed<'a> {
@@ -47,29 +64,67 @@ pub struct Observed<'a> {
 
 impl Observer {
     pub fn observe<'a>(&mut self, now: i64, pods: &'a [PodSnapshot]) -> Observation<'a> {
-        let earlier = std::mem::take(&mut self.serving);
-        let mut observation = Observation { pods: Vec::with_capacity(pods.len()), absence: None };
-        for PodSnapshot { pod, measurement } in pods {
-            if pod.terminating || pod.phase == Phase::Finished {
-                continue;
-            }
+        let earlier = std::mem::take(self);
+        let template = latest_template(pods);
+        let mut observation = Observation {
+            pods: Vec::with_capacity(pods.len()),
+            absence: None,
+            template,
+            apparent_cold_start: None,
+        };
+        for PodSnapshot { pod, measurement } in pods.iter().filter(|it| it.pod.is_alive()) {
             let id = id(pod);
             let state = if pod.is_serving() {
-                let mut memory = earlier.get(&id).copied().unwrap_or_else(|| ServingPod::new(pod));
+                let mut memory = earlier.recall_serving(id, pod, now);
                 let load = memory.load(measurement, now);
                 self.serving.insert(id, memory);
-                State::Serving {
-                    for_seconds: seconds(now - memory.ready_since),
-                    cold_start: memory.cold_start(pod),
-                    load: load.map_err(|cause| observation.note_unread(pod, cause)).ok(),
+                match load {
+                    Err(Absence::Hung) => State::Hung,
+                    load => State::Serving {
+                        for_seconds: seconds(now - memory.ready_since),
+                        cold_start: memory.cold_start,
+                        load: load.map_err(|cause| observation.note_unread(pod, cause)).ok(),
+                    },
                 }
             } else {
+                if pod.restarts == 0 && !pod.node_lost && !earlier.serving.contains_key(&id) {
+                    self.starting.insert(id, earlier.recall_starting(id, pod, now));
+                }
                 state_before_serving(pod)
             };
-            observation.pods.push(Observed { object: pod, seen: policy::Pod { id, state } });
+            let is_outdated = pod.is_serving() && pod.template() != template;
+            if !is_outdated {
+                observation.note_apparent_start(pod);
+            }
+            let seen = policy::Pod { id, state, is_outdated };
+            observation.pods.push(Observed { object: pod, seen });
         }
         observation.pods.sort_by_key(|observed| observed.seen.id);
         observation
+    }
+
+    fn recall_starting(&self, id: u64, pod: &Pod, now: i64) -> StartingPod {
+        let began = self.starting.get(&id).map_or(pod.created, |known| known.began);
+        let began = match state_before_serving(pod) {
+            State::Unplaced => began.max(now - LONGEST_SCHEDULING),
+            State::Failed => now,
+            _ => began,
+        };
+        StartingPod { began, last_seen: now }
+    }
+
+    fn recall_serving(&self, id: u64, pod: &Pod, now: i64) -> ServingPod {
+        if let Some(known) = self.serving.get(&id) {
+            return *known;
+        }
+        let watched = self.starting.get(&id).filter(|it| now - it.last_seen <= LONGEST_GAP);
+        let became_ready = pod.ready_changed.filter(|_| pod.ready).unwrap_or(pod.started);
+        ServingPod {
+            ready_since: if watched.is_some() { now } else { became_ready.min(now) },
+            cold_start: watched.map(|start| seconds(now - start.began)),
+            newest_sample: None,
+            interval: ASSUMED_INTERVAL,
+        }
     }
 }
 
@@ -81,21 +136,41 @@ impl Observation<'_> {
             cause: cause.into(),
         });
     }
+
+    fn note_apparent_start(&mut self, pod: &Pod) {
+        let Some(ready) = pod.ready_changed.filter(|_| pod.ready && pod.restarts == 0) else {
+            return;
+        };
+        let took = ready - pod.clock_ahead - pod.created;
+        if (0..=LONGEST_APPARENT_START).contains(&took) {
+            let shortest =
+                self.apparent_cold_start.map_or(seconds(took), |it| it.min(seconds(took)));
+            self.apparent_cold_start = Some(shortest);
+        }
+    }
 }
 
-/// A restart resets the counters, so it makes a new pod. If only a sidecar restarted they do not
-/// begin at 0, so a pod that has restarted is new once more when it serves.
+/// A restart resets the counters, so it makes a new pod.
 fn id(pod: &Pod) -> u64 {
-    let serves_again = pod.restarts > 0 && pod.is_serving();
     let mut hasher = DefaultHasher::new();
-    (&pod.name, pod.created, pod.restarts, serves_again).hash(&mut hasher);
+    (&pod.name, pod.created, pod.restarts).hash(&mut hasher);
     hasher.finish()
+}
+
+/// By each template's oldest pod, so that it does not flip while a canary and the rest both grow.
+fn latest_template(pods: &[PodSnapshot]) -> Option<&str> {
+    let mut first_created = BTreeMap::new();
+    for pod in pods.iter().map(|it| &it.pod).filter(|pod| pod.is_serving()) {
+        let first = first_created.entry(pod.template()).or_insert(pod.created);
+        *first = pod.created.min(*first);
+    }
+    first_created.into_iter().max_by_key(|(_, created)| *created)?.0
 }
 
 fn state_before_serving(pod: &Pod) -> State<'static> {
     // One restart may be a download that was tried again.
-    if pod.cannot_start || pod.restarts > 1 {
-        State::Crashing
+    if pod.cannot_start || pod.restarts > 1 || pod.node_lost {
+        State::Failed
     } else if pod.lacks_gpus {
         State::Unplaced
     } else {
@@ -104,21 +179,6 @@ fn state_before_serving(pod: &Pod) -> State<'static> {
 }
 
 impl ServingPod {
-    fn new(pod: &Pod) -> Self {
-        let became_ready = pod.ready_changed.filter(|_| pod.ready);
-        Self {
-            ready_since: became_ready.unwrap_or(pod.started),
-            newest_sample: None,
-            interval: ASSUMED_INTERVAL,
-        }
-    }
-
-    /// In seconds, if the pod shows a clean start.
-    fn cold_start(&self, pod: &Pod) -> Option<f64> {
-        let took = self.ready_since - pod.created;
-        (pod.ready && pod.restarts == 0 && took <= LONGEST_START).then(|| seconds(took))
-    }
-
     fn load<'a>(
         &mut self,
         measurement: &'a Result<Measurement, Absence>,
@@ -128,7 +188,7 @@ impl ServingPod {
         self.note_sample(measurement.time);
         self.check_not_overdue(measurement.time, now)?;
         Ok(Load {
-            time: measurement.time as f64,
+            time: seconds(measurement.time),
             value: measurement.value,
             running: measurement.running,
             waiting: measurement.waiting,
@@ -142,7 +202,7 @@ impl ServingPod {
             && earlier < time
         {
             // It falls by halves, because a reader's second sample comes early, on its tick.
-            self.interval = (time - earlier).max(self.interval / 2);
+            self.interval = (time - earlier).min(ASSUMED_INTERVAL).max(self.interval / 2);
         }
     }
 

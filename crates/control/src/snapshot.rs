@@ -8,7 +8,7 @@ use gpuscale_core::catalog::{Absence, Metric, Names, Origin, UnknownMetric, fiel
 use gpuscale_core::cluster::{Namespace, Pod};
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
-use gpuscale_core::store::Scope;
+use gpuscale_core::store::{Queue, Scope};
 
 use crate::autoscaler::{key, target};
 use crate::input::{Measurement, PodSnapshot, Scale, Snapshot};
@@ -25,30 +25,50 @@ impl Signal {
         let asked = names.resolve(&target.metric).ok_or_else(|| names.unknown(&target.metric))?;
         Ok(Self::Metric(asked.metric))
     }
+
+    fn is_of_engines(&self) -> bool {
+        match self {
+            Self::Metric(metric) => metric.origin() == Origin::Engine,
+            Self::Queue => true,
+        }
+    }
 }
 
 /// Whether the pods' own pages must be read for this spec.
 pub fn needs_engines(spec: &Spec, names: &Names) -> bool {
-    match Signal::of(spec, names) {
-        Ok(Signal::Metric(metric)) => metric.origin() == Origin::Engine,
-        Ok(Signal::Queue) => true,
-        Err(_) => false,
-    }
+    Signal::of(spec, names).is_ok_and(|signal| signal.is_of_engines())
 }
 
 impl Snapshot {
     pub fn take(view: View<'_>, autoscaler: &GpuAutoscaler, scale: &Scale) -> Self {
         let namespace = autoscaler.metadata.namespace.as_deref().unwrap_or_default();
         let objects = view.cluster.namespace(namespace);
-        let pods = Signal::of(&autoscaler.spec, view.names).map(|signal| {
-            let snapshot = |pod: &Arc<Pod>| PodSnapshot {
-                pod: pod.clone(),
-                measurement: measure(view, pod, &signal),
-            };
-            objects.matching_shared(&scale.selector).into_iter().map(snapshot).collect()
-        });
-        Self { replicas: scale.replicas, pods, rival: rival(objects, autoscaler) }
+        let target = target(&autoscaler.spec);
+        let selected = objects.selected_by(&target, &scale.selector);
+        let leaving = selected.iter().filter(|pod| pod.terminating && pod.is_counted_by(&target));
+        Self {
+            replicas: scale.replicas,
+            existing: scale.existing.saturating_sub(leaving.count() as u32),
+            failure: scale.failure.clone(),
+            is_stale: view.cluster.is_stale(view.now),
+            pods: Signal::of(&autoscaler.spec, view.names)
+                .map(|it| measure_all(view, selected, &it)),
+            rival: rival(objects, autoscaler),
+        }
     }
+}
+
+fn measure_all(view: View<'_>, pods: Vec<&Arc<Pod>>, signal: &Signal) -> Vec<PodSnapshot> {
+    let mut hung = Vec::new();
+    if signal.is_of_engines() {
+        hung = view.store.hung(&Vec::from_iter(pods.iter().map(|pod| pod.as_ref())), view.now);
+    }
+    let snapshot = |pod: &Arc<Pod>| {
+        let has_hung = hung.iter().any(|it| it.name == pod.name);
+        let measurement = if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal) };
+        PodSnapshot { pod: pod.clone(), measurement }
+    };
+    pods.iter().copied().map(snapshot).collect()
 }
 
 fn rival(objects: &Namespace, autoscaler: &GpuAutoscaler) -> Option<String> {
@@ -60,28 +80,24 @@ fn rival(objects: &Namespace, autoscaler: &GpuAutoscaler) -> Option<String> {
 }
 
 fn measure(view: View<'_>, pod: &Pod, signal: &Signal) -> Result<Measurement, Absence> {
-    match signal {
-        Signal::Metric(metric) => {
-            let Sample { value, time } = newest(view, pod, metric.clone())?;
-            Ok(Measurement::of_metric(time, value))
-        }
-        Signal::Queue => {
-            let waiting = newest(view, pod, field::WAITING.into())?;
-            let counters = view.store.counters(pod, view.now)?.clone();
-            Ok(Measurement::of_queue(waiting.time, running(view, pod)?, waiting.value, counters))
-        }
+    let Signal::Metric(metric) = signal else { return measure_queue(view, pod) };
+    let Sample { value, time } = newest(view, pod, metric.clone())?;
+    let is_in_flight = *metric.preferred_field() == field::IN_FLIGHT;
+    // An annotated engine may give only the sum.
+    match is_in_flight.then(|| measure_queue(view, pod)) {
+        Some(Ok(queue)) => Ok(Measurement { value, ..queue }),
+        _ => Ok(Measurement::of_metric(time, value)),
     }
 }
 
-/// Triton does not say what is running. Its GPU then stands for one slot.
-fn running(view: View<'_>, pod: &Pod) -> Result<f64, Absence> {
-    match newest(view, pod, field::RUNNING.into()) {
-        Ok(running) => Ok(running.value),
-        Err(Absence::EngineLacks { .. }) => {
-            Ok(newest(view, pod, Metric::utilization())?.value / 100.0)
-        }
-        Err(other) => Err(other),
-    }
+fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Measurement, Absence> {
+    let Queue { running, waiting, counters } = view.store.queue(pod, view.now)?;
+    let running = match running {
+        // Triton does not say what is running. Its GPU then stands for one slot.
+        Err(Absence::EngineLacks { .. }) => newest(view, pod, Metric::utilization())?.value / 100.0,
+        running => running?.value,
+    };
+    Ok(Measurement::of_queue(waiting.time, running, waiting.value, counters.clone()))
 }
 
 fn newest(view: View<'_>, pod: &Pod, metric: Metric) -> Result<Sample, Absence> {

@@ -45,6 +45,7 @@ struct Written {
 /// The part of a status whose change is worth an early write.
 #[derive(PartialEq)]
 struct Gist {
+    generation: Option<i64>,
     current_replicas: Option<i32>,
     desired_replicas: Option<u32>,
     reasons: Vec<ConditionReason>,
@@ -61,6 +62,17 @@ impl Reporter {
     pub fn desired_replicas(&self) -> Option<u32> {
         let stored = || Some(self.status.last_decision.as_ref()?.replicas.max(1).unsigned_abs());
         self.unreported.map(|(_, decision)| decision.replicas).or_else(stored)
+    }
+
+    pub fn set_generation(&mut self, generation: Option<i64>) {
+        self.status.observed_generation = generation;
+    }
+
+    /// What was decided and learned is of no use for another target.
+    pub fn forget_target(&mut self) {
+        self.unreported = None;
+        self.status.last_decision = None;
+        self.status.learned = None;
     }
 
     pub fn set_current_replicas(&mut self, replicas: u32) {
@@ -118,6 +130,7 @@ impl Reporter {
 
     fn gist(&self) -> Gist {
         Gist {
+            generation: self.status.observed_generation,
             current_replicas: self.status.current_replicas,
             desired_replicas: self.desired_replicas(),
             reasons: self.status.conditions.iter().map(|it| it.reason.clone()).collect(),

@@ -1,15 +1,22 @@
 //! One step: look at the pods, ask the policy, and say what to write.
 
-use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec};
-use gpuscale_api::autoscaler::{ConditionKind, GpuAutoscaler, Mode, Spec};
-use gpuscale_policy::{Basis, Decision, Policy, Step};
+use std::time::Duration;
 
-use crate::autoscaler::{settings, stored_figures};
+use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec};
+use gpuscale_api::autoscaler::{ConditionKind, GpuAutoscaler, LearnedFrom, Mode, Spec};
+use gpuscale_policy::{Basis, Decision, Learned, Policy, Workload};
+
+use crate::autoscaler::{describe_target, settings, stored_figures, stored_template};
+use crate::conditions::{self, Attendance};
 use crate::deletion_cost;
 use crate::input::{Input, Now, Outcome, Snapshot};
 use crate::observer::{Observation, Observer};
 use crate::output::{Event, Output, Report, Rescale};
 use crate::status::{Reporter, Trouble, Verdict};
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// While a rise waits for its second sample.
+const SHORT_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -20,42 +27,48 @@ pub struct Options {
 /// All that is remembered of one GpuAutoscaler between two steps.
 pub struct Controller {
     options: Options,
-    /// The object's UID and generation. Any other begins anew, from what its status holds.
-    revision: (Option<String>, Option<i64>),
+    uid: Option<String>,
+    spec: Spec,
     /// Or what is wrong with the spec.
     policy: Result<Policy, String>,
+    /// Of the pods that the policy has learned from.
+    template: Option<String>,
     observer: Observer,
+    attendance: Attendance,
     reporter: Reporter,
+    awaits_second_sample: bool,
 }
 
 /// What an active autoscaler does in one step.
 enum Action {
-    Recommend,
-    Keep,
+    /// With the reason of the condition `Active`.
+    Keep(ConditionReason),
     Rescale(Rescale),
 }
 
 impl Controller {
+    /// It goes on from what the object's status holds.
     pub fn new(autoscaler: &GpuAutoscaler, options: Options) -> Self {
         let policy = |settings| Policy::new(settings, stored_figures(autoscaler));
         Self {
             options,
-            revision: (autoscaler.metadata.uid.clone(), autoscaler.metadata.generation),
+            uid: autoscaler.metadata.uid.clone(),
+            spec: autoscaler.spec.clone(),
             policy: settings(&autoscaler.spec).map(policy),
+            template: stored_template(autoscaler),
             observer: Observer::default(),
+            attendance: Attendance::default(),
             reporter: Reporter::new(autoscaler),
+            awaits_second_sample: false,
         }
     }
 
-    /// To be called about once a second.
     pub fn step(&mut self, input: &Input<'_>) -> Output {
-        if !self.is_for(input.autoscaler) {
-            *self = Self::new(input.autoscaler, self.options);
-        }
+        self.follow_edits(input.autoscaler);
+        self.awaits_second_sample = false;
         let active = match self.act(input) {
             Ok(Action::Rescale(rescale)) => return Output::Rescale(rescale),
-            Ok(Action::Keep) => Ok(ConditionReason::Scaling),
-            Ok(Action::Recommend) => Ok(ConditionReason::Recommending),
+            Ok(Action::Keep(reason)) => Ok(reason),
             Err(trouble) => Err(trouble),
         };
         Output::Report(self.report(input.now, active))
@@ -79,9 +92,37 @@ impl Controller {
         Report { status, events: scaled.into_iter().chain(events).collect() }
     }
 
-    fn is_for(&self, GpuAutoscaler { metadata, .. }: &GpuAutoscaler) -> bool {
-        let (uid, generation) = &self.revision;
-        *uid == metadata.uid && *generation == metadata.generation
+    /// From the start of the last one.
+    pub fn time_to_next_step(&self) -> Duration {
+        if self.awaits_second_sample { SHORT_PERIOD } else { PERIOD }
+    }
+
+    /// An edit is no rise, and forgets only what no longer applies (safety rules 2 and 3).
+    fn follow_edits(&mut self, autoscaler: &GpuAutoscaler) {
+        let spec = &autoscaler.spec;
+        if self.uid != autoscaler.metadata.uid {
+            *self = Self::new(autoscaler, self.options);
+        }
+        self.reporter.set_generation(autoscaler.metadata.generation);
+        if self.spec == *spec {
+            return;
+        }
+        let old = std::mem::replace(&mut self.spec, spec.clone());
+        let has_same_target = old.scale_target_ref == spec.scale_target_ref;
+        let has_same_goal = old.objective == spec.objective && old.target == spec.target;
+        let learned = match (&mut self.policy, settings(spec)) {
+            (Ok(policy), Ok(new)) if has_same_target && has_same_goal => {
+                return policy.set_bounds(new.min_replicas, new.max_replicas);
+            }
+            // A debt was run up against the goal of its time.
+            (Ok(policy), _) if has_same_target => Learned { debt: None, ..policy.learned() },
+            _ => Learned::default(),
+        };
+        self.policy = settings(spec).map(|settings| Policy::new(settings, learned));
+        if !has_same_target {
+            self.template = None;
+            self.reporter.forget_target();
+        }
     }
 
     /// Fails with the reason why the autoscaler is not active.
@@ -93,16 +134,24 @@ impl Controller {
             let message = "the target has 0 replicas; it is left alone until someone raises that";
             return Err(Trouble::new(ConditionReason::ScaledToZero, message));
         }
-        let (decision, observation) = self.decide(input.now, spec, target)?;
+        let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
+        let observation = self.observer.observe(input.now.wall, pods);
+        let decision = self.decide(input.now, target, &observation)?;
+        self.check_conditions(input.now, target, &observation, &decision);
+
+        let keep = |reason| match decision.basis {
+            Basis::Nothing => Action::Keep(ConditionReason::WaitingForReadings),
+            _ => Action::Keep(reason),
+        };
         if spec.mode == Mode::Recommend {
-            return Ok(Action::Recommend);
+            return Ok(keep(ConditionReason::Recommending));
         }
         if let Some(rival) = &target.rival {
             let message = format!("{rival} has the same target; delete one, or use mode Recommend");
             return Err(Trouble::new(ConditionReason::OtherAutoscaler, message));
         }
         if decision.replicas == target.replicas {
-            return Ok(Action::Keep);
+            return Ok(keep(ConditionReason::Scaling));
         }
         let chooses_pods = self.options.deletion_cost
             && decision.replicas < target.replicas
@@ -115,70 +164,72 @@ impl Controller {
         Ok(Action::Rescale(Rescale { from: target.replicas, decision, cost_changes }))
     }
 
-    fn decide<'a>(
+    fn decide(
         &mut self,
         now: Now,
-        spec: &Spec,
-        target: &'a Snapshot,
-    ) -> Result<(Decision, Observation<'a>), Trouble> {
-        let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
+        target: &Snapshot,
+        observation: &Observation<'_>,
+    ) -> Result<Decision, Trouble> {
         let policy = self.policy.as_mut().map_err(|why| Trouble::new(InvalidSpec, why))?;
-        // A recommendation goes on from the last one, so that it does not echo whatever else scales
-        // the target.
-        let replicas = match spec.mode {
-            Mode::Auto => target.replicas,
-            Mode::Recommend => self.reporter.desired_replicas().unwrap_or(target.replicas),
-        };
-        let observation = self.observer.observe(now.wall, pods);
-        let seen: Vec<_> = observation.pods.iter().map(|pod| pod.seen).collect();
-        let decision = policy.decide(now.steady.as_secs_f64(), replicas, &seen);
+        if let Some(template) =
+            observation.template.filter(|it| self.template.as_deref() != Some(it))
+            && self.template.replace(template.to_owned()).is_some()
+        {
+            policy.doubt_what_was_learned();
+        }
+        let pods: Vec<_> = observation.pods.iter().map(|pod| pod.seen).collect();
+        let workload = Workload {
+            // A recommendation goes on from the last one, so that it does not echo whatever else
+            // scales the target.
+            replicas: match self.spec.mode {
+                Mode::Auto => target.replicas,
+                Mode::Recommend => self.reporter.desired_replicas().unwrap_or(target.replicas),
+            },
+            pods_due: target.replicas,
+            pods: &pods,
 
+            // Just after a workload has shrunk, its status still counts the pods that have gone.
+            is_incomplete: target.is_stale
+                || target.existing.min(target.replicas) as usize > pods.len(),
+            apparent_cold_start: observation.apparent_cold_start,
+        };
+        let decision = policy.decide(now.steady.as_secs_f64(), &workload);
+        self.awaits_second_sample = decision.awaits_second_sample;
         self.reporter.set_decision(now, decision, policy.learned());
+        Ok(decision)
+    }
+
+    fn check_conditions(
+        &mut self,
+        now: Now,
+        target: &Snapshot,
+        observation: &Observation<'_>,
+        decision: &Decision,
+    ) {
+        let attendance = self.attendance.check(now, target, observation, decision.cold_start);
         for (kind, verdict) in [
-            (ConditionKind::MetricsAvailable, metrics_available(&decision, &observation)),
-            (ConditionKind::GpusAvailable, gpus_available(&observation)),
-            (ConditionKind::WithinLimits, within_limits(&decision)),
+            (ConditionKind::MetricsAvailable, conditions::metrics_available(decision, observation)),
+            (ConditionKind::GpusAvailable, conditions::gpus_available(observation)),
+            (ConditionKind::ReplicasAvailable, attendance),
+            (ConditionKind::WithinLimits, conditions::within_limits(decision)),
         ] {
             self.reporter.set_condition(now, kind, verdict);
         }
-        Ok((decision, observation))
     }
 
     fn report(&mut self, now: Now, active: Verdict) -> Report {
         self.reporter.set_condition(now, ConditionKind::Active, active);
-        self.reporter.report(now)
+        let mut report = self.reporter.report(now);
+        if let Some(status) = &mut report.status {
+            let template = self.template.clone().unwrap_or_default();
+            status.learned_from =
+                Some(LearnedFrom { target: describe_target(&self.spec), template });
+        }
+        report
     }
 }
 
 fn no_target(spec: &Spec, why: &str) -> Trouble {
-    let target = &spec.scale_target_ref;
-    let what = format!("{} {} ({})", target.kind, target.name, target.api_version);
+    let what = describe_target(spec);
     Trouble::new(ConditionReason::NoTarget, format!("cannot read the scale of {what}: {why}"))
-}
-
-fn metrics_available(decision: &Decision, observation: &Observation<'_>) -> Verdict {
-    match (decision.basis, &observation.absence) {
-        (Basis::Nothing, Some(absence)) => Err(Trouble::new(ConditionReason::NoReadings, absence)),
-        (Basis::Nothing, None) => {
-            Err(Trouble::new(ConditionReason::NoReadings, "no pod is serving"))
-        }
-        _ => Ok(ConditionReason::Read),
-    }
-}
-
-fn gpus_available(observation: &Observation<'_>) -> Verdict {
-    match observation.pods.iter().filter(|pod| pod.object.lacks_gpus).count() {
-        0 => Ok(ConditionReason::Scheduled),
-        pending => Err(Trouble::new(
-            ConditionReason::PendingForGpus,
-            format!("the scheduler finds no free GPU for {pending} of its pods"),
-        )),
-    }
-}
-
-fn within_limits(decision: &Decision) -> Verdict {
-    match decision.step {
-        Step::AtMaximum { .. } => Err(Trouble::new(ConditionReason::AtMaxReplicas, decision)),
-        _ => Ok(ConditionReason::Within),
-    }
 }

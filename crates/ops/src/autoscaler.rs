@@ -2,13 +2,13 @@
 
 use gpuscale_api::autoscaler::{Mode, Spec, Status};
 use gpuscale_api::group::ApiGroup;
+use gpuscale_api::quantity::quantity;
 use gpuscale_core::cluster::Reference;
 use gpuscale_policy::TARGET_TOLERANCE;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Failure, items, text};
-use crate::quantity::quantity;
 
 const HPA_TOLERANCE: f64 = 0.1;
 
@@ -23,7 +23,6 @@ pub struct Autoscaler {
 }
 
 pub enum Definition {
-    /// Its spec.
     Hpa(Value),
     Own(Box<Own>),
     /// A GpuAutoscaler that this release cannot read, and why not.
@@ -81,7 +80,7 @@ impl Autoscaler {
     fn from_hpa(object: &Value) -> Self {
         let spec = &object["spec"];
         let metrics = items(&spec["metrics"]).iter().filter_map(Metric::of_hpa).collect();
-        Self::new(object, metrics, Definition::Hpa(spec.clone()))
+        Self::new(object, metrics, Definition::Hpa(object.clone()))
     }
 
     fn from_own(object: &Value) -> Self {
@@ -125,8 +124,9 @@ impl Autoscaler {
     /// The share by which a value must be over the target for it to scale up.
     pub fn tolerance(&self) -> f64 {
         match &self.definition {
-            Definition::Hpa(spec) => {
-                quantity(text(&spec["behavior"]["scaleUp"]["tolerance"])).unwrap_or(HPA_TOLERANCE)
+            Definition::Hpa(hpa) => {
+                let tolerance = &hpa["spec"]["behavior"]["scaleUp"]["tolerance"];
+                quantity(text(tolerance)).unwrap_or(HPA_TOLERANCE)
             }
             _ => TARGET_TOLERANCE,
         }
@@ -135,7 +135,9 @@ impl Autoscaler {
     /// Such as `gpu_utilization=60 (1-8)`.
     pub fn summary(&self) -> String {
         match &self.definition {
-            Definition::Hpa(spec) => {
+            Definition::Hpa(hpa) => {
+                let spec = &hpa["spec"];
+
                 let goal = |it: &Metric| format!("{}={}", it.name, it.target.unwrap_or_default());
                 let goals = self.metrics.iter().map(goal).collect::<Vec<_>>().join(",");
                 let goals = if goals.is_empty() { "cpu or memory" } else { &goals };

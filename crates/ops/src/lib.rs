@@ -6,7 +6,7 @@ mod autoscaler;
 mod cluster;
 pub mod doctor;
 pub mod migrate;
-mod quantity;
+
 pub mod top;
 
 pub use cluster::{Cluster, Failure};

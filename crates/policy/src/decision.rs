@@ -10,7 +10,11 @@ pub struct Decision {
     pub serving: u32,
     /// Serving pods with no reading.
     pub unread: u32,
-    pub crashing: u32,
+    /// Pods that keep crashing, are lost or have hung.
+    pub failed: u32,
+    pub cold_start: f64,
+    /// Whether it is worth looking again soon.
+    pub awaits_second_sample: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +24,8 @@ pub enum Step {
     Enough,
     Holding { seconds: f64 },
     Blind,
+    Unseen,
+    ShortOfPods,
     AtMinimum,
     AtMaximum { wanted: u32 },
 }
@@ -43,7 +49,7 @@ pub enum Basis {
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { replicas, serving, unread, crashing, .. } = self;
+        let Self { replicas, serving, unread, failed, .. } = self;
         match self.step {
             Step::Up => write!(f, "up to {replicas}"),
             Step::Down => write!(f, "down to {replicas}"),
@@ -53,6 +59,10 @@ impl fmt::Display for Decision {
             }
             Step::Blind => {
                 write!(f, "keeping {replicas}, since it never scales down without readings")
+            }
+            Step::Unseen => write!(f, "keeping {replicas}, since it may not see every pod"),
+            Step::ShortOfPods => {
+                write!(f, "keeping {replicas}, of which only {serving} are serving")
             }
             Step::AtMinimum => write!(f, "at minReplicas, {replicas}"),
             Step::AtMaximum { wanted } => {
@@ -74,8 +84,8 @@ impl fmt::Display for Decision {
         if *unread > 0 {
             write!(f, "; {unread} of {serving} serving pods have no reading")?;
         }
-        if *crashing > 0 {
-            write!(f, "; {crashing} crashing pods do not count")?;
+        if *failed > 0 {
+            write!(f, "; {failed} crashing, lost or hung pods do not count")?;
         }
         Ok(())
     }

@@ -1,21 +1,17 @@
-//! The last step: what holds whatever the estimates say.
-
-use std::collections::VecDeque;
+//! The last step: what holds whatever the estimates say (safety rules 1 and 2).
 
 use crate::decision::{Basis, Decision, Step};
-use crate::input::{Look, Settings};
+use crate::estimate::Estimates;
+use crate::hold::{self, Hold, Sighting};
+use crate::input::{Census, Look, Settings};
 use crate::size::Need;
 
-/// A replica goes only after it has been spare for this many cold starts, since getting it back
-/// would cost one.
-const HOLD_IN_COLD_STARTS: f64 = 2.5;
-const SHORTEST_HOLD: f64 = 60.0;
-/// After a longer time between two looks, what the load was in between is not known.
-const LONGEST_GAP: f64 = 10.0;
+/// Pods that are this full may be hiding demand, as a GPU that reads 100 does.
+const FULL: f64 = 0.9;
 
+#[derive(Default)]
 pub struct Guard {
-    settings: Settings,
-    worth_keeping: Peaks,
+    hold: Hold,
 }
 
 /// The counts of replicas that suit the load as it is now.
@@ -26,25 +22,37 @@ struct Suitable {
 }
 
 impl Guard {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, worth_keeping: Peaks::default() }
-    }
-
     /// `need` is `None` where too few pods are read to tell.
-    pub fn decide(&mut self, look: &Look<'_>, need: Option<Need>, cold_start: f64) -> Decision {
+    pub fn decide(
+        &mut self,
+        look: &Look<'_>,
+        settings: &Settings,
+        need: Option<Need>,
+        estimates: &Estimates<'_>,
+    ) -> Decision {
         let suitable = suitable(look, need.as_ref());
-        let is_blind = need.is_none() || look.census.unread() > 0;
-        let hold = (HOLD_IN_COLD_STARTS * cold_start).max(SHORTEST_HOLD);
+        let doubt = doubt(look, need.as_ref());
+        let Estimates { cold_start, is_disturbed, .. } = *estimates;
+        let hold = hold::seconds(cold_start);
 
-        let kept = self.replicas_to_keep(look, suitable, is_blind, hold);
+        // The replicas that make up for failed pods are not held once those are back.
+        let of_use = need.map_or(0, |need| with_hung_pods_share(need.most, look));
+        let sighting = Sighting { of_use, is_in_doubt: doubt.is_some(), is_disturbed };
+        let is_queueing = need.is_some_and(|need| need.is_queueing);
+        let kept = match self.hold.look(look, &sighting, hold) {
+            Some(held) if !is_queueing => {
+                with_replacements(held.into(), look.census.failed).min(look.replicas)
+            }
+            _ => look.replicas,
+        };
+
         let wanted = suitable.least.max(kept);
-        let Settings { min_replicas, max_replicas, .. } = self.settings;
+        let Settings { min_replicas, max_replicas, .. } = *settings;
         let replicas = wanted.min(max_replicas).max(min_replicas);
-
         let rests_at_minimum = replicas == min_replicas
             && suitable.most <= min_replicas
             && look.replicas <= min_replicas
-            && !is_blind;
+            && doubt != Some(Step::Blind);
         let step = if wanted > max_replicas {
             Step::AtMaximum { wanted }
         } else if rests_at_minimum {
@@ -53,8 +61,8 @@ impl Guard {
             Step::Up
         } else if replicas < look.replicas {
             Step::Down
-        } else if is_blind {
-            Step::Blind
+        } else if let Some(doubt) = doubt {
+            doubt
         } else if suitable.most < look.replicas {
             Step::Holding { seconds: hold }
         } else {
@@ -66,59 +74,48 @@ impl Guard {
             basis: need.map_or(Basis::Nothing, |need| need.basis),
             serving: look.census.serving,
             unread: look.census.unread(),
-            crashing: look.census.crashing,
+            failed: look.census.failed,
+            cold_start,
+            awaits_second_sample: need.is_some_and(|need| need.awaits_second_sample),
         }
     }
+}
 
-    /// The present replicas that were of use at some time in the last `hold` seconds. In doubt, all
-    /// of them were.
-    fn replicas_to_keep(
-        &mut self,
-        look: &Look<'_>,
-        suitable: Suitable,
-        is_blind: bool,
-        hold: f64,
-    ) -> u32 {
-        let follows_gap = look.elapsed.is_none_or(|elapsed| elapsed > LONGEST_GAP);
-        let of_use =
-            if is_blind || follows_gap { suitable.most.max(look.replicas) } else { suitable.most };
-        self.worth_keeping.add(look.now, of_use, hold).min(look.replicas)
+/// Why the load may be more than it looks. In doubt, every replica stays.
+fn doubt(look: &Look<'_>, need: Option<&Need>) -> Option<Step> {
+    let serving = look.census.serving;
+    match need {
+        _ if look.is_incomplete => Some(Step::Unseen),
+        None => Some(Step::Blind),
+        Some(_) if look.census.unread() > 0 => Some(Step::Blind),
+
+        Some(need) if serving < look.pods_due && need.most > FULL * f64::from(serving) => {
+            Some(Step::ShortOfPods)
+        }
+        Some(_) => None,
     }
 }
 
 fn suitable(look: &Look<'_>, need: Option<&Need>) -> Suitable {
-    match need {
-        Some(need) => Suitable {
-            least: with_replacements(need.least, look.census.crashing),
-            most: with_replacements(need.most, look.census.crashing),
-        },
-        None => Suitable { least: 0, most: look.replicas },
+    let Some(need) = need else { return Suitable { least: 0, most: look.replicas } };
+    let failed = look.census.failed;
+    // Where pods are unseen, some that it takes for failed may be gone, and replaced already.
+    let replaced = if look.is_incomplete { 0 } else { failed };
+    Suitable {
+        least: with_replacements(need.least.min(need.most_of_use), replaced),
+        most: with_replacements(need.most, failed),
     }
 }
 
-/// A crashing pod is made up for, but only up to double the need: a bad image must not take the
-/// workload to its maximum.
-fn with_replacements(need: f64, crashing: u32) -> u32 {
+/// A hung pod may take as many requests as any other, and no reading shows them.
+fn with_hung_pods_share(need: f64, look: &Look<'_>) -> u32 {
+    let Census { serving, hung, .. } = look.census;
+    (need * (1.0 + f64::from(hung) / f64::from(serving.max(1)))).ceil() as u32
+}
+
+/// A pod that has failed is made up for, but only up to double the need: a bad image must not take
+/// the workload to its maximum.
+fn with_replacements(need: f64, failed: u32) -> u32 {
     let whole = need.ceil() as u32;
-    whole.saturating_add(crashing.min(whole))
-}
-
-/// The highest count in a trailing window. It keeps only the counts that can still be the highest,
-/// so they fall from first to last.
-#[derive(Default)]
-struct Peaks(VecDeque<Peak>);
-
-struct Peak {
-    time: f64,
-    count: u32,
-}
-
-impl Peaks {
-    /// Gives the highest count of the last `window` seconds, this one included.
-    fn add(&mut self, now: f64, count: u32, window: f64) -> u32 {
-        while self.0.pop_back_if(|peak| peak.count <= count).is_some() {}
-        while self.0.pop_front_if(|peak| now - peak.time > window).is_some() {}
-        self.0.push_back(Peak { time: now, count });
-        self.0.front().map_or(count, |peak| peak.count)
-    }
+    whole.saturating_add(failed.min(whole))
 }

@@ -1,11 +1,16 @@
 //! What the policy is told, and what it sees at each look.
 
+/// The first look after a gap is still one moment, and must not outweigh the rest.
+const LONGEST_WEIGHT: f64 = 3.0;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Goal {
     /// At most this share of requests, such as 0.01, waits longer than this in a queue.
     Wait { seconds: f64, late_share: f64 },
     /// A metric's average over the pods.
     Target(f64),
+    /// The same, where the metric is the requests in flight.
+    InFlight(f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,11 +31,27 @@ pub struct Learned {
     pub debt: Option<f64>,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Workload<'a> {
+    /// The count now asked for.
+    pub replicas: u32,
+    /// The pods that it should have. That differs where the policy only recommends.
+    pub pods_due: u32,
+    /// In order of id.
+    pub pods: &'a [Pod<'a>],
+    /// Whether it may have pods that are not among those, or whose state has changed unseen.
+    pub is_incomplete: bool,
+    /// What the times on the pods suggest, for want of a start that was watched.
+    pub apparent_cold_start: Option<f64>,
+}
+
 /// What can be seen of one pod that is not terminating.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pod<'a> {
     pub id: u64,
     pub state: State<'a>,
+    /// Whether it is of another template than the newest that serves.
+    pub is_outdated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,21 +60,24 @@ pub enum State<'a> {
     Starting,
     /// Supply that is asked for, but has no GPU to run on.
     Unplaced,
-    /// Neither supply nor demand.
-    Crashing,
+    /// Neither supply nor demand: it keeps crashing, or its node is lost.
+    Failed,
+    /// The same, but it is Ready, and takes requests that nothing counts.
+    Hung,
     /// Ready, or overloaded.
     Serving {
         for_seconds: f64,
-        /// The time from its creation until it was Ready, where that is known.
+        /// The time from its creation until it was Ready, if that was watched.
         cold_start: Option<f64>,
         load: Option<Load<'a>>,
     },
 }
 
-/// How busy a pod is. A `Wait` goal uses the queue's figures, and a `Target` the value.
+/// How busy a pod is. A `Wait` goal uses the queue's figures, a `Target` the value, and `InFlight`
+/// both.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Load<'a> {
-    /// When it was read, by any clock. One with the time of the last is the same one.
+    /// When it was read, in seconds of any clock. One with the time of the last is the same one.
     pub time: f64,
     pub value: f64,
     pub running: f64,
@@ -76,20 +100,28 @@ impl<'a> Pod<'a> {
 
 /// Everything that one decision is made from.
 pub(crate) struct Look<'a> {
-    pub now: f64,
     /// Since the last look. `None` at the first.
     pub elapsed: Option<f64>,
     /// The count now asked for.
     pub replicas: u32,
+    pub pods_due: u32,
     pub pods: &'a [Pod<'a>],
     pub census: Census,
+    pub is_incomplete: bool,
+    pub apparent_cold_start: Option<f64>,
 }
 
-impl Look<'_> {
+impl<'a> Look<'a> {
+    pub fn new(elapsed: Option<f64>, workload: &Workload<'a>) -> Self {
+        let Workload { replicas, pods_due, pods, is_incomplete, apparent_cold_start } = *workload;
+        let census = Census::of(pods);
+        Self { elapsed, replicas, pods_due, pods, census, is_incomplete, apparent_cold_start }
+    }
+
     /// The time that this look stands for in an average.
     pub fn seconds(&self) -> f64 {
         match self.elapsed {
-            Some(elapsed) if elapsed > 0.0 => elapsed.clamp(0.01, 60.0),
+            Some(elapsed) if elapsed > 0.0 => elapsed.clamp(0.01, LONGEST_WEIGHT),
             _ => 1.0,
         }
     }
@@ -102,7 +134,10 @@ pub(crate) struct Census {
     pub serving: u32,
     /// The serving ones whose load is known.
     pub read: u32,
-    pub crashing: u32,
+    /// With the hung ones.
+    pub failed: u32,
+    pub hung: u32,
+
     pub unplaced: u32,
 }
 
@@ -112,9 +147,10 @@ impl Census {
         for pod in pods {
             census.all += 1;
             census.read += u32::from(pod.load().is_some());
+            census.hung += u32::from(pod.state == State::Hung);
             match pod.state {
                 State::Serving { .. } => census.serving += 1,
-                State::Crashing => census.crashing += 1,
+                State::Failed | State::Hung => census.failed += 1,
                 State::Unplaced => census.unplaced += 1,
                 State::Starting => {}
             }
@@ -124,11 +160,5 @@ impl Census {
 
     pub fn unread(&self) -> u32 {
         self.serving - self.read
-    }
-
-    /// What turns a sum over the read pods into one over all serving pods: an unread pod counts at
-    /// the mean of the others. `None` unless more than half are read.
-    pub fn extrapolation(&self) -> Option<f64> {
-        (self.read * 2 > self.serving).then(|| f64::from(self.serving) / f64::from(self.read))
     }
 }

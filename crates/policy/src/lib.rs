@@ -3,24 +3,28 @@
 //! ```text
 //! input ─► estimate ─► size ─► guard ─► decision
 //! ```
+//!
+//! Comments cite the safety rules by their numbers in `docs/failures.md`.
 #![forbid(unsafe_code)]
 
 mod decision;
 mod estimate;
 mod guard;
+mod hold;
 mod input;
 mod size;
 
 pub use crate::decision::{Basis, Decision, Step};
-use crate::estimate::ColdStart;
+use crate::estimate::Estimator;
 use crate::guard::Guard;
-use crate::input::{Census, Look};
-pub use crate::input::{Goal, Learned, Load, Pod, Settings, State};
+use crate::input::Look;
+pub use crate::input::{Goal, Learned, Load, Pod, Settings, State, Workload};
 pub use crate::size::TARGET_TOLERANCE;
 use crate::size::{Sizer, Steering};
 
 pub struct Policy {
-    cold_start: ColdStart,
+    settings: Settings,
+    estimator: Estimator,
     sizer: Sizer,
     guard: Guard,
     last_look: Option<f64>,
@@ -29,32 +33,48 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(settings: Settings, learned: Learned) -> Self {
+        let allowed_wait = match settings.goal {
+            Goal::Wait { seconds, .. } => seconds,
+            Goal::Target(_) | Goal::InFlight(_) => f64::INFINITY,
+        };
         Self {
-            cold_start: ColdStart::new(learned.cold_start),
-            sizer: Sizer::new(settings.goal, learned),
-            guard: Guard::new(settings),
+            settings,
+            estimator: Estimator::new(allowed_wait, learned),
+            sizer: Sizer::new(settings.goal, learned.debt),
+            guard: Guard::default(),
             last_look: None,
             last_decision: None,
         }
     }
 
+    /// Only an objective goes by more than the cold start.
     pub fn learned(&self) -> Learned {
-        Learned { cold_start: self.cold_start.learned(), ..self.sizer.learned() }
+        let learned = self.estimator.learned();
+        match self.sizer.debt() {
+            Some(debt) => Learned { debt: Some(debt), ..learned },
+            None => Learned { cold_start: learned.cold_start, ..Learned::default() },
+        }
     }
 
-    /// To be called about once a second, with the pods in order of their ids. `replicas` is the
-    /// count now asked for.
-    pub fn decide(&mut self, now: f64, replicas: u32, pods: &[Pod<'_>]) -> Decision {
+    pub fn set_bounds(&mut self, min_replicas: u32, max_replicas: u32) {
+        self.settings = Settings { min_replicas, max_replicas, ..self.settings };
+    }
+
+    /// Pods of another template have begun to serve, so what was learned may no longer hold (safety
+    /// rule 3).
+    pub fn doubt_what_was_learned(&mut self) {
+        self.estimator.doubt();
+        self.last_look = None;
+    }
+
+    /// To be called about once a second.
+    pub fn decide(&mut self, now: f64, workload: &Workload<'_>) -> Decision {
         let elapsed = self.last_look.replace(now).map(|last| now - last);
-        let look = Look { now, elapsed, replicas, pods, census: Census::of(pods) };
-
-        self.cold_start.learn(&look);
-        let cold_start = self.cold_start.seconds();
-
-        let steering = Steering::after(self.last_decision, &look.census);
-        let need = self.sizer.need(&look, cold_start, steering);
-
-        let decision = self.guard.decide(&look, need, cold_start);
+        let look = Look::new(elapsed, workload);
+        let estimates = self.estimator.look(&look);
+        let steering = Steering::after(self.last_decision, &look.census, estimates.is_disturbed);
+        let need = self.sizer.need(&look, &estimates, steering);
+        let decision = self.guard.decide(&look, &self.settings, need, &estimates);
         self.last_decision = Some(decision);
         decision
     }

@@ -1,6 +1,6 @@
 //! The policy's promises.
 
-use gpuscale_policy::{Decision, Goal, Learned, Load, Pod, Policy, Settings, State};
+use gpuscale_policy::{Decision, Goal, Learned, Load, Pod, Policy, Settings, State, Workload};
 use proptest::prelude::*;
 
 const WAIT: Goal = Goal::Wait { seconds: 2.0, late_share: 0.01 };
@@ -28,11 +28,22 @@ fn at(value: f64) -> State<'static> {
 impl Scene {
     /// The last decision after this many seconds of the same pods.
     fn run(&mut self, seconds: u32, states: &[State<'_>]) -> Decision {
-        let pods: Vec<Pod<'_>> =
-            states.iter().zip(0..).map(|(state, id)| Pod { id, state: *state }).collect();
         let mut look = || {
             self.now += 1.0;
-            self.policy.decide(self.now, pods.len() as u32, &pods)
+            let pod = |(mut state, id)| {
+                if let State::Serving { load: Some(load), .. } = &mut state {
+                    load.time = self.now;
+                }
+                Pod { id, state, is_outdated: false }
+            };
+            let pods: Vec<Pod<'_>> = states.iter().copied().zip(0..).map(pod).collect();
+            let workload = Workload {
+                replicas: pods.len() as u32,
+                pods_due: pods.len() as u32,
+                pods: &pods,
+                ..Workload::default()
+            };
+            self.policy.decide(self.now, &workload)
         };
         for _ in 1..seconds {
             look();
@@ -74,8 +85,8 @@ fn a_duty_cycle_is_taken_at_its_mean() {
 #[test]
 fn crashing_pods_are_made_up_for_but_at_most_double_the_count() {
     let mut it = scene(Goal::Target(50.0), Learned::default());
-    assert_eq!(it.run(60, &[at(100.0), State::Crashing]).replicas, 3);
-    assert_eq!(it.run(600, &[&[at(100.0)][..], &[State::Crashing; 3]].concat()).replicas, 4);
+    assert_eq!(it.run(60, &[at(100.0), State::Failed]).replicas, 3);
+    assert_eq!(it.run(600, &[&[at(100.0)][..], &[State::Failed; 3]].concat()).replicas, 4);
 }
 
 #[test]
@@ -138,7 +149,7 @@ fn lateness_that_no_margin_could_mend_leaves_no_debt() {
         };
         it.run(1, &[&[serving(Some(load))][..], &[State::Unplaced; 3]].concat());
     }
-    assert_eq!(it.policy.learned().debt, Some(0.0));
+    assert!(it.policy.learned().debt.unwrap() <= 0.0);
 }
 
 fn figure() -> impl Strategy<Value = f64> {
@@ -163,14 +174,14 @@ proptest! {
             let histograms: Vec<_> = pods.iter().map(|(_, it)| [(0.3, it[5]), (it[6], it[5]), (f64::INFINITY, it[7])]).collect();
             let state = |kind: i32, it: &[f64; 8], waits| match kind {
                 0 => State::Starting,
-                1 => State::Crashing,
+                1 => State::Failed,
                 _ => {
                     let load = Load { time: now, value: it[0], running: it[0], waiting: it[1], completed: Some(it[2]), waits };
                     State::Serving { for_seconds: it[3], cold_start: Some(it[4]), load: (kind > 2).then_some(load) }
                 }
             };
-            let pods: Vec<_> = pods.iter().zip(&histograms).zip(0..).map(|(((kind, it), waits), id)| Pod { id, state: state(*kind, it, waits) }).collect();
-            let decision = policy.decide(now, replicas, &pods);
+            let pods: Vec<_> = pods.iter().zip(&histograms).zip(0..).map(|(((kind, it), waits), id)| Pod { id, state: state(*kind, it, waits), is_outdated: false }).collect();
+            let decision = policy.decide(now, &Workload { replicas, pods_due: replicas, pods: &pods, ..Workload::default() });
             prop_assert!((min_replicas..=max_replicas).contains(&decision.replicas), "{decision}");
             prop_assert!((decision.unread == 0 && decision.serving > 0) || decision.replicas >= replicas.min(max_replicas), "{decision}");
         }

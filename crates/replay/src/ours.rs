@@ -59,7 +59,15 @@ impl Ours {
             measurement: object.serving().map(|()| measurement(pod, now)),
             pod: object.clone(),
         });
-        Snapshot { replicas: pods.len() as u32, pods: Ok(snapshots.collect()), rival: None }
+        let replicas = pods.len() as u32;
+        Snapshot {
+            replicas,
+            existing: replicas,
+            failure: None,
+            is_stale: false,
+            pods: Ok(snapshots.collect()),
+            rival: None,
+        }
     }
 }
 

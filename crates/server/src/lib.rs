@@ -15,6 +15,7 @@ mod serve;
 mod watch;
 
 mod crypto;
+mod liveness;
 mod readiness;
 mod state;
 

@@ -8,6 +8,7 @@ use gpuscale_core::query::View;
 use gpuscale_core::store::Store;
 use parking_lot::RwLock;
 
+use crate::liveness::Liveness;
 use crate::readiness::Readiness;
 
 pub struct State {
@@ -17,6 +18,7 @@ pub struct State {
     pub cluster: RwLock<Cluster>,
     pub store: RwLock<Store>,
     pub readiness: Readiness,
+    pub liveness: Liveness,
 }
 
 impl State {
@@ -28,6 +30,7 @@ impl State {
             cluster: RwLock::default(),
             store: RwLock::new(Store::new(max_age)),
             readiness: Readiness::default(),
+            liveness: Liveness::default(),
         }
     }
 

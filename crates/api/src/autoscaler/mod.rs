@@ -7,5 +7,5 @@ mod status;
 pub use self::spec::{GpuAutoscaler, Mode, Objective, Spec, Target, TargetRef};
 pub use self::status::{
     Condition, ConditionKind, ConditionReason, ConditionStatus, LastDecision, LearnedFigures,
-    Status,
+    LearnedFrom, Status,
 };

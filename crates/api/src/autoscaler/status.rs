@@ -13,8 +13,17 @@ pub struct Status {
     pub last_decision: Option<LastDecision>,
     /// What the policy has found out. A new leader starts from it.
     pub learned: Option<LearnedFigures>,
+    /// What those figures were learned from. They are not trusted of anything else.
+    pub learned_from: Option<LearnedFrom>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+pub struct LearnedFrom {
+    pub target: String,
+    /// The hash of the pod template, or empty where the pods have none.
+    pub template: String,
 }
 
 #[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
@@ -55,6 +64,7 @@ vocabulary! {
         Active,
         GpusAvailable,
         MetricsAvailable,
+        ReplicasAvailable,
         WithinLimits,
     }
 }
@@ -71,6 +81,7 @@ vocabulary! {
         // Active
         Scaling,
         Recommending,
+        WaitingForReadings,
         NoTarget,
         ScaledToZero,
         InvalidSpec,
@@ -82,6 +93,14 @@ vocabulary! {
         // MetricsAvailable
         Read,
         NoReadings,
+        // ReplicasAvailable
+        Present,
+        PodsUnseen,
+        PodHung,
+        NodeLost,
+        PodsCrashing,
+        PodsNotCreated,
+        PodsNotReady,
         // WithinLimits
         Within,
         AtMaxReplicas,

@@ -27,7 +27,7 @@ fn a_cold_start_is_from_a_pods_creation_until_it_is_first_ready() {
     let mut world = World::new(target(4.0), &[8.0]);
     world.replicas = 2;
     world.create_pod("p1");
-    world.run(95);
+    world.run(94);
     assert_eq!(learned(&world).cold_start_seconds, None);
     world.make_ready("p1", Engine::running(0.0));
     world.run(60);
@@ -80,12 +80,17 @@ fn a_new_leader_starts_from_the_stored_figures() {
 }
 
 #[test]
-fn an_edit_takes_effect_at_once_and_keeps_all_figures_but_the_debt() {
+fn an_edit_takes_effect_at_once_and_only_a_new_goal_forgets_the_debt() {
     let mut world = after_a_backlog();
     let stored = learned(&world);
     world.autoscaler.spec.max_replicas = 1;
     world.autoscaler.metadata.generation = Some(2);
     assert_eq!(world.run(1), 1);
-    assert_eq!(learned(&world), LearnedFigures { late_debt: Some(0.0), ..stored });
+    assert!(learned(&world).late_debt.unwrap() > 3.0);
     assert_eq!(world.status().observed_generation, Some(2));
+
+    world.autoscaler.spec.objective.as_mut().unwrap().percentile = 95.0;
+    world.autoscaler.metadata.generation = Some(3);
+    world.run(2);
+    assert_eq!(learned(&world), LearnedFigures { late_debt: Some(0.0), ..stored });
 }

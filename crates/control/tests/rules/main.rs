@@ -1,6 +1,7 @@
 //! The controller's rules, on virtual time and with no cluster.
 #![allow(clippy::unwrap_used)]
 
+mod faults;
 mod learning;
 mod reporting;
 mod scaling;

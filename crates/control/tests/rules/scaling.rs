@@ -78,12 +78,12 @@ fn a_pod_that_overload_has_made_unready_is_still_demand() {
     let now = world.now.wall;
     world.edit_pod("p1", |pod| (pod.ready, pod.ready_changed) = (false, Some(now)));
     world.engine("p1").running = 12.0;
-    assert_eq!(world.run(1), 4);
+    assert_eq!(world.run(2), 4);
 }
 
 #[test]
 fn pods_that_are_terminating_or_have_finished_are_neither_demand_nor_unread() {
-    let mut world = World::new(target(4.0), &[4.0, 50.0, 50.0]);
+    let mut world = World::new(target(4.0), &[2.0, 50.0, 50.0]);
     world.edit_pod("p1", |pod| pod.terminating = true);
     world.edit_pod("p2", |pod| pod.phase = Phase::Finished);
     assert_eq!(world.run(200), 1);

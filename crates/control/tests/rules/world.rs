@@ -10,7 +10,7 @@ use gpuscale_control::{
     Controller, Event, Input, Now, Options, Outcome, Output, Rescale, Scale, Snapshot,
 };
 use gpuscale_core::catalog::{Names, SourceId};
-use gpuscale_core::cluster::{Cluster, Phase, Pod};
+use gpuscale_core::cluster::{Cluster, Phase, Pod, Reference};
 use gpuscale_core::parse::Page;
 use gpuscale_core::query::View;
 use gpuscale_core::store::Store;
@@ -63,6 +63,8 @@ pub struct World {
     pub engines: BTreeMap<String, Engine>,
     /// Of the Deployment. No pod comes or goes unless the test says so.
     pub replicas: u32,
+    /// Pods that exist, and that the watch has not shown.
+    pub unseen: u32,
     pub scale_failure: Option<&'static str>,
     pub outcome: Outcome,
     pub rescales: Vec<Rescale>,
@@ -91,6 +93,7 @@ impl World {
             store: Store::new(Duration::from_secs(30)),
             engines: BTreeMap::new(),
             replicas: running.len() as u32,
+            unseen: 0,
             scale_failure: None,
             outcome: Outcome::Written,
             rescales: Vec::new(),
@@ -116,6 +119,7 @@ impl World {
             name: name.into(),
             labels: Arc::new([("app".into(), "llm".into())].into()),
             node: "x".into(),
+            controller: Some(Reference::new("Deployment", "llm")),
             phase: Phase::Running,
             all_containers_running: true,
             created: self.now.wall,
@@ -178,7 +182,14 @@ impl World {
         let names = Names::default();
         let view =
             View { names: &names, cluster: &self.cluster, store: &self.store, now: self.now.wall };
-        let scale = Scale { replicas: self.replicas, selector: "app=llm".parse().unwrap() };
+        let scale = Scale {
+            replicas: self.replicas,
+            existing: self.cluster.namespace("n").all_pods().filter(|pod| pod.is_alive()).count()
+                as u32
+                + self.unseen,
+            selector: "app=llm".parse().unwrap(),
+            failure: None,
+        };
         let target = match self.scale_failure {
             Some(why) => Err(why.to_owned()),
             None => Ok(Snapshot::take(view, &self.autoscaler, &scale)),

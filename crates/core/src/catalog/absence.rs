@@ -42,6 +42,8 @@ pub enum Absence {
          _sum, still works"
     )]
     NoneReady,
+    #[error("the total would shrink the workload, and may be too low, because {0}")]
+    InDoubt(Doubt),
 
     #[error(
         "no GpuAutoscaler has a recent answer for this object; the status of one that targets it \
@@ -55,6 +57,10 @@ pub enum Absence {
     Loading,
     #[error("one of its containers is not running")]
     ContainerDown,
+    #[error("its node has stopped answering")]
+    NodeLost,
+    #[error("its engine has hung: it holds requests and ends none, while the other pods' do")]
+    Hung,
     #[error("it has finished")]
     Finished,
     #[error("it is terminating")]
@@ -129,6 +135,17 @@ pub enum Absence {
     NoSampleSinceStart,
 }
 
+/// Why a total may be less than the demand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    #[error("gpuscale's list of pods is out of date")]
+    Unseen,
+    #[error("a serving pod has no reading")]
+    Unread,
+    #[error("not all replicas are serving, and those that are have no room to spare")]
+    NotServing,
+}
+
 fn others(more: usize) -> String {
     if more == 0 { String::new() } else { format!(" (and {more} more without a value)") }
 }
@@ -154,6 +171,9 @@ impl Absence {
             Self::NoObjects { .. } => Code::NoObjects,
             Self::AmbiguousService { .. } => Code::AmbiguousService,
             Self::NoneReady => Code::NoneReady,
+            Self::InDoubt(_) => Code::InDoubt,
+            Self::NodeLost => Code::NodeLost,
+            Self::Hung => Code::Hung,
             Self::NoRecommendation => Code::NoRecommendation,
             Self::Pending => Code::Pending,
             Self::Loading => Code::Loading,
@@ -214,7 +234,7 @@ impl Absence {
             Self::Finished | Self::Terminating => 0,
             Self::NoGpu | Self::NoContainer => 1,
             Self::Pending => 2,
-            Self::Loading | Self::ContainerDown => 3,
+            Self::Loading | Self::ContainerDown | Self::NodeLost => 3,
             Self::NoSource { .. } | Self::NoEngine => 4,
             Self::Untrusted { .. } => 5,
             Self::NotReadYet(_) | Self::NoGpuMetrics(_) => 6,

@@ -8,7 +8,7 @@ mod metric;
 mod names;
 mod source;
 
-pub use self::absence::Absence;
+pub use self::absence::{Absence, Doubt};
 pub use self::field::{Aggregation, Fault, Field, Origin};
 pub use self::metric::Metric;
 pub use self::names::{

@@ -22,6 +22,8 @@ pub struct Question {
     pub selector: Selector,
     /// `None` is the whole namespace.
     pub about: Option<Reference>,
+    /// For an HPA that sizes its workload by a total: how much of it makes one replica.
+    pub target: Option<f64>,
 }
 
 impl Autoscaler {

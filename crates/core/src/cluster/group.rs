@@ -9,6 +9,18 @@ pub struct Group {
     /// `None` selects nothing, as for a Service with no selector.
     pub selector: Option<Selector>,
     pub controller: Option<Reference>,
+    /// Of a kind that has `/scale`.
+    pub scale: Option<Box<GroupScale>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GroupScale {
+    /// `spec.replicas` and `status.replicas`.
+    pub wanted: u32,
+    pub existing: u32,
+    /// What its controller says of the pods that it fails to create.
+    pub failure: Option<String>,
+    pub resource_version: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]

@@ -13,18 +13,23 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub use self::autoscaler::{Autoscaler, Question};
-pub use self::group::{Group, GroupKind};
+pub use self::group::{Group, GroupKind, GroupScale};
 pub use self::namespace::Namespace;
 pub use self::pod::{Phase, Pod, blames_gpus};
 use self::pod_set::PodSet;
 pub use self::reference::Reference;
 pub use self::scrape_target::{PortToTry, ScrapeTarget, ScrapeTargetError};
 
+/// A watch is confirmed every 20 s. This is well under the shortest hold before a replica goes.
+pub const STALE_AFTER_MS: i64 = 45_000;
+
 #[derive(Debug, Default)]
 pub struct Cluster {
     namespaces: BTreeMap<String, Namespace>,
     /// The pods that hold GPUs, by node.
     gpu_pods: HashMap<String, PodSet>,
+    /// By resource: when its watch was last known to have missed nothing.
+    confirmed: BTreeMap<String, i64>,
 }
 
 fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
@@ -34,12 +39,30 @@ fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
     };
 }
 
+/// A start that is seen again later looks less far in the future, but has not moved.
+fn with_first_clock_ahead(pod: Pod, old: Option<&Pod>) -> Pod {
+    match old {
+        Some(old) if old.started == pod.started => Pod { clock_ahead: old.clock_ahead, ..pod },
+        _ => pod,
+    }
+}
+
 impl Cluster {
+    pub fn confirm(&mut self, resource: &str, now: i64) {
+        self.confirmed.insert(resource.to_owned(), now);
+    }
+
+    /// Whether objects may have come, gone or changed unseen.
+    pub fn is_stale(&self, now: i64) -> bool {
+        self.confirmed.values().any(|time| now - time > STALE_AFTER_MS)
+    }
+
     /// Adds or replaces a pod, or with `None` removes it. The other setters work alike.
     pub fn set_pod(&mut self, namespace: &str, name: &str, pod: Option<Pod>) {
         let (old, new) = self.edit(namespace, |objects| {
             let old = objects.remove_pod(name);
-            (old, pod.map(|pod| objects.add_pod(pod)))
+            let new = pod.map(|pod| objects.add_pod(with_first_clock_ahead(pod, old.as_deref())));
+            (old, new)
         });
         if let Some(old) = old
             && let Some(on_node) = self.gpu_pods.get_mut(&old.node)

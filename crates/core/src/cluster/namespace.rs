@@ -72,12 +72,37 @@ impl Namespace {
         self.matching_shared(selector).into_iter().map(Arc::as_ref).collect()
     }
 
-    /// The same, for a caller that keeps the pods.
-    pub fn matching_shared(&self, selector: &Selector) -> Vec<&Arc<Pod>> {
+    fn matching_shared(&self, selector: &Selector) -> Vec<&Arc<Pod>> {
         let sets = self.by_labels.iter().filter(|(labels, _)| selector.matches(labels));
         let mut pods: Vec<&Arc<Pod>> = sets.flat_map(|(_, pods)| pods.iter()).collect();
         pods.sort_by_key(|pod| &pod.name);
         pods
+    }
+
+    /// The pods that a workload selects, without another's that have the same labels, such as a
+    /// canary's. An object that owns none of them, as a Service, stands for them all.
+    pub fn selected_by(&self, object: &Reference, selector: &Selector) -> Vec<&Arc<Pod>> {
+        let mut pods = self.matching_shared(selector);
+        let is_own = |pod: &Pod| self.controllers(pod).any(|owner| owner.is(object));
+        // Its ReplicaSet may be on its way, through another watch.
+        let may_be_own = |pod: &Pod| {
+            let controller = pod.controller.as_ref();
+            controller.is_some_and(|it| it.kind == "ReplicaSet" && self.group(it).is_none())
+        };
+        let is_workload = GroupKind::of(object).is_some_and(|kind| kind != GroupKind::Service);
+        if pods.iter().any(|pod| is_own(pod)) {
+            pods.retain(|pod| is_own(pod) || may_be_own(pod));
+        } else if is_workload {
+            pods.retain(|pod| pod.controller.is_none() || may_be_own(pod));
+        }
+        pods
+    }
+
+    /// The same for a watched object. Any other has none.
+    pub fn pods_of(&self, object: &Reference) -> Vec<&Pod> {
+        let selector = self.group(object).and_then(|group| group.selector.as_ref());
+        let pods = selector.map(|selector| self.selected_by(object, selector)).unwrap_or_default();
+        pods.into_iter().map(Arc::as_ref).collect()
     }
 
     /// The pod's controller, that one's controller, and so on.

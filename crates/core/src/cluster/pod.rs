@@ -26,7 +26,12 @@ pub struct Pod {
     pub ready_changed: Option<i64>,
     /// When the last of its running containers started, or else when it was created.
     pub started: i64,
+    /// How far in the future that start was when it was first seen, by its node's clock.
+    pub clock_ahead: i64,
     pub all_containers_running: bool,
+    /// Whether it is unready while its containers are ready. Only the node controller writes that,
+    /// when a kubelet has gone silent.
+    pub node_lost: bool,
     pub scrape_target: ScrapeTarget,
     pub created: i64,
     /// Of all its containers.
@@ -68,10 +73,32 @@ impl Pod {
             Phase::Finished => Err(Absence::Finished),
             Phase::Pending => Err(Absence::Pending),
             Phase::Running if self.ready => Ok(()),
+            Phase::Running if self.node_lost => Err(Absence::NodeLost),
             Phase::Running if !self.all_containers_running => Err(Absence::ContainerDown),
             Phase::Running if self.ready_changed > Some(self.started) => Ok(()),
             Phase::Running => Err(Absence::Loading),
         }
+    }
+
+    /// Whether it counts as one of its workload's replicas.
+    pub fn is_alive(&self) -> bool {
+        !self.terminating && self.phase != Phase::Finished
+    }
+
+    /// Whether it is among its workload's `status.replicas`.
+    pub fn is_counted_by(&self, workload: &Reference) -> bool {
+        self.is_alive() || (self.terminating && workload.kind == "StatefulSet")
+    }
+
+    /// Earlier samples are of another run. Samples are timed by the server's clock.
+    pub fn first_sample_time(&self) -> i64 {
+        self.started - self.clock_ahead
+    }
+
+    /// What its controller calls the pod template that it was made from.
+    pub fn template(&self) -> Option<&str> {
+        let keys = ["pod-template-hash", "controller-revision-hash", "rollouts-pod-template-hash"];
+        keys.iter().find_map(|key| self.labels.get(*key)).map(String::as_str)
     }
 
     pub fn is_serving(&self) -> bool {

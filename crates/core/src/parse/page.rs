@@ -2,11 +2,13 @@
 
 use super::decode::{DecodeError, decode};
 use super::device;
-use super::engine_series::{EngineReadings, EngineSeries};
+use super::engine_series::{Counters, EngineReadings, EngineSeries};
 use super::exposition::{self, LineError, Series};
 use super::gpu_series::{DeviceReadings, GpuSeries};
 use super::pattern::Pattern;
+use super::reading::Reading;
 use super::warning::{Topic, Warnings};
+use crate::catalog::{PodKey, field};
 
 /// The most that a discovered source's page may hold, after decompression.
 pub const DISCOVERED_LIMIT: usize = 16 << 20;
@@ -110,6 +112,29 @@ impl Page {
         }
         let engines = engine_series.finish(&mut warnings);
         Ok(Self { devices: Vec::new(), engines, is_plain: false, warnings })
+    }
+
+    /// What `read_own` makes of a vLLM's page with these figures, for a simulation that cannot
+    /// afford the text.
+    pub fn of_engine(pod: PodKey, running: f64, waiting: f64, counters: Counters) -> Self {
+        let values = [
+            (field::IN_FLIGHT, running + waiting),
+            (field::RUNNING, running),
+            (field::WAITING, waiting),
+        ];
+        let readings = values.map(|(field, value)| Reading {
+            value: field.check(value),
+            field,
+            timestamp: None,
+            line: 0,
+        });
+        let engine = EngineReadings { pod, engine: "vLLM", readings: readings.into(), counters };
+        Self {
+            devices: Vec::new(),
+            engines: vec![engine],
+            is_plain: false,
+            warnings: Warnings::default(),
+        }
     }
 
     pub fn has_engine(&self) -> bool {

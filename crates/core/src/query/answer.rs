@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use super::question::{Query, Resolved, Subject, Which};
 use super::selection::{NamedSet, Selection};
+use super::total::Total;
 use super::view::View;
 use crate::catalog::{Absence, Metric, UnknownMetric, is_recommendation};
-use crate::cluster::{Pod, Reference};
+use crate::cluster::Reference;
 use crate::sample::Sample;
 
 /// The controller renews its answer every 30 s.
@@ -33,19 +34,25 @@ impl<'a> View<'a> {
                 let read = self.pod_values(&pods, &resolved.scope)?.read.into_iter();
                 Ok(read.map(|(pod, sample)| (pod.name.as_str().into(), sample)).collect())
             }
-            Selection::Sets(sets) => self.values_of_sets(sets, resolved),
+            Selection::Sets(sets) => self.values_of_sets(query, sets, resolved),
         }
     }
 
     fn values_of_sets(
         &self,
+        query: &Query<'_>,
         sets: Vec<NamedSet<'_>>,
         resolved: &Resolved,
     ) -> Result<Values<'a>, Absence> {
         let mut values = Vec::new();
         let mut last_reason = None;
         for NamedSet { name, pods } in sets {
-            match pods.and_then(|pods| self.value_of_set(&pods, resolved)) {
+            let value = pods.and_then(|pods| {
+                let total = self.total(&pods, &resolved.scope, resolved.mix)?;
+                self.check_safe(query, resolved, &name, &pods, &total)?;
+                value_of(&total, resolved)
+            });
+            match value {
                 Ok(sample) => values.push((name.into(), sample)),
                 Err(absence) => last_reason = Some(absence),
             }
@@ -53,17 +60,6 @@ impl<'a> View<'a> {
         match last_reason {
             Some(reason) if values.is_empty() => Err(reason),
             _ => Ok(values),
-        }
-    }
-
-    fn value_of_set(&self, pods: &[&Pod], resolved: &Resolved) -> Result<Sample, Absence> {
-        let total = self.total(pods, &resolved.scope, resolved.mix)?;
-        if resolved.wants_total {
-            Ok(total.sample)
-        } else if total.ready == 0 {
-            Err(Absence::NoneReady)
-        } else {
-            Ok(total.sample.divided_by(total.ready))
         }
     }
 
@@ -91,5 +87,15 @@ impl<'a> View<'a> {
             .max_by(|a, b| a.value.total_cmp(&b.value))
             .ok_or(Absence::NoRecommendation)?;
         Ok(vec![(target.name.into(), highest)])
+    }
+}
+
+fn value_of(total: &Total, resolved: &Resolved) -> Result<Sample, Absence> {
+    if resolved.wants_total {
+        Ok(total.sample)
+    } else if total.ready == 0 {
+        Err(Absence::NoneReady)
+    } else {
+        Ok(total.sample.divided_by(total.ready))
     }
 }

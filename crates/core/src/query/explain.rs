@@ -15,8 +15,10 @@ impl View<'_> {
         let Some(Resolved { scope, wants_total, mix }) = query.resolve(self) else { return answer };
         answer.metric = scope.metric.name().into();
         answer.total = wants_total;
-        for pod in self.counted(&self.selected_pods(query, &scope), &scope, mix) {
-            match self.store.pod_value(self.cluster, pod, &scope) {
+        let pods = self.counted(&self.selected_pods(query, &scope), &scope, mix);
+        let hung = self.hung(&pods, &scope);
+        for pod in pods {
+            match self.value_unless_hung(pod, &hung, &scope) {
                 Ok(sample) => {
                     let oldest = answer.age_seconds.unwrap_or(0.0);
                     answer.age_seconds = Some(self.seconds_since(sample.time).max(oldest));

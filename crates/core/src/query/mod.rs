@@ -1,13 +1,14 @@
 //! From a question to its answer, or to the reason why there is none.
 //!
 //! ```text
-//! question ─► selection ─► total ─┬─► answer ─► explain      for HPAs; for `doctor`
-//!                 │               └─► rows                   for `top` and /metrics
-//!                 └─► needs                                  what must be collected for it
+//! question ─► selection ─► total ─┬─► doubt ─► answer ─► explain    for HPAs; for `doctor`
+//!                 │               └─► rows                          for `top` and /metrics
+//!                 └─► needs                                         what must be collected for it
 //! inspection: one page alone, for `inspect`
 //! ```
 
 mod answer;
+mod doubt;
 mod explain;
 mod inspection;
 mod needs;

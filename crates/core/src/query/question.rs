@@ -69,6 +69,12 @@ impl Options {
         }
         Ok(options)
     }
+
+    /// Whether this metric selector picks the same pods.
+    pub(super) fn narrows_as(&self, selector: &Selector) -> bool {
+        let narrowing = || selector.0.iter().filter(|it| !it.key.starts_with("gpuscale.dev/"));
+        narrowing().count() == self.pods.0.len() && narrowing().all(|it| self.pods.0.contains(it))
+    }
 }
 
 fn window(test: &Test) -> Option<Duration> {

@@ -130,7 +130,9 @@ fn pods_of<'a>(objects: &'a Namespace, object: &Reference) -> Pods<'a> {
         subject: format!("{} \"{}\"", excerpt(&object.kind), excerpt(&object.name)),
     };
     match objects.group(object) {
-        Some(Group { selector: Some(selector), .. }) => matching(objects, selector),
+        Some(Group { selector: Some(selector), .. }) => {
+            at_least_one(objects.pods_of(object), || no_match(selector))
+        }
         Some(_) => Err(no_pods()),
         None if GroupKind::of(object).is_some() => Err(missing(&object.kind, &object.name)),
         // A kind that is not watched, such as an Argo Rollout, is known by what it owns.

@@ -5,20 +5,28 @@ use std::collections::BTreeSet;
 use super::question::Mix;
 use super::view::View;
 use crate::catalog::{Absence, Origin};
-use crate::cluster::{Pod, Reference};
+use crate::cluster::{Phase, Pod, Reference};
 use crate::sample::Sample;
 use crate::store::Scope;
 
 /// The sum over some pods.
 pub(super) struct Total {
     pub sample: Sample,
+    /// Counts of its pods, each within the one before: those that are replicas, that are no longer
+    /// Pending, that are serving with no hung engine, and that have a value.
+    pub alive: usize,
+    pub started: usize,
     pub serving: usize,
+    pub read: usize,
+    /// As the HPA counts them.
     pub ready: usize,
 }
 
 pub(super) struct PodValues<'p> {
     /// At least one, unless no pod was asked about.
     pub read: Vec<(&'p Pod, Sample)>,
+    /// The serving pods whose load is no demand.
+    pub hung: usize,
     /// The most telling reason among the pods that have no value.
     pub unread: Option<Absence>,
 }
@@ -26,10 +34,11 @@ pub(super) struct PodValues<'p> {
 impl View<'_> {
     pub(super) fn total(&self, pods: &[&Pod], scope: &Scope, mix: Mix) -> Result<Total, Absence> {
         let counted = self.counted(pods, scope, mix);
-        let serving = counted.iter().filter(|pod| pod.is_serving()).count();
+        let count = |holds: fn(&Pod) -> bool| counted.iter().filter(|pod| holds(pod)).count();
         // Where no pod counts, the others say why not.
-        let PodValues { read, unread } =
+        let PodValues { read, hung, unread } =
             self.pod_values(if counted.is_empty() { pods } else { &counted }, scope)?;
+        let serving = count(Pod::is_serving) - hung;
         if let Some(cause) = unread.filter(|_| read.len() * 2 <= serving) {
             return Err(Absence::TooFewRead { read: read.len(), serving, cause: cause.into() });
         }
@@ -38,8 +47,14 @@ impl View<'_> {
         // ten pods to seven.
         let value = sum * (serving as f64 / read.len() as f64);
         let time = read.iter().map(|(_, sample)| sample.time).max().unwrap_or(scope.now);
-        let ready = counted.iter().filter(|pod| pod.counts_as_ready()).count();
-        Ok(Total { sample: Sample { value, time }, serving, ready })
+        Ok(Total {
+            sample: Sample { value, time },
+            alive: count(Pod::is_alive),
+            started: count(|pod| pod.is_alive() && pod.phase == Phase::Running),
+            serving,
+            read: read.len(),
+            ready: count(Pod::counts_as_ready),
+        })
     }
 
     /// Fails if none of the pods has a value.
@@ -50,8 +65,9 @@ impl View<'_> {
     ) -> Result<PodValues<'p>, Absence> {
         let mut read = Vec::with_capacity(pods.len());
         let mut telling: Option<(&Pod, Absence)> = None;
+        let hung = self.hung(pods, scope);
         for pod in pods {
-            match self.store.pod_value(self.cluster, pod, scope) {
+            match self.value_unless_hung(pod, &hung, scope) {
                 Ok(sample) => read.push((*pod, sample)),
                 Err(cause) if telling.as_ref().is_none_or(|(_, it)| cause.says_more_than(it)) => {
                     telling = Some((pod, cause));
@@ -66,8 +82,28 @@ impl View<'_> {
         });
         match unread {
             Some(reason) if read.is_empty() => Err(reason),
-            unread => Ok(PodValues { read, unread }),
+            unread => Ok(PodValues { read, hung: hung.len(), unread }),
         }
+    }
+
+    /// Only an engine's metric asks after that, since only then are the engines read.
+    pub(super) fn hung<'p>(&self, pods: &[&'p Pod], scope: &Scope) -> Vec<&'p Pod> {
+        match scope.metric.origin() {
+            Origin::Engine => self.store.hung(pods, self.now),
+            Origin::Gpu => Vec::new(),
+        }
+    }
+
+    pub(super) fn value_unless_hung(
+        &self,
+        pod: &Pod,
+        hung: &[&Pod],
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
+        if hung.iter().any(|it| it.name == pod.name) {
+            return Err(Absence::Hung);
+        }
+        self.store.pod_value(self.cluster, pod, scope)
     }
 
     /// The pods that should have a value.
@@ -106,7 +142,7 @@ impl View<'_> {
     fn may_have_engine(&self, pod: &Pod) -> bool {
         let is_unread = || {
             matches!(
-                self.store.counters(pod, self.now),
+                self.store.check_engine_is_read(pod, self.now),
                 Err(Absence::Unreadable { .. } | Absence::Overdue(_) | Absence::NotReadYet(_))
             )
         };

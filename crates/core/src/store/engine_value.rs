@@ -1,12 +1,40 @@
 //! What a pod's engine has said.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::progress::Progress;
 use super::scope::Scope;
 use super::source::EngineHistory;
 use super::sources::Store;
-use crate::catalog::{Absence, SourceId};
+use crate::catalog::{Absence, Field, SourceId, field};
 use crate::cluster::Pod;
 use crate::parse::Counters;
 use crate::sample::Sample;
+
+pub struct Queue<'a> {
+    /// Not every engine says.
+    pub running: Result<Sample, Absence>,
+    pub waiting: Sample,
+    pub counters: &'a Counters,
+}
+
+impl EngineHistory {
+    fn mean(
+        &self,
+        field: &Field,
+        pod: &Pod,
+        window: Duration,
+        now: i64,
+    ) -> Result<Sample, Absence> {
+        if let Some(history) = self.histories.iter().find(|it| it.field == *field) {
+            return history.mean(pod.first_sample_time(), window, now);
+        }
+        let offered: Vec<&str> = self.histories.iter().map(|it| it.field.name()).collect();
+        let metric = field.name().to_owned();
+        Err(Absence::EngineLacks { engine: self.name, metric, offered: offered.join(", ") })
+    }
+}
 
 impl Store {
     /// `None` until a page has shown one.
@@ -14,23 +42,39 @@ impl Store {
         self.engine_sources(pod).find_map(|source| source.engine(pod)).map(|engine| engine.name)
     }
 
-    pub fn counters(&self, pod: &Pod, now: i64) -> Result<&Counters, Absence> {
-        self.ask_engine(pod, now, |engine| Ok(&engine.counters))
+    /// The newest figures of all.
+    pub fn queue(&self, pod: &Pod, now: i64) -> Result<Queue<'_>, Absence> {
+        self.ask_engine(pod, now, |engine| {
+            let newest = |field: &Field| engine.mean(field, pod, Duration::ZERO, now);
+            let waiting = newest(&field::WAITING)?;
+            Ok(Queue { running: newest(&field::RUNNING), waiting, counters: &engine.counters })
+        })
+    }
+
+    pub(crate) fn check_engine_is_read(&self, pod: &Pod, now: i64) -> Result<(), Absence> {
+        self.ask_engine(pod, now, |_| Ok(()))
+    }
+
+    /// Those of the pods whose engines have hung, each judged by the pods of its own controller.
+    pub fn hung<'p>(&self, pods: &[&'p Pod], now: i64) -> Vec<&'p Pod> {
+        let progress = |pod: &Pod| self.ask_engine(pod, now, |engine| Ok(&engine.progress)).ok();
+        let all: Vec<_> = pods.iter().filter_map(|pod| Some((*pod, progress(pod)?))).collect();
+        let suspects =
+            all.iter().filter(|(pod, progress)| pod.controller.is_some() && progress.is_suspect());
+        let mut patience = BTreeMap::new();
+        let hung = suspects.filter(|(pod, progress)| {
+            let peers = all.iter().filter(|(peer, _)| peer.controller == pod.controller);
+            let of_peers = patience
+                .entry(&pod.controller)
+                .or_insert_with(|| Progress::median_patience(peers.map(|(_, progress)| *progress)));
+            of_peers.is_some_and(|patience| progress.has_been_still_for(patience))
+        });
+        hung.map(|(pod, _)| *pod).collect()
     }
 
     pub(super) fn engine_value(&self, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {
         let field = scope.metric.preferred_field();
-        self.ask_engine(pod, scope.now, |engine| {
-            if let Some(history) = engine.histories.iter().find(|it| it.field == *field) {
-                return history.mean(pod.started, scope.window, scope.now);
-            }
-            let offered: Vec<&str> = engine.histories.iter().map(|it| it.field.name()).collect();
-            Err(Absence::EngineLacks {
-                engine: engine.name,
-                metric: scope.metric.name().to_owned(),
-                offered: offered.join(", "),
-            })
-        })
+        self.ask_engine(pod, scope.now, |engine| engine.mean(field, pod, scope.window, scope.now))
     }
 
     /// What `ask` makes of the pod's engine, from the first source with which it succeeds.

@@ -47,7 +47,13 @@ impl Store {
             };
             let factor = if scope.metric.aggregation() == Aggregation::Sum { share } else { 1.0 };
             aggregate.add_source(&holdings, |holding, field| {
-                let sample = reason.or_note(mean(source, holding, field, pod.started, scope)?)?;
+                let sample = reason.or_note(mean(
+                    source,
+                    holding,
+                    field,
+                    pod.first_sample_time(),
+                    scope,
+                )?)?;
                 Some(DeviceValue {
                     device: holding.device(),
                     sample: sample.times(factor),

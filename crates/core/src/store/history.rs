@@ -12,6 +12,9 @@ pub const LONGEST_WINDOW: Duration = Duration::from_secs(60);
 /// default minute.
 pub const TIMESTAMP_LIMIT: Duration = Duration::from_secs(150);
 
+/// Among fewer, a high one may as well be the load.
+const FEWEST_FOR_A_LONE_SAMPLE: f64 = 5.0;
+
 #[derive(Debug)]
 pub(super) struct History {
     pub field: Field,
@@ -130,12 +133,14 @@ impl History {
         let newest = self.current_sample(started, before_window, now)?;
         let first = started.max(before_window + 1).min(newest.time);
 
-        let mut sum = newest.value;
-        let mut count = 1.0;
         let older = self.older.iter().flat_map(|older| older.iter().rev());
-        for sample in older.take_while(|sample| sample.time(newest) >= first) {
-            sum += sample.value;
-            count += 1.0;
+        let older = older.take_while(|sample| sample.time(newest) >= first);
+        let values = [newest.value].into_iter().chain(older.map(|sample| sample.value));
+        let (mut sum, count) =
+            values.clone().fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
+        let is_unbounded = self.field.origin() == Origin::Engine && self.field.ceiling().is_none();
+        if is_unbounded && count >= FEWEST_FOR_A_LONE_SAMPLE {
+            sum -= lone_excess(values);
         }
         if sum == 0.0 && self.fault == Some(Fault::StuckAtZero) && self.fault_time >= first {
             return Err(self.dropped(Fault::StuckAtZero));
@@ -166,4 +171,16 @@ impl History {
     fn dropped(&self, fault: Fault) -> Absence {
         Absence::Dropped { field: self.field.name().to_owned(), fault }
     }
+}
+
+/// How far the highest of some counts of requests is over the next, if it stands alone. Such counts
+/// have no limit, so one wrong sample could make up any part of a mean (value rule 5).
+fn lone_excess(counts: impl Iterator<Item = f64>) -> f64 {
+    let mut highest = f64::NEG_INFINITY;
+    let mut next = f64::NEG_INFINITY;
+    for count in counts {
+        next = next.max(count.min(highest));
+        highest = highest.max(count);
+    }
+    if next.is_finite() && highest > 2.0 * next + 4.0 { highest - next } else { 0.0 }
 }

@@ -11,12 +11,14 @@ mod devices;
 mod engine_value;
 mod gpu_value;
 mod history;
+mod progress;
 mod scope;
 mod source;
 mod sources;
 mod windows;
 
 pub(crate) use self::aggregate::{Aggregate, DeviceValue};
+pub use self::engine_value::Queue;
 pub use self::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};
 pub use self::scope::Scope;
 pub use self::sources::{SourceHealth, Store};

@@ -1,11 +1,11 @@
 //! What one source has said lately, and whether it can still be believed (value rule 7).
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use super::devices::{Devices, Holding};
 use super::history::{self, History};
-use crate::catalog::{Absence, PodKey, ReadFailure, SourceId};
+use super::progress::{Counts, Progress};
+use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId, field};
 use crate::cluster::Pod;
 use crate::parse::{Counters, EngineReadings, Page, PageValues};
 use crate::sample::millis;
@@ -18,15 +18,18 @@ pub(super) struct Source {
     /// Of the last read.
     failure: Option<Box<ReadFailure>>,
     pub devices: Devices,
-    engines: HashMap<PodKey, EngineHistory>,
+    /// In order of pod.
+    engines: Vec<EngineHistory>,
 }
 
 /// The history of one pod's engine.
 #[derive(Debug)]
 pub(super) struct EngineHistory {
+    pod: PodKey,
     pub name: &'static str,
     pub histories: Vec<History>,
     pub counters: Counters,
+    pub progress: Progress,
 }
 
 impl Source {
@@ -36,7 +39,7 @@ impl Source {
             last_read: None,
             failure: None,
             devices: Devices::default(),
-            engines: HashMap::new(),
+            engines: Vec::new(),
         }
     }
 
@@ -65,17 +68,29 @@ impl Source {
         self.failure = None;
     }
 
+    /// A page has its engines in order of pod too.
     fn record_engines(&mut self, engines: Vec<EngineReadings>, now: i64) {
-        let mut old = std::mem::take(&mut self.engines);
-        for EngineReadings { pod, engine, readings, counters } in engines {
-            let known = old.remove(&pod).map(|old| old.histories).unwrap_or_default();
-            let histories = history::extend(known, readings, now, true);
-            self.engines.insert(pod, EngineHistory { name: engine, histories, counters });
+        let mut old = std::mem::take(&mut self.engines).into_iter().peekable();
+        self.engines.reserve_exact(engines.len());
+        for new in engines {
+            while old.next_if(|old| old.pod < new.pod).is_some() {}
+            let known = old.next_if(|old| old.pod == new.pod);
+            let (histories, mut progress) =
+                known.map(|old| (old.histories, old.progress)).unwrap_or_default();
+            match counts(&new, now) {
+                Some(counts) => progress.add(counts),
+                None => progress = Progress::default(),
+            }
+            let EngineReadings { pod, engine: name, readings, counters } = new;
+            let histories = history::extend(histories, readings, now, true);
+            self.engines.push(EngineHistory { pod, name, histories, counters, progress });
         }
     }
 
     pub fn engine(&self, pod: &Pod) -> Option<&EngineHistory> {
-        if self.engines.is_empty() { None } else { self.engines.get(&pod.key()) }
+        let key = (&pod.namespace, &pod.name);
+        let position = self.engines.binary_search_by_key(&key, |it| (&it.pod.0, &it.pod.1)).ok()?;
+        self.engines.get(position)
     }
 
     pub fn check_fresh(&self, now: i64, max_age: Duration) -> Result<(), Absence> {
@@ -100,4 +115,16 @@ impl Source {
         let all_frozen = |read: i64| hosts.iter().all(|host| host.is_frozen(read));
         !hosts.is_empty() && self.last_read.is_some_and(all_frozen)
     }
+}
+
+/// `None` for an engine that does not count its completions.
+fn counts(engine: &EngineReadings, now: i64) -> Option<Counts> {
+    let reading = |field: Field| engine.readings.iter().find(|it| it.field == field);
+    let waiting = reading(field::WAITING)?;
+    Some(Counts {
+        time: waiting.timestamp.unwrap_or(now),
+        running: reading(field::RUNNING).and_then(|it| it.value.ok()).unwrap_or(0.0),
+        waiting: waiting.value.ok()?,
+        completed: engine.counters.completed?,
+    })
 }

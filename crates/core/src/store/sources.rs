@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::source::Source;
-use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId};
+use crate::catalog::{Absence, Field, ReadFailure, SourceId};
 use crate::cluster::Pod;
 use crate::parse::{Page, PageValues};
 
@@ -22,7 +22,8 @@ type Sources = SmallVec<[Source; 1]>;
 pub struct Store {
     max_age: Duration,
     on_node: foldhash::HashMap<String, Sources>,
-    of_pod: HashMap<PodKey, Sources>,
+    /// By the name of the pod, in whichever namespace, so that a search need not copy a key.
+    of_pod: foldhash::HashMap<String, Sources>,
     /// Those that the administrator named.
     named: Sources,
     /// For each node with an exporter that may not be read, why not.
@@ -42,7 +43,7 @@ impl Store {
         Self {
             max_age,
             on_node: Default::default(),
-            of_pod: HashMap::new(),
+            of_pod: Default::default(),
             named: Sources::new(),
             untrusted: HashMap::new(),
         }
@@ -53,7 +54,7 @@ impl Store {
             SourceId::Agent { node, .. } | SourceId::Exporter { node, .. } => {
                 self.on_node.entry(node.clone()).or_default()
             }
-            SourceId::Engine { pod, .. } => self.of_pod.entry(pod.clone()).or_default(),
+            SourceId::Engine { pod: (_, name), .. } => self.of_pod.entry(name.clone()).or_default(),
             SourceId::Named { .. } | SourceId::Prometheus { .. } => &mut self.named,
         };
         if let Err(position) = sources.binary_search_by(|source| source.id.cmp(&id)) {
@@ -68,8 +69,8 @@ impl Store {
         if !sources.is_empty() {
             return;
         }
-        if let SourceId::Engine { pod, .. } = id {
-            self.of_pod.remove(pod);
+        if let SourceId::Engine { pod: (_, name), .. } = id {
+            self.of_pod.remove(name);
         } else if let Some(node) = id.node() {
             self.on_node.remove(node);
         }
@@ -109,7 +110,7 @@ impl Store {
             SourceId::Agent { node, .. } | SourceId::Exporter { node, .. } => {
                 self.on_node.get_mut(node)
             }
-            SourceId::Engine { pod, .. } => self.of_pod.get_mut(pod),
+            SourceId::Engine { pod: (_, name), .. } => self.of_pod.get_mut(name),
             SourceId::Named { .. } | SourceId::Prometheus { .. } => Some(&mut self.named),
         }
     }
@@ -122,7 +123,8 @@ impl Store {
 
     /// The same for the readings of a pod's engine.
     pub(super) fn engine_sources(&self, pod: &Pod) -> impl Iterator<Item = &Source> {
-        self.of_pod.get(&pod.key()).into_iter().flatten().chain(&self.named)
+        let is_in_namespace = |source: &&Source| matches!(&source.id, SourceId::Engine { pod: (namespace, _), .. } if *namespace == pod.namespace);
+        self.of_pod.get(&pod.name).into_iter().flatten().filter(is_in_namespace).chain(&self.named)
     }
 
     fn all(&self) -> impl Iterator<Item = &Source> {

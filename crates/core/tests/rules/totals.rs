@@ -1,7 +1,7 @@
 //! Values over several pods.
 
 use gpuscale_core::cluster::GroupKind::{Deployment, Job, Service};
-use gpuscale_core::cluster::{Autoscaler, Question};
+use gpuscale_core::cluster::{Autoscaler, GroupScale, Question};
 
 use super::*;
 
@@ -29,6 +29,44 @@ fn an_unread_pod_counts_at_the_mean_of_the_others() {
         world.ask(Subject::Pods(Which::Matching("app=a".parse().unwrap())), UTIL, ""),
         Ok(vec![90.0, 30.0])
     );
+}
+
+#[test]
+fn a_total_with_an_unread_pod_can_grow_a_workload_but_not_shrink_it() {
+    let mut world = fleet(&[Some(30), Some(30), None]);
+    let mut total_at_target = |each: f64| {
+        let target = reference("Deployment", "a");
+        let about = Some(target.clone());
+        let question = Question {
+            metric: SUM.into(),
+            selector: Default::default(),
+            about,
+            target: Some(each),
+        };
+        let hpa = Autoscaler { target, metrics: vec![question], acts: true, recommendation: None };
+        world.cluster.set_autoscaler("n", "hpa", Some(hpa));
+        world.of(Deployment, "a", SUM)
+    };
+    assert_eq!((total_at_target(10.0), total_at_target(30.0)), (Ok(90.0), Ok(90.0)));
+    assert_absent(total_at_target(60.0), "shrink");
+}
+
+#[test]
+fn an_hpa_can_shrink_on_the_total_of_another_workload() {
+    let mut world = fleet(&[Some(90), Some(90), None]);
+    (0..20).for_each(|number| world.pod(&format!("front-{number}"), "x"));
+    let scale =
+        GroupScale { wanted: 20, existing: 20, failure: None, resource_version: "1".into() };
+    let front =
+        Group { selector: "app=front".parse().ok(), scale: Some(scale.into()), ..Group::default() };
+    world.cluster.set_group(Deployment, "n", "front", Some(front));
+    let about = Some(reference("Deployment", "a"));
+    let question =
+        Question { metric: SUM.into(), selector: Default::default(), about, target: Some(30.0) };
+    let target = reference("Deployment", "front");
+    let hpa = Autoscaler { target, metrics: vec![question], acts: true, recommendation: None };
+    world.cluster.set_autoscaler("n", "hpa", Some(hpa));
+    assert_eq!(world.of(Deployment, "a", SUM), Ok(270.0));
 }
 
 #[test]
@@ -82,7 +120,12 @@ fn the_exporters_service_stands_for_the_workload_that_is_meant() {
 
     let hpa = |kind: &str, name: &str| {
         let about = Some(reference("Service", "dcgm-exporter"));
-        let metrics = vec![Question { metric: UTIL.into(), selector: Default::default(), about }];
+        let metrics = vec![Question {
+            metric: UTIL.into(),
+            selector: Default::default(),
+            about,
+            target: None,
+        }];
         Some(Autoscaler {
             target: reference(kind, name),
             metrics,

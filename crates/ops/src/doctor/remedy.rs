@@ -8,6 +8,8 @@ use super::findings::Findings;
 use super::platform::{Flavor, has_sidecar};
 
 pub const MORE_GPUS: &str = "Add GPU nodes, or lower maxReplicas to what the cluster has.";
+pub const RESTART_ENGINE: &str =
+    "Delete that pod. A liveness probe that sends a request does so by itself.";
 const SET_ON_EXPORTER: &str = "kubectl set env -n NAMESPACE daemonset/dcgm-exporter";
 const MERGE_INTO_ISTIOS_PAGE: &str = "\
 Istio refuses plain reads. Have it merge the page into its own, with these annotations on the pods:
@@ -38,10 +40,13 @@ pub fn link(code: &Code) -> Link {
     use Code::*;
     match code {
         NoSuchObject | NoMatch | NoPods | NoObjects | AmbiguousService | NoneReady | Pending
-        | Loading | ContainerDown | Finished | Terminating | NoGpu | NoContainer => Link::Pods,
+        | Loading | ContainerDown | NodeLost | InDoubt | Finished | Terminating | NoGpu
+        | NoContainer => Link::Pods,
         NoSource | Untrusted | NoEngine => Link::Source,
         NotReadYet | Unreadable | Frozen | NoGpuMetrics | NamesNoPods | NotAttributed
-        | MixedNode | NotNamed | OldSamples | NoSampleSinceStart | Other(_) => Link::Readings,
+        | MixedNode | NotNamed | OldSamples | NoSampleSinceStart | Hung | Other(_) => {
+            Link::Readings
+        }
         UnknownMetric | Unsupported | EngineLacks | Dropped | NoRecommendation => Link::Metric,
     }
 }
@@ -97,7 +102,9 @@ fn usual_fix(
     use Code::*;
     let namespace = &findings.autoscaler.namespace;
     match code {
-        Pending | Loading | ContainerDown | Finished | Terminating | NoneReady | NoPods => {
+        Hung => RESTART_ENGINE.into(),
+        Pending | Loading | ContainerDown | NodeLost | InDoubt | Finished | Terminating
+        | NoneReady | NoPods => {
             format!("kubectl describe pods -n {namespace} -l '{}'", findings.selector)
         }
         NoGpu => "Give the container a GPU:\nresources: {limits: {nvidia.com/gpu: 1}}".into(),

@@ -1,6 +1,7 @@
 //! Asks for one metric: of gpuscale's own API, and as the HPA does.
 
 use gpuscale_api::metrics::Answer;
+use gpuscale_api::quantity::quantity;
 use gpuscale_core::catalog::{Field, Names};
 use serde::Deserialize;
 
@@ -9,7 +10,6 @@ use super::findings::Findings;
 use super::installation::Answering;
 use crate::autoscaler::{Metric, Subject};
 use crate::cluster::{Failure, OWN_API, encode, items, text};
-use crate::quantity::quantity;
 
 /// The preferred field of the metric that was answered.
 pub fn field_of(answer: &Answer) -> Option<Field> {

@@ -3,23 +3,32 @@
 use super::average::Average;
 use super::interval::Interval;
 use super::plausible;
+use super::pod_record::PodRecord;
+use super::spike::second_highest;
 
-/// The pod-seconds of being full that the average remembers, and that a stored figure counts for.
+/// The pod-seconds of being full that the average remembers, and that a figure from elsewhere
+/// counts for.
 const MEMORY: f64 = 300.0;
-const STORED_WEIGHT: f64 = 10.0;
+const FIRST_WEIGHT: f64 = 10.0;
 const DAY: f64 = 86_400.0;
+/// Pods with a lasting queue that run under this part of the estimate prove it wrong.
+const REFUTED_UNDER: f64 = 0.8;
 
 pub struct Capacity {
     /// What a pod runs while others wait for it.
     when_full: Average,
     /// The most that any pod has run. It fades over a day.
     most_running: f64,
+    /// The most that one runs now.
+    highest_now: f64,
+    /// What was learned of an earlier template. It stands until a pod runs more, or is full.
+    doubted: Option<f64>,
 }
 
 impl Capacity {
     pub fn new(stored: Option<f64>) -> Self {
-        let when_full = Average::starting_at(plausible(stored), STORED_WEIGHT);
-        Self { when_full, most_running: 0.0 }
+        let when_full = Average::starting_at(plausible(stored), FIRST_WEIGHT);
+        Self { when_full, most_running: 0.0, highest_now: 0.0, doubted: None }
     }
 
     /// `None` until a pod has been seen full.
@@ -30,32 +39,66 @@ impl Capacity {
     /// Until a pod has been seen full, it is taken to manage a little more than any has had to, so
     /// that this is found out.
     pub fn assumed(&self) -> f64 {
-        let guess = self.most_running * 1.1 + 0.5;
-        self.learned().unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
+        let guess = self.most_running.max(self.highest_now) * 1.1 + 0.5;
+        self.learned().or(self.doubted).unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
     }
 
-    pub fn fade(&mut self, seconds: f64) {
+    pub fn highest_now(&self) -> f64 {
+        self.highest_now
+    }
+
+    /// What was learned becomes a guess, which the first full pod replaces.
+    pub fn doubt(&mut self) {
+        self.doubted = std::mem::take(&mut self.when_full).get().or(self.doubted);
+        self.most_running = self.doubted.unwrap_or(self.most_running);
+    }
+
+    /// Pods of an earlier template say nothing of the present one's.
+    pub fn learn(&mut self, records: &[PodRecord], seconds: f64) {
+        let read = || records.iter().filter(|pod| pod.is_read);
+        self.highest_now = read().map(|pod| pod.figures.running.believed()).fold(0.0, f64::max);
         self.most_running *= 1.0 - seconds / DAY;
-    }
 
-    pub fn note_running(&mut self, running: f64) {
-        self.most_running = self.most_running.max(running);
-    }
-
-    pub fn learn(&mut self, interval: &Interval, seconds: f64) {
-        let running = interval.after.running;
-        let is_over_learned = self.learned().is_some_and(|learned| running > learned);
-        if self.was_full(interval) || is_over_learned {
-            self.when_full.add(running, seconds, MEMORY);
+        let pods: Vec<&PodRecord> = read().filter(|pod| !pod.is_outdated).collect();
+        let credible = most_credible(&pods);
+        for interval in pods.iter().filter_map(|pod| pod.new_interval) {
+            let running = interval.running().min(credible);
+            self.most_running = self.most_running.max(running);
+            self.doubted.take_if(|doubted| running > doubted.ceil());
+            let is_over_learned = self.learned().is_some_and(|learned| running > learned);
+            if self.was_full(&interval) || is_over_learned {
+                self.when_full.add(running, seconds, MEMORY);
+            }
+        }
+        if let Some(shown) = shown_by_lasting_queues(&pods)
+            && shown < REFUTED_UNDER * self.assumed()
+        {
+            self.when_full = Average::starting_at(Some(shown), FIRST_WEIGHT);
+            self.most_running = shown;
         }
     }
 
     /// Requests also wait for a moment at a pod that has room, as during a prefill. Such a pod runs
     /// few, or takes on more.
-    fn was_full(&self, Interval { before, after }: &Interval) -> bool {
-        let kept_a_queue = before.waiting > 0.0 && after.waiting > 0.0;
+    fn was_full(&self, interval: &Interval) -> bool {
+        let Interval { before, after } = interval;
         let runs_many = after.running >= self.most_running / 2.0;
         let took_on_more = after.running > before.running;
-        kept_a_queue && runs_many && !took_on_more
+        interval.kept_a_queue() && runs_many && !took_on_more
     }
+}
+
+/// One pod that goes on claiming far more than all others does not speak for them.
+fn most_credible(pods: &[&PodRecord]) -> f64 {
+    let running = pods.iter().map(|pod| pod.figures.running.highest_lately());
+    if pods.len() < 2 { f64::INFINITY } else { 2.0 * second_highest(running) + 4.0 }
+}
+
+/// Safety rule 3: what the pods run that have had a queue for a while. If those are few, they may
+/// have unusual requests, and the others have their say.
+fn shown_by_lasting_queues(pods: &[&PodRecord]) -> Option<f64> {
+    let queueing = pods.iter().filter(|pod| pod.has_lasting_queue()).count();
+    let witnesses = pods.iter().filter(|pod| pod.has_lasting_queue() || queueing * 2 < pods.len());
+    let running = witnesses.map(|pod| pod.figures.running.highest_lately());
+    running.reduce(f64::max).filter(|running| queueing > 0 && *running > 0.0)
 }

@@ -62,21 +62,26 @@ impl Forecast {
         request_seconds: f64,
         cold_start: f64,
     ) -> Outlook {
-        self.age += seconds;
-        let rate = flow.arrived / seconds;
-        self.arrival_rate.learn(rate, seconds);
+        if let Some(rates) = flow.rates {
+            self.learn(rates.arrivals, seconds, request_seconds, cold_start);
+        }
         let load = self.arrival_rate.after(cold_start) * request_seconds;
+        Outlook {
+            expected: load + PERSISTENCE * (flow.running - load),
+            variance: self.variance_per_request() * load.max(1.0),
+        }
+    }
 
+    fn learn(&mut self, rate: f64, seconds: f64, request_seconds: f64, cold_start: f64) {
+        self.age += seconds;
+        self.arrival_rate.learn(rate, seconds);
         // What would be running now, had no request to wait.
         let life = self.allowed_wait + request_seconds / 2.0;
         let present_load = self.present_rate.add(rate, seconds, life) * request_seconds;
         self.score_due_forecasts(present_load, cold_start, seconds);
         if self.age > WARM_UP {
+            let load = self.arrival_rate.after(cold_start) * request_seconds;
             self.unscored.push_back(Made { age: self.age, load });
-        }
-        Outlook {
-            expected: load + PERSISTENCE * (flow.running - load),
-            variance: self.variance_per_request() * load.max(1.0),
         }
     }
 

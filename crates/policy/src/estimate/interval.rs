@@ -8,7 +8,7 @@ pub struct QueueSample {
     pub time: f64,
     pub running: f64,
     pub waiting: f64,
-    completed: Option<f64>,
+    pub completed: Option<f64>,
     waits: Option<Waits>,
 }
 
@@ -19,21 +19,13 @@ pub struct Waits {
     pub late: f64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Interval {
     pub before: QueueSample,
     pub after: QueueSample,
 }
 
 impl QueueSample {
-    /// Of a pod that is starting, whose counters will begin at 0. Its time equals no other.
-    pub const BEFORE_START: Self = Self {
-        time: f64::NAN,
-        running: 0.0,
-        waiting: 0.0,
-        completed: Some(0.0),
-        waits: Some(Waits { judged: 0.0, late: 0.0 }),
-    };
-
     pub fn of(load: &Load<'_>, allowed_wait: f64) -> Self {
         let Load { time, running, waiting, completed, .. } = *load;
         Self { time, running, waiting, completed, waits: count_waits(load.waits, allowed_wait) }
@@ -45,6 +37,10 @@ impl QueueSample {
 }
 
 impl Interval {
+    pub fn seconds(&self) -> f64 {
+        self.after.time - self.before.time
+    }
+
     /// With no counter, a fall in the gauges is the least that can have ended.
     pub fn completed(&self) -> f64 {
         let counters = self.before.completed.zip(self.after.completed);
@@ -56,17 +52,28 @@ impl Interval {
         self.completed() + self.growth()
     }
 
+    /// What it ran at both ends, which takes two samples to be wrong.
+    pub fn running(&self) -> f64 {
+        self.before.running.min(self.after.running)
+    }
+
+    pub fn kept_a_queue(&self) -> bool {
+        self.before.waiting > 0.0 && self.after.waiting > 0.0
+    }
+
     /// `None` where the engine has no histogram that can tell.
     pub fn waits(&self) -> Option<Waits> {
         let before = self.before.waits?;
         let after = self.after.waits?;
-        let judged = rise(before.judged, after.judged)?;
+        // A histogram that has jumped counts far more requests than there were.
+        let most = 3.0 * (self.completed() + self.before.in_flight()) + 10.0;
+        let judged = rise(before.judged, after.judged).filter(|judged| *judged <= most)?;
         Some(Waits { judged, late: (after.late - before.late).max(0.0).min(judged) })
     }
 
     /// Of the requests in flight.
     fn growth(&self) -> f64 {
-        self.after.in_flight() - self.before.running - self.before.waiting
+        self.after.in_flight() - self.before.in_flight()
     }
 }
 

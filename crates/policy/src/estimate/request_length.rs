@@ -30,8 +30,13 @@ impl RequestLength {
         (completions >= FEWEST_COMPLETIONS).then(|| (running / rate).max(1e-3))
     }
 
-    pub fn learn(&mut self, running: f64, completed: f64, seconds: f64) {
+    /// What was learned counts for as little as a stored figure.
+    pub fn doubt(&mut self) {
+        *self = Self::new(self.seconds());
+    }
+
+    pub fn learn(&mut self, running: f64, completion_rate: f64, seconds: f64) {
         self.running.add(running, seconds, MEMORY);
-        self.completion_rate.add(completed / seconds, seconds, MEMORY);
+        self.completion_rate.add(completion_rate, seconds, MEMORY);
     }
 }

@@ -28,15 +28,15 @@ pub struct Steering {
 
 impl Steering {
     /// Lateness says something about the margin only while the pods are those that it asked for.
-    pub fn after(last: Option<Decision>, census: &Census) -> Self {
+    pub fn after(last: Option<Decision>, census: &Census, is_disturbed: bool) -> Self {
         let was_followed =
             |last: &Decision| census.all.abs_diff(last.replicas) <= (last.replicas / 10).max(1);
         let Some(last) = last.filter(was_followed) else {
             return Self { by_debt: false, by_credit: false };
         };
         let is_capped = matches!(last.step, Step::AtMaximum { .. });
-        let cannot_grow = (is_capped && census.serving >= last.replicas) || census.unplaced > 0;
-        Self { by_debt: !cannot_grow, by_credit: last.step != Step::AtMinimum }
+        let cannot_grow = is_capped && census.serving >= last.replicas;
+        Self { by_debt: !cannot_grow && !is_disturbed, by_credit: last.step != Step::AtMinimum }
     }
 }
 

@@ -4,42 +4,70 @@ mod debt;
 mod need;
 mod objective;
 mod target;
+mod throughput;
 
 pub use self::debt::Steering;
 pub use self::need::Need;
 use self::objective::Objective;
 pub use self::target::TARGET_TOLERANCE;
 use self::target::Target;
-use crate::input::{Goal, Learned, Look};
+use self::throughput::Throughput;
+use crate::estimate::{Estimates, PodRecord};
+use crate::input::{Goal, Look};
 
-pub enum Sizer {
+pub struct Sizer {
+    by_goal: ByGoal,
+    last: Option<Need>,
+}
+
+enum ByGoal {
     Objective(Box<Objective>),
     Target(Target),
+    InFlight(Target, Throughput),
 }
 
 impl Sizer {
-    pub fn new(goal: Goal, learned: Learned) -> Self {
-        match goal {
+    pub fn new(goal: Goal, debt: Option<f64>) -> Self {
+        let by_goal = match goal {
             Goal::Wait { seconds, late_share } => {
-                Self::Objective(Box::new(Objective::new(seconds, late_share, learned)))
+                ByGoal::Objective(Box::new(Objective::new(seconds, late_share, debt)))
             }
-            Goal::Target(value) => Self::Target(Target::new(value)),
+            Goal::Target(each) => ByGoal::Target(Target::new(each)),
+            Goal::InFlight(each) => ByGoal::InFlight(Target::new(each), Throughput::new(each)),
+        };
+        Self { by_goal, last: None }
+    }
+
+    /// Only an objective has any.
+    pub fn debt(&self) -> Option<f64> {
+        match &self.by_goal {
+            ByGoal::Objective(objective) => Some(objective.debt()),
+            ByGoal::Target(_) | ByGoal::InFlight(..) => None,
         }
     }
 
-    pub fn learned(&self) -> Learned {
-        match self {
-            Self::Objective(objective) => objective.learned(),
-            Self::Target(_) => Learned::default(),
+    /// `None` unless more than half of the serving pods are read.
+    pub fn need(
+        &mut self,
+        look: &Look<'_>,
+        estimates: &Estimates<'_>,
+        steering: Steering,
+    ) -> Option<Need> {
+        if look.census.read * 2 <= look.census.serving {
+            self.last = None;
+        } else if self.last.is_none() || estimates.traffic.pods().any(PodRecord::is_current) {
+            // Otherwise the pages have stalled, and one moment's samples would fill every average.
+            self.last = Some(match &mut self.by_goal {
+                ByGoal::Objective(objective) => objective.need(look, estimates, steering),
+                ByGoal::Target(target) => target.need(look, estimates),
+                ByGoal::InFlight(target, throughput) => {
+                    let most_of_use = throughput.most_of_use(look, estimates);
+                    let need = target.need(look, estimates);
+                    let is_queueing = need.least > most_of_use;
+                    Need { most: need.most.min(most_of_use), most_of_use, is_queueing, ..need }
+                }
+            });
         }
-    }
-
-    /// `None` where too few pods are read to tell.
-    pub fn need(&mut self, look: &Look<'_>, cold_start: f64, steering: Steering) -> Option<Need> {
-        let extrapolation = look.census.extrapolation()?;
-        Some(match self {
-            Self::Objective(objective) => objective.need(look, extrapolation, cold_start, steering),
-            Self::Target(target) => target.need(look, extrapolation),
-        })
+        self.last
     }
 }

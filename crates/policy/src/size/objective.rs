@@ -4,72 +4,91 @@
 use super::debt::{Debt, Steering};
 use super::need::Need;
 use crate::decision::Basis;
-use crate::estimate::{Average, Flow, Forecast, Outlook, Traffic};
-use crate::input::{Learned, Look};
+use crate::estimate::{Average, Estimates, Forecast, Outlook};
+use crate::input::Look;
 
 /// The seconds of looking that it takes for the forecast to be used.
 const FIRST_FORECAST: f64 = 30.0;
-const IN_FLIGHT_MEMORY: f64 = 5.0;
+/// Its seconds, until enough have ended.
+const ASSUMED_REQUEST: f64 = 15.0;
+const GAUGE_MEMORY: f64 = 5.0;
 /// The part of the queued work that further pods should clear in one cold start, or at least in
 /// this many seconds.
 const BACKLOG_SHARE: f64 = 0.6;
 const SHORTEST_CLEARING: f64 = 15.0;
+/// A queue that a fault has left, or that was there at the first look, counts for at most this part
+/// of the load.
+const OLD_BACKLOG_LIMIT: f64 = 0.15;
 /// A replica is kept until this much of it is spare.
 const DEAD_BAND: f64 = 0.6;
 /// One pod's load has a longer tail than a normal distribution, so its variance counts for more.
 const TAIL: f64 = 1.3;
 
 pub struct Objective {
-    traffic: Traffic,
+    allowed_wait: f64,
     forecast: Forecast,
-    in_flight: Average,
+    running: Average,
+    waiting: Average,
     debt: Debt,
 }
 
-/// In requests at once.
-struct Demand {
-    outlook: Outlook,
-    /// What it takes to clear the queues.
-    backlog: f64,
-}
-
 impl Objective {
-    pub fn new(allowed_wait: f64, late_share: f64, learned: Learned) -> Self {
+    pub fn new(allowed_wait: f64, late_share: f64, debt: Option<f64>) -> Self {
         Self {
-            traffic: Traffic::new(allowed_wait, learned),
+            allowed_wait,
             forecast: Forecast::new(allowed_wait),
-            in_flight: Average::default(),
-            debt: Debt::new(late_share, learned.debt),
+            running: Average::default(),
+            waiting: Average::default(),
+            debt: Debt::new(late_share, debt),
         }
     }
 
-    pub fn learned(&self) -> Learned {
-        Learned {
-            cold_start: None,
-            capacity: self.traffic.capacity.learned(),
-            request_seconds: self.traffic.request_length.seconds(),
-            debt: Some(self.debt.hours()),
-        }
+    pub fn debt(&self) -> f64 {
+        self.debt.hours()
     }
 
-    pub fn need(
-        &mut self,
-        look: &Look<'_>,
-        extrapolation: f64,
-        cold_start: f64,
-        steering: Steering,
-    ) -> Need {
-        let flow = self.traffic.look(look).extrapolated(extrapolation);
-        let Demand { outlook, backlog } = self.demand(&flow, look.seconds(), cold_start);
-        self.debt.count(&flow, look.seconds(), steering);
+    pub fn need(&mut self, look: &Look<'_>, estimates: &Estimates<'_>, steering: Steering) -> Need {
+        let Estimates { flow, traffic, cold_start, is_disturbed } = *estimates;
+        let seconds = look.seconds();
+        let running = self.running.add(flow.running, seconds, GAUGE_MEMORY);
+        let waiting = self.waiting.add(flow.waiting, seconds, GAUGE_MEMORY);
+        self.debt.count(&flow, seconds, steering);
 
-        let capacity = self.traffic.capacity.assumed();
+        let request_seconds = traffic.request_length.seconds();
+        let forecast =
+            self.forecast.look(seconds, &flow, request_seconds.unwrap_or(0.0), cold_start);
+        let knows_rates = request_seconds.is_some() && self.forecast.age() >= FIRST_FORECAST;
+        // Until rates are known, the requests that run are all that there is to go by.
+        let outlook =
+            if knows_rates { forecast } else { Outlook { expected: running, variance: running } };
         let expected = outlook.expected;
-        let margin = self.margin(&outlook, capacity);
-        let least = ((expected + margin + backlog) / capacity).max(0.0);
+
+        let queued_work = flow.waiting * request_seconds.unwrap_or(ASSUMED_REQUEST);
+        let backlog = BACKLOG_SHARE * queued_work / cold_start.max(SHORTEST_CLEARING);
+        let capacity = traffic.capacity.assumed();
+        let margin = self.margin(&outlook, capacity, traffic.routing.blind_unevenness());
+        let replicas = |backlog: f64| ((expected + margin + backlog) / capacity).max(0.0);
+
+        let old_backlog = backlog.min(OLD_BACKLOG_LIMIT * expected);
+        let most_of_use = if !knows_rates && waiting < 1.0 {
+            // It does not know yet what a pod can do, and nothing says that there are too few.
+            0.0
+        } else if is_disturbed
+            || self.forecast.age() < 2.0 * FIRST_FORECAST && request_seconds.is_some()
+        {
+            replicas(old_backlog)
+        } else if request_seconds.is_none() {
+            replicas(backlog.min(expected))
+        } else {
+            f64::INFINITY
+        };
+        let mean_wait = queued_work / (f64::from(look.census.serving) * capacity);
         Need {
-            least,
-            most: least + DEAD_BAND,
+            least: replicas(backlog),
+            most: replicas(if is_disturbed { old_backlog } else { backlog }) + DEAD_BAND,
+            most_of_use,
+            is_queueing: mean_wait > self.allowed_wait / 2.0,
+            awaits_second_sample: false,
             basis: Basis::Forecast {
                 expected,
                 margin,
@@ -80,29 +99,11 @@ impl Objective {
         }
     }
 
-    fn demand(&mut self, flow: &Flow, seconds: f64, cold_start: f64) -> Demand {
-        let request_seconds = self.traffic.request_length.seconds();
-        let in_flight = self.in_flight.add(flow.running + flow.waiting, seconds, IN_FLIGHT_MEMORY);
-        let outlook = self.forecast.look(seconds, flow, request_seconds.unwrap_or(0.0), cold_start);
-        match request_seconds {
-            Some(request_seconds) if self.forecast.age() >= FIRST_FORECAST => {
-                let work = BACKLOG_SHARE * flow.waiting * request_seconds;
-                Demand { outlook, backlog: work / cold_start.max(SHORTEST_CLEARING) }
-            }
-            // Until rates are known, the requests in flight are all that there is to go by.
-            _ => Demand {
-                outlook: Outlook { expected: in_flight, variance: in_flight },
-                backlog: 0.0,
-            },
-        }
-    }
-
     /// Where requests go to any pod, each pod needs room for its own chance excess. That room
     /// depends on the number of pods, and so on the margin itself. A few rounds settle it.
-    fn margin(&self, outlook: &Outlook, capacity: f64) -> f64 {
+    fn margin(&self, outlook: &Outlook, capacity: f64, blind_unevenness: f64) -> f64 {
         let deviations = self.debt.deviations();
-        let unevenness =
-            TAIL * self.traffic.routing.blind_unevenness() * outlook.expected / capacity;
+        let unevenness = TAIL * blind_unevenness * outlook.expected / capacity;
         let rounds = if unevenness > 0.0 { 4 } else { 1 };
         let mut margin = 0.0;
         for _ in 0..rounds {

@@ -5,8 +5,8 @@
 
 use super::need::Need;
 use crate::decision::Basis;
-use crate::estimate::Average;
-use crate::input::{Look, Pod, State};
+use crate::estimate::{Average, Estimates, PodRecord};
+use crate::input::Look;
 
 /// A total this share over the replicas' worth is not yet a reason for another.
 pub const TARGET_TOLERANCE: f64 = 0.03;
@@ -42,14 +42,21 @@ impl Target {
         }
     }
 
-    pub fn need(&mut self, look: &Look<'_>, extrapolation: f64) -> Need {
-        let total = sum(look.pods.iter()) * extrapolation;
-        let settled = sum(look.pods.iter().filter(|pod| has_settled(pod))) * extrapolation;
-        let certain = self.certain_total(settled, look.seconds());
+    pub fn need(&mut self, look: &Look<'_>, Estimates { traffic, .. }: &Estimates<'_>) -> Need {
+        let believed = |pod: &PodRecord| pod.figures.value.believed();
+        let if_settled =
+            |pod: &PodRecord| if pod.serving_for >= SETTLING { believed(pod) } else { 0.0 };
+        let total = traffic.total(traffic.pods(), believed);
+        let certain = self.certain_total(traffic.total(traffic.pods(), if_settled), look.seconds());
         let possible = self.total.add(total, look.seconds(), MEMORY).max(certain);
+        let unconfirmed = traffic.total(traffic.pods(), |pod| pod.figures.value.newest());
         Need {
             least: self.replicas_for(certain),
             most: self.replicas_for(possible),
+            most_of_use: f64::INFINITY,
+            is_queueing: false,
+            awaits_second_sample: unconfirmed > total
+                && self.replicas_for(unconfirmed) > f64::from(look.replicas),
             basis: Basis::Total { total, target: self.target },
         }
     }
@@ -70,12 +77,4 @@ impl Target {
     fn replicas_for(&self, total: f64) -> f64 {
         total / self.target / (1.0 + TARGET_TOLERANCE)
     }
-}
-
-fn sum<'a>(pods: impl Iterator<Item = &'a Pod<'a>>) -> f64 {
-    pods.filter_map(Pod::load).map(|load| load.value).sum()
-}
-
-fn has_settled(pod: &Pod<'_>) -> bool {
-    matches!(pod.state, State::Serving { for_seconds, .. } if for_seconds >= SETTLING)
 }

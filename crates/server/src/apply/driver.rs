@@ -1,19 +1,24 @@
 //! One GpuAutoscaler's loop: gather a step's input, and carry out its output.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
-use gpuscale_control::{Controller, Input, Now, Options, Outcome, Output, Snapshot, needs_engines};
-use kube::{Client, ResourceExt};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use gpuscale_control::{
+    Controller, Input, Now, Options, Outcome, Output, Rescale, Snapshot, needs_engines,
+};
+use gpuscale_core::schedule::since_tick;
+use kube::Client;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::election::Term;
 use super::scale::ScaleClient;
 use super::{pod_costs, report};
 use crate::collect::Demand;
 use crate::state::{self, State};
+use crate::watch::gpu_autoscalers::Objects;
 
-const PERIOD: Duration = Duration::from_secs(1);
 const ROUND_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
@@ -22,76 +27,96 @@ pub struct Context {
     pub state: Arc<State>,
     pub demand: Demand,
     pub options: Options,
+    pub objects: watch::Receiver<Objects>,
+    pub term: Term,
 }
 
 pub struct Driver {
     context: Context,
-    namespace: String,
-    autoscaler: GpuAutoscaler,
+    /// The object's namespace and name.
+    key: (String, String),
     controller: Controller,
     scale: ScaleClient,
     began: Instant,
 }
 
 impl Driver {
-    pub fn new(context: Context, autoscaler: GpuAutoscaler) -> Self {
-        let namespace = autoscaler.namespace().unwrap_or_default();
+    pub fn new(context: Context, key: (String, String), autoscaler: &GpuAutoscaler) -> Self {
         Self {
-            controller: Controller::new(&autoscaler, context.options),
-            scale: ScaleClient::new(&context.client, &namespace, &autoscaler.spec.scale_target_ref),
+            controller: Controller::new(autoscaler, context.options),
+            scale: ScaleClient::new(&context.client, &key.0, &autoscaler.spec.scale_target_ref),
             began: Instant::now(),
             context,
-            namespace,
-            autoscaler,
+            key,
         }
     }
 
     pub async fn run(mut self) {
-        let mut ticks = interval(PERIOD);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // A new leader's drivers would otherwise all step in one burst.
+        sleep(since_tick(&self.key.1, Duration::from_secs(1), state::now())).await;
         loop {
-            ticks.tick().await;
-            if timeout(ROUND_LIMIT, self.round()).await.is_err() {
-                let name = self.autoscaler.name_any();
-                tracing::warn!(namespace = self.namespace, name, "the API server does not answer");
+            let began = Instant::now();
+            if let Some(autoscaler) = self.newest_object()
+                && timeout(ROUND_LIMIT, self.round(&autoscaler)).await.is_err()
+            {
+                let (namespace, name) = &self.key;
+                tracing::warn!(namespace, name, "the API server does not answer");
             }
+            sleep_until(began + self.controller.time_to_next_step()).await;
         }
     }
 
-    async fn round(&mut self) {
-        let target = self.snapshot().await;
+    fn newest_object(&self) -> Option<Arc<GpuAutoscaler>> {
+        self.context.objects.borrow().get(&self.key).cloned()
+    }
+
+    async fn round(&mut self, autoscaler: &GpuAutoscaler) {
+        let target = self.snapshot(autoscaler).await;
         let now = Now { wall: state::now(), steady: self.began.elapsed() };
-        let input = Input { now, autoscaler: &self.autoscaler, target };
-        let client = &self.context.client;
+        let input = Input { now, autoscaler, target };
         let report = match self.controller.step(&input) {
             Output::Report(report) => report,
             Output::Rescale(rescale) => {
-                pod_costs::write(client, &self.namespace, &rescale.cost_changes).await;
-                let outcome = self.scale.write(rescale.from, rescale.to()).await;
-                if outcome == Outcome::Written {
-                    tracing::info!(
-                        namespace = self.namespace,
-                        name = self.autoscaler.name_any(),
-                        from = rescale.from,
-                        decision = %rescale.decision,
-                        "scaled"
-                    );
-                }
+                let outcome = self.rescale(autoscaler, &rescale).await;
                 self.controller.rescaled(&input, &rescale, outcome)
             }
         };
-        report::write(client, &self.autoscaler, report).await;
+        if self.context.term.lasts() {
+            report::write(&self.context.client, autoscaler, report).await;
+        }
     }
 
-    async fn snapshot(&mut self) -> Result<Snapshot, String> {
-        let scale = self.scale.recent().await?;
-        let Context { state, demand, .. } = &self.context;
-        if scale.replicas > 0 && needs_engines(&self.autoscaler.spec, &state.names) {
-            let namespace = &self.namespace;
+    async fn snapshot(&mut self, autoscaler: &GpuAutoscaler) -> Result<Snapshot, String> {
+        let Context { client, state, demand, .. } = &self.context;
+        let (namespace, _) = &self.key;
+        if !self.scale.is_of(&autoscaler.spec.scale_target_ref) {
+            self.scale = ScaleClient::new(client, namespace, &autoscaler.spec.scale_target_ref);
+        }
+        let scale = self.scale.recent(state).await?;
+        if scale.replicas > 0 && needs_engines(&autoscaler.spec, &state.names) {
             demand
                 .read_engines(|view| view.cluster.namespace(namespace).matching(&scale.selector))
                 .await;
         }
-        Ok(state.view(|view| Snapshot::take(view, &self.autoscaler, &scale)))
+        Ok(state.view(|view| Snapshot::take(view, autoscaler, &scale)))
+    }
+
+    async fn rescale(&mut self, autoscaler: &GpuAutoscaler, rescale: &Rescale) -> Outcome {
+        let Context { client, objects, term, .. } = &self.context;
+        // The term may end, or the spec be edited, while it waits for the API server.
+        let may_write = || {
+            let is_same = |newest: &Arc<GpuAutoscaler>| newest.spec == autoscaler.spec;
+            term.lasts() && objects.borrow().get(&self.key).is_some_and(is_same)
+        };
+        let (namespace, name) = &self.key;
+        if may_write() {
+            pod_costs::write(client, namespace, &rescale.cost_changes).await;
+        }
+        let outcome = self.scale.write(rescale.from, rescale.to(), may_write).await;
+        if outcome == Outcome::Written {
+            let Rescale { from, decision, .. } = rescale;
+            tracing::info!(namespace, name, from, %decision, "scaled");
+        }
+        outcome
     }
 }

@@ -16,20 +16,19 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::{Context, Driver};
+use self::election::Election;
 use crate::collect::Demand;
+use crate::readiness::Readiness;
+use crate::register::Service;
 use crate::state::State;
-use crate::watch::gpu_autoscalers::{self, GpuAutoscalers, Objects};
+use crate::watch::gpu_autoscalers::{self, GpuAutoscalers};
 
 pub struct ControllerSettings {
-    pub lease_namespace: String,
-    pub lease_name: String,
+    /// The Lease is named as this is, in its namespace.
+    pub service: Service,
     /// Whether to mark the least busy pods before a Deployment shrinks.
     pub deletion_cost: bool,
 }
-
-/// By UID and generation. An edit ends the old driver, so that no write under the old spec goes
-/// out.
-type Drivers = HashMap<(Option<String>, Option<i64>), AbortOnDropHandle<()>>;
 
 pub fn start(
     client: &Client,
@@ -38,51 +37,54 @@ pub fn start(
     settings: ControllerSettings,
     tasks: &mut JoinSet<()>,
 ) {
-    let autoscalers = gpu_autoscalers::start(client, state, tasks);
-    let context = Context {
+    let GpuAutoscalers { objects, listed } = gpu_autoscalers::start(client, state, tasks);
+    let election = Election::new(client.clone(), settings.service);
+    tasks.spawn(lead_when_elected(Context {
         client: client.clone(),
         state: state.clone(),
         demand: demand.clone(),
         options: Options { deletion_cost: settings.deletion_cost },
-    };
-    tasks.spawn(run(context, settings, autoscalers));
+        objects,
+        term: election.term(),
+    }));
+    tasks.spawn(stand(election, [state.readiness.clone(), listed]));
 }
 
-async fn run(context: Context, settings: ControllerSettings, autoscalers: GpuAutoscalers) {
-    let GpuAutoscalers { mut objects, listed } = autoscalers;
-    context.state.readiness.wait_until_ready().await;
-    listed.wait_until_ready().await;
-    let (mut leading, _elector) =
-        election::join(&context.client, &settings.lease_namespace, &settings.lease_name).await;
-    let mut drivers = Drivers::new();
+async fn stand(election: Election, prerequisites: [Readiness; 2]) {
+    for readiness in prerequisites {
+        readiness.wait_until_ready().await;
+    }
+    election.run().await;
+}
+
+async fn lead_when_elected(mut context: Context) {
     loop {
-        let is_leader = *leading.borrow_and_update();
-        if is_leader {
-            drivers = drivers_for(&objects.borrow_and_update(), drivers, &context);
-        } else {
-            drivers.clear();
-        }
+        context.term.begun().await;
+        tracing::info!(leader = true, "election");
         tokio::select! {
-            Ok(()) = objects.changed() => {}
-            changed = leading.changed() => match changed {
-                Ok(()) => tracing::info!(leader = *leading.borrow(), "election"),
-                Err(_) => return,
-            },
+            () = context.term.ended() => tracing::info!(leader = false, "election"),
+            () = keep_drivers(&context) => return,
         }
     }
 }
 
-/// Keeps those of the old drivers that are still wanted and still run, and ends the others.
-fn drivers_for(objects: &Objects, mut old: Drivers, context: &Context) -> Drivers {
-    let mut drivers = Drivers::new();
-    for object in objects.values() {
-        let revision = (object.metadata.uid.clone(), object.metadata.generation);
-        let running = old.remove(&revision).filter(|task| !task.is_finished());
-        let start = || {
-            let driver = Driver::new(context.clone(), object.clone());
-            AbortOnDropHandle::new(tokio::spawn(driver.run()))
-        };
-        drivers.insert(revision, running.unwrap_or_else(start));
+/// Dropping this ends them all.
+async fn keep_drivers(context: &Context) {
+    let mut objects = context.objects.clone();
+    let mut drivers = HashMap::new();
+    loop {
+        let mut old: HashMap<_, AbortOnDropHandle<()>> = std::mem::take(&mut drivers);
+        for (key, object) in objects.borrow_and_update().iter() {
+            let running = old.remove(key).filter(|task| !task.is_finished());
+            let start = || {
+                let driver = Driver::new(context.clone(), key.clone(), object);
+                AbortOnDropHandle::new(tokio::spawn(driver.run()))
+            };
+            drivers.insert(key.clone(), running.unwrap_or_else(start));
+        }
+        drop(old);
+        if objects.changed().await.is_err() {
+            return;
+        }
     }
-    drivers
 }

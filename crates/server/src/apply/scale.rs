@@ -5,13 +5,17 @@ use std::time::{Duration, Instant};
 use gpuscale_api::autoscaler::TargetRef;
 use gpuscale_control::{Outcome, Scale};
 use gpuscale_core::cluster::selector::Selector;
+use gpuscale_core::cluster::{Cluster, GroupKind, Reference};
 use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Client};
 use serde_json::json;
 
-/// How often the scale is read. It is also read just before it is written.
+use crate::state::State;
+
+/// How often a scale that is not watched is read. Any is read just before it is written.
 const READ_PERIOD: Duration = Duration::from_secs(5);
+const NO_SELECTOR: &str = "it has no selector for its pods";
 
 pub struct ScaleClient {
     client: Client,
@@ -19,14 +23,16 @@ pub struct ScaleClient {
     target: TargetRef,
     /// `None` until the target's kind has been discovered.
     api: Option<Api<DynamicObject>>,
-    last: Option<(Instant, Result<Scale, String>)>,
+    last_read: Option<(Instant, Result<Versioned, String>)>,
+    /// The version that the watch last gave, and whether a newer one is known of.
+    watched_version: String,
+    watch_lags: bool,
 }
 
-/// The scale as it is now, and what it takes to write it.
-struct Current {
+#[derive(Clone)]
+struct Versioned {
     scale: Scale,
-    resource_version: Option<String>,
-    api: Api<DynamicObject>,
+    version: String,
 }
 
 impl ScaleClient {
@@ -36,31 +42,51 @@ impl ScaleClient {
             namespace: namespace.to_owned(),
             target: target.clone(),
             api: None,
-            last: None,
+            last_read: None,
+            watched_version: String::new(),
+            watch_lags: false,
         }
     }
 
-    /// Or why it cannot be read.
-    pub async fn recent(&mut self) -> Result<Scale, String> {
-        match &self.last {
-            Some((read, scale)) if read.elapsed() < READ_PERIOD => scale.clone(),
-            _ => self.refresh().await.map(|current| current.scale),
-        }
+    pub fn is_of(&self, target: &TargetRef) -> bool {
+        self.target == *target
     }
 
-    /// Only if the replicas are still `from`.
-    pub async fn write(&mut self, from: u32, to: u32) -> Outcome {
-        let Current { scale, resource_version, api } = match self.refresh().await {
-            Ok(current) if current.scale.replicas == from => current,
-            Ok(_) => return Outcome::Superseded,
+    /// From the watch, unless that is not of this kind or has yet to show a known change. Or why it
+    /// cannot be read.
+    pub async fn recent(&mut self, state: &State) -> Result<Scale, String> {
+        let watched = self.watched(&state.cluster.read()).transpose()?;
+        if let Some(Versioned { scale, version }) = watched {
+            self.watch_lags &= version == self.watched_version;
+            self.watched_version = version;
+            if !self.watch_lags {
+                return Ok(scale);
+            }
+        }
+        let current = match &self.last_read {
+            Some((time, outcome)) if time.elapsed() < READ_PERIOD => outcome.clone(),
+            _ => self.refresh().await,
+        };
+        current.map(|current| current.scale)
+    }
+
+    /// Only if the replicas are still `from`, and `may_write` holds at the last moment.
+    pub async fn write(&mut self, from: u32, to: u32, may_write: impl Fn() -> bool) -> Outcome {
+        let Versioned { scale, version } = match self.refresh().await {
+            Ok(current) => current,
             Err(why) => return Outcome::NoTarget(why),
         };
-        let patch =
-            json!({"metadata": {"resourceVersion": resource_version}, "spec": {"replicas": to}});
-        let patch = Patch::Merge(patch);
-        match api.patch_scale(&self.target.name, &PatchParams::default(), &patch).await {
-            Ok(_) => {
-                self.last = Some((Instant::now(), Ok(Scale { replicas: to, ..scale })));
+        let Some(api) = self.api.as_ref().filter(|_| scale.replicas == from && may_write()) else {
+            return Outcome::Superseded;
+        };
+        let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": to}});
+        match api
+            .patch_scale(&self.target.name, &PatchParams::default(), &Patch::Merge(patch))
+            .await
+        {
+            Ok(written) => {
+                let version = written.metadata.resource_version.unwrap_or_default();
+                self.remember(Ok(Versioned { scale: Scale { replicas: to, ..scale }, version }));
                 Outcome::Written
             }
             Err(kube::Error::Api(status)) if status.code == 409 => Outcome::Superseded,
@@ -68,28 +94,52 @@ impl ScaleClient {
         }
     }
 
-    async fn refresh(&mut self) -> Result<Current, String> {
-        self.last = None;
+    /// `None` for a kind that is not watched.
+    fn watched(&self, cluster: &Cluster) -> Option<Result<Versioned, String>> {
+        let TargetRef { api_version, kind, name } = &self.target;
+        let kinds = [GroupKind::Deployment, GroupKind::StatefulSet, GroupKind::ReplicaSet];
+        let known = kinds.iter().find(|it| it.kind() == kind && it.api_version() == api_version)?;
+        let Some(group) = cluster.namespace(&self.namespace).group(&Reference::new(kind, name))
+        else {
+            return Some(Err(format!("{} \"{name}\" not found", known.resource())));
+        };
+        let counts = group.scale.as_deref()?;
+        let scale = Scale {
+            replicas: counts.wanted,
+            existing: counts.existing,
+            selector: group.selector.clone()?,
+            failure: counts.failure.clone(),
+        };
+        Some(Ok(Versioned { scale, version: counts.resource_version.clone() }))
+    }
+
+    async fn refresh(&mut self) -> Result<Versioned, String> {
+        self.last_read = None;
         let current = self.read().await;
-        let scale = current.as_ref().map(|it| it.scale.clone()).map_err(String::clone);
-        self.last = Some((Instant::now(), scale));
+        self.remember(current.clone());
         current
     }
 
-    async fn read(&mut self) -> Result<Current, String> {
+    fn remember(&mut self, current: Result<Versioned, String>) {
+        self.watch_lags = current.as_ref().is_ok_and(|it| it.version != self.watched_version);
+        self.last_read = Some((Instant::now(), current));
+    }
+
+    async fn read(&mut self) -> Result<Versioned, String> {
         let api = match &self.api {
-            Some(api) => api.clone(),
-            None => self.api.insert(self.discover().await?).clone(),
+            Some(api) => api,
+            None => self.api.insert(self.discover().await?),
         };
         let object = api.get_scale(&self.target.name).await.map_err(cause)?;
-        let text = object.status.and_then(|status| status.selector).unwrap_or_default();
-        if text.is_empty() {
-            return Err("it has no selector for its pods".into());
-        }
-        let selector = text.parse::<Selector>().map_err(|error| error.to_string())?;
-        let replicas = object.spec.and_then(|spec| spec.replicas).unwrap_or(0).max(0) as u32;
-        let resource_version = object.metadata.resource_version;
-        Ok(Current { scale: Scale { replicas, selector }, resource_version, api })
+        let status = object.status.unwrap_or_default();
+        let text = status.selector.filter(|text| !text.is_empty()).ok_or(NO_SELECTOR)?;
+        let scale = Scale {
+            replicas: object.spec.and_then(|spec| spec.replicas).unwrap_or(0).max(0).unsigned_abs(),
+            existing: status.replicas.max(0).unsigned_abs(),
+            selector: text.parse::<Selector>().map_err(|error| error.to_string())?,
+            failure: None,
+        };
+        Ok(Versioned { scale, version: object.metadata.resource_version.unwrap_or_default() })
     }
 
     async fn discover(&self) -> Result<Api<DynamicObject>, String> {

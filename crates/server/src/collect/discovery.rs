@@ -7,7 +7,7 @@ use std::sync::Arc;
 use gpuscale_core::catalog::SourceId;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
-use kube::core::PartialObjectMeta;
+use kube::Api;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use super::candidate::{Candidate, PageAddress};
 use crate::readiness::Readiness;
-use crate::watch::mirror_all;
+use crate::watch::{Mirror, Writers};
 
 const NO_DAEMONSET: &str = "it does not belong to a DaemonSet";
 
@@ -54,7 +54,8 @@ impl Candidates {
     ) -> Self {
         let candidates = Self(Arc::new(Shared { kubelet_root, ..Shared::default() }));
         let shared = candidates.clone();
-        tasks.spawn(mirror_all(client, readiness, move |namespace, name, object| {
+        let mirror = Mirror::new(Api::all(client.clone()), Writers::Tenants, readiness);
+        tasks.spawn(mirror.run(move |namespace: &str, name: &str, object: Option<DaemonSet>| {
             shared.set(
                 |known| &mut known.daemonset_uids,
                 namespace,
@@ -119,7 +120,7 @@ impl Candidates {
     }
 }
 
-fn live_uid(daemonset: PartialObjectMeta<DaemonSet>) -> Option<String> {
+fn live_uid(daemonset: DaemonSet) -> Option<String> {
     let metadata = daemonset.metadata;
     metadata.uid.filter(|_| metadata.deletion_timestamp.is_none())
 }

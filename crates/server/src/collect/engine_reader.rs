@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -65,6 +65,7 @@ impl EngineReader {
     /// `trying` is dropped once the first read has ended.
     pub async fn run(self, trying: watch::Sender<()>) {
         let id = SourceId::Engine { pod: self.pod.clone(), serial: self.serial };
+        let pulse = self.state.liveness.pulse();
         let source = Registered::new(&self.state, id);
         let patterns = self.target.patterns().map(Arc::from).map_err(no_page);
         let mut trying = Some(trying);
@@ -77,6 +78,7 @@ impl EngineReader {
                 Err(failure) => Err(failure.clone()),
             };
             self.state.store.write().record(&source.id, outcome, began);
+            pulse.read_ended(Instant::now());
             drop(trying.take());
             if endpoint.is_some() {
                 sleep(self.until_next_tick()).await;

@@ -65,6 +65,8 @@ impl Reader {
     }
 
     async fn run(mut self, mut untried: Option<Untried>) {
+        let state = self.state.clone();
+        let pulse = state.liveness.pulse();
         let mut ticks = self.ticks();
         loop {
             ticks.tick().await;
@@ -72,6 +74,7 @@ impl Reader {
             let outcome = self.fetch().await;
             self.log(&outcome);
             self.store(outcome, began);
+            pulse.read_ended(std::time::Instant::now());
             drop(untried.take());
         }
     }

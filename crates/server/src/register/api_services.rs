@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use super::service::{Service, is_of_group, taken};
 use crate::readiness::Readiness;
 use crate::state::State;
-use crate::watch::mirror_all;
+use crate::watch::{Mirror, Writers};
 
 const RETRY: Duration = Duration::from_secs(5);
 /// How long a CA stays in the bundle after the last change. Kubelets take a minute or two to update
@@ -38,7 +38,8 @@ pub fn start(
     tasks: &mut JoinSet<()>,
 ) {
     let (changes, existing) = watch::channel(Existing::new());
-    tasks.spawn(mirror_all(client, &state.readiness, move |_, name, object| {
+    let mirror = Mirror::new(Api::all(client.clone()), Writers::Administrators, &state.readiness);
+    tasks.spawn(mirror.run(move |_: &str, name: &str, object: Option<APIService>| {
         changes.send_if_modified(|existing| {
             match object.filter(|it| ApiGroup::ALL.iter().any(|group| is_of_group(*group, it))) {
                 Some(new) => {

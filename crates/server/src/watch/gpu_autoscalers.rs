@@ -1,22 +1,25 @@
-//! GpuAutoscalers, which are kept whole for the controller.
+//! GpuAutoscalers, which are kept for the controller.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_control::autoscaler::{key, reduce};
-use kube::Client;
+use kube::api::ObjectMeta;
+use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::mirror::mirror_all;
+use super::decode::Writers;
+use super::mirror::Mirror;
 use crate::readiness::Readiness;
 use crate::state::State;
 
 /// By namespace and name.
-pub type Objects = HashMap<(String, String), GpuAutoscaler>;
+pub type Objects = HashMap<(String, String), Arc<GpuAutoscaler>>;
 
 pub struct GpuAutoscalers {
+    /// It always has the newest objects, and tells of a change when one comes or goes.
     pub objects: watch::Receiver<Objects>,
     /// Not the server's own readiness: without the CRD, HPAs must still get their metrics.
     pub listed: Readiness,
@@ -26,15 +29,20 @@ pub fn start(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) -> Gp
     let (changes, objects) = watch::channel(Objects::new());
     let listed = Readiness::default();
     let state = state.clone();
-    tasks.spawn(mirror_all(client, &listed, move |namespace, name, object| {
+    let mirror = Mirror::new(Api::all(client.clone()), Writers::Tenants, &listed);
+    tasks.spawn(mirror.run(move |namespace: &str, name: &str, object: Option<GpuAutoscaler>| {
         state.cluster.write().set_autoscaler(namespace, &key(name), object.as_ref().map(reduce));
         let key = (namespace.to_owned(), name.to_owned());
-        changes.send_modify(|objects| {
-            match object {
-                Some(object) => objects.insert(key, object),
-                None => objects.remove(&key),
-            };
+        changes.send_if_modified(|objects| match object {
+            Some(object) => objects.insert(key, without_notes(object).into()).is_none(),
+            None => objects.remove(&key).is_some(),
         });
     }));
     GpuAutoscalers { objects, listed }
+}
+
+fn without_notes(object: GpuAutoscaler) -> GpuAutoscaler {
+    let ObjectMeta { namespace, name, uid, generation, .. } = object.metadata;
+    let metadata = ObjectMeta { namespace, name, uid, generation, ..ObjectMeta::default() };
+    GpuAutoscaler { metadata, ..object }
 }

@@ -1,32 +1,47 @@
 //! HorizontalPodAutoscalers.
 
+use gpuscale_api::quantity::quantity;
 use gpuscale_core::cluster::{Autoscaler, Question, Reference};
 use k8s_openapi::api::autoscaling::v2::{
-    CrossVersionObjectReference, HorizontalPodAutoscaler, MetricSpec,
+    CrossVersionObjectReference, HorizontalPodAutoscaler, MetricSpec, MetricTarget,
 };
 
 use super::metadata::selector;
 
+const METRIC_LIMIT: usize = 32;
+
 pub fn reduce(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {
     let spec = hpa.spec?;
     let target = reference(spec.scale_target_ref);
-    let metrics = spec.metrics.into_iter().flatten();
+    let metrics = spec.metrics.into_iter().flatten().take(METRIC_LIMIT);
     let metrics = metrics.filter_map(|metric| question(metric, &target)).collect();
     Some(Autoscaler { target, metrics, acts: true, recommendation: None })
 }
 
 /// `None` for CPU and memory.
 fn question(spec: MetricSpec, target: &Reference) -> Option<Question> {
-    let (metric, about) = if let Some(pods) = spec.pods {
-        (pods.metric, Some(target.clone()))
+    let (metric, about, each) = if let Some(pods) = spec.pods {
+        (pods.metric, Some(target.clone()), None)
     } else if let Some(object) = spec.object {
         let described = reference(object.described_object);
-        (object.metric, Some(described).filter(|it| it.kind != "Namespace"))
+        (
+            object.metric,
+            Some(described).filter(|it| it.kind != "Namespace"),
+            for_each_replica(object.target),
+        )
     } else {
-        (spec.external?.metric, None)
+        let external = spec.external?;
+        (external.metric, None, for_each_replica(external.target))
     };
     let selector = selector(metric.selector.unwrap_or_default())?;
-    Some(Question { metric: metric.name, selector, about })
+    Some(Question { metric: metric.name, selector, about, target: each })
+}
+
+/// With `AverageValue` the HPA divides a total by it. With `Value` it multiplies the value for each
+/// Ready pod by the Ready pods first, which comes to the same.
+fn for_each_replica(target: MetricTarget) -> Option<f64> {
+    let text = if target.type_ == "Value" { target.value } else { target.average_value };
+    quantity(&text?.0).filter(|each| *each > 0.0)
 }
 
 fn reference(object: CrossVersionObjectReference) -> Reference {

@@ -1,8 +1,10 @@
 //! Watches Kubernetes objects, and reduces each to the little that the value rules need.
 
+mod decode;
 pub mod gpu_autoscalers;
 mod group;
 mod hpa;
+mod list;
 mod metadata;
 mod mirror;
 mod pod;
@@ -13,10 +15,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use tokio::task::JoinSet;
 
+pub use self::decode::Writers;
 pub use self::metadata::controller;
-pub use self::mirror::{mirror, mirror_all};
+pub use self::mirror::Mirror;
 pub use self::pod::{DELETION_COST, lasting_containers, tcp_ports};
-use crate::state::State;
+use crate::state::{self, State};
 
 /// `on_pod` sees each pod whole, and `None` once it is gone.
 pub fn start(
@@ -26,15 +29,19 @@ pub fn start(
     on_pod: impl Fn(&str, &str, Option<&Pod>) + Send + 'static,
 ) {
     let shared = state.clone();
-    tasks.spawn(mirror_all(client, &state.readiness, move |namespace, name, object| {
-        on_pod(namespace, name, object.as_ref());
-        let pod = object.map(pod::reduce);
-        shared.cluster.write().set_pod(namespace, name, pod);
-    }));
+    tasks.spawn(Mirror::feeding(client, state).run(
+        move |namespace: &str, name: &str, object: Option<Pod>| {
+            on_pod(namespace, name, object.as_ref());
+            let pod = object.map(|object| pod::reduce(object, state::now()));
+            shared.cluster.write().set_pod(namespace, name, pod);
+        },
+    ));
     let shared = state.clone();
-    tasks.spawn(mirror_all(client, &state.readiness, move |namespace, name, object| {
-        let key = format!("HorizontalPodAutoscaler/{name}");
-        shared.cluster.write().set_autoscaler(namespace, &key, object.and_then(hpa::reduce));
-    }));
+    tasks.spawn(Mirror::feeding(client, state).run(
+        move |namespace: &str, name: &str, object: Option<_>| {
+            let key = format!("HorizontalPodAutoscaler/{name}");
+            shared.cluster.write().set_autoscaler(namespace, &key, object.and_then(hpa::reduce));
+        },
+    ));
     group::start(client, state, tasks);
 }

@@ -10,7 +10,7 @@ use super::metadata::controller_reference;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-pub fn reduce(object: core::Pod) -> Pod {
+pub fn reduce(object: core::Pod, now: i64) -> Pod {
     let metadata = object.metadata;
     let spec = object.spec.unwrap_or_default();
     let status = object.status.unwrap_or_default();
@@ -19,6 +19,8 @@ pub fn reduce(object: core::Pod) -> Pod {
     let created = metadata.creation_timestamp.as_ref().map(millis).unwrap_or_default();
     let starts: Vec<Option<i64>> =
         lasting_containers(&spec).map(|container| start_of(container, &status)).collect();
+    let started = starts.iter().flatten().copied().max().unwrap_or(created);
+    let is_ready = ready.is_some_and(|condition| condition.status == "True");
     let restarts = statuses(&status).map(|it| it.restart_count.unsigned_abs());
     let deletion_cost = metadata.annotations.as_ref().and_then(|all| all.get(DELETION_COST));
     Pod {
@@ -27,9 +29,11 @@ pub fn reduce(object: core::Pod) -> Pod {
         gpus: tight(lasting_containers(&spec).filter_map(gpus)),
         phase: phase(&status),
         terminating: metadata.deletion_timestamp.is_some(),
-        ready: ready.is_some_and(|condition| condition.status == "True"),
+        ready: is_ready,
+        node_lost: !is_ready && has_ready_containers(&spec, &status),
         ready_changed: ready.and_then(|it| it.last_transition_time.as_ref()).map(millis),
-        started: starts.iter().flatten().copied().max().unwrap_or(created),
+        started,
+        clock_ahead: (started - now).max(0),
         all_containers_running: starts.iter().all(Option::is_some),
         created,
         restarts: restarts.fold(0, u32::saturating_add),
@@ -99,6 +103,17 @@ fn scrape_target(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> S
     }
 }
 
+/// With any readiness gates open too, so that the kubelet would call the pod Ready. It has yet to
+/// answer a gate that opened after the last change of that.
+fn has_ready_containers(spec: &PodSpec, status: &PodStatus) -> bool {
+    let holding = |kind: &str| condition(status, kind).filter(|it| it.status == "True");
+    let changed = |it: &PodCondition| it.last_transition_time.as_ref().map(millis);
+    let ready_changed = condition(status, "Ready").and_then(changed);
+    let was_open = |kind: &str| holding(kind).is_some_and(|it| changed(it) < ready_changed);
+    let mut gates = spec.readiness_gates.iter().flatten();
+    holding("ContainersReady").is_some() && gates.all(|gate| was_open(&gate.condition_type))
+}
+
 fn phase(status: &PodStatus) -> Phase {
     match status.phase.as_deref() {
         Some("Running") => Phase::Running,
@@ -162,8 +177,25 @@ mod tests {
                 "initContainerStatuses": [running("sidecar", "1970-01-01T00:00:09Z")],
             },
         });
-        let pod = reduce(serde_json::from_value(object).unwrap());
+        let pod = reduce(serde_json::from_value(object).unwrap(), 2000);
         assert_eq!(pod.gpus, [("a".to_owned(), 2), ("b".to_owned(), 0)]);
         assert_eq!((pod.started, pod.all_containers_running), (9000, true));
+        assert_eq!(pod.first_sample_time(), 2000);
+    }
+
+    #[test]
+    fn only_the_node_controller_makes_a_pod_unready_whose_containers_and_gates_are_ready() {
+        let is_lost = |containers: &str, gates: serde_json::Value| {
+            let conditions = json!([
+                {"type": "Ready", "status": "False"},
+                {"type": "ContainersReady", "status": containers},
+            ]);
+            let spec = json!({"containers": [], "readinessGates": gates});
+            let object = json!({"spec": spec, "status": {"conditions": conditions}});
+            reduce(serde_json::from_value(object).unwrap(), 0).node_lost
+        };
+        assert!(is_lost("True", json!([])));
+        assert!(!is_lost("False", json!([])));
+        assert!(!is_lost("True", json!([{"conditionType": "example.test/balanced"}])));
     }
 }

@@ -11,7 +11,7 @@ use http::{HeaderMap, StatusCode};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use kube::runtime::watcher::Config;
+
 use parking_lot::RwLock;
 use tokio::task::JoinSet;
 
@@ -21,7 +21,7 @@ use self::reviews::Reviews;
 use super::failure::Failure;
 use super::listen::{Peer, Standing};
 use crate::state::State;
-use crate::watch::mirror;
+use crate::watch::{Mirror, Writers};
 
 pub struct Gate {
     front_proxy: RwLock<Option<FrontProxy>>,
@@ -35,9 +35,10 @@ impl Gate {
             reviews: Reviews::new(client.clone()),
         });
         let api = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
-        let config = Config::default().fields("metadata.name=extension-apiserver-authentication");
+        let mirror = Mirror::new(api, Writers::Administrators, &state.readiness)
+            .only("extension-apiserver-authentication");
         let shared = gate.clone();
-        tasks.spawn(mirror(api, config, &state.readiness, move |_, name, object| {
+        tasks.spawn(mirror.run(move |_: &str, name: &str, object: Option<ConfigMap>| {
             // Taken first, so that no request is judged by the old CA after the new one's time has
             // begun.
             let mut current = shared.front_proxy.write();

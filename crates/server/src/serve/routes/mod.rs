@@ -56,8 +56,8 @@ pub fn router(state: Arc<State>, gate: Arc<Gate>, demand: Demand) -> Router {
         // To the aggregator, a 404 for /apis is the sign to ask each version in turn.
         .fallback(async || Failure::no_route())
         .layer(middleware::from_fn_with_state(app.clone(), authenticate))
-        .route("/livez", get("ok"))
-        .route("/healthz", get("ok"))
+        .route("/livez", get(live))
+        .route("/healthz", get(live))
         .route("/readyz", get(ready))
         .layer(middleware::from_fn(limit_url))
         .with_state(app)
@@ -87,6 +87,13 @@ async fn authenticate(
     };
     app.statistics.count_request(uri.path(), response.status(), began.elapsed());
     response
+}
+
+async fn live(Shared(app): Shared<App>) -> (StatusCode, &'static str) {
+    if app.state.liveness.has_stalled(Instant::now()) {
+        return (StatusCode::SERVICE_UNAVAILABLE, "no read of any source has ended for 2 minutes");
+    }
+    (StatusCode::OK, "ok")
 }
 
 async fn ready(Shared(app): Shared<App>) -> (StatusCode, String) {

@@ -8,6 +8,8 @@ use serde::Serialize;
 
 use crate::serve::failure::Failure;
 
+const USUAL_ITEM_BYTES: usize = 256;
+
 /// Serialises as `{}`.
 #[derive(Serialize)]
 pub struct Empty {}
@@ -23,9 +25,10 @@ struct List<'a, T> {
 
 /// `kind` is that of the items.
 pub fn list<T: Serialize>(kind: &str, api_version: &str, items: Vec<T>) -> Response {
+    let mut body = Vec::with_capacity(USUAL_ITEM_BYTES * (items.len() + 1));
     let list = List { kind: format!("{kind}List"), api_version, metadata: Empty {}, items };
-    match serde_json::to_vec(&list) {
-        Ok(body) => ([(CONTENT_TYPE, "application/json")], body).into_response(),
+    match serde_json::to_writer(&mut body, &list) {
+        Ok(()) => ([(CONTENT_TYPE, "application/json")], body).into_response(),
         Err(error) => Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error).into_response(),
     }
 }

@@ -1,0 +1,95 @@
+//! What it does, and says, when something goes wrong with the pods. The simulation in
+//! `crates/replay/tests/faults` has the same events in mixes, under real traffic.
+
+use super::*;
+
+fn replicas_reason(world: &World) -> &ConditionReason {
+    &world.condition(ConditionKind::ReplicasAvailable).reason
+}
+
+#[test]
+fn pods_that_the_watch_has_not_shown_stop_it_from_shrinking() {
+    let mut world = World::new(target(4.0), &[2.0; 4]);
+    (world.replicas, world.unseen) = (8, 4);
+    assert_eq!(world.run(900), 8);
+    assert_eq!(*replicas_reason(&world), ConditionReason::PodsUnseen);
+}
+
+#[test]
+fn saturated_survivors_are_not_taken_for_the_whole_demand() {
+    let mut world = World::new(target(4.0), &[6.0; 3]);
+    world.replicas = 10;
+    assert_eq!(world.run(900), 10);
+    let condition = world.condition(ConditionKind::ReplicasAvailable);
+    assert_eq!(condition.reason, ConditionReason::PodsNotCreated);
+    assert!(condition.message.starts_with("only 3 of 10 pods exist"), "{}", condition.message);
+}
+
+#[test]
+fn one_wrong_sample_scales_nothing() {
+    let mut world = World::new(target(4.0), &[4.0; 3]);
+    world.run(100);
+    world.engine("p0").running = 1000.0;
+    world.run(1);
+    world.engine("p0").running = 4.0;
+    world.run(300);
+    assert_eq!(world.asked_for(), [] as [u32; 0]);
+}
+
+#[test]
+fn the_pod_of_a_lost_node_is_made_up_for() {
+    let mut world = World::new(target(4.0), &[4.0; 3]);
+    world.run(100);
+    let now = world.now.wall;
+    world.edit_pod("p0", |pod| {
+        (pod.ready, pod.ready_changed, pod.node_lost) = (false, Some(now), true);
+    });
+    world.set_running(6.0);
+    assert_eq!(world.run(60), 4);
+    assert_eq!(*replicas_reason(&world), ConditionReason::NodeLost);
+}
+
+#[test]
+fn a_hung_engine_gets_at_most_one_replacement_however_long_its_queue_grows() {
+    let mut world = World::new(target(4.0), &[4.0; 4]);
+    world.engines.values_mut().for_each(|engine| engine.completes = 2.0);
+    world.run(100);
+    world.engine("p0").completes = 0.0;
+    world.run(30);
+    for _ in 0..600 {
+        world.engine("p0").waiting += 2.0;
+        world.run(1);
+    }
+    assert!(world.replicas <= 5, "{:?}", world.asked_for());
+    assert_eq!(*replicas_reason(&world), ConditionReason::PodHung);
+}
+
+#[test]
+fn engines_most_of_whose_requests_take_long_have_not_hung() {
+    let mut world = World::new(target(4.0), &[4.0; 4]);
+    world.engines.values_mut().for_each(|engine| engine.completes = 2.0);
+    world.run(100);
+    world.engines.values_mut().skip(1).for_each(|engine| engine.completes = 0.0);
+    assert_eq!(world.run(600), 4);
+    assert_eq!(*replicas_reason(&world), ConditionReason::Present);
+}
+
+#[test]
+fn with_no_readings_it_does_not_say_that_it_is_scaling() {
+    let mut world = World::new(target(4.0), &[4.0; 2]);
+    world.engines.values_mut().for_each(|engine| engine.stalls = true);
+    world.run(10);
+    assert_eq!(world.condition(ConditionKind::Active).reason, ConditionReason::WaitingForReadings);
+}
+
+#[test]
+fn a_recommendation_that_nobody_follows_falls_with_the_load() {
+    let mut spec = target(4.0);
+    spec["mode"] = "Recommend".into();
+    let mut world = World::new(spec, &[16.0; 5]);
+    world.run(60);
+    assert_eq!(world.status().last_decision.as_ref().unwrap().replicas, 20);
+    world.set_running(4.8);
+    world.run(300);
+    assert_eq!(world.status().last_decision.as_ref().unwrap().replicas, 6);
+}

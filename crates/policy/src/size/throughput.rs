@@ -1,0 +1,50 @@
+//! How many pods it takes to keep up with the requests that arrive.
+//!
+//! While too few pods serve, the requests in flight grow without end, so a target on them would run
+//! to `maxReplicas`. But a request waits at its own pod, and new pods take only new requests.
+
+use crate::estimate::{Average, Estimates};
+use crate::input::Look;
+
+const MEMORY: f64 = 15.0;
+/// For the queues to drain.
+const HEADROOM: f64 = 1.1;
+const FEWEST_COMPLETIONS: f64 = 5.0;
+
+pub struct Throughput {
+    /// The requests in flight that a pod should have.
+    target: f64,
+    running: Average,
+    waiting: Average,
+
+    arrivals: Average,
+    completions: Average,
+}
+
+impl Throughput {
+    pub fn new(target: f64) -> Self {
+        let empty = Average::default();
+        Self { target, running: empty, waiting: empty, arrivals: empty, completions: empty }
+    }
+
+    /// There is no limit while nothing has waited lately, or too few requests end to tell.
+    pub fn most_of_use(&mut self, look: &Look<'_>, estimates: &Estimates<'_>) -> f64 {
+        let Estimates { flow, traffic, is_disturbed, .. } = estimates;
+        if let Some(rates) = flow.rates {
+            self.running.add(flow.running, look.seconds(), MEMORY);
+            self.arrivals.add(rates.arrivals, look.seconds(), MEMORY);
+            self.completions.add(rates.completions, look.seconds(), MEMORY);
+        }
+        let completed = self.completions.value() * self.completions.weight();
+        let waiting = self.waiting.add(flow.waiting, look.seconds(), MEMORY).max(flow.waiting);
+        if waiting < 1.0 || completed < FEWEST_COMPLETIONS {
+            return f64::INFINITY;
+        }
+        let would_run = self.running.value() * self.arrivals.value() / self.completions.value();
+        let each = self.target.min(traffic.capacity.highest_now().max(1.0));
+        // A rise shows first in those that run. But so does a fault's backlog, as it
+        // drains.
+        let running = if *is_disturbed { would_run } else { would_run.max(flow.running) };
+        HEADROOM * running / each
+    }
+}
