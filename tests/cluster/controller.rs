@@ -1,6 +1,6 @@
 //! GpuAutoscalers on the real control plane.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gpuscale_lab::Lab;
 use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
@@ -8,6 +8,7 @@ use gpuscale_lab::nodes::manifests::{self, START_DELAY, gpu_autoscaler};
 use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 
+use crate::doctor::{names, pinned};
 use crate::scaling::of_object;
 use crate::scene::{GPUSCALE, Scene, TIMING, per_pod};
 
@@ -178,8 +179,7 @@ async fn an_hpa_can_follow_a_recommendation(scene: Scene) -> Result<()> {
         .await?;
     scene.wait_for_replicas("web", 3).await?;
     assert!(scalings(&scene.api, &scene.name).await?.is_empty());
-    crate::doctor::names(&scene.lab().plane.admin_kubeconfig(), &format!("-n {}", scene.name), &[])
-        .await
+    names(&scene.lab().plane.admin_kubeconfig(), &format!("-n {}", scene.name), &[]).await
 }
 
 #[apply(cluster_test!)]
@@ -252,6 +252,70 @@ async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
         "{scalings:?}"
     );
     Ok(())
+}
+
+/// In a lab of its own, since a server that fails here would fail every other test.
+#[apply(cluster_test!)]
+async fn it_starts_beside_a_time_in_9999_and_makes_its_lease_again(_: Scene) -> Result<()> {
+    let lab = Lab::start(TIMING).await?;
+    lab.define_gpu_autoscalers().await?;
+    lab.add_nodes("gpu", 1, 8, Exporter::Usual).await?;
+    let api = &lab.api;
+    let mut odd = manifests::deployment("odd", "gpu", 0, 1);
+    odd["spec"]["template"]["metadata"]["creationTimestamp"] = "9999-12-31T23:59:59Z".into();
+    let stored = api.apply("default", odd).await?;
+    assert!(stored.to_string().contains("9999-12-31"), "{stored}");
+    lab.simulation.set_load("default", "web", 100.0);
+    api.apply("default", manifests::deployment("web", "gpu", 2, 1)).await?;
+    api.apply("default", gpu_autoscaler("web", target("gpu_utilization", 50.0))).await?;
+    let _server = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
+    status_with(api, "default", "web", "2 is enough").await?;
+
+    let own_lease = async || {
+        let leases = api.items("/apis/coordination.k8s.io/v1/leases").await?;
+        let is_own = |lease: &Value| lease["metadata"]["name"] == "gpuscale";
+        leases.into_iter().find(is_own).context("there is no Lease")
+    };
+    let lease = own_lease().await?;
+    let namespace = lease["metadata"]["namespace"].as_str().unwrap();
+    api.delete(&format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/gpuscale"))
+        .await?;
+    let again = until("another Lease", own_lease).await?;
+    assert_ne!(again["metadata"]["uid"], lease["metadata"]["uid"]);
+    lab.simulation.set_load("default", "web", 200.0);
+    api.wait_for_replicas("default", "web", 4, 4).await
+}
+
+#[apply(cluster_test!)]
+async fn doctor_names_a_quota_and_an_hpa_that_refuses_to_scale(scene: Scene) -> Result<()> {
+    scene.nodes(1, 4, Exporter::Usual).await?;
+    scene.deploy("web", 1, 1, 50.0).await?;
+    let (kubeconfig, only) = (scene.lab().plane.admin_kubeconfig(), format!("-n {}", scene.name));
+    let quota = json!({
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "few"},
+        "spec": {"hard": {"pods": "1"}},
+    });
+    scene.apply(quota).await?;
+    let quota = format!("/api/v1/namespaces/{}/resourcequotas/few", scene.name);
+    until("the quota to apply", async || {
+        scene.api.get(&quota).await?["status"].get("used").map(drop).context("it has no status")
+    })
+    .await?;
+    let mut spec = target("gpu_utilization", 60.0);
+    spec["minReplicas"] = 2.into();
+    scene.apply(gpu_autoscaler("web", spec)).await?;
+    status_with(&scene.api, &scene.name, "web", "only 1 of 2 pods exist").await?;
+    names(&kubeconfig, &only, &["PodsNotCreated"]).await?;
+
+    scene.api.delete(&path(&scene.name, "web")).await?;
+    let mut hpa = pinned("web", per_pod("gpu_utilization", "60"), 2);
+    scene.apply(hpa.clone()).await?;
+    names(&kubeconfig, &only, &["PodsNotCreated"]).await?;
+    hpa["metadata"]["name"] = "second".into();
+    scene.apply(hpa).await?;
+    names(&kubeconfig, &only, &["AmbiguousSelector!", "PodsNotCreated", "TwoAutoscalers"]).await
 }
 
 /// The simulator's HPA against the real one. Three pods have a value, and any further ones have

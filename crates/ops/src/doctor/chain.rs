@@ -10,7 +10,7 @@ use gpuscale_core::query::RECOMMENDATION_LIMIT_MS;
 use super::check::{Check, Link, Status, UPGRADE};
 use super::findings::Findings;
 use super::installation::{Installation, Unavailable};
-use super::{advice, remedy, value};
+use super::{advice, conditions, remedy, value};
 use crate::autoscaler::{Autoscaler, Definition, Metric, Own, Subject};
 use crate::cluster::Cluster;
 
@@ -37,8 +37,10 @@ pub async fn walk(
     for metric in &autoscaler.metrics {
         checks.extend(walk_metric(&findings, metric).await);
     }
+
     // Advice on an autoscaler that does not work at all would only distract.
     if !checks.iter().any(Check::is_broken) {
+        checks.extend(conditions::check(&findings));
         checks.extend(advice::on_rivals(autoscaler, all));
         checks.extend(advice::on_target(&findings));
     }

@@ -8,6 +8,7 @@
 mod advice;
 mod chain;
 mod check;
+mod conditions;
 mod findings;
 mod installation;
 mod platform;
