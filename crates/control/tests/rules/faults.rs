@@ -93,3 +93,16 @@ fn a_recommendation_that_nobody_follows_falls_with_the_load() {
     world.run(300);
     assert_eq!(world.status().last_decision.as_ref().unwrap().replicas, 6);
 }
+
+#[test]
+fn pods_that_it_sees_overloaded_speak_for_those_that_it_does_not_see() {
+    let mut world = World::new(target(8.0), &[8.0; 5]);
+    (world.replicas, world.unseen) = (7, 2);
+    for _ in 0..30 {
+        for engine in world.engines.values_mut() {
+            (engine.completes, engine.waiting) = (3.0, engine.waiting + 0.25);
+        }
+        world.run(1);
+    }
+    assert!(world.replicas >= 8, "{:?}", world.asked_for());
+}

@@ -19,22 +19,32 @@ pub struct Throughput {
 
     arrivals: Average,
     completions: Average,
+    /// The pods that were asked for about a cold start ago, and so may be serving.
+    pods_due: Average,
 }
 
 impl Throughput {
     pub fn new(target: f64) -> Self {
         let empty = Average::default();
-        Self { target, running: empty, waiting: empty, arrivals: empty, completions: empty }
+        Self {
+            target,
+            running: empty,
+            waiting: empty,
+            arrivals: empty,
+            completions: empty,
+            pods_due: empty,
+        }
     }
 
     /// There is no limit while nothing has waited lately, or too few requests end to tell.
     pub fn most_of_use(&mut self, look: &Look<'_>, estimates: &Estimates<'_>) -> f64 {
-        let Estimates { flow, traffic, is_disturbed, .. } = estimates;
+        let Estimates { flow, traffic, is_disturbed, cold_start } = estimates;
         if let Some(rates) = flow.rates {
             self.running.add(flow.running, look.seconds(), MEMORY);
             self.arrivals.add(rates.arrivals, look.seconds(), MEMORY);
             self.completions.add(rates.completions, look.seconds(), MEMORY);
         }
+        let all_over_seen = self.all_over_seen(look, *cold_start);
         let completed = self.completions.value() * self.completions.weight();
         let waiting = self.waiting.add(flow.waiting, look.seconds(), MEMORY).max(flow.waiting);
         if waiting < 1.0 || completed < FEWEST_COMPLETIONS {
@@ -45,6 +55,12 @@ impl Throughput {
         // A rise shows first in those that run. But so does a fault's backlog, as it
         // drains.
         let running = if *is_disturbed { would_run } else { would_run.max(flow.running) };
-        HEADROOM * running / each
+        HEADROOM * running * all_over_seen / each
+    }
+
+    /// Pods that the watch has not shown take their part of the requests too.
+    fn all_over_seen(&mut self, look: &Look<'_>, cold_start: f64) -> f64 {
+        let due = self.pods_due.add(look.pods_due.into(), look.seconds(), cold_start);
+        if look.is_incomplete { (due / f64::from(look.census.all.max(1))).max(1.0) } else { 1.0 }
     }
 }
