@@ -14,7 +14,8 @@ fn after_a_backlog() -> World {
     (world.engine("p0").waiting, world.engine("p0").completes) = (40.0, 4.0);
     let mut pods = 1;
     for _ in 0..120 {
-        for number in pods..world.run(1) {
+        let missing = pods..world.run(1);
+        for number in missing {
             world.create_pod(&format!("p{number}"));
             pods += 1;
         }
