@@ -163,6 +163,19 @@ async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
     scene.apply(manifests::deployment("scarce", &pool, 2, 1)).await?;
     scene.apply(pinned("scarce", util(), 2)).await?;
 
+    scene.apply(manifests::deployment("sleepy", &scene.name, 1, 1)).await?;
+    let total = json!({"type": "AverageValue", "averageValue": "60"});
+    let total = of_object("apps/v1", "Deployment", "sleepy", "gpu_utilization_sum", total);
+    let mut sleepy = pinned("sleepy", total, 1);
+    sleepy["spec"]["minReplicas"] = 0.into();
+    scene.load("sleepy", 50.0);
+    scene.apply(sleepy).await?;
+    let mut counted = manifests::inference("counted", &scene.name, 1, scene.port()?);
+    counted["spec"]["template"]["metadata"]["annotations"]["gpuscale.dev/requests-in-flight"] =
+        "vllm:request_success_total{engine=\"0\"}".into();
+    scene.apply(counted).await?;
+    scene.apply(pinned("counted", per_pod("requests_in_flight", "6"), 1)).await?;
+
     let group = "leaderworkerset.x-k8s.io";
     scene.api.define(group, "v1", "LeaderWorkerSet").await?;
     scene.deploy("leaders", 1, 1, 0.0).await?;
@@ -192,9 +205,34 @@ async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
             ("llm", "UtilizationOfLlm"),
             ("scarce", "PendingForGpus"),
             ("leaders", "LeadersOnly"),
+            ("sleepy", "NothingWakesIt"),
+            ("counted", "CounterAsGauge"),
         ],
     )
     .await
+}
+
+#[apply(cluster_test!)]
+async fn it_names_those_who_hold_the_gpus_as_far_as_the_caller_may_see(scene: Scene) -> Result<()> {
+    scene.nodes(1, 4, Exporter::Usual).await?;
+    scene.deploy("notebook", 1, 3, 0.0).await?;
+    scene.apply(manifests::deployment("web", &scene.name, 2, 1)).await?;
+    scene.apply(pinned("web", per_pod(UTIL, "60"), 2)).await?;
+    let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]);
+    scene.apply(manifests::role("Role", "viewer", rules)).await?;
+    scene.apply(manifests::binding("Role", "viewer", "neighbour")).await?;
+    let says = async |kubeconfig: &Path, parts: &[&str]| {
+        until(parts[0], async || {
+            let (_, out, _) = gpuscale(kubeconfig, &format!("doctor -n {}", scene.name)).await?;
+            ensure!(parts.iter().all(|part| out.contains(part)), "{out}");
+            Ok(())
+        })
+        .await
+    };
+    let holder = format!("In {0}, GPUs are held by deployment/notebook in {0} (3", scene.name);
+    let tenant = scene.lab().plane.kubeconfig("neighbour", None)?;
+    says(&tenant, &[&holder, "You cannot see the other", "priorityClassName: gpu-serving"]).await?;
+    says(&scene.lab().plane.admin_kubeconfig(), &["  GPUs are held by deployment/"]).await
 }
 
 /// Ages depend on the moment.

@@ -18,6 +18,8 @@ const SERIES: [(&str, Role); 4] = [
 /// Most engines', NIM's, trtllm-serve's, and where some in Python redirect the first to.
 const USUAL_PATHS: [&str; 4] = ["/metrics", "/v1/metrics", "/prometheus/metrics", "/metrics/"];
 const PORT_LIMIT: usize = 8;
+/// Not `_count`, since gauges have that too, as Triton's `nv_inference_pending_request_count`.
+const COUNTER_ENDINGS: [&str; 3] = ["_total", "_sum", "_bucket"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ScrapeTarget {
@@ -54,6 +56,13 @@ impl ScrapeTarget {
     pub fn is_annotation(key: &str) -> bool {
         [PORT, PATH, PROMETHEUS_PORT, PROMETHEUS_PATH].contains(&key)
             || SERIES.iter().any(|(known, _)| *known == key)
+    }
+
+    /// Whether this annotation, which stands for a gauge, names what is by convention a counter.
+    pub fn takes_counter_for_gauge(key: &str, series: &str) -> bool {
+        let name = series.split('{').next().unwrap_or_default().trim();
+        SERIES.iter().any(|(known, _)| *known == key)
+            && COUNTER_ENDINGS.iter().any(|ending| name.ends_with(ending))
     }
 
     /// At least one, the likeliest first.

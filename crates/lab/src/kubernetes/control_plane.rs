@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::host::network::Network;
@@ -108,15 +108,28 @@ impl ControlPlane {
         let [certificate, key] =
             self.authority.issue(user, group, &[])?.write(self.folder(), user)?;
         let cluster = json!({"server": self.admin.base(), "certificate-authority": self.folder().join("ca.crt")});
+        self.write_kubeconfig(
+            user,
+            cluster,
+            json!({"client-certificate": certificate, "client-key": key}),
+        )
+    }
+
+    pub fn write_kubeconfig(
+        &self,
+        name: &str,
+        cluster: Value,
+        user: Value,
+    ) -> anyhow::Result<PathBuf> {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "lab",
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
             "clusters": [{"name": "lab", "cluster": cluster}],
-            "users": [{"name": "lab", "user": {"client-certificate": certificate, "client-key": key}}],
+            "users": [{"name": "lab", "user": user}],
         });
-        let path = self.folder().join(format!("{user}.kubeconfig"));
+        let path = self.folder().join(format!("{name}.kubeconfig"));
         fs::write(&path, config.to_string())?;
         Ok(path)
     }
@@ -162,7 +175,7 @@ impl ControlPlane {
         self.spawn("etcd", &flags).await?;
         let flags = format!(
             "--etcd-servers={etcd} --bind-address={host} --advertise-address={host} --secure-port={port}
-             --allow-privileged --authorization-mode=Node,RBAC {more}
+             --allow-privileged --authorization-mode=Node,RBAC --feature-gates=HPAScaleToZero=true {more}
              --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key --client-ca-file=ca.crt
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=service-accounts.crt
              --service-account-signing-key-file=service-accounts.key

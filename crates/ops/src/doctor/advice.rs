@@ -2,14 +2,14 @@
 
 use gpuscale_api::metrics::Answer;
 use gpuscale_core::catalog::engine::ENGINES;
-use gpuscale_core::catalog::{Field, field};
+use gpuscale_core::catalog::{Field, Names, field};
+use gpuscale_core::cluster::ScrapeTarget;
 use serde_json::Value;
 
 use super::check::{Check, Link};
 use super::findings::Findings;
-use super::remedy::MORE_GPUS;
 use super::value::field_of;
-use crate::autoscaler::{Autoscaler, Metric, Subject};
+use crate::autoscaler::{Autoscaler, Definition, Metric, Subject};
 use crate::cluster::{items, text};
 
 /// Parts of the names of LLM engines' images.
@@ -155,10 +155,13 @@ pub fn on_rivals(autoscaler: &Autoscaler, all: &[Autoscaler]) -> Option<Check> {
 
 pub fn on_target(findings: &Findings<'_>) -> Vec<Check> {
     let mut found = Vec::new();
-    if let pending @ 1.. = findings.pending_for_gpus() {
+    if let Some(fix) = &findings.shortage_fix {
+        let pending = findings.pending_for_gpus();
         let message = format!("the scheduler finds no free GPU for {pending} of its pods");
-        found.push(warning("PendingForGpus", message, MORE_GPUS));
+        found.push(warning("PendingForGpus", message, fix));
     }
+    found.extend(nothing_wakes_it(findings.autoscaler));
+    found.extend(counter_as_gauge(findings));
     if findings.autoscaler.acts()
         && let Some(tool) = gitops_tool(&findings.target["metadata"])
     {
@@ -174,6 +177,35 @@ pub fn on_target(findings: &Findings<'_>) -> Vec<Check> {
         found.push(warning("LeadersOnly", message.into(), use_requests()));
     }
     found
+}
+
+/// With no pod there is no reading, so only a metric from elsewhere can raise it from 0.
+fn nothing_wakes_it(autoscaler: &Autoscaler) -> Option<Check> {
+    let Definition::Hpa(hpa) = &autoscaler.definition else { return None };
+    let is_from_elsewhere = |metric: &Metric| {
+        metric.subject != Subject::Pods && Names::default().resolve(&metric.name).is_none()
+    };
+    let can_wake = autoscaler.metrics.iter().any(is_from_elsewhere);
+    (hpa["spec"]["minReplicas"] == 0 && !can_wake).then(|| {
+        let message = "minReplicas is 0, but its metrics come from its own pods, so at 0 nothing \
+                       can wake it";
+        let fix = format!("Set minReplicas to 1:\n{}", autoscaler.edit_command());
+        warning("NothingWakesIt", message.into(), fix)
+    })
+}
+
+fn counter_as_gauge(findings: &Findings<'_>) -> Option<Check> {
+    let (key, series) = (findings.pods.iter())
+        .filter_map(|pod| pod["metadata"]["annotations"].as_object())
+        .flatten()
+        .find(|(key, series)| ScrapeTarget::takes_counter_for_gauge(key, text(series)))?;
+    let message = format!(
+        "the annotation {key} names {}, which by its name is a counter: it only ever rises, and \
+         so would the replicas",
+        text(series)
+    );
+    let fix = "Name a gauge there: a series that falls again when requests end.";
+    Some(warning("CounterAsGauge", message, fix))
 }
 
 fn gitops_tool(metadata: &Value) -> Option<&str> {

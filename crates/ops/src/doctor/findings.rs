@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::check::{Check, Link};
 use super::installation::Installation;
+use super::shortage;
 use crate::autoscaler::{Autoscaler, Metric};
 use crate::cluster::{Cluster, Failure, condition, encode, text};
 use crate::top::rows;
@@ -21,6 +22,8 @@ pub struct Findings<'a> {
     /// The name of the target's engine.
     pub engine: Option<String>,
     pub has_network_policy: bool,
+    /// What to do, if some of its pods find no GPU.
+    pub shortage_fix: Option<String>,
     /// Of the target itself.
     pub checks: Vec<Check>,
 }
@@ -60,25 +63,33 @@ impl<'a> Findings<'a> {
         if let Err(why) = &pods {
             checks.push(Check::unchecked(Link::Scheduling, "list its pods", why));
         }
+        let pods = pods.unwrap_or_default();
+        let shortage_fix = match pods.iter().find(|pod| lacks_gpus(pod)) {
+            Some(pending) => Some(shortage::fix(cluster, autoscaler, pending).await),
+            None => None,
+        };
         Ok(Self {
             cluster,
             installation,
             autoscaler,
             target: target.object,
             selector,
-            pods: pods.unwrap_or_default(),
+            pods,
             workloads,
             engine: pod_rows.into_iter().flatten().find_map(|row| row.engine),
             has_network_policy: policies.is_ok_and(|all| !all.is_empty()),
+            shortage_fix,
             checks,
         })
     }
 
     pub fn pending_for_gpus(&self) -> usize {
-        let lacks_gpus =
-            |pod: &&Value| blames_gpus(text(&condition(pod, "PodScheduled")["message"]));
-        self.pods.iter().filter(lacks_gpus).count()
+        self.pods.iter().filter(|pod| lacks_gpus(pod)).count()
     }
+}
+
+fn lacks_gpus(pod: &Value) -> bool {
+    blames_gpus(text(&condition(pod, "PodScheduled")["message"]))
 }
 
 async fn read_target(cluster: &Cluster, autoscaler: &Autoscaler) -> Result<Target, Failure> {

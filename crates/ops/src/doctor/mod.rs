@@ -13,6 +13,7 @@ mod findings;
 mod installation;
 mod platform;
 mod remedy;
+mod shortage;
 mod value;
 
 use futures::{StreamExt, stream};

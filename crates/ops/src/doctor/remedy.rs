@@ -7,7 +7,6 @@ use super::check::{Check, Link, UPGRADE};
 use super::findings::Findings;
 use super::platform::{Flavor, has_sidecar};
 
-pub const MORE_GPUS: &str = "Add GPU nodes, or lower maxReplicas to what the cluster has.";
 pub const RESTART_ENGINE: &str =
     "Delete that pod. A liveness probe that sends a request does so by itself.";
 const SET_ON_EXPORTER: &str = "kubectl set env -n NAMESPACE daemonset/dcgm-exporter";
@@ -76,9 +75,7 @@ fn diagnosis(findings: &Findings<'_>, reason: &Reason) -> Option<Diagnosis> {
     let Details { source, failure, .. } = &reason.details;
     let engines_failure = failure.as_ref().filter(|_| *source == Some(SourceKind::Engine));
     let (code, fix) = match (&reason.code, engines_failure) {
-        (Code::Pending, _) if findings.pending_for_gpus() > 0 => {
-            ("PendingForGpus", MORE_GPUS.into())
-        }
+        (Code::Pending, _) => ("PendingForGpus", findings.shortage_fix.clone()?),
         (_, Some(FailureKind::Timeout)) if findings.has_network_policy => {
             ("NetworkPolicy", ALLOW_READS.replace("NAMESPACE", &findings.autoscaler.namespace))
         }
