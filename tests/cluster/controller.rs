@@ -1,7 +1,6 @@
 //! GpuAutoscalers on the real control plane.
 
 use anyhow::{Context, Result, ensure};
-use gpuscale_lab::Lab;
 use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::nodes::manifests::{self, START_DELAY, gpu_autoscaler};
@@ -10,11 +9,11 @@ use serde_json::{Value, json};
 
 use crate::doctor::{names, pinned};
 use crate::scaling::of_object;
-use crate::scene::{GPUSCALE, Scene, TIMING, per_pod};
+use crate::scene::{Scene, per_pod};
 
 const COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-fn target(metric: &str, value: f64) -> Value {
+pub fn target(metric: &str, value: f64) -> Value {
     json!({"target": {"metric": metric, "averageValue": value}})
 }
 
@@ -23,7 +22,7 @@ fn path(namespace: &str, name: &str) -> String {
 }
 
 /// Waits until the status has this text, and gives it.
-async fn status_with(api: &Api, namespace: &str, name: &str, text: &str) -> Result<Value> {
+pub async fn status_with(api: &Api, namespace: &str, name: &str, text: &str) -> Result<Value> {
     until(text, async || {
         let status = api.get(&path(namespace, name)).await?["status"].take();
         ensure!(status.to_string().contains(text), "{status}");
@@ -33,7 +32,7 @@ async fn status_with(api: &Api, namespace: &str, name: &str, text: &str) -> Resu
 }
 
 /// The replica counts that the controller has written.
-async fn scalings(api: &Api, namespace: &str) -> Result<Vec<String>> {
+pub async fn scalings(api: &Api, namespace: &str) -> Result<Vec<String>> {
     let events = api
         .items(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector=reason%3DScaled"))
         .await?;
@@ -226,64 +225,6 @@ async fn the_api_server_refuses_a_bad_spec(scene: Scene) -> Result<()> {
     elsewhere["spec"]["scaleTargetRef"]["name"] = "../../other/deployments/web".into();
     assert!(scene.apply(elsewhere).await.is_err());
     Ok(())
-}
-
-/// In a lab of its own, since it kills the server.
-#[apply(cluster_test!)]
-async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
-    let lab = Lab::start(TIMING).await?;
-    lab.define_gpu_autoscalers().await?;
-    lab.add_nodes("gpu", 1, 8, Exporter::Usual).await?;
-    let (api, start) =
-        (&lab.api, async || lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await);
-    let leader = start().await?;
-    lab.simulation.set_load("default", "web", 150.0);
-    api.apply("default", manifests::deployment("web", "gpu", 3, 1)).await?;
-    api.apply("default", gpu_autoscaler("web", target("gpu_utilization", 50.0))).await?;
-    status_with(api, "default", "web", "3 is enough").await?;
-    let follower = start().await?;
-    drop(leader);
-    lab.simulation.set_load("default", "web", 250.0);
-    api.wait_for_replicas("default", "web", 5, 5).await?;
-    let scalings = scalings(api, "default").await?;
-    assert!(
-        scalings.iter().all(|it| it.contains("up to"))
-            && follower.process.log().contains("\"scaled\""),
-        "{scalings:?}"
-    );
-    Ok(())
-}
-
-/// In a lab of its own, since a server that fails here would fail every other test.
-#[apply(cluster_test!)]
-async fn it_starts_beside_a_time_in_9999_and_makes_its_lease_again(_: Scene) -> Result<()> {
-    let lab = Lab::start(TIMING).await?;
-    lab.define_gpu_autoscalers().await?;
-    lab.add_nodes("gpu", 1, 8, Exporter::Usual).await?;
-    let api = &lab.api;
-    let mut odd = manifests::deployment("odd", "gpu", 0, 1);
-    odd["spec"]["template"]["metadata"]["creationTimestamp"] = "9999-12-31T23:59:59Z".into();
-    let stored = api.apply("default", odd).await?;
-    assert!(stored.to_string().contains("9999-12-31"), "{stored}");
-    lab.simulation.set_load("default", "web", 100.0);
-    api.apply("default", manifests::deployment("web", "gpu", 2, 1)).await?;
-    api.apply("default", gpu_autoscaler("web", target("gpu_utilization", 50.0))).await?;
-    let _server = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
-    status_with(api, "default", "web", "2 is enough").await?;
-
-    let own_lease = async || {
-        let leases = api.items("/apis/coordination.k8s.io/v1/leases").await?;
-        let is_own = |lease: &Value| lease["metadata"]["name"] == "gpuscale";
-        leases.into_iter().find(is_own).context("there is no Lease")
-    };
-    let lease = own_lease().await?;
-    let namespace = lease["metadata"]["namespace"].as_str().unwrap();
-    api.delete(&format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/gpuscale"))
-        .await?;
-    let again = until("another Lease", own_lease).await?;
-    assert_ne!(again["metadata"]["uid"], lease["metadata"]["uid"]);
-    lab.simulation.set_load("default", "web", 200.0);
-    api.wait_for_replicas("default", "web", 4, 4).await
 }
 
 #[apply(cluster_test!)]

@@ -35,6 +35,15 @@ impl Lab {
     /// Starts the server with the rights that it and its controller need, and waits until it is
     /// ready.
     pub async fn start_server(&self, program: &Path, flags: &[&str]) -> anyhow::Result<Server> {
+        self.start_server_with(program, &self.plane.kubeconfig(SERVER_USER, None)?, flags).await
+    }
+
+    pub async fn start_server_with(
+        &self,
+        program: &Path,
+        kubeconfig: &Path,
+        flags: &[&str],
+    ) -> anyhow::Result<Server> {
         let watch = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
         let grant = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
         let rules = json!([
@@ -70,7 +79,7 @@ impl Lab {
             .args(["server", "--bind-address", &host, "--secure-port", &port.to_string()])
             .args(flags)
             .env_clear();
-        command.arg("--kubeconfig").arg(plane.kubeconfig(SERVER_USER, None)?);
+        command.arg("--kubeconfig").arg(kubeconfig);
         command.arg("--tls-cert-file").arg(certificate).arg("--tls-private-key-file").arg(key);
         let mut process =
             Process::spawn(&mut command, &plane.folder().join(format!("{name}.log")))?;
