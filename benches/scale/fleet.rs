@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 const VARIANTS: usize = 3;
 
 pub struct Fleet {
+    pub shape: Shape,
     pub nodes: usize,
     pub addresses: Vec<SocketAddr>,
     reads: Arc<AtomicUsize>,
@@ -28,13 +29,29 @@ pub struct Fleet {
     pub pod_addresses: Vec<Ipv4Addr>,
 }
 
-/// A GPU's pod's namespace and Deployment. A namespace has 100 Deployments of 10 pods.
-fn owner(gpu: usize) -> (String, String) {
-    (format!("team-{}", gpu / 1000), format!("model-{}", gpu % 100))
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub gpus: usize,
+    /// Of each Deployment. A namespace has 1,000 pods.
+    pub replicas: usize,
 }
 
-fn pod_name(gpu: usize) -> String {
-    format!("{}-7d9f8c6b5-{gpu:05}", owner(gpu).1)
+impl Shape {
+    fn deployments_in_a_namespace(self) -> usize {
+        1000 / self.replicas
+    }
+
+    /// A GPU's pod's namespace and Deployment.
+    fn owner(self, gpu: usize) -> (String, String) {
+        (
+            format!("team-{}", gpu / 1000),
+            format!("model-{}", gpu % self.deployments_in_a_namespace()),
+        )
+    }
+
+    fn pod_name(self, gpu: usize) -> String {
+        format!("{}-7d9f8c6b5-{gpu:05}", self.owner(gpu).1)
+    }
 }
 
 /// The real agent's page for 8 GPUs, with words to replace.
@@ -63,11 +80,12 @@ async fn agents_page(lab: &Lab) -> Result<String> {
 }
 
 /// dcgm-exporter has no series of its own and one label less, and prints six decimals.
-fn page(template: &str, node: usize, variant: usize, as_exporter: bool) -> String {
-    let mut text =
-        template.replace("SERIAL", &format!("{node:07}")).replace("NAMESPACE", &owner(node * 8).0);
+fn page(shape: Shape, template: &str, node: usize, variant: usize, as_exporter: bool) -> String {
+    let mut text = template
+        .replace("SERIAL", &format!("{node:07}"))
+        .replace("NAMESPACE", &shape.owner(node * 8).0);
     text = (0..8).fold(text, |text, index| {
-        text.replace(&format!("POD{index}"), &pod_name(node * 8 + index))
+        text.replace(&format!("POD{index}"), &shape.pod_name(node * 8 + index))
     });
     let line = |line: &str| match line.rsplit_once(' ').filter(|_| line.starts_with("DCGM_")) {
         Some((series, value)) => {
@@ -84,8 +102,9 @@ fn page(template: &str, node: usize, variant: usize, as_exporter: bool) -> Strin
 }
 
 /// As a Deployment with probes, settings and mounts makes it: about 5 KiB of JSON.
-fn workload_pod(gpu: usize) -> Value {
-    let ((_, app), probe) = (owner(gpu), json!({"httpGet": {"path": "/health", "port": 8000}}));
+fn workload_pod(shape: Shape, gpu: usize) -> Value {
+    let ((_, app), probe) =
+        (shape.owner(gpu), json!({"httpGet": {"path": "/health", "port": 8000}}));
     let container = json!({
         "name": "server",
         "image": "registry.example/inference/model-server:2026.11.3",
@@ -100,7 +119,7 @@ fn workload_pod(gpu: usize) -> Value {
     let labels = json!({"app": app, "tier": (gpu % 10).to_string(), "pod-template-hash": "7d9f8c6b5", "app.kubernetes.io/part-of": "inference"});
     let owners = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{app}-7d9f8c6b5"), "uid": "1", "controller": true}]);
     json!({
-        "metadata": {"name": pod_name(gpu), "labels": labels, "ownerReferences": owners},
+        "metadata": {"name": shape.pod_name(gpu), "labels": labels, "ownerReferences": owners},
         "spec": {"nodeName": format!("node-{}", gpu / 8), "containers": [container], "volumes": [{"name": "models", "emptyDir": {}}]},
     })
 }
@@ -123,7 +142,8 @@ async fn for_each(count: usize, task: impl AsyncFn(usize) -> Result<()>) -> Resu
 }
 
 impl Fleet {
-    pub async fn start(lab: &Lab, gpus: usize) -> Result<Self> {
+    pub async fn start(lab: &Lab, shape: Shape) -> Result<Self> {
+        let gpus = shape.gpus;
         let (api, template, port) =
             (&lab.api, agents_page(lab).await?, lab.plane.network.free_port()?);
         let addresses = Vec::from_iter(
@@ -131,6 +151,7 @@ impl Fleet {
         );
         let pod_addresses = Vec::from_iter((0..gpus).map(|_| lab.plane.network.new_pod_address()));
         let fleet = Self {
+            shape,
             nodes: gpus / 8,
             addresses,
             pod_addresses,
@@ -139,7 +160,9 @@ impl Fleet {
         };
         for (node, address) in fleet.addresses.iter().enumerate() {
             let all = [false, true].map(|kind| {
-                Vec::from_iter((0..VARIANTS).map(|variant| page(&template, node, variant, kind)))
+                Vec::from_iter(
+                    (0..VARIANTS).map(|variant| page(shape, &template, node, variant, kind)),
+                )
             });
             let (turn, reads, kind) =
                 (AtomicUsize::new(0), fleet.reads.clone(), fleet.as_exporters.clone());
@@ -155,7 +178,8 @@ impl Fleet {
                 },
             );
         }
-        for_each(gpus / 1000, async |team| api.namespace(&owner(team * 1000).0).await).await?;
+        for_each(gpus / 1000, async |team| api.namespace(&shape.owner(team * 1000).0).await)
+            .await?;
         let agents = api.apply("default", manifests::agent("gpuscale", "gpu", port)).await?;
         for_each(fleet.nodes, async |node| {
             let mut pod = agents["spec"]["template"].clone();
@@ -166,15 +190,15 @@ impl Fleet {
         })
         .await?;
         for_each(gpus, async |gpu| {
-            let (namespace, app) = owner(gpu);
-            if gpu % 1000 < 100 {
-                let mut workload = manifests::deployment(&app, "gpu", 10, 1);
+            let (namespace, app) = shape.owner(gpu);
+            if gpu % 1000 < shape.deployments_in_a_namespace() {
+                let mut workload = manifests::deployment(&app, "gpu", shape.replicas as u64, 1);
                 let uid = api.apply(&namespace, workload.clone()).await?["metadata"]["uid"].take();
                 (workload["kind"], workload["metadata"]["name"]) = ("ReplicaSet".into(), format!("{app}-7d9f8c6b5").into());
                 workload["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": app, "uid": uid, "controller": true}]);
                 api.apply(&namespace, workload).await?;
             }
-            run_pod(api, &namespace, workload_pod(gpu), fleet.pod_addresses[gpu].to_string()).await
+            run_pod(api, &namespace, workload_pod(shape, gpu), fleet.pod_addresses[gpu].to_string()).await
         })
         .await?;
         Ok(fleet)
@@ -185,17 +209,13 @@ impl Fleet {
         (&self.reads, self.nodes)
     }
 
-    /// One for each Deployment, at its target.
-    pub async fn add_autoscalers(&self, api: &Api) -> Result<usize> {
-        let count = self.nodes * 8 / 10;
+    /// Applies an autoscaler for each Deployment, made from its name. Gives their number.
+    pub async fn add_autoscalers(&self, api: &Api, make: impl Fn(&str) -> Value) -> Result<usize> {
+        let count = self.shape.gpus / self.shape.replicas;
+        let each = self.shape.deployments_in_a_namespace();
         for_each(count, async |index| {
-            let (namespace, app) = owner(index / 100 * 1000 + index % 100);
-            api.apply(
-                &namespace,
-                manifests::hpa(&app, manifests::per_pod("DCGM_FI_DEV_GPU_UTIL", "62")),
-            )
-            .await
-            .map(drop)
+            let (namespace, app) = self.shape.owner(index / each * 1000 + index % each);
+            api.apply(&namespace, make(&app)).await.map(drop)
         })
         .await?;
         Ok(count)
@@ -205,7 +225,7 @@ impl Fleet {
         let path = |team: usize| {
             format!(
                 "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers",
-                owner(team * 1000).0
+                self.shape.owner(team * 1000).0
             )
         };
         for_each(self.nodes / 125, async |team| api.delete(&path(team)).await.map(drop)).await

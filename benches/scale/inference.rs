@@ -1,8 +1,10 @@
 //! One namespace's pods as vLLM engines, which are read only while someone asks about them.
 
 use std::fmt::Write;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use gpuscale_lab::host::wait::until;
@@ -27,16 +29,25 @@ fn page() -> Result<String> {
     Ok(page)
 }
 
-/// Prints what the engines cost on top of the nodes.
-pub async fn turn(server: &Server, fleet: &Fleet, cpu_before: f64) -> Result<()> {
-    let (page, reads) = (Arc::new(page()?), Arc::new(AtomicUsize::new(0)));
-    for address in &fleet.pod_addresses[..ENGINES] {
+/// Serves a page at each address, and gives the count of reads. Each ends 2 requests a second.
+pub async fn serve(addresses: &[Ipv4Addr]) -> Result<Arc<AtomicUsize>> {
+    let page = Arc::new(page()?);
+    let reads = Arc::new(AtomicUsize::new(0));
+    let began = Instant::now();
+    for address in addresses {
         let (page, reads) = (page.clone(), reads.clone());
         pages::serve(TcpListener::bind((*address, 8000)).await?, Default::default(), move |_| {
             reads.fetch_add(1, Relaxed);
-            Response::Page(page.to_string())
+            let ended = 2 * began.elapsed().as_secs();
+            Response::Page(format!("{page}vllm:request_success_total{{engine=\"0\"}} {ended}\n"))
         });
     }
+    Ok(reads)
+}
+
+/// Prints what the engines cost on top of the nodes.
+pub async fn turn(server: &Server, fleet: &Fleet, cpu_before: f64) -> Result<()> {
+    let reads = serve(&fleet.pod_addresses[..ENGINES]).await?;
     let mib_before = server.process.memory_mib("VmRSS")?;
     until("every engine to be read", async || {
         ensure!(server.admin.items(TEAM).await?.len() == ENGINES);
@@ -49,8 +60,11 @@ pub async fn turn(server: &Server, fleet: &Fleet, cpu_before: f64) -> Result<()>
         (&reads, ENGINES),
     )
     .await?;
-    let (cpu, mib, kib) =
-        (cost.cpu - cpu_before, server.process.memory_mib("VmRSS")? - mib_before, page.len() >> 10);
+    let (cpu, mib, kib) = (
+        cost.cpu - cpu_before,
+        server.process.memory_mib("VmRSS")? - mib_before,
+        page()?.len() >> 10,
+    );
     println!(
         "{:34} {cpu:6.1} CPU-s/min {mib:6.0} MiB more, for pages of {kib} KiB",
         "those servers alone"

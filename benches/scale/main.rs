@@ -1,8 +1,10 @@
 //! What a large cluster costs: `cargo bench --bench scale -- [GPUS] [PATH OF prometheus-adapter]`.
+//! With `controller` in their place, it is what 1,000 GpuAutoscalers cost.
 //!
 //! The server runs on a real control plane, with real Pod objects. The nodes' pages come from this
 //! process, on loopback. Prometheus then gets its turn on the same pages.
 
+mod controller;
 mod fleet;
 mod incumbent;
 mod inference;
@@ -10,16 +12,17 @@ mod inference;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gpuscale_lab::Lab;
 use gpuscale_lab::host::process::Process;
 use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::kubernetes::control_plane::{ControlPlane, HpaTiming, Nodes};
+use gpuscale_lab::nodes::manifests;
 use gpuscale_lab::readers::server::Server;
 use tokio::time::sleep;
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Shape};
 
 const GPUSCALE: &str = env!("CARGO_BIN_EXE_gpuscale");
 /// 100 of the namespace's 1,000 pods.
@@ -117,10 +120,20 @@ async fn latency(api: &Api, requests: usize) -> Result<usize> {
     Ok(kinds.iter().map(|kind| kind.incomplete).sum())
 }
 
+/// From the server's `/metrics`.
+async fn own_figure(server: &Server, series: &str) -> Result<f64> {
+    let page = server.admin.get("/metrics").await?;
+    let mut lines = page.as_str().unwrap_or_default().lines();
+    let value = lines.find_map(|line| line.strip_prefix(series)?.trim().parse().ok());
+    value.with_context(|| format!("the server has no {series}"))
+}
+
 /// Counts what the HPA controller gets in four of its periods.
 async fn autoscalers(lab: &Lab, server: &Server, fleet: &Fleet) -> Result<()> {
     lab.register(server).await?;
-    let count = fleet.add_autoscalers(&lab.api).await?;
+    let at_target =
+        |app: &str| manifests::hpa(app, manifests::per_pod("DCGM_FI_DEV_GPU_UTIL", "62"));
+    let count = fleet.add_autoscalers(&lab.api, at_target).await?;
     until("every HPA to have a value", async || {
         sleep(Duration::from_secs(2)).await;
         let all = lab.api.items("/apis/autoscaling/v2/horizontalpodautoscalers").await?;
@@ -129,17 +142,14 @@ async fn autoscalers(lab: &Lab, server: &Server, fleet: &Fleet) -> Result<()> {
     })
     .await?;
     let answered = async || {
-        let page = server.admin.get("/metrics").await?;
         let series =
-            "gpuscale_request_duration_seconds_count{api=\"custom.metrics.k8s.io\",code=\"200\"} ";
-        let count = page.as_str().and_then(|page| {
-            page.lines().find_map(|line| line.strip_prefix(series)?.parse::<f64>().ok())
-        });
+            "gpuscale_request_duration_seconds_count{api=\"custom.metrics.k8s.io\",code=\"200\"}";
+        let count = own_figure(server, series).await?;
         let audit = std::fs::read_to_string(lab.plane.folder().join("audit.log"))?;
         let lists = audit.lines().filter(|line| {
             line.contains("\"verb\":\"list\"") && line.contains("\"resource\":\"pods\"")
         });
-        anyhow::Ok((Instant::now(), count.unwrap_or(0.0), lists.count()))
+        anyhow::Ok((Instant::now(), count, lists.count()))
     };
     let (began, before, lists) = answered().await?;
     measure(&format!("gpuscale, with {count} HPAs"), &server.process, fleet.reads()).await?;
@@ -157,13 +167,17 @@ async fn autoscalers(lab: &Lab, server: &Server, fleet: &Fleet) -> Result<()> {
 async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(1 << 16)?;
     let mut arguments = std::env::args().skip(1).filter(|it| it != "--bench");
-    let gpus: usize = arguments.next().map_or(Ok(10_000), |it| it.parse())?;
-    ensure!(gpus >= 1000 && gpus.is_multiple_of(1000), "the GPUs must be a multiple of 1000");
+    let first = arguments.next().unwrap_or("10000".into());
     let timing =
         HpaTiming { period: Duration::from_secs(15), scale_down_window: Duration::from_secs(300) };
     let lab = Lab::around(ControlPlane::start(timing, Nodes::Inert).await?).await?;
+    if first == "controller" {
+        return controller::run(&lab).await;
+    }
+    let gpus: usize = first.parse()?;
+    ensure!(gpus >= 1000 && gpus.is_multiple_of(1000), "the GPUs must be a multiple of 1000");
     eprintln!("Creating {gpus} pods on {} nodes...", gpus / 8);
-    let fleet = Fleet::start(&lab, gpus).await?;
+    let fleet = Fleet::start(&lab, Shape { gpus, replicas: 10 }).await?;
 
     let began = Instant::now();
     let server = lab.start_server(GPUSCALE.as_ref(), &[]).await?;

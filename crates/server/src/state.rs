@@ -7,6 +7,7 @@ use gpuscale_core::cluster::Cluster;
 use gpuscale_core::query::View;
 use gpuscale_core::store::Store;
 use parking_lot::RwLock;
+use prometheus_client::metrics::counter::Counter;
 
 use crate::liveness::Liveness;
 use crate::readiness::Readiness;
@@ -19,6 +20,8 @@ pub struct State {
     pub store: RwLock<Store>,
     pub readiness: Readiness,
     pub liveness: Liveness,
+    /// The steps that the controller has taken, for all GpuAutoscalers.
+    pub steps: Counter,
 }
 
 impl State {
@@ -31,6 +34,7 @@ impl State {
             store: RwLock::new(Store::new(max_age)),
             readiness: Readiness::default(),
             liveness: Liveness::default(),
+            steps: Counter::default(),
         }
     }
 

@@ -74,6 +74,7 @@ impl Driver {
         let target = self.snapshot(autoscaler).await;
         let now = Now { wall: state::now(), steady: self.began.elapsed() };
         let input = Input { now, autoscaler, target };
+        self.context.state.steps.inc();
         let report = match self.controller.step(&input) {
             Output::Report(report) => report,
             Output::Rescale(rescale) => {

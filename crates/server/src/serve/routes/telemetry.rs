@@ -172,6 +172,8 @@ pub async fn page(
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     page.add("tasks", "Readers, watches and connections", &Vec::new(), tasks as f64);
     app.statistics.add_to(&mut page.registry);
+    let help = "Times that the controller has looked at a GpuAutoscaler";
+    page.registry.register("gpuscale_controller_steps", help, app.state.steps.clone());
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &page.registry)
         .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
