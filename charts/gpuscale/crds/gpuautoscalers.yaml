@@ -198,6 +198,11 @@ spec:
                     format: double
                     nullable: true
                     type: number
+                  mostRunning:
+                    description: The most that a pod has lately run, while none has been seen full.
+                    format: double
+                    nullable: true
+                    type: number
                   podCapacity:
                     description: The requests that one pod runs at once.
                     format: double

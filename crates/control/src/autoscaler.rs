@@ -26,6 +26,7 @@ pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
         target: target(spec),
         metrics: vec![question],
         acts: spec.mode == Mode::Auto,
+        lacks_values: false,
         recommendation: autoscaler.status.as_ref().and_then(recommendation),
     }
 }
@@ -90,6 +91,7 @@ pub(crate) fn stored_figures(autoscaler: &GpuAutoscaler) -> Learned {
     Learned {
         cold_start: figures.cold_start_seconds,
         capacity: figures.pod_capacity,
+        most_running: figures.most_running,
         request_seconds: figures.request_seconds,
         debt: figures.late_debt.filter(|_| is_of_this_spec),
     }
@@ -100,6 +102,7 @@ pub(crate) fn figures_to_store(learned: Learned) -> LearnedFigures {
     LearnedFigures {
         cold_start_seconds: learned.cold_start.map(round),
         pod_capacity: learned.capacity.map(round),
+        most_running: learned.most_running.map(round),
         request_seconds: learned.request_seconds.map(round),
         late_debt: learned.debt.map(round),
     }

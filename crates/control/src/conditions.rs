@@ -57,7 +57,7 @@ impl Attendance {
     ) -> Verdict {
         let pods = &observation.pods;
         let is_short = self.has_long_been_short(now, target, pods.len());
-        if target.is_stale || (is_short && target.existing as usize > pods.len()) {
+        if target.is_stale || (is_short && target.has_unseen_pods) {
             let message = "gpuscale's list of pods is out of date, so it removes no replica; its \
                            log says why the watch fails";
             return Err(Trouble::new(PodsUnseen, message));

@@ -39,8 +39,11 @@ pub struct Scale {
 pub struct Snapshot {
     /// As in its `Scale`.
     pub replicas: u32,
-    pub existing: u32,
     pub failure: Option<String>,
+    /// Whether it makes no pod while an earlier one is not Ready.
+    pub is_ordered: bool,
+    /// Whether it has pods that the watch has not shown.
+    pub has_unseen_pods: bool,
     /// Whether a watch has gone silent, so that any of this may be out of date.
     pub is_stale: bool,
     /// In order of name. There are none to read for a metric that does not exist.

@@ -92,11 +92,11 @@ impl Observer {
                 }
                 state_before_serving(pod)
             };
-            let is_outdated = pod.is_serving() && pod.template() != template;
-            if !is_outdated {
+            let is_of_other_template = pod.template() != template;
+            if !is_of_other_template {
                 observation.note_apparent_start(pod);
             }
-            let seen = policy::Pod { id, state, is_outdated };
+            let seen = policy::Pod { id, state, is_of_other_template };
             observation.pods.push(Observed { object: pod, seen });
         }
         observation.pods.sort_by_key(|observed| observed.seen.id);
@@ -138,10 +138,8 @@ impl Observation<'_> {
     }
 
     fn note_apparent_start(&mut self, pod: &Pod) {
-        let Some(ready) = pod.ready_changed.filter(|_| pod.ready && pod.restarts == 0) else {
-            return;
-        };
-        let took = ready - pod.clock_ahead - pod.created;
+        let Some(ready) = pod.became_ready().filter(|_| pod.restarts == 0) else { return };
+        let took = ready - pod.created;
         if (0..=LONGEST_APPARENT_START).contains(&took) {
             let shortest =
                 self.apparent_cold_start.map_or(seconds(took), |it| it.min(seconds(took)));
@@ -168,8 +166,7 @@ fn latest_template(pods: &[PodSnapshot]) -> Option<&str> {
 }
 
 fn state_before_serving(pod: &Pod) -> State<'static> {
-    // One restart may be a download that was tried again.
-    if pod.cannot_start || pod.restarts > 1 || pod.node_lost {
+    if pod.has_failed() {
         State::Failed
     } else if pod.lacks_gpus {
         State::Unplaced

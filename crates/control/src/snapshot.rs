@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Spec};
 use gpuscale_core::catalog::{Absence, Metric, Names, Origin, UnknownMetric, field};
-use gpuscale_core::cluster::{Namespace, Pod};
+use gpuscale_core::cluster::{Namespace, Pod, has_unseen_pods};
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
 use gpuscale_core::store::{Queue, Scope};
@@ -45,11 +45,13 @@ impl Snapshot {
         let objects = view.cluster.namespace(namespace);
         let target = target(&autoscaler.spec);
         let selected = objects.selected_by(&target, &scale.selector);
-        let leaving = selected.iter().filter(|pod| pod.terminating && pod.is_counted_by(&target));
+        let seen = Vec::from_iter(selected.iter().map(|pod| pod.as_ref()));
+        let watched = objects.group(&target).and_then(|group| group.scale.as_ref());
         Self {
             replicas: scale.replicas,
-            existing: scale.existing.saturating_sub(leaving.count() as u32),
             failure: scale.failure.clone(),
+            is_ordered: watched.is_some_and(|scale| scale.is_ordered),
+            has_unseen_pods: has_unseen_pods(&target, scale.replicas, scale.existing, &seen),
             is_stale: view.cluster.is_stale(view.now),
             pods: Signal::of(&autoscaler.spec, view.names)
                 .map(|it| measure_all(view, selected, &it)),

@@ -187,10 +187,8 @@ impl Controller {
             },
             pods_due: target.replicas,
             pods: &pods,
-
-            // Just after a workload has shrunk, its status still counts the pods that have gone.
-            is_incomplete: target.is_stale
-                || target.existing.min(target.replicas) as usize > pods.len(),
+            is_ordered: target.is_ordered,
+            is_incomplete: target.is_stale || target.has_unseen_pods,
             apparent_cold_start: observation.apparent_cold_start,
         };
         let decision = policy.decide(now.steady.as_secs_f64(), &workload);

@@ -40,9 +40,7 @@ impl Guard {
         let sighting = Sighting { of_use, is_in_doubt: doubt.is_some(), is_disturbed };
         let is_queueing = need.is_some_and(|need| need.is_queueing);
         let kept = match self.hold.look(look, &sighting, hold) {
-            Some(held) if !is_queueing => {
-                with_replacements(held.into(), look.census.failed).min(look.replicas)
-            }
+            Some(held) if !is_queueing => with_replacements(held.into(), look).min(look.replicas),
             _ => look.replicas,
         };
 
@@ -88,7 +86,6 @@ fn doubt(look: &Look<'_>, need: Option<&Need>) -> Option<Step> {
         _ if look.is_incomplete => Some(Step::Unseen),
         None => Some(Step::Blind),
         Some(_) if look.census.unread() > 0 => Some(Step::Blind),
-
         Some(need) if serving < look.pods_due && need.most > FULL * f64::from(serving) => {
             Some(Step::ShortOfPods)
         }
@@ -98,12 +95,15 @@ fn doubt(look: &Look<'_>, need: Option<&Need>) -> Option<Step> {
 
 fn suitable(look: &Look<'_>, need: Option<&Need>) -> Suitable {
     let Some(need) = need else { return Suitable { least: 0, most: look.replicas } };
-    let failed = look.census.failed;
-    // Where pods are unseen, some that it takes for failed may be gone, and replaced already.
-    let replaced = if look.is_incomplete { 0 } else { failed };
+    let least = need.least.min(need.most_of_use);
     Suitable {
-        least: with_replacements(need.least.min(need.most_of_use), replaced),
-        most: with_replacements(need.most, failed),
+        // Where pods are unseen, some that it takes for failed may be gone, and replaced already.
+        least: if look.is_incomplete {
+            least.ceil() as u32
+        } else {
+            with_replacements(least, look)
+        },
+        most: with_replacements(with_hung_pods_share(need.most, look).into(), look),
     }
 }
 
@@ -113,9 +113,15 @@ fn with_hung_pods_share(need: f64, look: &Look<'_>) -> u32 {
     (need * (1.0 + f64::from(hung) / f64::from(serving.max(1)))).ceil() as u32
 }
 
-/// A pod that has failed is made up for, but only up to double the need: a bad image must not take
-/// the workload to its maximum.
-fn with_replacements(need: f64, failed: u32) -> u32 {
+/// A pod that has failed is made up for, but only up to double the need, and only where the new
+/// pod can be expected to work.
+fn with_replacements(need: f64, look: &Look<'_>) -> u32 {
+    let Census { failed, failed_untried, hung, .. } = look.census;
     let whole = need.ceil() as u32;
-    whole.saturating_add(failed.min(whole))
+    // A rollout takes a quarter of the replicas away, by default, and each further replica would
+    // fail too. So 9 that are needed take 12.
+    let for_rollout = failed_untried.min(whole / 3);
+    // An ordered workload waits for its failed pod. Only a hung one is still Ready.
+    let replaced = if look.is_ordered { hung } else { failed - failed_untried + for_rollout };
+    whole.saturating_add(replaced.min(whole))
 }

@@ -26,6 +26,8 @@ pub struct Learned {
     pub cold_start: Option<f64>,
     /// The requests that one pod runs at once.
     pub capacity: Option<f64>,
+    /// The most that one has lately run, while none has been seen full.
+    pub most_running: Option<f64>,
     pub request_seconds: Option<f64>,
     /// Late requests beyond the goal, in hours' worth of its allowance. Below 0 it is credit.
     pub debt: Option<f64>,
@@ -39,6 +41,8 @@ pub struct Workload<'a> {
     pub pods_due: u32,
     /// In order of id.
     pub pods: &'a [Pod<'a>],
+    /// Whether it gets no pod while an earlier one is not Ready.
+    pub is_ordered: bool,
     /// Whether it may have pods that are not among those, or whose state has changed unseen.
     pub is_incomplete: bool,
     /// What the times on the pods suggest, for want of a start that was watched.
@@ -50,8 +54,8 @@ pub struct Workload<'a> {
 pub struct Pod<'a> {
     pub id: u64,
     pub state: State<'a>,
-    /// Whether it is of another template than the newest that serves.
-    pub is_outdated: bool,
+    /// Than the newest template that serves.
+    pub is_of_other_template: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,15 +111,23 @@ pub(crate) struct Look<'a> {
     pub pods_due: u32,
     pub pods: &'a [Pod<'a>],
     pub census: Census,
+    pub is_ordered: bool,
     pub is_incomplete: bool,
     pub apparent_cold_start: Option<f64>,
 }
 
 impl<'a> Look<'a> {
     pub fn new(elapsed: Option<f64>, workload: &Workload<'a>) -> Self {
-        let Workload { replicas, pods_due, pods, is_incomplete, apparent_cold_start } = *workload;
-        let census = Census::of(pods);
-        Self { elapsed, replicas, pods_due, pods, census, is_incomplete, apparent_cold_start }
+        Self {
+            elapsed,
+            replicas: workload.replicas,
+            pods_due: workload.pods_due,
+            pods: workload.pods,
+            census: Census::of(workload.pods),
+            is_ordered: workload.is_ordered,
+            is_incomplete: workload.is_incomplete,
+            apparent_cold_start: workload.apparent_cold_start,
+        }
     }
 
     /// The time that this look stands for in an average.
@@ -137,7 +149,8 @@ pub(crate) struct Census {
     /// With the hung ones.
     pub failed: u32,
     pub hung: u32,
-
+    /// The failed ones of another template than the newest that serves, such as a bad image's.
+    pub failed_untried: u32,
     pub unplaced: u32,
 }
 
@@ -148,6 +161,8 @@ impl Census {
             census.all += 1;
             census.read += u32::from(pod.load().is_some());
             census.hung += u32::from(pod.state == State::Hung);
+            census.failed_untried +=
+                u32::from(pod.state == State::Failed && pod.is_of_other_template);
             match pod.state {
                 State::Serving { .. } => census.serving += 1,
                 State::Failed | State::Hung => census.failed += 1,

@@ -34,7 +34,7 @@ impl Scene {
                 if let State::Serving { load: Some(load), .. } = &mut state {
                     load.time = self.now;
                 }
-                Pod { id, state, is_outdated: false }
+                Pod { id, state, is_of_other_template: false }
             };
             let pods: Vec<Pod<'_>> = states.iter().copied().zip(0..).map(pod).collect();
             let workload = Workload {
@@ -102,12 +102,9 @@ fn with_a_pod_unread_it_scales_up_but_never_down() {
         assert_eq!(it.run(5, &[at(0.0); 3]).replicas, 3);
         assert_eq!(it.run(3600, &[at(0.0); 3]).replicas, 1);
     }
-    assert_eq!(
-        scene(Goal::Target(5.0), Learned::default())
-            .run(60, &[at(10.0), at(10.0), serving(None)])
-            .replicas,
-        6
-    );
+    // The two that are read need 4, and the unread one asks for its own place.
+    let mut it = scene(Goal::Target(5.0), Learned::default());
+    assert_eq!(it.run(60, &[at(10.0), at(10.0), serving(None)]).replicas, 5);
 }
 
 #[test]
@@ -167,7 +164,7 @@ proptest! {
     ) {
         let goal = if is_target { Goal::Target(goal) } else { Goal::Wait { seconds: goal, late_share: 0.01 } };
         let ([cold_start, capacity, request_seconds, debt], max_replicas) = (learned, min_replicas + room);
-        let mut policy = Policy::new(Settings { goal, min_replicas, max_replicas }, Learned { cold_start, capacity, request_seconds, debt });
+        let mut policy = Policy::new(Settings { goal, min_replicas, max_replicas }, Learned { cold_start, capacity, most_running: capacity, request_seconds, debt });
         let mut now = 0.0;
         for (step, replicas, pods) in looks {
             now += step;
@@ -180,7 +177,7 @@ proptest! {
                     State::Serving { for_seconds: it[3], cold_start: Some(it[4]), load: (kind > 2).then_some(load) }
                 }
             };
-            let pods: Vec<_> = pods.iter().zip(&histograms).zip(0..).map(|(((kind, it), waits), id)| Pod { id, state: state(*kind, it, waits), is_outdated: false }).collect();
+            let pods: Vec<_> = pods.iter().zip(&histograms).zip(0..).map(|(((kind, it), waits), id)| Pod { id, state: state(*kind, it, waits), is_of_other_template: false }).collect();
             let decision = policy.decide(now, &Workload { replicas, pods_due: replicas, pods: &pods, ..Workload::default() });
             prop_assert!((min_replicas..=max_replicas).contains(&decision.replicas), "{decision}");
             prop_assert!((decision.unread == 0 && decision.serving > 0) || decision.replicas >= replicas.min(max_replicas), "{decision}");

@@ -62,8 +62,9 @@ impl Ours {
         let replicas = pods.len() as u32;
         Snapshot {
             replicas,
-            existing: replicas,
             failure: None,
+            is_ordered: false,
+            has_unseen_pods: false,
             is_stale: false,
             pods: Ok(snapshots.collect()),
             rival: None,

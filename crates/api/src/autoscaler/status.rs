@@ -40,6 +40,8 @@ pub struct LearnedFigures {
     pub cold_start_seconds: Option<f64>,
     /// The requests that one pod runs at once.
     pub pod_capacity: Option<f64>,
+    /// The most that a pod has lately run, while none has been seen full.
+    pub most_running: Option<f64>,
     pub request_seconds: Option<f64>,
     /// Late requests beyond the objective, in hours' worth of its allowance. Below 0 it is credit.
     pub late_debt: Option<f64>,

@@ -1,6 +1,10 @@
 //! What it does, and says, when something goes wrong with the pods. The simulation in
 //! `crates/replay/tests/faults` has the same events in mixes, under real traffic.
 
+use std::sync::Arc;
+
+use gpuscale_core::cluster::{Group, GroupKind, GroupScale};
+
 use super::*;
 
 fn replicas_reason(world: &World) -> &ConditionReason {
@@ -47,6 +51,46 @@ fn the_pod_of_a_lost_node_is_made_up_for() {
     world.set_running(6.0);
     assert_eq!(world.run(60), 4);
     assert_eq!(*replicas_reason(&world), ConditionReason::NodeLost);
+}
+
+#[test]
+fn a_bad_image_adds_only_what_its_rollout_takes_away() {
+    let mut world = World::new(target(4.0), &[4.0; 9]);
+    world.run(100);
+    let mut pods = 9;
+    for _ in 0..100 {
+        for number in pods..world.run(1) + 3 {
+            let name = format!("p{number}");
+            world.create_pod(&name);
+            world.edit_pod(&name, |pod| {
+                Arc::make_mut(&mut pod.labels).insert("pod-template-hash".into(), "bad".into());
+                (pod.cannot_start, pod.all_containers_running) = (true, false);
+            });
+            pods += 1;
+        }
+    }
+    assert_eq!(world.asked_for(), [12]);
+}
+
+#[test]
+fn an_ordered_workload_is_asked_for_no_pod_that_would_wait_behind_a_failed_one() {
+    let mut world = World::new(target(4.0), &[4.0; 3]);
+    let scale = GroupScale { is_ordered: true, ..GroupScale::default() };
+    let group = Group { scale: Some(scale.into()), ..Group::default() };
+    world.cluster.set_group(GroupKind::Deployment, "n", "llm", Some(group));
+    world.run(100);
+    world.edit_pod("p0", |pod| (pod.ready, pod.node_lost) = (false, true));
+    world.set_running(6.0);
+    assert_eq!(world.run(60), 3);
+}
+
+#[test]
+fn a_pod_that_goes_unread_while_the_others_take_its_load_asks_for_one_more() {
+    let mut world = World::new(target(4.0), &[4.0; 7]);
+    world.run(100);
+    ["p0", "p1", "p2"].iter().for_each(|name| world.engine(name).stalls = true);
+    world.set_running(7.0);
+    assert_eq!(world.run(60), 10);
 }
 
 #[test]

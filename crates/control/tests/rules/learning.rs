@@ -44,6 +44,32 @@ fn a_cold_start_is_from_a_pods_creation_until_it_is_first_ready() {
 }
 
 #[test]
+fn one_slow_start_changes_nothing_and_two_do() {
+    let mut world = World::new(target(4.0), &[8.0]);
+    let figures = [("p1", 30), ("p2", 900), ("p3", 900)].map(|(name, seconds)| {
+        world.create_pod(name);
+        world.run(seconds - 1);
+        world.make_ready(name, Engine::running(0.0));
+        world.run(60);
+        learned(&world).cold_start_seconds.unwrap()
+    });
+    assert_eq!(figures, [30.0, 30.0, 900.0]);
+}
+
+#[test]
+fn a_new_leader_knows_the_most_that_a_pod_has_run() {
+    let mut world = World::new(objective(), &[20.0; 2]);
+    world.engines.values_mut().for_each(|engine| engine.completes = 5.0);
+    world.run(10);
+    world.set_running(10.0);
+    world.run(900);
+    let before = world.asked_for();
+    world.change_leader();
+    world.run(600);
+    assert_eq!(world.asked_for(), before);
+}
+
+#[test]
 fn a_start_with_a_restart_in_it_is_not_learned() {
     let mut world = World::new(target(4.0), &[8.0]);
     world.create_pod("p1");

@@ -54,7 +54,7 @@ fn it_stands_back_for_another_writer_of_the_same_target_only() {
     let beside = |name: &str, acts: bool| {
         let mut world = overloaded();
         let target = Reference::new("deployment", name);
-        let other = Autoscaler { target, metrics: Vec::new(), acts, recommendation: None };
+        let other = Autoscaler { acts, ..Autoscaler::hpa(target, Vec::new()) };
         world.cluster.set_autoscaler("n", "HorizontalPodAutoscaler/h", Some(other));
         world.cluster.set_autoscaler("n", &key("llm"), Some(reduce(&world.autoscaler)));
         world.run(60);

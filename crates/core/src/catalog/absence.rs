@@ -44,6 +44,11 @@ pub enum Absence {
     NoneReady,
     #[error("the total would shrink the workload, and may be too low, because {0}")]
     InDoubt(Doubt),
+    #[error(
+        "the total would grow the workload for a backlog, though the replicas that are asked for \
+         can keep up with the requests that arrive"
+    )]
+    OnlyBacklog,
 
     #[error(
         "no GpuAutoscaler has a recent answer for this object; the status of one that targets it \
@@ -144,6 +149,8 @@ pub enum Doubt {
     Unread,
     #[error("not all replicas are serving, and those that are have no room to spare")]
     NotServing,
+    #[error("it has not settled, and the HPA has no earlier value to weigh it against")]
+    FirstValue,
 }
 
 fn others(more: usize) -> String {
@@ -171,7 +178,7 @@ impl Absence {
             Self::NoObjects { .. } => Code::NoObjects,
             Self::AmbiguousService { .. } => Code::AmbiguousService,
             Self::NoneReady => Code::NoneReady,
-            Self::InDoubt(_) => Code::InDoubt,
+            Self::InDoubt(_) | Self::OnlyBacklog => Code::InDoubt,
             Self::NodeLost => Code::NodeLost,
             Self::Hung => Code::Hung,
             Self::NoRecommendation => Code::NoRecommendation,

@@ -11,6 +11,8 @@ pub struct Autoscaler {
     pub metrics: Vec<Question>,
     /// Whether it writes the target's replicas.
     pub acts: bool,
+    /// Whether it is an HPA that got no value when it last asked.
+    pub lacks_values: bool,
     /// A GpuAutoscaler's last answer.
     pub recommendation: Option<Sample>,
 }
@@ -27,6 +29,10 @@ pub struct Question {
 }
 
 impl Autoscaler {
+    pub fn hpa(target: Reference, metrics: Vec<Question>) -> Self {
+        Self { target, metrics, acts: true, lacks_values: false, recommendation: None }
+    }
+
     pub fn describes_service(&self, name: &str) -> bool {
         let mut described = self.metrics.iter().filter_map(|question| question.about.as_ref());
         described.any(|it| GroupKind::of(it) == Some(GroupKind::Service) && it.name == name)

@@ -20,6 +20,8 @@ pub struct GroupScale {
     pub existing: u32,
     /// What its controller says of the pods that it fails to create.
     pub failure: Option<String>,
+    /// Whether it makes no pod while an earlier one is not Ready, as a StatefulSet does by default.
+    pub is_ordered: bool,
     pub resource_version: String,
 }
 

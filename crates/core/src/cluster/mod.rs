@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use self::autoscaler::{Autoscaler, Question};
 pub use self::group::{Group, GroupKind, GroupScale};
 pub use self::namespace::Namespace;
-pub use self::pod::{Phase, Pod, blames_gpus};
+pub use self::pod::{Phase, Pod, blames_gpus, has_unseen_pods};
 use self::pod_set::PodSet;
 pub use self::reference::Reference;
 pub use self::scrape_target::{PortToTry, ScrapeTarget, ScrapeTargetError};

@@ -52,6 +52,16 @@ pub fn blames_gpus(message: &str) -> bool {
         .any(|it| message.contains(it))
 }
 
+/// Whether a workload has more pods than the watch has shown, by its `spec.replicas` and
+/// `status.replicas`.
+pub fn has_unseen_pods(workload: &Reference, wanted: u32, existing: u32, seen: &[&Pod]) -> bool {
+    // A StatefulSet counts its terminating pods too.
+    let is_counted =
+        |pod: &Pod| pod.is_alive() || (pod.terminating && workload.kind == "StatefulSet");
+    // Just after a workload has shrunk, its status still counts the pods that have gone.
+    existing.min(wanted) as usize > seen.iter().filter(|pod| is_counted(pod)).count()
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
@@ -80,14 +90,20 @@ impl Pod {
         }
     }
 
+    /// Whether it keeps crashing, cannot start, or has lost its node. One restart may be a download
+    /// that was tried again.
+    pub fn has_failed(&self) -> bool {
+        !self.is_serving() && (self.cannot_start || self.restarts > 1 || self.node_lost)
+    }
+
     /// Whether it counts as one of its workload's replicas.
     pub fn is_alive(&self) -> bool {
         !self.terminating && self.phase != Phase::Finished
     }
 
-    /// Whether it is among its workload's `status.replicas`.
-    pub fn is_counted_by(&self, workload: &Reference) -> bool {
-        self.is_alive() || (self.terminating && workload.kind == "StatefulSet")
+    /// By the server's clock. `None` unless it is Ready.
+    pub fn became_ready(&self) -> Option<i64> {
+        self.ready_changed.filter(|_| self.ready).map(|time| time - self.clock_ahead)
     }
 
     /// Earlier samples are of another run. Samples are timed by the server's clock.

@@ -1,7 +1,8 @@
-//! Keeps a total that is in doubt from shrinking a workload (value rule 1).
+//! Keeps a total that is in doubt from moving a workload (value rule 1).
 //!
 //! An HPA takes a total for the whole demand. Where it may be only a part, and the HPA would shrink
-//! on it, there is no value, and the HPA holds. Any other HPA gets it, and can still grow.
+//! on it, there is no value, and the HPA holds. So too where it would grow for a mere backlog. Any
+//! other HPA gets it.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +10,32 @@ use super::question::{Query, Resolved, Subject, Which};
 use super::total::Total;
 use super::view::View;
 use crate::catalog::{Absence, Doubt};
-use crate::cluster::{Pod, Question, Reference};
+use crate::cluster::{Autoscaler, Namespace, Pod, Question, Reference, has_unseen_pods};
+use crate::sample::millis;
+use crate::store::{LONGEST_WINDOW, Scope};
 
 /// An HPA takes a value this close under its target for the target.
 const WITHIN_TOLERANCE: f64 = 0.9;
+
+/// A total, and one HPA that sizes its workload by it.
+struct Case<'a> {
+    objects: &'a Namespace,
+    hpa: &'a Autoscaler,
+    resolved: &'a Resolved,
+    /// Those that the total is over.
+    pods: &'a [&'a Pod],
+    total: &'a Total,
+    /// How much of the total makes one replica.
+    each: f64,
+    replicas: usize,
+}
+
+impl Case<'_> {
+    /// In replicas.
+    fn demand(&self) -> f64 {
+        self.total.sample.value / self.each
+    }
+}
 
 impl View<'_> {
     /// `total` is over the pods of the object that has this name.
@@ -25,52 +48,71 @@ impl View<'_> {
         total: &Total,
     ) -> Result<(), Absence> {
         let objects = self.cluster.namespace(query.namespace);
-        for autoscaler in objects.autoscalers.values() {
-            let questions = autoscaler.metrics.iter().filter(|it| asks(it, query, name));
+        for hpa in objects.autoscalers.values() {
+            let questions = hpa.metrics.iter().filter(|it| asks(it, query, name));
             for each in questions.filter_map(|question| question.target) {
-                let scale = objects.group(&autoscaler.target).and_then(|it| it.scale.as_ref());
+                let scale = objects.group(&hpa.target).and_then(|it| it.scale.as_ref());
                 let replicas = scale.map_or(total.alive, |scale| scale.wanted as usize);
-                let demand = total.sample.value / each;
-                if demand.ceil() >= replicas as f64 {
-                    continue;
+                let case = Case { objects, hpa, resolved, pods, total, each, replicas };
+                if case.demand().ceil() < replicas as f64 {
+                    self.check_may_shrink(&case).map_err(Absence::InDoubt)?;
+                } else if case.demand() * WITHIN_TOLERANCE > replicas as f64
+                    && let Some(own) = self.own_pods(&case)
+                    && self.is_only_backlog(&own, &resolved.scope, replicas)
+                {
+                    return Err(Absence::OnlyBacklog);
                 }
-                let targets = objects.pods_of(&autoscaler.target);
-                let seen = targets.iter().filter(|pod| pod.is_counted_by(&autoscaler.target));
-                let existing = scale.map_or(0, |scale| scale.existing.min(scale.wanted));
-                if self.cluster.is_stale(self.now) || existing as usize > seen.count() {
-                    return Err(Absence::InDoubt(Doubt::Unseen));
-                }
-                self.check_own_pods(resolved, pods, &targets, demand, replicas)
-                    .map_err(Absence::InDoubt)?;
             }
         }
         Ok(())
     }
 
+    fn check_may_shrink(&self, case: &Case<'_>) -> Result<(), Doubt> {
+        let Case { objects, hpa, resolved, replicas, .. } = *case;
+        let scale = objects.group(&hpa.target).and_then(|it| it.scale.as_ref());
+        let lacks_pods = scale.is_some_and(|scale| {
+            let seen = objects.pods_of(&hpa.target);
+            has_unseen_pods(&hpa.target, scale.wanted, scale.existing, &seen)
+        });
+        if self.cluster.is_stale(self.now) || lacks_pods {
+            return Err(Doubt::Unseen);
+        }
+        if let Some(own) = self.own_pods(case) {
+            let own = self.total(&own, &resolved.scope, resolved.mix).map_err(|_| Doubt::Unread)?;
+            if own.read < own.serving {
+                return Err(Doubt::Unread);
+            }
+            if own.serving < replicas && holds_on_each_pod(&own, case.demand(), replicas) {
+                return Err(Doubt::NotServing);
+            }
+        }
+        if hpa.lacks_values && self.may_be_low_by_chance(case) {
+            return Err(Doubt::FirstValue);
+        }
+        Ok(())
+    }
+
     /// Only the target's own pods can raise a doubt, and only in a total that is over all of them.
-    fn check_own_pods(
-        &self,
-        resolved: &Resolved,
-        pods: &[&Pod],
-        targets: &[&Pod],
-        demand: f64,
-        replicas: usize,
-    ) -> Result<(), Doubt> {
+    fn own_pods<'p>(&self, case: &Case<'p>) -> Option<Vec<&'p Pod>> {
+        let targets = case.objects.pods_of(&case.hpa.target);
         let alive = targets.iter().filter(|pod| pod.is_alive());
         let names: BTreeSet<&str> = alive.map(|pod| pod.name.as_str()).collect();
-        let mut own = self.counted(pods, &resolved.scope, resolved.mix);
+        let mut own = self.counted(case.pods, &case.resolved.scope, case.resolved.mix);
         own.retain(|pod| names.contains(pod.name.as_str()));
-        if own.is_empty() || own.len() < names.len() {
-            return Ok(());
+        (!own.is_empty() && own.len() == names.len()).then_some(own)
+    }
+
+    /// An HPA shrinks to the highest of its last 5 minutes' values. After a gap that is the first
+    /// one, however low by chance.
+    fn may_be_low_by_chance(&self, case: &Case<'_>) -> bool {
+        let last_ready = case.pods.iter().filter_map(|pod| pod.became_ready()).max();
+        // A new pod takes a while to fill.
+        if last_ready.is_some_and(|time| self.now - time < 2 * millis(case.resolved.scope.window)) {
+            return true;
         }
-        match self.total(&own, &resolved.scope, resolved.mix) {
-            Ok(own) if own.read < own.serving => Err(Doubt::Unread),
-            Ok(own) if own.serving < replicas && holds_on_each_pod(&own, demand, replicas) => {
-                Err(Doubt::NotServing)
-            }
-            Ok(_) => Ok(()),
-            Err(_) => Err(Doubt::Unread),
-        }
+        let scope = Scope { window: LONGEST_WINDOW, ..case.resolved.scope.clone() };
+        let longer = self.total(case.pods, &scope, case.resolved.mix);
+        longer.is_ok_and(|it| case.demand().ceil() < (it.sample.value / case.each).ceil())
     }
 }
 

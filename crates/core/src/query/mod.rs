@@ -8,6 +8,7 @@
 //! ```
 
 mod answer;
+mod backlog;
 mod doubt;
 mod explain;
 mod inspection;

@@ -7,6 +7,7 @@ use super::progress::Progress;
 use super::scope::Scope;
 use super::source::EngineHistory;
 use super::sources::Store;
+use super::throughput::Throughput;
 use crate::catalog::{Absence, Field, SourceId, field};
 use crate::cluster::Pod;
 use crate::parse::Counters;
@@ -53,6 +54,10 @@ impl Store {
 
     pub(crate) fn check_engine_is_read(&self, pod: &Pod, now: i64) -> Result<(), Absence> {
         self.ask_engine(pod, now, |_| Ok(()))
+    }
+
+    pub(crate) fn throughput(&self, pod: &Pod, now: i64) -> Option<Throughput> {
+        self.ask_engine(pod, now, |engine| Ok(engine.progress.throughput)).ok()
     }
 
     /// Those of the pods whose engines have hung, each judged by the pods of its own controller.

@@ -15,6 +15,7 @@ mod progress;
 mod scope;
 mod source;
 mod sources;
+mod throughput;
 mod windows;
 
 pub(crate) use self::aggregate::{Aggregate, DeviceValue};
@@ -22,6 +23,7 @@ pub use self::engine_value::Queue;
 pub use self::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};
 pub use self::scope::Scope;
 pub use self::sources::{SourceHealth, Store};
+pub(crate) use self::throughput::Throughput;
 pub use self::windows::SeriesKey;
 use crate::catalog::{Absence, Origin};
 use crate::cluster::{Cluster, Pod};

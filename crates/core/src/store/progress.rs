@@ -1,6 +1,8 @@
 //! Tells an engine that has hung from one whose requests are merely long, by setting it against its
 //! peers (value rule 9).
 
+use super::throughput::Throughput;
+
 /// The seconds that the averages remember.
 const MEMORY: f64 = 120.0;
 /// The samples with a completion in them that it takes for a pace to be known.
@@ -22,6 +24,7 @@ pub(super) struct Progress {
     /// The same of the running requests' time, and of the completions.
     work: f64,
     completions: f64,
+    pub throughput: Throughput,
 }
 
 /// One sample of an engine.
@@ -34,6 +37,22 @@ pub(super) struct Counts {
     pub completed: f64,
 }
 
+impl Counts {
+    pub fn in_flight(&self) -> f64 {
+        self.running + self.waiting
+    }
+
+    pub fn seconds_since(&self, before: &Self) -> f64 {
+        (self.time - before.time) as f64 / 1000.0
+    }
+
+    /// A counter that jumps must not make the requests look short.
+    pub fn completed_since(&self, before: &Self) -> f64 {
+        let most = 10.0 * (before.in_flight() + 1.0) * self.seconds_since(before);
+        (self.completed - before.completed).clamp(0.0, most)
+    }
+}
+
 impl Progress {
     pub fn add(&mut self, now: Counts) {
         let Some(before) = self.last.filter(|before| before.time < now.time) else {
@@ -41,20 +60,18 @@ impl Progress {
             return;
         };
         self.last = Some(now);
-        let seconds = (now.time - before.time) as f64 / 1000.0;
-        let in_flight = before.running + before.waiting;
+        self.throughput.add(&before, &now);
+        let seconds = now.seconds_since(&before);
+        let in_flight = before.in_flight();
         let has_advanced = now.completed != before.completed;
         self.still_for =
             if has_advanced || in_flight == 0.0 { 0.0 } else { self.still_for + seconds };
 
-        // A counter that jumps must not make the requests look short.
-        let completed =
-            (now.completed - before.completed).clamp(0.0, 10.0 * (in_flight + 1.0) * seconds);
         let kept = (1.0 - seconds / MEMORY).max(0.5);
         self.busy = self.busy * kept + if in_flight > 0.0 { seconds } else { 0.0 };
         self.advances = self.advances * kept + f64::from(has_advanced);
         self.work = self.work * kept + before.running.min(now.running) * seconds;
-        self.completions = self.completions * kept + completed;
+        self.completions = self.completions * kept + now.completed_since(&before);
     }
 
     /// How long an engine like this one can stand still. `None` unless it has a pace and keeps it.

@@ -1,6 +1,7 @@
 //! The value rules that need a cluster and time, on a world that the tests move by hand.
 #![allow(clippy::unwrap_used)]
 
+mod backlog;
 mod history;
 mod pods;
 mod scale;

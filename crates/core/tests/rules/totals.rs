@@ -1,7 +1,7 @@
 //! Values over several pods.
 
 use gpuscale_core::cluster::GroupKind::{Deployment, Job, Service};
-use gpuscale_core::cluster::{Autoscaler, GroupScale, Question};
+use gpuscale_core::cluster::{Autoscaler, GroupScale, Question, has_unseen_pods};
 
 use super::*;
 
@@ -43,7 +43,7 @@ fn a_total_with_an_unread_pod_can_grow_a_workload_but_not_shrink_it() {
             about,
             target: Some(each),
         };
-        let hpa = Autoscaler { target, metrics: vec![question], acts: true, recommendation: None };
+        let hpa = Autoscaler::hpa(target, vec![question]);
         world.cluster.set_autoscaler("n", "hpa", Some(hpa));
         world.of(Deployment, "a", SUM)
     };
@@ -52,11 +52,45 @@ fn a_total_with_an_unread_pod_can_grow_a_workload_but_not_shrink_it() {
 }
 
 #[test]
+fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_chance() {
+    let mut world = World::new();
+    let pods = ["a-0", "a-1", "a-2"];
+    pods.iter().for_each(|name| world.pod(name, "x"));
+    let page = |value: u32| String::from_iter(pods.map(|name| line(UTIL, name, name, value)));
+    let total = |world: &mut World, lacks_values: bool| {
+        let target = reference("Deployment", "a");
+        let about = Some(target.clone());
+        let question = Question {
+            metric: SUM.into(),
+            selector: Default::default(),
+            about,
+            target: Some(60.0),
+        };
+        let hpa = Autoscaler { lacks_values, ..Autoscaler::hpa(target, vec![question]) };
+        world.cluster.set_autoscaler("n", "hpa", Some(hpa));
+        world.of(Deployment, "a", SUM)
+    };
+    world.run(60, "x", &page(60));
+    world.run(20, "x", &page(30));
+    assert_eq!(total(&mut world, false), Ok(90.0));
+    assert_absent(total(&mut world, true), "it has not settled");
+    world.run(40, "x", &page(30));
+    assert_eq!(total(&mut world, true), Ok(90.0));
+}
+
+#[test]
+fn only_a_stateful_set_counts_its_terminating_pods() {
+    let leaving = Pod { terminating: true, ..Pod::default() };
+    let seen = [&Pod::default(), &leaving];
+    assert!(!has_unseen_pods(&reference("StatefulSet", "a"), 2, 2, &seen));
+    assert!(has_unseen_pods(&reference("Deployment", "a"), 2, 2, &seen));
+}
+
+#[test]
 fn an_hpa_can_shrink_on_the_total_of_another_workload() {
     let mut world = fleet(&[Some(90), Some(90), None]);
     (0..20).for_each(|number| world.pod(&format!("front-{number}"), "x"));
-    let scale =
-        GroupScale { wanted: 20, existing: 20, failure: None, resource_version: "1".into() };
+    let scale = GroupScale { wanted: 20, existing: 20, ..GroupScale::default() };
     let front =
         Group { selector: "app=front".parse().ok(), scale: Some(scale.into()), ..Group::default() };
     world.cluster.set_group(Deployment, "n", "front", Some(front));
@@ -64,7 +98,7 @@ fn an_hpa_can_shrink_on_the_total_of_another_workload() {
     let question =
         Question { metric: SUM.into(), selector: Default::default(), about, target: Some(30.0) };
     let target = reference("Deployment", "front");
-    let hpa = Autoscaler { target, metrics: vec![question], acts: true, recommendation: None };
+    let hpa = Autoscaler::hpa(target, vec![question]);
     world.cluster.set_autoscaler("n", "hpa", Some(hpa));
     assert_eq!(world.of(Deployment, "a", SUM), Ok(270.0));
 }
@@ -126,12 +160,7 @@ fn the_exporters_service_stands_for_the_workload_that_is_meant() {
             about,
             target: None,
         }];
-        Some(Autoscaler {
-            target: reference(kind, name),
-            metrics,
-            acts: true,
-            recommendation: None,
-        })
+        Some(Autoscaler::hpa(reference(kind, name), metrics))
     };
     world.cluster.set_autoscaler("n", "one", hpa("Deployment", "b"));
     assert_eq!(world.of(Service, "dcgm-exporter", UTIL), Ok(20.0));

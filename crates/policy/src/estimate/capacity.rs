@@ -5,6 +5,7 @@ use super::interval::Interval;
 use super::plausible;
 use super::pod_record::PodRecord;
 use super::spike::second_highest;
+use crate::input::Learned;
 
 /// The pod-seconds of being full that the average remembers, and that a figure from elsewhere
 /// counts for.
@@ -26,9 +27,18 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn new(stored: Option<f64>) -> Self {
-        let when_full = Average::starting_at(plausible(stored), FIRST_WEIGHT);
-        Self { when_full, most_running: 0.0, highest_now: 0.0, doubted: None }
+    pub fn new(stored: &Learned) -> Self {
+        Self {
+            when_full: Average::starting_at(plausible(stored.capacity), FIRST_WEIGHT),
+            most_running: plausible(stored.most_running).unwrap_or(0.0),
+            highest_now: 0.0,
+            doubted: None,
+        }
+    }
+
+    /// What it goes by until a pod has been seen full.
+    pub fn most_running(&self) -> Option<f64> {
+        Some(self.most_running).filter(|most| *most > 0.0 && self.learned().is_none())
     }
 
     /// `None` until a pod has been seen full.
@@ -59,8 +69,8 @@ impl Capacity {
         self.highest_now = read().map(|pod| pod.figures.running.believed()).fold(0.0, f64::max);
         self.most_running *= 1.0 - seconds / DAY;
 
-        let pods: Vec<&PodRecord> = read().filter(|pod| !pod.is_outdated).collect();
-        let credible = most_credible(&pods);
+        let pods: Vec<&PodRecord> = read().filter(|pod| !pod.is_of_other_template).collect();
+        let credible = most_credible(&pods).max(self.learned().unwrap_or(self.most_running));
         for interval in pods.iter().filter_map(|pod| pod.new_interval) {
             let running = interval.running().min(credible);
             self.most_running = self.most_running.max(running);

@@ -1,19 +1,15 @@
 //! How long a new pod takes from its creation until it is Ready.
 
-use super::average::Average;
 use crate::input::{Look, Pod, State};
 
 /// Until a pod has been seen to start, if the pods give no hint.
 const ASSUMED: f64 = 60.0;
 const LONGEST: f64 = 7200.0;
-/// The starts that the average remembers.
-const MEMORY: f64 = 4.0;
-/// One start counts as at most this many times longer or shorter than the estimate.
-const FURTHEST: f64 = 2.0;
 
 pub struct ColdStart {
-    average: Average,
-    /// What stands in for it while it is empty.
+    /// The last three. It goes by their median, so one unusual start changes nothing.
+    latest: Option<[f64; 3]>,
+    /// What stands in for them until there is one.
     guess: Option<f64>,
     /// How long ago the last start that was counted ended.
     counted_age: f64,
@@ -28,11 +24,13 @@ struct Start {
 impl ColdStart {
     pub fn new(stored: Option<f64>) -> Self {
         let stored = stored.filter(|seconds| (0.0..=LONGEST).contains(seconds));
-        Self { average: Average::starting_at(stored, 1.0), guess: None, counted_age: f64::INFINITY }
+        Self { latest: stored.map(|seconds| [seconds; 3]), guess: None, counted_age: f64::INFINITY }
     }
 
     pub fn learned(&self) -> Option<f64> {
-        self.average.get()
+        let mut sorted = self.latest?;
+        sorted.sort_by(f64::total_cmp);
+        Some(sorted[1])
     }
 
     pub fn seconds(&self) -> f64 {
@@ -41,7 +39,8 @@ impl ColdStart {
 
     /// What was learned becomes a guess, which the next start replaces.
     pub fn doubt(&mut self) {
-        self.guess = std::mem::take(&mut self.average).get().or(self.guess);
+        self.guess = self.learned().or(self.guess);
+        self.latest = None;
     }
 
     /// Counts the start that ended last, unless it has been counted.
@@ -54,8 +53,9 @@ impl ColdStart {
             && age < self.counted_age - 0.5
         {
             self.counted_age = age;
-            let near = |known: f64| took.min(FURTHEST * known.max(1.0)).max(known / FURTHEST);
-            self.average.add(self.learned().map_or(took, near).min(LONGEST), 1.0, MEMORY);
+            let took = took.min(LONGEST);
+            let [_, before, last] = self.latest.unwrap_or([took; 3]);
+            self.latest = Some([before, last, took]);
         }
     }
 }
@@ -63,7 +63,7 @@ impl ColdStart {
 fn start_of(pod: &Pod<'_>) -> Option<Start> {
     match pod.state {
         State::Serving { for_seconds, cold_start: Some(took), .. }
-            if took >= 0.0 && !pod.is_outdated =>
+            if took >= 0.0 && !pod.is_of_other_template =>
         {
             Some(Start { age: for_seconds, took })
         }

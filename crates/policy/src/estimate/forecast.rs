@@ -55,6 +55,11 @@ impl Forecast {
         self.age
     }
 
+    /// What a fault does to the load is no error of the forecast's.
+    pub fn withdraw_unscored(&mut self) {
+        self.unscored.clear();
+    }
+
     pub fn look(
         &mut self,
         seconds: f64,

@@ -56,6 +56,7 @@ impl Estimator {
         Learned {
             cold_start: self.cold_start.learned(),
             capacity: self.traffic.capacity.learned(),
+            most_running: self.traffic.capacity.most_running(),
             request_seconds: self.traffic.request_length.seconds(),
             debt: None,
         }
@@ -74,7 +75,7 @@ impl Estimator {
         let flow = self.traffic.look(look);
         let has_lasting_queue = self.traffic.pods().any(PodRecord::has_lasting_queue);
         let is_disturbed = self.disturbance.look(look, cold_start, has_lasting_queue);
-        if !is_disturbed {
+        if !is_disturbed || self.traffic.routing.is_unknown() {
             self.traffic.learn_routing(look.seconds());
         }
         Estimates { cold_start, traffic: &self.traffic, flow, is_disturbed }

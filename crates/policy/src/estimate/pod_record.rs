@@ -39,7 +39,7 @@ pub struct PodRecord {
     pub id: u64,
     /// These are of this look.
     pub is_read: bool,
-    pub is_outdated: bool,
+    pub is_of_other_template: bool,
     pub serving_for: f64,
     pub figures: Figures<Vetted>,
     /// If this look has a new sample, and its counter can be believed.

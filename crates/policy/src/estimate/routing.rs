@@ -4,6 +4,7 @@ use super::average::Average;
 use super::interval::Interval;
 
 const MEMORY: f64 = 1800.0;
+const SHORTEST_STUDY: f64 = 60.0;
 /// Where `chosen` is up to this part of `offered`, the router minds the pods' load. From the second
 /// part on it does not.
 const MINDFUL: f64 = 0.6;
@@ -28,6 +29,10 @@ impl Routing {
         };
         let blindness = (chosen / (offered + 1e-9) - MINDFUL) / (BLIND - MINDFUL);
         blindness.clamp(0.0, 1.0) * self.unevenness.get().unwrap_or(0.0).min(1.0)
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        self.offered.weight() < SHORTEST_STUDY
     }
 
     /// Sets where the requests went against how full each pod was before they came.

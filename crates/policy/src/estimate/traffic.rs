@@ -1,15 +1,21 @@
 //! From the pods' counters and gauges to what is going on now.
 
+use super::average::Average;
 use super::capacity::Capacity;
 use super::interval::{Interval, Waits};
 use super::lateness;
 use super::pod_record::{Figures, PodRecord};
 use super::request_length::RequestLength;
 use super::routing::Routing;
-use super::spike::Support;
+use super::spike::{Support, Vetted};
 use crate::input::{Learned, Look, State};
 
-/// Requests, summed over the serving pods. One that is unread counts at the mean of the others.
+/// The seconds over which a pod's figure is usual, and how far over that is still chance.
+const USUAL_MEMORY: f64 = 120.0;
+const USUAL_ROOM: f64 = 1.2;
+
+/// Requests, summed over the serving pods. One that is unread counts at the mean of the others,
+/// or at what is usual for a pod if that is less: the others may have taken over its load.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flow {
     pub running: f64,
@@ -33,6 +39,8 @@ pub struct Traffic {
     /// Of the serving pods, in order of id.
     records: Vec<PodRecord>,
     support: Figures<Support>,
+    /// For one pod.
+    usual: Figures<Average>,
     pub capacity: Capacity,
     pub request_length: RequestLength,
     pub routing: Routing,
@@ -44,7 +52,8 @@ impl Traffic {
             allowed_wait,
             records: Vec::new(),
             support: Figures::default(),
-            capacity: Capacity::new(learned.capacity),
+            usual: Figures::default(),
+            capacity: Capacity::new(&learned),
             request_length: RequestLength::new(learned.request_seconds),
             routing: Routing::default(),
         }
@@ -58,7 +67,7 @@ impl Traffic {
     pub fn look(&mut self, look: &Look<'_>) -> Flow {
         self.update_records(look);
         self.capacity.learn(&self.records, look.seconds());
-        let flow = self.flow();
+        let flow = self.flow(look.seconds());
         if let Some(rates) = flow.rates {
             self.request_length.learn(flow.running, rates.completions, look.seconds());
         }
@@ -78,24 +87,33 @@ impl Traffic {
             let State::Serving { for_seconds, .. } = pod.state else { continue };
             let known = earlier.binary_search_by_key(&pod.id, |record| record.id);
             let mut record = known.map_or_else(|_| PodRecord::new(pod.id), |at| earlier[at]);
-            record.is_outdated = pod.is_outdated;
+            record.is_of_other_template = pod.is_of_other_template;
             record.serving_for = for_seconds;
             record.look(pod.load(), look.seconds(), self.allowed_wait, &mut self.support);
             self.records.push(record);
         }
     }
 
-    fn flow(&self) -> Flow {
+    fn flow(&mut self, seconds: f64) -> Flow {
+        let serving = self.records.len();
+        let total = |pods: &[&PodRecord], usual: &mut Average, figure: fn(&PodRecord) -> Vetted| {
+            let sum: f64 = pods.iter().map(|pod| figure(pod).believed()).sum();
+            let mean = sum / pods.len() as f64;
+            let most = USUAL_ROOM * usual.add(mean, seconds, USUAL_MEMORY);
+            sum + (serving - pods.len()) as f64 * mean.min(most)
+        };
+        let usual = &mut self.usual;
+        let mut pods: Vec<&PodRecord> = self.records.iter().filter(|pod| pod.is_read).collect();
         let mut flow = Flow {
-            running: self.total(self.pods(), |pod| pod.figures.running.believed()),
-            waiting: self.total(self.pods(), |pod| pod.figures.waiting.believed()),
+            running: total(&pods, &mut usual.running, |pod| pod.figures.running),
+            waiting: total(&pods, &mut usual.waiting, |pod| pod.figures.waiting),
             ..Flow::default()
         };
-        let measured = self.pods().filter(|pod| pod.has_current_rates());
-        if measured.clone().count() * 2 > self.records.len() {
+        pods.retain(|pod| pod.has_current_rates());
+        if pods.len() * 2 > serving {
             flow.rates = Some(Rates {
-                arrivals: self.total(measured.clone(), |pod| pod.figures.arrivals.believed()),
-                completions: self.total(measured, |pod| pod.figures.completions.believed()),
+                arrivals: total(&pods, &mut usual.arrivals, |pod| pod.figures.arrivals),
+                completions: total(&pods, &mut usual.completions, |pod| pod.figures.completions),
             });
         }
         for interval in self.pods().filter_map(|pod| pod.new_interval) {

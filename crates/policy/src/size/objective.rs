@@ -54,6 +54,9 @@ impl Objective {
         let waiting = self.waiting.add(flow.waiting, seconds, GAUGE_MEMORY);
         self.debt.count(&flow, seconds, steering);
 
+        if is_disturbed {
+            self.forecast.withdraw_unscored();
+        }
         let request_seconds = traffic.request_length.seconds();
         let forecast =
             self.forecast.look(seconds, &flow, request_seconds.unwrap_or(0.0), cold_start);

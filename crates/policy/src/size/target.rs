@@ -47,11 +47,16 @@ impl Target {
         let if_settled =
             |pod: &PodRecord| if pod.serving_for >= SETTLING { believed(pod) } else { 0.0 };
         let total = traffic.total(traffic.pods(), believed);
-        let certain = self.certain_total(traffic.total(traffic.pods(), if_settled), look.seconds());
+        let settled = traffic.total(traffic.pods(), if_settled);
+        // The others may have taken over an unread pod's load, so it asks only for one replica.
+        let unread = f64::from(look.census.unread());
+        let at_most = traffic.pods().map(if_settled).sum::<f64>() + unread * self.target;
+        let certain = self.certain_total(settled.min(at_most), look.seconds());
         let possible = self.total.add(total, look.seconds(), MEMORY).max(certain);
         let unconfirmed = traffic.total(traffic.pods(), |pod| pod.figures.value.newest());
         Need {
-            least: self.replicas_for(certain),
+            // The mean lags, and must not ask for replicas for a load that has gone.
+            least: self.replicas_for(certain.min(total)),
             most: self.replicas_for(possible),
             most_of_use: f64::INFINITY,
             is_queueing: false,

@@ -16,7 +16,6 @@ pub struct Throughput {
     target: f64,
     running: Average,
     waiting: Average,
-
     arrivals: Average,
     completions: Average,
     /// The pods that were asked for about a cold start ago, and so may be serving.
@@ -52,8 +51,7 @@ impl Throughput {
         }
         let would_run = self.running.value() * self.arrivals.value() / self.completions.value();
         let each = self.target.min(traffic.capacity.highest_now().max(1.0));
-        // A rise shows first in those that run. But so does a fault's backlog, as it
-        // drains.
+        // A rise shows first in those that run. But so does a fault's backlog, as it drains.
         let running = if *is_disturbed { would_run } else { would_run.max(flow.running) };
         HEADROOM * running * all_over_seen / each
     }

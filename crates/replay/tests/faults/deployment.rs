@@ -165,6 +165,13 @@ impl Deployment {
         it
     }
 
+    /// As pods do that have been Ready ever since they started.
+    pub fn show_starts_of(&mut self, seconds: u32) {
+        for pod in &mut self.pods {
+            pod.edit(|it| it.ready_changed = Some(it.created + i64::from(seconds) * 1000));
+        }
+    }
+
     pub fn reference(&self) -> Reference {
         Reference::new(if self.is_ordered { "StatefulSet" } else { "Deployment" }, self.name)
     }

@@ -35,6 +35,8 @@ pub struct Ours {
 pub struct Hpa {
     metric: String,
     target: f64,
+    /// As the server has it.
+    watched: Autoscaler,
     /// Each with its time.
     proposals: VecDeque<(u32, u32)>,
 }
@@ -70,7 +72,7 @@ impl Scaler {
     pub fn decide(
         &mut self,
         now: u32,
-        server: &Server,
+        server: &mut Server,
         workload: &Deployment,
     ) -> Option<(u32, String)> {
         match self {
@@ -127,22 +129,28 @@ impl Hpa {
             about: Some(workload.clone()),
             target: Some(target),
         };
-        let watched = Autoscaler {
-            target: workload,
-            metrics: vec![question],
-            acts: true,
-            recommendation: None,
-        };
-        server.cluster.set_autoscaler("n", "HorizontalPodAutoscaler/llm", Some(watched));
-        Self { metric, target, proposals: VecDeque::new() }
+        let watched = Autoscaler::hpa(workload, vec![question]);
+        server.watch_hpa(&watched);
+        Self { metric, target, watched, proposals: VecDeque::new() }
     }
 
     /// An Object metric with an AverageValue, under the default `behavior`.
-    fn sync(&mut self, now: u32, server: &Server, workload: &Deployment) -> Option<(u32, String)> {
+    fn sync(
+        &mut self,
+        now: u32,
+        server: &mut Server,
+        workload: &Deployment,
+    ) -> Option<(u32, String)> {
         let options = query::Options::new(Selector::default(), Duration::from_secs(15)).unwrap();
         let subject = Subject::Target(&workload.reference());
         let query = Query { namespace: "n", subject, metric: &self.metric, options };
-        let total = server.view(now).answer(&query).ok()?[0].1.value;
+        let total = server.view(now).answer(&query).map(|values| values[0].1.value);
+        self.watched.lacks_values = total.is_err();
+        server.watch_hpa(&self.watched);
+        if now == 0 {
+            self.proposals.push_back((now, workload.replicas));
+        }
+        let total = total.ok()?;
 
         let (replicas, existing) = (workload.replicas, workload.pods.len() as u32);
         let ratio = total / (self.target * f64::from(existing));

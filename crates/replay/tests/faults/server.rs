@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuscale_core::catalog::{Names, SourceId};
-use gpuscale_core::cluster::{self, Cluster, Group, GroupKind, GroupScale};
+use gpuscale_core::cluster::{self, Autoscaler, Cluster, Group, GroupKind, GroupScale};
 use gpuscale_core::parse::{Counters, Page, PageValues};
 use gpuscale_core::query::View;
 use gpuscale_core::store::Store;
@@ -24,7 +24,7 @@ pub struct Figures {
 
 pub struct Server {
     names: Names,
-    pub cluster: Cluster,
+    cluster: Cluster,
     store: Store,
     /// By name.
     watched: BTreeMap<String, Watched>,
@@ -82,10 +82,19 @@ impl Server {
         }
     }
 
+    pub fn watch_hpa(&mut self, hpa: &Autoscaler) {
+        self.cluster.set_autoscaler("n", "HorizontalPodAutoscaler/llm", Some(hpa.clone()));
+    }
+
     pub fn watch_workload(&mut self, workload: &Deployment) {
         let reference = workload.reference();
         let existing = workload.pods.len() as u32;
-        let scale = GroupScale { wanted: workload.replicas, existing, ..GroupScale::default() };
+        let scale = GroupScale {
+            wanted: workload.replicas,
+            existing,
+            is_ordered: workload.is_ordered,
+            ..GroupScale::default()
+        };
         let known = self.cluster.namespace("n").group(&reference);
         if known.is_some_and(|group| group.scale.as_deref() == Some(&scale)) {
             return;

@@ -11,6 +11,8 @@ use crate::scaler::Scaler;
 use crate::scenario::{Goal, LENGTH, Scenario, Signal};
 use crate::server::{Figures, Server};
 
+const CANARIES: u32 = 2;
+
 #[derive(Default)]
 pub struct Run {
     /// For each second.
@@ -158,11 +160,14 @@ impl<'a> World<'a> {
             }
             (Kind::Hang, _) => pods.for_each(|pod| pod.engine.is_hung = true),
             (Kind::ReadinessFlap, _) => pods.for_each(|pod| pod.fail_probe(now, until)),
-            (Kind::Canary, _) => self.canary = Some(Deployment::new("canary", false, 2, next)),
+            (Kind::Canary, _) => {
+                self.canary = Some(Deployment::new("canary", false, CANARIES, next))
+            }
             (Kind::Edit, Scaler::Ours(ours)) => ours.edit(|it| it.spec.max_replicas += 1),
             (Kind::Failover, Scaler::Ours(ours)) => ours.fail_over(now),
             (Kind::NewTarget, Scaler::Ours(ours)) => {
                 self.workload = fleet(self.scenario, "next", self.scenario.slots);
+                self.workload.show_starts_of(self.scenario.cold_start);
                 ours.edit(|it| it.spec.scale_target_ref.name = "next".into());
             }
             _ => {}
@@ -280,7 +285,7 @@ impl<'a> World<'a> {
     fn scale(&mut self) {
         let can_write = !self.is_under(Kind::ApiPause);
         if can_write
-            && let Some((to, why)) = self.scaler.decide(self.now, &self.server, &self.workload)
+            && let Some((to, why)) = self.scaler.decide(self.now, &mut self.server, &self.workload)
         {
             let from = std::mem::replace(&mut self.workload.replicas, to);
             self.run.scalings.push(Scaling { time: self.now, from, to, need: self.need(), why });
@@ -293,7 +298,11 @@ impl<'a> World<'a> {
         let slots = self.workload.pods.iter().map(|pod| pod.template.slots).max();
         let slots = slots.unwrap_or(self.workload.template.slots);
         let need = self.scenario.need(self.scenario.load(self.now), slots);
-        let others = self.canary.as_ref().map_or(0, |canary| canary.replicas);
-        need - f64::from(others)
+        // The load that a canary gives back is a rise, which the readings take a while to show.
+        let shares_load = |fault: &Fault| {
+            fault.kind == Kind::Canary
+                && (fault.during.start..fault.during.end + 15).contains(&self.now)
+        };
+        if self.faults.iter().any(shares_load) { need - f64::from(CANARIES) } else { need }
     }
 }

@@ -49,7 +49,11 @@ fn deployment(Deployment { metadata, spec, status }: Deployment) -> Group {
 
 fn stateful_set(StatefulSet { metadata, spec, status }: StatefulSet) -> Group {
     let spec = spec.unwrap_or_default();
-    scalable(metadata, spec.selector, counts(spec.replicas, status.map(|it| it.replicas)))
+    let scale = GroupScale {
+        is_ordered: spec.pod_management_policy.as_deref() != Some("Parallel"),
+        ..counts(spec.replicas, status.map(|it| it.replicas))
+    };
+    scalable(metadata, spec.selector, scale)
 }
 
 fn replica_set(ReplicaSet { metadata, spec, status }: ReplicaSet) -> Group {

@@ -1,0 +1,54 @@
+//! How fast requests come to one engine, and how fast it ends them when it is full.
+
+use super::progress::Counts;
+
+/// In seconds.
+const ARRIVAL_MEMORY: f64 = 20.0;
+const FULL_MEMORY: f64 = 120.0;
+const LASTING_MS: i64 = 15_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Throughput {
+    /// A second. It begins at 0, so that the sum over the pods holds while load moves to a new one.
+    pub arrivals: f64,
+    /// Sums that fade: the seconds in which requests waited, and those that ended in them.
+    pub full_seconds: f64,
+    pub full_completions: f64,
+    queue: Option<Spell>,
+    /// The last queue that lasted.
+    backlog: Option<Spell>,
+}
+
+/// In milliseconds since the epoch.
+#[derive(Clone, Copy, Debug)]
+struct Spell {
+    began: i64,
+    last_seen: i64,
+}
+
+impl Throughput {
+    pub(super) fn add(&mut self, before: &Counts, now: &Counts) {
+        let seconds = now.seconds_since(before);
+        let completed = now.completed_since(before);
+        let arrived = completed + now.in_flight() - before.in_flight();
+        let weight = (seconds / ARRIVAL_MEMORY).min(1.0);
+        self.arrivals += (arrived / seconds - self.arrivals) * weight;
+
+        if before.waiting > 0.0 && now.waiting > 0.0 {
+            let kept = (1.0 - seconds / FULL_MEMORY).max(0.5);
+            self.full_seconds = self.full_seconds * kept + seconds;
+            self.full_completions = self.full_completions * kept + completed;
+        }
+        let began = self.queue.map_or(before.time, |queue| queue.began);
+        self.queue = (now.waiting > 0.0).then_some(Spell { began, last_seen: now.time });
+        if now.time - began >= LASTING_MS {
+            self.backlog = self.queue.or(self.backlog);
+        }
+    }
+
+    /// When the oldest queue began that a window from this time on still holds.
+    pub fn queue_began(&self, window_start: i64) -> Option<i64> {
+        let backlog = self.backlog.filter(|backlog| backlog.last_seen >= window_start);
+        backlog.or(self.queue).map(|spell| spell.began)
+    }
+}
