@@ -1,7 +1,7 @@
 //! How fast a change of load is acted on, on the real control plane: `cargo bench --bench reaction
 //! -- [PART]`.
 //!
-//! The parts are `hpa`, `controller` and `objective`. The GPUs are the stand-in's, read by the real
+//! The parts are `hpa` and `controller`. The GPUs are the stand-in's, read by the real
 //! agent.
 
 use std::time::{Duration, Instant};
@@ -125,51 +125,11 @@ async fn controller(lab: &Lab, leader: gpuscale_lab::readers::server::Server) ->
     Ok(())
 }
 
-/// Poisson arrivals whose rate doubles and halves again over 8 minutes, on pods that take 10 s to
-/// start.
-async fn objective(lab: &Lab) -> Result<()> {
-    lab.add_nodes("objective", 2, 8, Exporter::None).await?;
-    let mut deployment =
-        manifests::inference("chat", "objective", 4, lab.plane.network.free_port()?);
-    deployment["spec"]["template"]["metadata"]["annotations"][manifests::START_DELAY] = "10".into();
-    lab.api.apply("default", deployment).await?;
-    lab.api.wait_for_replicas("default", "chat", 4, 4).await?;
-    lab.api
-        .apply(
-            "default",
-            manifests::gpu_autoscaler("chat", json!({"objective": {"queueWait": "2s"}})),
-        )
-        .await?;
-    let (mut now, exponential) = (0.0_f64, || -(1.0 - fastrand::f64()).ln());
-    let next = || {
-        now += exponential() / (5.0 + 5.0 * (now / 480.0 * std::f64::consts::PI).sin().powi(2));
-        (now < 480.0).then(|| (now, 2.0 * (exponential() + exponential())))
-    };
-    let mut replicas = Vec::new();
-    let count = async {
-        while let Ok((count, _)) = lab.api.replicas("default", "chat").await {
-            replicas.push(count);
-            sleep(Duration::from_secs(30)).await;
-        }
-    };
-    let waits = tokio::select! {
-        waits = lab.simulation.send_requests("default", "chat", next) => waits,
-        () = count => anyhow::bail!("the Deployment cannot be read"),
-    };
-    let late = 100.0 * waits.iter().filter(|wait| **wait > 2.0).count() as f64 / waits.len() as f64;
-    println!(
-        "an objective of 1% over 2 s: {late:.2}% of {} were late; replicas every 30 s: {replicas:?}",
-        waits.len()
-    );
-    Ok(())
-}
-
 #[tokio::main]
 async fn main() -> Result<()> {
     let part = std::env::args().skip(1).find(|it| it != "--bench");
-    for name in ["hpa", "controller", "objective"]
-        .into_iter()
-        .filter(|name| part.as_ref().is_none_or(|it| it == name))
+    for name in
+        ["hpa", "controller"].into_iter().filter(|name| part.as_ref().is_none_or(|it| it == name))
     {
         let lab = Lab::start(HpaTiming {
             period: Duration::from_secs(15),
@@ -181,8 +141,7 @@ async fn main() -> Result<()> {
         lab.register(&server).await?;
         match name {
             "hpa" => hpa(&lab).await?,
-            "controller" => controller(&lab, server).await?,
-            _ => objective(&lab).await?,
+            _ => controller(&lab, server).await?,
         }
     }
     Ok(())

@@ -1,10 +1,10 @@
 //! Any trace is refused, or is in order and within the limits that the simulator relies on.
 #![no_main]
 
-use gpuscale_replay::trace::{TokenTimes, Trace};
+use gpuscale_replay::trace::{Sizes, Trace};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(trace) = Trace::read(bytes, TokenTimes { input: 0.0002, output: 0.06 }) {
+    if let Ok(trace) = Trace::read(bytes, Sizes::Durations { input_token: 0.0002, output_token: 0.06 }) {
         assert!(
             trace.requests[0].time == 0 && trace.requests.is_sorted_by_key(|request| request.time)
         );

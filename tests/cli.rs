@@ -223,3 +223,24 @@ fn replay_prints_what_the_readme_shows_and_json() {
     );
     assert!(error.contains("The first 5 minutes are not scored"), "{error}");
 }
+
+#[test]
+fn replay_holds_a_batching_engine_to_limits_on_its_tokens() {
+    let replay = |flags: &str| {
+        let line = format!("replay - --policy=static -o json {flags}");
+        let trace = b"timestamp,input_tokens,output_tokens\n0,1000,100\n659,1000,100\n";
+        let (status, out, error) = gpuscale(&line.split(' ').collect::<Vec<_>>(), trace);
+        match status {
+            0 => serde_json::from_str::<Value>(&out).unwrap()["results"][0]["latePercent"]
+                .to_string(),
+            _ => error,
+        }
+    };
+    assert_eq!(replay("--engine batching --first-token 70ms --time-per-token 17ms"), "0.0");
+    assert_eq!(replay("--engine batching --first-token 60ms"), "100.0");
+    assert_eq!(
+        replay("--engine batching --time-per-token 17ms --step-time-per-answer 600.5us"),
+        "100.0"
+    );
+    assert!(replay("--time-per-token 50ms").contains("--time-per-token needs --engine batching"));
+}

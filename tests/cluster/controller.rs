@@ -5,6 +5,7 @@ use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::nodes::manifests::{self, START_DELAY, gpu_autoscaler};
 use gpuscale_lab::sources::simulation::Exporter;
+use gpuscale_replay::engine::Size;
 use serde_json::{Value, json};
 
 use crate::doctor::{names, pinned};
@@ -17,7 +18,7 @@ pub fn target(metric: &str, value: f64) -> Value {
     json!({"target": {"metric": metric, "averageValue": value}})
 }
 
-fn path(namespace: &str, name: &str) -> String {
+pub fn path(namespace: &str, name: &str) -> String {
     format!("/apis/gpuscale.dev/v1alpha1/namespaces/{namespace}/gpuautoscalers/{name}")
 }
 
@@ -120,10 +121,10 @@ async fn an_objective_learns_from_engines_that_queue(scene: Scene) -> Result<()>
         waiting(|count| count == 0.0).await.map(|()| status["learned"].clone())
     };
     // 20 at once, on pods that run 8.
-    let mut requests = (0..).map(|index| (f64::from(index) / 10.0, 2.0));
+    let requests = (0..).map(|index| (f64::from(index) / 10.0, Size::lasting(2.0)));
     let learned = tokio::select! {
         learned = learn => learned?,
-        _ = scene.lab().simulation.send_requests(&scene.name, "inference", || requests.next()) => unreachable!(),
+        _ = scene.lab().simulation.send_requests(&scene.name, "inference", requests, |_| ()) => unreachable!(),
     };
     assert!(scene.api.replicas(&scene.name, "inference").await?.0 >= 3);
     assert_eq!(learned["podCapacity"].as_f64(), Some(8.0), "{learned}");
@@ -209,6 +210,9 @@ async fn the_api_server_refuses_a_bad_spec(scene: Scene) -> Result<()> {
         (json!({"objective": wait, "minReplicas": 30}), "minReplicas is over"),
         (json!({"objective": wait, "minReplicas": 0}), "minReplicas"),
         (json!({"objective": {"queueWait": "0s"}}), "from 10ms"),
+        (json!({"objective": {"percentile": 99}}), "give queueWait, firstToken or timePerToken"),
+        (json!({"objective": {"firstToken": "2"}}), "firstToken"),
+        (json!({"objective": {"timePerToken": "0.5ms"}}), "from 1ms"),
         (json!({"objective": {"queueWait": "2s", "percentile": 100}}), "percentile"),
         (target("gpu_utilization", 0.0), "over 0"),
     ] {

@@ -35,6 +35,12 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Active")].reason
       name: State
       type: string
+    - jsonPath: .status.conditions[?(@.type=="ObjectiveMet")].reason
+      name: Objective
+      type: string
+    - jsonPath: .status.attainment.lastHour
+      name: Attainment
+      type: number
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -42,6 +48,10 @@ spec:
       name: Reason
       priority: 1
       type: string
+    - jsonPath: .status.history[-1:].time
+      name: Scaled
+      priority: 1
+      type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -49,7 +59,7 @@ spec:
         properties:
           spec:
             description: >-
-              Scales a workload so that its requests wait no longer than stated, or so that a
+              Scales a workload so that its requests are as fast as stated, or so that a
               metric stays at a target.
             properties:
               maxReplicas:
@@ -71,27 +81,47 @@ spec:
                 - Recommend
                 type: string
               objective:
-                description: How long requests may wait in the inference servers' queues.
+                description: How long requests may take at the inference servers.
                 nullable: true
                 properties:
-                  percentile:
-                    default: 99.0
-                    description: The percentage of requests that must wait no longer.
-                    format: double
-                    maximum: 99.99
-                    minimum: 50.0
-                    type: number
-                  queueWait:
-                    description: Such as 2s or 500ms.
+                  firstToken:
+                    description: From a request's arrival at its pod until its first token.
                     maxLength: 32
+                    nullable: true
                     pattern: ^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$
                     type: string
                     x-kubernetes-validations:
                     - message: must be from 10ms to 60m
                       rule: duration(self) >= duration('10ms') && duration(self) <= duration('60m')
-                required:
-                - queueWait
+                  percentile:
+                    default: 99.0
+                    description: The percentage of requests that must keep all of these limits.
+                    format: double
+                    maximum: 99.99
+                    minimum: 50.0
+                    type: number
+                  queueWait:
+                    description: A request's time in a queue, such as 2s or 500ms.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from 10ms to 60m
+                      rule: duration(self) >= duration('10ms') && duration(self) <= duration('60m')
+                  timePerToken:
+                    description: A request's mean time for each further token.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from 1ms to 1m
+                      rule: duration(self) >= duration('1ms') && duration(self) <= duration('1m')
                 type: object
+                x-kubernetes-validations:
+                - message: give queueWait, firstToken or timePerToken
+                  rule: has(self.queueWait) || has(self.firstToken) || has(self.timePerToken)
               scaleTargetRef:
                 description: Anything in this namespace that has /scale.
                 properties:
@@ -141,6 +171,28 @@ spec:
           status:
             nullable: true
             properties:
+              attainment:
+                description: The percentage of requests that kept the objective's limits.
+                nullable: true
+                properties:
+                  lastDay:
+                    format: double
+                    nullable: true
+                    type: number
+                  lastHour:
+                    format: double
+                    nullable: true
+                    type: number
+                  requestsLastDay:
+                    format: double
+                    nullable: true
+                    type: number
+                  requestsLastHour:
+                    description: The requests that these are of.
+                    format: double
+                    nullable: true
+                    type: number
+                type: object
               conditions:
                 default: []
                 items:
@@ -167,6 +219,28 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              history:
+                default: []
+                description: The last 30 scalings, oldest first.
+                items:
+                  properties:
+                    from:
+                      format: int32
+                      type: integer
+                    reason:
+                      type: string
+                    time:
+                      type: string
+                    to:
+                      format: int32
+                      type: integer
+                  required:
+                  - from
+                  - reason
+                  - time
+                  - to
+                  type: object
+                type: array
               lastDecision:
                 nullable: true
                 properties:
@@ -186,6 +260,11 @@ spec:
                 description: What the policy has found out. A new leader starts from it.
                 nullable: true
                 properties:
+                  answerTokens:
+                    description: The mean length of an answer.
+                    format: double
+                    nullable: true
+                    type: number
                   coldStartSeconds:
                     description: From a pod's creation until it is Ready.
                     format: double
@@ -209,6 +288,16 @@ spec:
                     nullable: true
                     type: number
                   requestSeconds:
+                    format: double
+                    nullable: true
+                    type: number
+                  tokenSeconds:
+                    description: The time per token of a request that runs alone on its pod.
+                    format: double
+                    nullable: true
+                    type: number
+                  tokenSecondsPerRequest:
+                    description: What each further request on that pod adds to it.
                     format: double
                     nullable: true
                     type: number

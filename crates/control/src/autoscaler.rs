@@ -1,12 +1,12 @@
 //! What a GpuAutoscaler means to the policy, and to the rest of the server.
 
 use gpuscale_api::autoscaler::{
-    ConditionKind, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode, Spec, Status,
+    Attainment, ConditionKind, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode, Spec, Status,
 };
 use gpuscale_core::catalog::field;
 use gpuscale_core::cluster::{Autoscaler, Question, Reference};
 use gpuscale_core::sample::Sample;
-use gpuscale_policy::{Goal, Learned, Settings};
+use gpuscale_policy::{Goal, Learned, Objective, Pace, Settings};
 
 /// Its name among a namespace's autoscalers.
 pub fn key(name: &str) -> String {
@@ -51,12 +51,12 @@ pub(crate) fn settings(spec: &Spec) -> Result<Settings, String> {
             Goal::InFlight(target.average_value)
         }
         (Some(target), _) => Goal::Target(target.average_value),
-        (None, Some(objective)) => {
-            let wait: jiff::SignedDuration =
-                objective.queue_wait.parse().map_err(|error| format!("queueWait: {error}"))?;
-            let late_share = 1.0 - objective.percentile / 100.0;
-            Goal::Wait { seconds: wait.as_secs_f64(), late_share }
-        }
+        (None, Some(objective)) => Goal::Objective(Objective {
+            queue_wait: seconds("queueWait", &objective.queue_wait)?,
+            first_token: seconds("firstToken", &objective.first_token)?,
+            time_per_token: seconds("timePerToken", &objective.time_per_token)?,
+            late_share: 1.0 - objective.percentile / 100.0,
+        }),
         (None, None) => return Err("it has neither objective nor target".into()),
     };
     Ok(Settings {
@@ -64,6 +64,11 @@ pub(crate) fn settings(spec: &Spec) -> Result<Settings, String> {
         min_replicas: spec.min_replicas.max(1).unsigned_abs(),
         max_replicas: spec.max_replicas.max(1).unsigned_abs(),
     })
+}
+
+fn seconds(field: &str, text: &Option<String>) -> Result<Option<f64>, String> {
+    let duration = text.as_deref().map(str::parse::<jiff::SignedDuration>).transpose();
+    Ok(duration.map_err(|error| format!("{field}: {error}"))?.map(|it| it.as_secs_f64()))
 }
 
 pub(crate) fn describe_target(spec: &Spec) -> String {
@@ -93,17 +98,32 @@ pub(crate) fn stored_figures(autoscaler: &GpuAutoscaler) -> Learned {
         capacity: figures.pod_capacity,
         most_running: figures.most_running,
         request_seconds: figures.request_seconds,
+        answer_tokens: figures.answer_tokens,
+        pace: (figures.token_seconds.zip(figures.token_seconds_per_request))
+            .map(|(alone, for_each_other)| Pace { alone, for_each_other }),
         debt: figures.late_debt.filter(|_| is_of_this_spec),
     }
 }
 
+/// With its time. After an edit it may be of another objective.
+pub(crate) fn stored_attainment(autoscaler: &GpuAutoscaler) -> Option<(i64, Attainment)> {
+    let status = autoscaler.status.as_ref();
+    let status = status.filter(|it| it.observed_generation == autoscaler.metadata.generation)?;
+    let time = status.last_decision.as_ref()?.time.parse::<jiff::Timestamp>().ok()?;
+    Some((time.as_millisecond(), status.attainment?))
+}
+
 pub(crate) fn figures_to_store(learned: Learned) -> LearnedFigures {
     let round = |figure: f64| (figure * 1000.0).round() / 1000.0;
+    let round_finely = |figure: f64| (figure * 1e7).round() / 1e7;
     LearnedFigures {
         cold_start_seconds: learned.cold_start.map(round),
         pod_capacity: learned.capacity.map(round),
         most_running: learned.most_running.map(round),
         request_seconds: learned.request_seconds.map(round),
+        answer_tokens: learned.answer_tokens.map(round),
+        token_seconds: learned.pace.map(|pace| round_finely(pace.alone)),
+        token_seconds_per_request: learned.pace.map(|pace| round_finely(pace.for_each_other)),
         late_debt: learned.debt.map(round),
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::ConditionReason::*;
+use gpuscale_core::catalog::Absence;
 use gpuscale_policy::{Basis, Decision, State, Step};
 
 use crate::input::{Now, Snapshot};
@@ -11,6 +12,7 @@ use crate::status::{Trouble, Verdict};
 
 /// The pods that are asked for exist, and the watch has shown them, well within this.
 const PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_UNREAD: Duration = Duration::from_secs(60);
 /// A pod is overdue after this many cold starts, and at least this many seconds.
 const OVERDUE_STARTS: f64 = 3.0;
 const SHORTEST_OVERDUE: f64 = 300.0;
@@ -45,6 +47,8 @@ pub fn within_limits(decision: &Decision) -> Verdict {
 pub struct Attendance {
     /// Since when it has seen fewer pods than there should be, with none added.
     short_since: Option<(Duration, usize)>,
+    /// Since when some serving pods have had no reading, while others have one.
+    unread_since: Option<Duration>,
 }
 
 impl Attendance {
@@ -57,6 +61,7 @@ impl Attendance {
     ) -> Verdict {
         let pods = &observation.pods;
         let is_short = self.has_long_been_short(now, target, pods.len());
+        let lasting_absence = self.lasting_absence(now, observation);
         if target.is_stale || (is_short && target.has_unseen_pods) {
             let message = "gpuscale's list of pods is out of date, so it removes no replica; its \
                            log says why the watch fails";
@@ -75,7 +80,12 @@ impl Attendance {
                 format!("the node of {which} has stopped answering"),
             ));
         }
-        if let Some(which) = name(pods, |pod| pod.seen.state == State::Failed) {
+        let has_failed = |pod: &Observed<'_>| pod.seen.state == State::Failed;
+        if let Some(which) = name(pods, |pod| has_failed(pod) && pod.object.is_serving()) {
+            let message = format!("{which} fails its readiness probe, though it shows no load");
+            return Err(Trouble::new(PodsNotReady, message));
+        }
+        if let Some(which) = name(pods, has_failed) {
             return Err(Trouble::new(
                 PodsCrashing,
                 format!("{which} cannot start, or keeps crashing"),
@@ -89,13 +99,28 @@ impl Attendance {
             let since = pod.object.first_sample_time().max(pod.object.created);
             pod.seen.state == State::Starting && (now.wall - since) as f64 / 1000.0 > overdue
         };
-        match name(pods, is_overdue) {
-            Some(which) => Err(Trouble::new(
-                PodsNotReady,
-                format!("{which} is not Ready after {overdue:.0} s"),
-            )),
+        if let Some(which) = name(pods, is_overdue) {
+            let message = format!("{which} is not Ready after {overdue:.0} s");
+            return Err(Trouble::new(PodsNotReady, message));
+        }
+        match lasting_absence {
+            Some(why) => Err(Trouble::new(PodsUnread, format!("it removes no replica: {why}"))),
             None => Ok(Present),
         }
+    }
+
+    /// With none read, `MetricsAvailable` says so.
+    fn lasting_absence<'a>(
+        &mut self,
+        now: Now,
+        observation: &'a Observation<'_>,
+    ) -> Option<&'a Absence> {
+        let is_read =
+            |pod: &Observed<'_>| matches!(pod.seen.state, State::Serving { load: Some(_), .. });
+        let absence = observation.absence.as_ref().filter(|_| observation.pods.iter().any(is_read));
+        let since = self.unread_since.unwrap_or(now.steady);
+        self.unread_since = absence.map(|_| since);
+        absence.filter(|_| now.steady.saturating_sub(since) >= LONGEST_UNREAD)
     }
 
     fn has_long_been_short(&mut self, now: Now, target: &Snapshot, seen: usize) -> bool {

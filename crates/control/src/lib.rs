@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! View ─► snapshot ─┐
-//!                   ├─► step ─► observer ─► policy ─► conditions, deletion_cost ─► Output
+//!                   ├─► step ─► observer ─► policy ─► conditions, objective, deletion_cost ─► Output
 //! GpuAutoscaler ────┘
 //! ```
 //!
@@ -14,6 +14,7 @@ pub mod autoscaler;
 mod conditions;
 mod deletion_cost;
 mod input;
+mod objective;
 mod observer;
 mod output;
 mod snapshot;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuscale_core::catalog::Absence;
 use gpuscale_core::cluster::Pod;
-use gpuscale_policy::{self as policy, Load, State};
+use gpuscale_policy::{self as policy, Load, State, TokenTimes};
 
 use crate::input::{Measurement, PodSnapshot};
 
@@ -20,6 +20,8 @@ const LONGEST_GAP: i64 = 10_000;
 const ASSUMED_INTERVAL: i64 = 60_000;
 /// A sample is overdue this long after two intervals have passed.
 const OVERDUE_MARGIN: i64 = 10_000;
+/// A pod that has been unready and has shown no load for this long is not overloaded.
+const LONGEST_IDLE_UNREADY: i64 = 30_000;
 
 #[derive(Default)]
 pub struct Observer {
@@ -44,6 +46,7 @@ struct ServingPod {
     newest_sample: Option<i64>,
     /// The usual time between two samples.
     interval: i64,
+    idle_unready_since: Option<i64>,
 }
 
 pub struct Observation<'a> {
@@ -77,8 +80,10 @@ impl Observer {
             let state = if pod.is_serving() {
                 let mut memory = earlier.recall_serving(id, pod, now);
                 let load = memory.load(measurement, now);
+                let stays_unready = memory.stays_unready(pod, &load, now);
                 self.serving.insert(id, memory);
                 match load {
+                    _ if stays_unready => State::Failed,
                     Err(Absence::Hung) => State::Hung,
                     load => State::Serving {
                         for_seconds: seconds(now - memory.ready_since),
@@ -124,6 +129,7 @@ impl Observer {
             cold_start: watched.map(|start| seconds(now - start.began)),
             newest_sample: None,
             interval: ASSUMED_INTERVAL,
+            idle_unready_since: None,
         }
     }
 }
@@ -191,7 +197,18 @@ impl ServingPod {
             waiting: measurement.waiting,
             completed: measurement.counters.completed,
             waits: &measurement.counters.waits,
+            first_tokens: &measurement.counters.first_tokens,
+            times_per_token: &measurement.counters.times_per_token,
+            token_times: (measurement.counters.token_times)
+                .map(|sum| TokenTimes { tokens: sum.count, seconds: sum.seconds }),
         })
+    }
+
+    fn stays_unready(&mut self, pod: &Pod, load: &Result<Load<'_>, Absence>, now: i64) -> bool {
+        let is_busy = load.as_ref().is_ok_and(|load| load.value > 0.0);
+        let since = self.idle_unready_since.unwrap_or(now);
+        self.idle_unready_since = (!pod.ready && !is_busy).then_some(since);
+        self.idle_unready_since.is_some_and(|since| now - since >= LONGEST_IDLE_UNREADY)
     }
 
     fn note_sample(&mut self, time: i64) {

@@ -1,10 +1,11 @@
 //! What comes out of a step.
 
 use gpuscale_api::autoscaler::{ConditionReason, Status};
-use gpuscale_policy::Decision;
+use gpuscale_policy::{Decision, Step};
 
 #[derive(Debug)]
 #[must_use]
+#[allow(clippy::large_enum_variant, reason = "it is taken apart at once, and never kept")]
 pub enum Output {
     Report(Report),
     /// Status and Events must not claim a write that failed, so they wait for its outcome: see
@@ -22,8 +23,22 @@ pub struct Rescale {
 }
 
 impl Rescale {
+    pub const REASONS: [&str; 5] = ["Load", "FailedPods", "Spare", "MinReplicas", "MaxReplicas"];
+
     pub fn to(&self) -> u32 {
         self.decision.replicas
+    }
+
+    /// One of `REASONS`, for a metric's label.
+    pub fn reason(&self) -> &'static str {
+        let grows = self.to() > self.from;
+        match self.decision.step {
+            Step::AtMinimum if grows => "MinReplicas",
+            Step::AtMaximum { .. } if !grows => "MaxReplicas",
+            _ if !grows => "Spare",
+            _ if self.decision.failed > 0 => "FailedPods",
+            _ => "Load",
+        }
     }
 }
 

@@ -3,22 +3,24 @@
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{
-    Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision, Status,
+    Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision,
+    Scaling, Status,
 };
 use gpuscale_policy::{Decision, Learned};
 
 use crate::autoscaler::figures_to_store;
 use crate::input::Now;
-use crate::output::{Event, Report};
+use crate::output::{Event, Report, Rescale};
 
 /// Between two writes at least, and at most.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const HISTORY_LENGTH: usize = 30;
 
 /// Why a condition is False.
 pub struct Trouble {
-    reason: ConditionReason,
-    message: String,
+    pub reason: ConditionReason,
+    pub message: String,
 }
 
 impl Trouble {
@@ -35,6 +37,7 @@ pub struct Reporter {
     status: Status,
     unreported: Option<(Now, Decision)>,
     written: Option<Written>,
+    has_scaled: bool,
 }
 
 struct Written {
@@ -48,14 +51,14 @@ struct Gist {
     generation: Option<i64>,
     current_replicas: Option<i32>,
     desired_replicas: Option<u32>,
-    reasons: Vec<ConditionReason>,
+    reasons: Vec<(ConditionKind, ConditionReason)>,
 }
 
 impl Reporter {
     pub fn new(autoscaler: &GpuAutoscaler) -> Self {
         let stored = autoscaler.status.clone().unwrap_or_default();
         let status = Status { observed_generation: autoscaler.metadata.generation, ..stored };
-        Self { status, unreported: None, written: None }
+        Self { status, unreported: None, written: None, has_scaled: false }
     }
 
     /// Of the last decision, which may be an earlier leader's.
@@ -84,11 +87,44 @@ impl Reporter {
         self.status.learned = Some(figures_to_store(learned));
     }
 
+    /// It is written at once, or a leader that died now would take it along.
+    pub fn add_scaling(&mut self, now: Now, rescale: &Rescale) {
+        self.set_current_replicas(rescale.to());
+        let history = &mut self.status.history;
+        history.push(Scaling {
+            time: timestamp(now),
+            from: rescale.from as i32,
+            to: rescale.to() as i32,
+            reason: rescale.decision.to_string(),
+        });
+        history.drain(..history.len().saturating_sub(HISTORY_LENGTH));
+        self.has_scaled = true;
+    }
+
+    pub fn remove_condition(&mut self, kind: &ConditionKind) {
+        self.status.conditions.retain(|condition| condition.kind != *kind);
+    }
+
+    /// For a condition that it has too few readings to judge.
+    pub fn set_unknown(&mut self, now: Now, kind: ConditionKind) {
+        self.put(now, kind, ConditionStatus::Unknown, ConditionReason::NoReadings, String::new());
+    }
+
     pub fn set_condition(&mut self, now: Now, kind: ConditionKind, verdict: Verdict) {
-        let (status, reason, message) = match verdict {
-            Ok(reason) => (ConditionStatus::True, reason, String::new()),
-            Err(Trouble { reason, message }) => (ConditionStatus::False, reason, message),
-        };
+        match verdict {
+            Ok(reason) => self.put(now, kind, ConditionStatus::True, reason, String::new()),
+            Err(it) => self.put(now, kind, ConditionStatus::False, it.reason, it.message),
+        }
+    }
+
+    fn put(
+        &mut self,
+        now: Now,
+        kind: ConditionKind,
+        status: ConditionStatus,
+        reason: ConditionReason,
+        message: String,
+    ) {
         let conditions = &mut self.status.conditions;
         match conditions.iter_mut().find(|old| old.kind == kind) {
             Some(old) => {
@@ -110,7 +146,8 @@ impl Reporter {
     /// Gives the status if a write is due, with an Event for each trouble that is new in it.
     pub fn report(&mut self, now: Now) -> Report {
         let gist = self.gist();
-        if self.written.as_ref().is_some_and(|last| !last.is_due_again(now, &gist)) {
+        let is_due = self.written.as_ref().is_none_or(|last| last.is_due_again(now, &gist));
+        if !(std::mem::take(&mut self.has_scaled) || is_due) {
             return Report::default();
         }
         if let Some((decided, decision)) = self.unreported.take() {
@@ -123,7 +160,10 @@ impl Reporter {
         let last = self.written.replace(Written { at: now.steady, gist });
         let known = last.map(|last| last.gist.reasons).unwrap_or_default();
         let events = (self.status.conditions.iter())
-            .filter(|it| it.status == ConditionStatus::False && !known.contains(&it.reason))
+            .filter(|it| {
+                it.status == ConditionStatus::False
+                    && !known.contains(&(it.kind.clone(), it.reason.clone()))
+            })
             .map(|it| Event::Trouble { reason: it.reason.clone(), note: it.message.clone() });
         Report { events: events.collect(), status: Some(self.status.clone()) }
     }
@@ -133,7 +173,12 @@ impl Reporter {
             generation: self.status.observed_generation,
             current_replicas: self.status.current_replicas,
             desired_replicas: self.desired_replicas(),
-            reasons: self.status.conditions.iter().map(|it| it.reason.clone()).collect(),
+            reasons: self
+                .status
+                .conditions
+                .iter()
+                .map(|it| (it.kind.clone(), it.reason.clone()))
+                .collect(),
         }
     }
 }

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec};
 use gpuscale_api::autoscaler::{ConditionKind, GpuAutoscaler, LearnedFrom, Mode, Spec};
-use gpuscale_policy::{Basis, Decision, Learned, Policy, Workload};
+use gpuscale_policy::{Basis, Decision, Learned, Policy, Timeliness, Workload};
 
-use crate::autoscaler::{describe_target, settings, stored_figures, stored_template};
+use crate::autoscaler::{
+    describe_target, settings, stored_attainment, stored_figures, stored_template,
+};
 use crate::conditions::{self, Attendance};
 use crate::deletion_cost;
 use crate::input::{Input, Now, Outcome, Snapshot};
+use crate::objective::{Circumstances, Score};
 use crate::observer::{Observation, Observer};
 use crate::output::{Event, Output, Report, Rescale};
 use crate::status::{Reporter, Trouble, Verdict};
@@ -35,7 +38,10 @@ pub struct Controller {
     template: Option<String>,
     observer: Observer,
     attendance: Attendance,
+    score: Score,
     reporter: Reporter,
+    /// Both are of the present step.
+    has_looked: bool,
     awaits_second_sample: bool,
 }
 
@@ -58,7 +64,9 @@ impl Controller {
             template: stored_template(autoscaler),
             observer: Observer::default(),
             attendance: Attendance::default(),
+            score: Score::new(stored_attainment(autoscaler)),
             reporter: Reporter::new(autoscaler),
+            has_looked: false,
             awaits_second_sample: false,
         }
     }
@@ -66,11 +74,16 @@ impl Controller {
     pub fn step(&mut self, input: &Input<'_>) -> Output {
         self.follow_edits(input.autoscaler);
         self.awaits_second_sample = false;
+        self.has_looked = false;
         let active = match self.act(input) {
             Ok(Action::Rescale(rescale)) => return Output::Rescale(rescale),
             Ok(Action::Keep(reason)) => Ok(reason),
             Err(trouble) => Err(trouble),
         };
+        if !self.has_looked {
+            self.score.count(input.now, Timeliness::default());
+            self.set_objective_met(input.now, None);
+        }
         Output::Report(self.report(input.now, active))
     }
 
@@ -79,7 +92,7 @@ impl Controller {
         let mut scaled = None;
         let active = match outcome {
             Outcome::Written => {
-                self.reporter.set_current_replicas(rescale.to());
+                self.reporter.add_scaling(input.now, rescale);
                 let note = format!("From {}, {}", rescale.from, rescale.decision);
                 scaled = Some(Event::Scaled { note });
                 Ok(ConditionReason::Scaling)
@@ -119,6 +132,7 @@ impl Controller {
             _ => Learned::default(),
         };
         self.policy = settings(spec).map(|settings| Policy::new(settings, learned));
+        self.score = Score::new(None);
         if !has_same_target {
             self.template = None;
             self.reporter.forget_target();
@@ -192,7 +206,9 @@ impl Controller {
             apparent_cold_start: observation.apparent_cold_start,
         };
         let decision = policy.decide(now.steady.as_secs_f64(), &workload);
+        self.has_looked = true;
         self.awaits_second_sample = decision.awaits_second_sample;
+        self.score.count(now, decision.timeliness);
         self.reporter.set_decision(now, decision, policy.learned());
         Ok(decision)
     }
@@ -205,6 +221,18 @@ impl Controller {
         decision: &Decision,
     ) {
         let attendance = self.attendance.check(now, target, observation, decision.cold_start);
+        let is_blind = decision.basis == Basis::Nothing && decision.serving > 0;
+        let objective_met = self.spec.objective.as_ref().filter(|_| !is_blind).map(|objective| {
+            self.score.verdict(&Circumstances {
+                objective,
+                decision,
+                observation,
+                max_replicas: self.spec.max_replicas,
+                is_applied: self.spec.mode == Mode::Auto && target.rival.is_none(),
+                missing_replicas: attendance.as_ref().err(),
+            })
+        });
+        self.set_objective_met(now, objective_met);
         for (kind, verdict) in [
             (ConditionKind::MetricsAvailable, conditions::metrics_available(decision, observation)),
             (ConditionKind::GpusAvailable, conditions::gpus_available(observation)),
@@ -215,10 +243,21 @@ impl Controller {
         }
     }
 
+    /// `None` where it cannot be judged.
+    fn set_objective_met(&mut self, now: Now, verdict: Option<Verdict>) {
+        let kind = ConditionKind::ObjectiveMet;
+        match verdict {
+            Some(verdict) => self.reporter.set_condition(now, kind, verdict),
+            None if self.spec.objective.is_some() => self.reporter.set_unknown(now, kind),
+            None => self.reporter.remove_condition(&kind),
+        }
+    }
+
     fn report(&mut self, now: Now, active: Verdict) -> Report {
         self.reporter.set_condition(now, ConditionKind::Active, active);
         let mut report = self.reporter.report(now);
         if let Some(status) = &mut report.status {
+            status.attainment = self.score.attainment();
             let template = self.template.clone().unwrap_or_default();
             status.learned_from =
                 Some(LearnedFrom { target: describe_target(&self.spec), template });

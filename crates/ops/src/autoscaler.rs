@@ -1,6 +1,6 @@
 //! HPAs and GpuAutoscalers, in one shape.
 
-use gpuscale_api::autoscaler::{Mode, Spec, Status};
+use gpuscale_api::autoscaler::{Condition, ConditionKind, ConditionStatus, Mode, Spec, Status};
 use gpuscale_api::group::ApiGroup;
 use gpuscale_api::quantity::quantity;
 use gpuscale_core::cluster::Reference;
@@ -137,7 +137,6 @@ impl Autoscaler {
         match &self.definition {
             Definition::Hpa(hpa) => {
                 let spec = &hpa["spec"];
-
                 let goal = |it: &Metric| format!("{}={}", it.name, it.target.unwrap_or_default());
                 let goals = self.metrics.iter().map(goal).collect::<Vec<_>>().join(",");
                 let goals = if goals.is_empty() { "cpu or memory" } else { &goals };
@@ -154,7 +153,16 @@ impl Own {
         let Spec { min_replicas, max_replicas, .. } = self.spec;
         let goal = match (&self.spec.target, &self.spec.objective) {
             (Some(target), _) => format!("{}={}", target.metric, target.average_value),
-            (None, Some(it)) => format!("p{} wait={}", it.percentile, it.queue_wait),
+            (None, Some(it)) => {
+                let limits = [
+                    ("wait", &it.queue_wait),
+                    ("first", &it.first_token),
+                    ("token", &it.time_per_token),
+                ];
+                let given =
+                    limits.map(|(name, limit)| limit.as_ref().map(|it| format!(" {name}={it}")));
+                format!("p{}{}", it.percentile, String::from_iter(given.into_iter().flatten()))
+            }
             (None, None) => "no goal".into(),
         };
         let advice = match self.status.as_ref().and_then(|status| status.last_decision.as_ref()) {
@@ -163,7 +171,17 @@ impl Own {
             }
             _ => String::new(),
         };
-        format!("{goal} ({min_replicas}-{max_replicas}{advice})")
+        let status = self.status.as_ref();
+        let in_time = status.and_then(|status| status.attainment?.last_hour);
+        let in_time = in_time.map(|percent| format!(", {percent:.2}% in time")).unwrap_or_default();
+        let miss = self.miss().map(|miss| format!(", missed: {}", miss.reason)).unwrap_or_default();
+        format!("{goal} ({min_replicas}-{max_replicas}{advice}){in_time}{miss}")
+    }
+
+    /// The condition `ObjectiveMet`, if it is False.
+    pub fn miss(&self) -> Option<&Condition> {
+        let met = self.status.as_ref()?.condition(&ConditionKind::ObjectiveMet)?;
+        (met.status == ConditionStatus::False).then_some(met)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::goal::Measure;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub replicas: u32,
@@ -10,11 +12,33 @@ pub struct Decision {
     pub serving: u32,
     /// Serving pods with no reading.
     pub unread: u32,
-    /// Pods that keep crashing, are lost or have hung.
+    /// Pods that keep crashing, are lost, stay unready or have hung.
     pub failed: u32,
     pub cold_start: f64,
     /// Whether it is worth looking again soon.
     pub awaits_second_sample: bool,
+    pub timeliness: Timeliness,
+}
+
+/// How an objective has fared since the last look.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timeliness {
+    /// The requests whose times have become known, and the late ones. A first token counts before
+    /// its request ends, so at one look more can be late than are judged.
+    pub judged: f64,
+    pub late: f64,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// Why no number of replicas meets an objective.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obstacle {
+    /// The engine's page does not have it.
+    NotShown(Measure),
+    /// The seconds that a token takes for a request that runs alone.
+    SlowAlone(f64),
+    /// The share of first tokens that are late at pods with no queue.
+    SlowFirstTokens(f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +46,7 @@ pub enum Step {
     Up,
     Down,
     Enough,
+    Draining,
     Holding { seconds: f64 },
     Blind,
     Unseen,
@@ -54,6 +79,9 @@ impl fmt::Display for Decision {
             Step::Up => write!(f, "up to {replicas}"),
             Step::Down => write!(f, "down to {replicas}"),
             Step::Enough => write!(f, "{replicas} is enough"),
+            Step::Draining => {
+                write!(f, "keeping {replicas}, since more would not shorten the queues")
+            }
             Step::Holding { seconds } => {
                 write!(f, "keeping {replicas} until fewer have sufficed for {seconds:.0} s")
             }
@@ -85,7 +113,7 @@ impl fmt::Display for Decision {
             write!(f, "; {unread} of {serving} serving pods have no reading")?;
         }
         if *failed > 0 {
-            write!(f, "; {failed} crashing, lost or hung pods do not count")?;
+            write!(f, "; {failed} failed pods do not count")?;
         }
         Ok(())
     }

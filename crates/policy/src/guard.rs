@@ -61,6 +61,8 @@ impl Guard {
             Step::Down
         } else if let Some(doubt) = doubt {
             doubt
+        } else if need.is_some_and(|need| need.is_queueing && need.least > replicas.into()) {
+            Step::Draining
         } else if suitable.most < look.replicas {
             Step::Holding { seconds: hold }
         } else {
@@ -75,6 +77,7 @@ impl Guard {
             failed: look.census.failed,
             cold_start,
             awaits_second_sample: need.is_some_and(|need| need.awaits_second_sample),
+            timeliness: estimates.timeliness,
         }
     }
 }

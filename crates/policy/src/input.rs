@@ -1,17 +1,9 @@
 //! What the policy is told, and what it sees at each look.
 
+use crate::goal::{Goal, Measure};
+
 /// The first look after a gap is still one moment, and must not outweigh the rest.
 const LONGEST_WEIGHT: f64 = 3.0;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Goal {
-    /// At most this share of requests, such as 0.01, waits longer than this in a queue.
-    Wait { seconds: f64, late_share: f64 },
-    /// A metric's average over the pods.
-    Target(f64),
-    /// The same, where the metric is the requests in flight.
-    InFlight(f64),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
@@ -29,8 +21,25 @@ pub struct Learned {
     /// The most that one has lately run, while none has been seen full.
     pub most_running: Option<f64>,
     pub request_seconds: Option<f64>,
+    /// Of an engine that times its tokens.
+    pub answer_tokens: Option<f64>,
+    pub pace: Option<Pace>,
     /// Late requests beyond the goal, in hours' worth of its allowance. Below 0 it is credit.
     pub debt: Option<f64>,
+}
+
+/// The seconds that a token takes on one pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace {
+    /// For a request that runs alone, and what each further one adds.
+    pub alone: f64,
+    pub for_each_other: f64,
+}
+
+impl Pace {
+    pub(crate) fn at(&self, running: f64) -> f64 {
+        self.alone + self.for_each_other * (running - 1.0).max(0.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,7 +73,7 @@ pub enum State<'a> {
     Starting,
     /// Supply that is asked for, but has no GPU to run on.
     Unplaced,
-    /// Neither supply nor demand: it keeps crashing, or its node is lost.
+    /// Neither supply nor demand: it keeps crashing, stays unready, or its node is lost.
     Failed,
     /// The same, but it is Ready, and takes requests that nothing counts.
     Hung,
@@ -77,7 +86,7 @@ pub enum State<'a> {
     },
 }
 
-/// How busy a pod is. A `Wait` goal uses the queue's figures, a `Target` the value, and `InFlight`
+/// How busy a pod is. An `Objective` uses the engine's figures, a `Target` the value, and `InFlight`
 /// both.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Load<'a> {
@@ -88,9 +97,30 @@ pub struct Load<'a> {
     pub waiting: f64,
     /// A counter.
     pub completed: Option<f64>,
-    /// A histogram of queue times: rising bounds, each with the requests that waited at most that
-    /// long. May be empty.
+    /// Histograms: rising bounds, each with the requests that took at most that long. Any may be
+    /// empty.
     pub waits: &'a [(f64, f64)],
+    pub first_tokens: &'a [(f64, f64)],
+    pub times_per_token: &'a [(f64, f64)],
+    /// Counters.
+    pub token_times: Option<TokenTimes>,
+}
+
+/// A number of tokens, and the seconds that they took together.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TokenTimes {
+    pub tokens: f64,
+    pub seconds: f64,
+}
+
+impl Load<'_> {
+    pub(crate) fn histogram(&self, measure: Measure) -> &[(f64, f64)] {
+        match measure {
+            Measure::QueueWait => self.waits,
+            Measure::TimePerToken => self.times_per_token,
+            Measure::FirstToken => self.first_tokens,
+        }
+    }
 }
 
 impl<'a> Pod<'a> {

@@ -9,16 +9,18 @@
 
 mod decision;
 mod estimate;
+mod goal;
 mod guard;
 mod hold;
 mod input;
 mod size;
 
-pub use crate::decision::{Basis, Decision, Step};
+pub use crate::decision::{Basis, Decision, Obstacle, Step, Timeliness};
 use crate::estimate::Estimator;
+pub use crate::goal::{Goal, Measure, Objective};
 use crate::guard::Guard;
 use crate::input::Look;
-pub use crate::input::{Goal, Learned, Load, Pod, Settings, State, Workload};
+pub use crate::input::{Learned, Load, Pace, Pod, Settings, State, TokenTimes, Workload};
 pub use crate::size::TARGET_TOLERANCE;
 use crate::size::{Sizer, Steering};
 
@@ -33,13 +35,13 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(settings: Settings, learned: Learned) -> Self {
-        let allowed_wait = match settings.goal {
-            Goal::Wait { seconds, .. } => seconds,
-            Goal::Target(_) | Goal::InFlight(_) => f64::INFINITY,
+        let objective = match settings.goal {
+            Goal::Objective(objective) => Some(objective),
+            Goal::Target(_) | Goal::InFlight(_) => None,
         };
         Self {
             settings,
-            estimator: Estimator::new(allowed_wait, learned),
+            estimator: Estimator::new(objective, learned),
             sizer: Sizer::new(settings.goal, learned.debt),
             guard: Guard::default(),
             last_look: None,
@@ -72,7 +74,7 @@ impl Policy {
         let elapsed = self.last_look.replace(now).map(|last| now - last);
         let look = Look::new(elapsed, workload);
         let estimates = self.estimator.look(&look);
-        let steering = Steering::after(self.last_decision, &look.census, estimates.is_disturbed);
+        let steering = Steering::after(self.last_decision, &look.census, &estimates);
         let need = self.sizer.need(&look, &estimates, steering);
         let decision = self.guard.decide(&look, &self.settings, need, &estimates);
         self.last_decision = Some(decision);

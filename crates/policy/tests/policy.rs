@@ -1,9 +1,17 @@
 //! The policy's promises.
 
-use gpuscale_policy::{Decision, Goal, Learned, Load, Pod, Policy, Settings, State, Workload};
+use gpuscale_policy::{
+    Decision, Goal, Learned, Load, Objective, Pace, Pod, Policy, Settings, State, TokenTimes,
+    Workload,
+};
 use proptest::prelude::*;
 
-const WAIT: Goal = Goal::Wait { seconds: 2.0, late_share: 0.01 };
+const WAIT: Goal = Goal::Objective(Objective {
+    queue_wait: Some(2.0),
+    first_token: None,
+    time_per_token: None,
+    late_share: 0.01,
+});
 
 struct Scene {
     policy: Policy,
@@ -162,9 +170,14 @@ proptest! {
         learned in prop::array::uniform4(prop::option::of(figure())),
         looks in prop::collection::vec((figure(), 0_u32..50, prop::collection::vec((0..6, prop::array::uniform8(figure())), 0..5)), 1..80),
     ) {
-        let goal = if is_target { Goal::Target(goal) } else { Goal::Wait { seconds: goal, late_share: 0.01 } };
+        let goal = if is_target { Goal::Target(goal) } else {
+            let limit = Some(goal);
+            Goal::Objective(Objective { queue_wait: limit, first_token: limit, time_per_token: limit, late_share: 0.01 })
+        };
         let ([cold_start, capacity, request_seconds, debt], max_replicas) = (learned, min_replicas + room);
-        let mut policy = Policy::new(Settings { goal, min_replicas, max_replicas }, Learned { cold_start, capacity, most_running: capacity, request_seconds, debt });
+        let pace = cold_start.zip(debt).map(|(alone, for_each_other)| Pace { alone, for_each_other });
+        let learned = Learned { cold_start, capacity, most_running: capacity, request_seconds, answer_tokens: capacity, pace, debt };
+        let mut policy = Policy::new(Settings { goal, min_replicas, max_replicas }, learned);
         let mut now = 0.0;
         for (step, replicas, pods) in looks {
             now += step;
@@ -173,7 +186,8 @@ proptest! {
                 0 => State::Starting,
                 1 => State::Failed,
                 _ => {
-                    let load = Load { time: now, value: it[0], running: it[0], waiting: it[1], completed: Some(it[2]), waits };
+                    let token_times = Some(TokenTimes { tokens: it[2], seconds: it[6] });
+                    let load = Load { time: now, value: it[0], running: it[0], waiting: it[1], completed: Some(it[2]), waits, first_tokens: waits, times_per_token: waits, token_times };
                     State::Serving { for_seconds: it[3], cold_start: Some(it[4]), load: (kind > 2).then_some(load) }
                 }
             };

@@ -1,5 +1,4 @@
-//! Kubernetes' HPA on a Pods metric, with the default `behavior`, behind an exporter and a
-//! Prometheus.
+//! Kubernetes' HPA on a Pods metric, behind an exporter and a Prometheus. Times are milliseconds.
 
 use std::collections::VecDeque;
 
@@ -7,7 +6,7 @@ use crate::simulator::{Pod, Scaler};
 
 const PERIOD: u64 = 15_000;
 const TOLERANCE: f64 = 0.1;
-const SCALE_DOWN_WINDOW: u64 = 300_000;
+pub(crate) const DEFAULT_WINDOW: u64 = 300_000;
 /// It acts on a period's mean that is this many periods old.
 const LAG: usize = 2;
 
@@ -30,6 +29,7 @@ pub fn propose(replicas: u32, values: &[f64], target: f64) -> u32 {
 pub(crate) struct Hpa {
     metric: fn(&Pod) -> u32,
     target: f64,
+    scale_down_window: u64,
     /// For each period, newest last, and each pod by its position: its id, the sum of its samples,
     /// and their number.
     periods: VecDeque<Vec<(u64, u32, u32)>>,
@@ -37,8 +37,14 @@ pub(crate) struct Hpa {
 }
 
 impl Hpa {
-    pub fn new(metric: fn(&Pod) -> u32, target: f64) -> Self {
-        Self { metric, target, periods: [Vec::new()].into(), proposals: VecDeque::new() }
+    pub fn new(metric: fn(&Pod) -> u32, target: f64, scale_down_window: u64) -> Self {
+        Self {
+            metric,
+            target,
+            scale_down_window,
+            periods: [Vec::new()].into(),
+            proposals: VecDeque::new(),
+        }
     }
 }
 
@@ -68,7 +74,11 @@ impl Scaler for Hpa {
             read.map(|(_, (_, sum, count))| f64::from(sum) / f64::from(count)).collect();
         let proposal = propose(replicas, &values, self.target);
         self.proposals.push_back((now, proposal));
-        while self.proposals.pop_front_if(|(time, _)| now - *time > SCALE_DOWN_WINDOW).is_some() {}
+        while self
+            .proposals
+            .pop_front_if(|(time, _)| now - *time > self.scale_down_window)
+            .is_some()
+        {}
         let highest = self.proposals.iter().map(|(_, count)| *count).max().unwrap_or(proposal);
         proposal.max(highest.min(replicas))
     }

@@ -31,7 +31,7 @@ impl Knative {
 
 impl Scaler for Knative {
     fn replicas(&mut self, now: u64, pods: &[Pod]) -> u32 {
-        self.samples.push_front(pods.iter().map(|pod| pod.running + pod.waiting()).sum());
+        self.samples.push_front(pods.iter().map(Pod::in_flight).sum());
         self.samples.truncate(STABLE_WINDOW);
         if !now.is_multiple_of(TICK) || self.samples.len() < STABLE_WINDOW / 2 {
             return pods.len() as u32;

@@ -3,15 +3,17 @@
 //!
 //! ```text
 //! bytes ─► trace ─► simulator ◄─ policies ◄─ search for a baseline's best target
-//!                       └─► Run ─► report
+//!            engine ◄───┴─► Run ─► report
 //! ```
 #![forbid(unsafe_code)]
 
+pub mod engine;
 pub mod hpa;
 mod knative;
-mod ours;
+pub mod ours;
 pub mod report;
 mod search;
+pub mod setup;
 pub mod simulator;
 pub mod trace;
 

@@ -4,14 +4,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_api::autoscaler::{GpuAutoscaler, Mode, Objective, Spec, TargetRef};
+use gpuscale_api::autoscaler::{GpuAutoscaler, Mode, Objective, Spec, Status, TargetRef};
 use gpuscale_control::{
     Controller, Input, Measurement, Now, Options, Outcome, Output, PodSnapshot, Snapshot,
 };
 use gpuscale_core::cluster::{self, Phase};
 use gpuscale_core::parse::Counters;
 
-use crate::simulator::{Pod, Scaler, Setup};
+use crate::setup::Setup;
+use crate::simulator::{Pod, Scaler};
 
 /// The pods that are there at first were made long before they last became Ready, so they do not
 /// give the cold start away.
@@ -22,11 +23,18 @@ pub struct Ours {
     controller: Controller,
     /// Each pod's id and object at the last step, by its position.
     objects: Vec<(u64, Arc<cluster::Pod>)>,
+    hide: fn(&mut Counters),
 }
 
 impl Ours {
     pub fn new(setup: &Setup) -> Self {
-        let queue_wait = format!("{}ms", setup.queue_wait);
+        let text = |limit: Option<Duration>| limit.map(|it| format!("{}s", it.as_secs_f64()));
+        let objective = Objective {
+            queue_wait: text(setup.limits.queue_wait),
+            first_token: text(setup.limits.first_token),
+            time_per_token: text(setup.limits.time_per_token),
+            percentile: setup.percentile,
+        };
         let spec = Spec {
             scale_target_ref: TargetRef {
                 api_version: "apps/v1".into(),
@@ -35,13 +43,34 @@ impl Ours {
             },
             min_replicas: 1,
             max_replicas: setup.max_replicas.try_into().unwrap_or(i32::MAX),
-            objective: Some(Objective { queue_wait, percentile: setup.percentile }),
+            objective: Some(objective),
             target: None,
             mode: Mode::Auto,
         };
         let autoscaler = GpuAutoscaler::new("replay", spec);
         let controller = Controller::new(&autoscaler, Options::default());
-        Self { autoscaler, controller, objects: Vec::new() }
+        Self { autoscaler, controller, objects: Vec::new(), hide: |_| () }
+    }
+
+    /// As on an engine that counts less than vLLM does.
+    pub fn hiding(self, hide: fn(&mut Counters)) -> Self {
+        Self { hide, ..self }
+    }
+
+    /// As it was last written.
+    pub fn status(&self) -> Option<&Status> {
+        self.autoscaler.status.as_ref()
+    }
+
+    fn measurement(&self, Pod { engine, .. }: &Pod, now: u64) -> Measurement {
+        let mut counters = engine.counters().clone();
+        (self.hide)(&mut counters);
+        Measurement::of_queue(
+            now as i64,
+            engine.running().into(),
+            engine.waiting().into(),
+            counters,
+        )
     }
 
     /// As a watch would, makes an object anew only when its pod has changed.
@@ -56,7 +85,7 @@ impl Ours {
 
     fn snapshot(&self, now: u64, pods: &[Pod]) -> Snapshot {
         let snapshots = pods.iter().zip(&self.objects).map(|(pod, (_, object))| PodSnapshot {
-            measurement: object.serving().map(|()| measurement(pod, now)),
+            measurement: object.serving().map(|()| self.measurement(pod, now)),
             pod: object.clone(),
         });
         let replicas = pods.len() as u32;
@@ -80,13 +109,16 @@ impl Scaler for Ours {
             autoscaler: &self.autoscaler,
             target: Ok(self.snapshot(now, pods)),
         };
-        match self.controller.step(&input) {
-            Output::Report(_) => pods.len() as u32,
+        let (report, replicas) = match self.controller.step(&input) {
+            Output::Report(report) => (report, pods.len() as u32),
             Output::Rescale(rescale) => {
-                self.controller.rescaled(&input, &rescale, Outcome::Written);
-                rescale.to()
+                (self.controller.rescaled(&input, &rescale, Outcome::Written), rescale.to())
             }
+        };
+        if report.status.is_some() {
+            self.autoscaler.status = report.status;
         }
+        replicas
     }
 }
 
@@ -102,10 +134,4 @@ fn object(pod: &Pod, is_ready: bool) -> cluster::Pod {
         ready_changed: Some(if is_ready { pod.ready_at as i64 } else { created }),
         ..cluster::Pod::default()
     }
-}
-
-fn measurement(pod: &Pod, now: u64) -> Measurement {
-    let completed = pod.waits.last().map(|(_, all)| *all);
-    let counters = Counters { completed, waits: pod.waits.to_vec() };
-    Measurement::of_queue(now as i64, pod.running.into(), pod.waiting().into(), counters)
 }

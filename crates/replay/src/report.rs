@@ -4,12 +4,13 @@
 use std::fmt::Write;
 
 use crate::Run;
-use crate::simulator::Setup;
+use crate::engine::Model;
+use crate::setup::Setup;
 use crate::trace::Trace;
 
 /// The points of a line.
 const BINS: u64 = 300;
-const COLOURS: [&str; 5] = ["#0072b2", "#999999", "#d55e00", "#009e73", "#cc79a7"];
+const COLOURS: [&str; 6] = ["#0072b2", "#999999", "#d55e00", "#009e73", "#cc79a7", "#e69f00"];
 const STYLE: &str = "body{font:15px/1.5 system-ui,sans-serif;max-width:60em;margin:2em auto;padding:0 1em;color:#222;background:#fff}\
     h1{overflow-wrap:anywhere}table{border-collapse:collapse}th,td{padding:.2em 1em;text-align:right;border-bottom:1px solid #ddd}\
     th:first-child,td:first-child{text-align:left}svg{width:100%;font-size:12px}polyline{fill:none;stroke-width:1.5}";
@@ -29,24 +30,27 @@ pub fn page(
     setup: &Setup,
     runs: &[Run],
 ) -> Result<String, std::fmt::Error> {
-    let (name, wait, mut page) = (escape(name), setup.queue_wait as f64 / 1000.0, String::new());
+    let name = escape(name);
+    let goal = setup.limits.describe();
+    let batching = if matches!(setup.model, Model::Batching(_)) { "batching " } else { "" };
+    let mut page = String::new();
     write!(
         page,
         "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\
          <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\
          <title>gpuscale replay: {name}</title><style>{STYLE}</style>\n<h1>{name}</h1>\n\
-         <p>{} requests, simulated on pods with {} slots and a cold start of {} s, with {} routing. The goal: {}% wait at \
-         most {wait} s. The first {} minutes, shaded, are not scored. Each baseline has its best setting for this trace.\n\
+         <p>{} requests, simulated on {batching}pods with {} slots and a cold start of {} s, with {} routing. The goal: {}% have \
+         {goal}. The first {} minutes, shaded, are not scored. Each baseline has its best setting for this trace.\n\
          <table><tr><th>Policy<th>GPU-hours<th>Late<th>Pod starts<th>Setting\n",
         trace.requests.len(),
-        setup.slots,
+        setup.model.slots(),
         setup.cold_start as f64 / 1000.0,
         setup.routing,
         setup.percentile,
         trace.warm_up() / 60_000,
     )?;
     let colour = |run: &Run| COLOURS[run.policy as usize];
-    for run @ Run { policy, setting, meets_goal, outcome } in runs {
+    for run @ Run { policy, setting, meets_goal, outcome, .. } in runs {
         let (hours, late, missed) =
             (outcome.gpu_hours, outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
         let key = format!("<span style=\"color:{}\">■</span> {policy}", colour(run));
@@ -64,13 +68,10 @@ pub fn page(
         .map(|bin| (edge(bin)..edge(bin + 1), width.min(trace.end() - bin * width)))
         .collect();
     let work = |(range, span): &(std::ops::Range<usize>, u64)| {
-        trace.requests[range.clone()].iter().map(|it| f64::from(it.duration)).sum::<f64>()
+        trace.requests[range.clone()].iter().map(|it| setup.work(it.size)).sum::<f64>() * 1000.0
             / *span as f64
     };
-    let load = Line {
-        colour: "#222",
-        values: bins.iter().map(|bin| work(bin) / f64::from(setup.slots)).collect(),
-    };
+    let load = Line { colour: "#222", values: bins.iter().map(work).collect() };
     let replicas = runs.iter().rev().map(|run| {
         let mean = |pods: &[u32]| {
             pods.iter().map(|count| f64::from(*count)).sum::<f64>() / pods.len() as f64
@@ -80,24 +81,24 @@ pub fn page(
             values: run.outcome.pods.chunks(width as usize / 1000).map(mean).collect(),
         }
     });
-    let waits = runs.iter().rev().map(|run| {
+    let strains = runs.iter().rev().map(|run| {
         let percentile = |(range, _): &(std::ops::Range<usize>, u64)| {
-            let mut waits = run.outcome.waits[range.clone()].to_vec();
-            waits.sort_unstable();
-            let rank = (waits.len() as f64 * setup.percentile / 100.0).ceil() as usize;
-            waits.get(rank.saturating_sub(1)).map_or(0.0, |wait| f64::from(*wait) / 1000.0)
+            let mut strains = run.outcome.strains[range.clone()].to_vec();
+            strains.sort_unstable_by(f32::total_cmp);
+            let rank = (strains.len() as f64 * setup.percentile / 100.0).ceil() as usize;
+            strains.get(rank.saturating_sub(1)).map_or(0.0, |strain| f64::from(*strain))
         };
         Line { colour: colour(run), values: bins.iter().map(percentile).collect() }
     });
-    let goal = Line { colour: "#222", values: vec![wait; bins.len()] };
+    let goal = Line { colour: "#222", values: vec![1.0; bins.len()] };
     plot(&mut page, trace, "Load, in fully busy pods", &[load], f64::MAX)?;
     plot(&mut page, trace, "Replicas", &replicas.collect::<Vec<_>>(), f64::MAX)?;
     let title = format!(
-        "Queue wait in seconds: percentile {} of each {} s, and the goal",
+        "A request's worst time as a multiple of its limit: percentile {} of each {} s",
         setup.percentile,
         width / 1000
     );
-    plot(&mut page, trace, &title, &waits.chain([goal]).collect::<Vec<_>>(), 10.0 * wait)?;
+    plot(&mut page, trace, &title, &strains.chain([goal]).collect::<Vec<_>>(), 10.0)?;
     Ok(page)
 }
 

@@ -1,16 +1,22 @@
 //! Runs one policy on a trace. A baseline gets the target that suits that trace best, which takes
 //! hindsight.
 
-use crate::hpa::Hpa;
+use crate::hpa::{DEFAULT_WINDOW, Hpa};
 use crate::knative::Knative;
 use crate::ours::Ours;
-use crate::simulator::{Outcome, Pod, Scaler, Setup, simulate};
+use crate::setup::Setup;
+use crate::simulator::{Outcome, Pod, Scaler, simulate};
 use crate::trace::Trace;
 
 /// Targets are first tried at this many even steps, and then the last one that meets the goal is
 /// narrowed down.
 const STEPS: u32 = 12;
 const HALVINGS: u32 = 6;
+/// The scale-down windows that are tried beside the default, in minutes. 60 is the API's limit.
+const OTHER_WINDOWS: [u64; 5] = [1, 10, 20, 40, 60];
+/// For those, only targets this near to the default window's best are tried.
+const NEAR: f64 = 2.0;
+const NEAR_STEPS: u32 = 2;
 
 #[derive(
     Clone,
@@ -30,12 +36,15 @@ pub enum PolicyName {
     HpaGpu,
     HpaRequests,
     Knative,
+    HpaWindow,
 }
 
 pub struct Run {
     pub policy: PolicyName,
     /// A baseline's best setting, in words.
     pub setting: String,
+    /// The same as a number.
+    target: f64,
     pub meets_goal: bool,
     pub outcome: Outcome,
 }
@@ -51,73 +60,112 @@ impl Scaler for Fixed {
 impl PolicyName {
     /// How often `run` calls its `tick`.
     pub fn simulations(self) -> u64 {
-        if self == Self::Gpuscale { 1 } else { (STEPS + 1 + HALVINGS).into() }
+        let of_search = |steps: u32| u64::from(1 + steps + HALVINGS);
+        match self {
+            Self::Gpuscale => 1,
+            Self::HpaWindow => {
+                of_search(STEPS) + OTHER_WINDOWS.len() as u64 * of_search(NEAR_STEPS)
+            }
+            _ => of_search(STEPS),
+        }
     }
 
     pub fn run(self, trace: &Trace, setup: &Setup, tick: &(dyn Fn() + Sync)) -> Run {
-        let at = |knob: f64| {
-            let in_flight = |pod: &Pod| pod.running + pod.waiting();
-            let (requests, count) = (knob * f64::from(setup.slots), knob.round() as u32);
-            let (setting, outcome) = match self {
-                Self::Gpuscale => (String::new(), simulate(trace, setup, &mut Ours::new(setup))),
-                Self::Static => {
-                    (format!("{count} replicas"), simulate(trace, setup, &mut Fixed(count)))
-                }
-                // A GPU is busy while any request runs.
-                Self::HpaGpu => (
-                    format!("{:.0}% busy", knob * 100.0),
-                    simulate(trace, setup, &mut Hpa::new(|pod| pod.running.min(1), knob)),
-                ),
-                Self::HpaRequests => (
-                    format!("{requests:.2} requests"),
-                    simulate(trace, setup, &mut Hpa::new(in_flight, requests)),
-                ),
-                Self::Knative => (
-                    format!("{requests:.2} requests"),
-                    simulate(trace, setup, &mut Knative::new(requests)),
-                ),
-            };
-            tick();
-            Run {
-                policy: self,
-                setting,
-                meets_goal: outcome.late_percent <= 100.0 - setup.percentile + 1e-9,
-                outcome,
-            }
-        };
+        let trial = Trial { policy: self, trace, setup, tick };
+        let slots = f64::from(setup.model.slots());
+        let requests = Span { safe: 0.02 * slots, bold: 4.0 * slots, steps: STEPS };
         match self {
-            Self::Gpuscale => at(0.0),
-            Self::Static => best(setup.max_replicas.into(), 1.0, at),
+            Self::Gpuscale => trial.run(0.0, String::new(), Ours::new(setup)),
+            Self::Static => {
+                let replicas = Span { safe: setup.max_replicas.into(), bold: 1.0, steps: STEPS };
+                replicas.best(|count| {
+                    trial.run(
+                        count,
+                        format!("{} replicas", count.round()),
+                        Fixed(count.round() as u32),
+                    )
+                })
+            }
             // Over 90%, the HPA's tolerance would keep it from ever scaling up.
-            Self::HpaGpu => best(0.02, 0.9, at),
-            Self::HpaRequests | Self::Knative => best(0.02, 4.0, at),
+            Self::HpaGpu => Span { safe: 0.02, bold: 0.9, steps: STEPS }.best(|busy| {
+                // A GPU is busy while any request runs.
+                let hpa = Hpa::new(|pod| pod.engine.running().min(1), busy, DEFAULT_WINDOW);
+                trial.run(busy, format!("{:.0}% busy", busy * 100.0), hpa)
+            }),
+            Self::HpaRequests => requests.best(|each| trial.hpa_on_requests(each, DEFAULT_WINDOW)),
+            Self::Knative => requests
+                .best(|each| trial.run(each, format!("{each:.2} requests"), Knative::new(each))),
+            Self::HpaWindow => {
+                let usual = requests.best(|each| trial.hpa_on_requests(each, DEFAULT_WINDOW));
+                let near = Span {
+                    safe: usual.target / NEAR,
+                    bold: usual.target * NEAR,
+                    steps: NEAR_STEPS,
+                };
+                let with_window =
+                    |minutes: u64| near.best(|each| trial.hpa_on_requests(each, minutes * 60_000));
+                OTHER_WINDOWS.into_iter().map(with_window).fold(usual, better)
+            }
         }
     }
 }
 
-/// The cheapest run that meets the goal, or else the least late one.
-fn best(safe: f64, bold: f64, at: impl Fn(f64) -> Run) -> Run {
-    let rank = |run: &Run| {
-        (
-            !run.meets_goal,
-            if run.meets_goal { run.outcome.gpu_hours } else { run.outcome.late_percent },
-        )
-    };
-    let mut best = at(safe);
-    let mut meets_goal = |step: f64| {
-        let run = at(safe * (bold / safe).powf(step / f64::from(STEPS)));
-        let meets = run.meets_goal;
-        if rank(&run) < rank(&best) {
-            best = run;
-        }
-        meets
-    };
-    let mut good = (1..=STEPS).map(f64::from).filter(|step| meets_goal(*step)).fold(0.0, f64::max);
-    for halving in 1..=HALVINGS {
-        let step = (good + 0.5_f64.powi(halving as i32)).min(STEPS.into());
-        if meets_goal(step) {
-            good = step;
-        }
+struct Trial<'a> {
+    policy: PolicyName,
+    trace: &'a Trace,
+    setup: &'a Setup,
+    tick: &'a (dyn Fn() + Sync),
+}
+
+impl Trial<'_> {
+    fn run(&self, target: f64, setting: String, mut scaler: impl Scaler) -> Run {
+        let outcome = simulate(self.trace, self.setup, &mut scaler);
+        (self.tick)();
+        let meets_goal = outcome.late_percent <= 100.0 - self.setup.percentile + 1e-9;
+        Run { policy: self.policy, setting, target, meets_goal, outcome }
     }
-    best
+
+    fn hpa_on_requests(&self, each: f64, window: u64) -> Run {
+        let mut setting = format!("{each:.2} requests");
+        if self.policy == PolicyName::HpaWindow {
+            setting += &format!(", {} min", window / 60_000);
+        }
+        self.run(each, setting, Hpa::new(Pod::in_flight, each, window))
+    }
+}
+
+/// The targets that are tried.
+#[derive(Clone, Copy)]
+struct Span {
+    safe: f64,
+    bold: f64,
+    steps: u32,
+}
+
+impl Span {
+    fn best(self, run_at: impl Fn(f64) -> Run) -> Run {
+        let Self { safe, bold, steps } = self;
+        let at = |step: f64| run_at(safe * (bold / safe).powf(step / f64::from(steps)));
+        let mut best = at(0.0);
+        let mut boldest_good = 0.0;
+        let even = (1..=steps).map(|step| (f64::from(step), false));
+        let narrowing = (1..=HALVINGS).map(|halving| (0.5_f64.powi(halving as i32), true));
+        for (step, is_past_boldest_good) in even.chain(narrowing) {
+            let step = if is_past_boldest_good { boldest_good + step } else { step };
+            let run = at(step.min(steps.into()));
+            if run.meets_goal {
+                boldest_good = step;
+            }
+            best = better(best, run);
+        }
+        best
+    }
+}
+
+/// The cheaper of two runs that meet the goal, or else the less late.
+fn better(a: Run, b: Run) -> Run {
+    let rank = |Run { meets_goal, outcome, .. }: &Run| {
+        (!meets_goal, if *meets_goal { outcome.gpu_hours } else { outcome.late_percent })
+    };
+    if rank(&b) < rank(&a) { b } else { a }
 }

@@ -6,8 +6,11 @@ use gpuscale_core::parse::decode::{DecodeError, decode};
 use gpuscale_core::text::excerpt;
 use serde_json::{Map, Value};
 
+use crate::engine::Size;
+
 pub const SIZE_LIMIT: usize = 2 << 30;
 const SPAN_LIMIT_DAYS: f64 = 92.0;
+const TOKEN_LIMIT: f64 = 1e7;
 const HOUR: u64 = 3_600_000;
 
 /// Column names, in lower case and without punctuation. Each has the seconds of its unit; 0 leaves
@@ -38,11 +41,30 @@ const OUTPUTS: &[(&str, f64)] = &[
     ("completiontokens", 1.0),
 ];
 
-/// In milliseconds. The first request's time is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
+    /// In milliseconds. The first request's is 0.
     pub time: u64,
-    pub duration: u32,
+    pub size: Size,
+}
+
+/// One row of a trace.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    /// In seconds.
+    pub time: f64,
+    pub size: Size,
+}
+
+impl Row {
+    pub fn lasting(time: f64, seconds: f64) -> Self {
+        Self { time, size: Size { milliseconds: millis(seconds).max(1) as u32, ..Size::default() } }
+    }
+}
+
+/// By way of microseconds, so that the rounding errors of large timestamps make no difference.
+fn millis(seconds: f64) -> u64 {
+    (seconds * 1e5).round() as u64 / 100
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,11 +73,15 @@ pub struct Trace {
     pub requests: Vec<Request>,
 }
 
-/// The seconds that one token takes, where a trace has no durations.
-#[derive(Clone, Copy, Debug)]
-pub struct TokenTimes {
-    pub input: f64,
-    pub output: f64,
+/// What a request's size is read as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sizes {
+    /// With the seconds that one token takes, where a trace has no durations.
+    Durations {
+        input_token: f64,
+        output_token: f64,
+    },
+    Tokens,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -67,6 +93,11 @@ pub enum TraceError {
          use columns such as timestamp,duration or timestamp,input_tokens,output_tokens"
     )]
     NoColumns,
+    #[error(
+        "no header has a timestamp together with token counts, which a batching engine needs; use \
+         columns such as timestamp,input_tokens,output_tokens"
+    )]
+    NoTokens,
     #[error("line {line}: {cause}")]
     Line { line: u64, cause: String },
     #[error("the trace has no requests")]
@@ -82,15 +113,14 @@ pub enum TraceError {
 }
 
 impl Trace {
-    pub fn read(bytes: &[u8], tokens: TokenTimes) -> Result<Self, TraceError> {
+    pub fn read(bytes: &[u8], sizes: Sizes) -> Result<Self, TraceError> {
         let text = decode(bytes, SIZE_LIMIT).map_err(TraceError::Unreadable)?;
         let is_json = text.trim_ascii_start().starts_with(b"{");
-        Self::new(if is_json { json_lines(&text, tokens)? } else { csv(&text, tokens)? })
+        Self::new(if is_json { json_lines(&text, sizes)? } else { csv(&text, sizes)? })
     }
 
-    /// Takes each request's time and duration, in seconds.
-    pub fn new(rows: Vec<(f64, f64)>) -> Result<Self, TraceError> {
-        let times = || rows.iter().map(|(time, _)| *time);
+    pub fn new(rows: Vec<Row>) -> Result<Self, TraceError> {
+        let times = || rows.iter().map(|row| row.time);
         let (first, last) =
             times().reduce(f64::min).zip(times().reduce(f64::max)).ok_or(TraceError::NoRequests)?;
         if last - first <= 300.0 {
@@ -98,21 +128,15 @@ impl Trace {
         } else if last - first > SPAN_LIMIT_DAYS * 86_400.0 {
             return Err(TraceError::TooLong((last - first) / 86_400.0));
         }
-        // By way of microseconds, so that the rounding errors of large timestamps make no
-        // difference.
-        let millis = |seconds: f64| (seconds * 1e5).round() as u64 / 100;
-        let request = |(time, duration)| Request {
-            time: millis(time - first),
-            duration: millis(duration).max(1) as u32,
-        };
+        let request = |Row { time, size }| Request { time: millis(time - first), size };
         let mut requests: Vec<Request> = rows.into_iter().map(request).collect();
         requests.sort_by_key(|request| request.time);
         // Requests of one moment get an order that depends neither on the file's nor on their
         // length.
         for same in requests.chunk_by_mut(|a, b| a.time == b.time) {
-            same.sort_by_key(|Request { time, duration }| {
+            same.sort_by_key(|Request { time, size }| {
                 let mut hasher = DefaultHasher::new();
-                (time, duration).hash(&mut hasher);
+                (time, size).hash(&mut hasher);
                 hasher.finish()
             });
         }
@@ -133,12 +157,22 @@ impl Trace {
 /// Positions of columns, each with its unit.
 struct Layout {
     time: (usize, f64),
-    /// The duration is the sum of these.
-    parts: Vec<(usize, f64)>,
+    size: SizeColumns,
+}
+
+enum SizeColumns {
+    Duration(usize, f64),
+    Tokens { input: usize, output: usize, sizes: Sizes },
+}
+
+impl Sizes {
+    fn lack_of_columns(self) -> TraceError {
+        if self == Self::Tokens { TraceError::NoTokens } else { TraceError::NoColumns }
+    }
 }
 
 impl Layout {
-    fn of(names: impl Iterator<Item = impl AsRef<str>>, tokens: TokenTimes) -> Option<Self> {
+    fn of(names: impl Iterator<Item = impl AsRef<str>>, sizes: Sizes) -> Option<Self> {
         let plain = |name: &str| {
             name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
         };
@@ -149,34 +183,49 @@ impl Layout {
                 .find_map(|(name, unit)| Some((names.iter().position(|it| it == name)?, *unit)))
         };
         let mut time = find(TIMES)?;
-        if let Some(duration) = find(DURATIONS) {
-            return Some(Self { time, parts: vec![duration] });
+        if let Some((at, unit)) = find(DURATIONS).filter(|_| sizes != Sizes::Tokens) {
+            return Some(Self { time, size: SizeColumns::Duration(at, unit) });
         }
         let (input, output) = (find(INPUTS)?.0, find(OUTPUTS)?.0);
         // Mooncake's own files count milliseconds under a plain name.
         if time.1 == 0.0 && names[input] == "inputlength" {
             time.1 = -1e-3;
         }
-        Some(Self { time, parts: vec![(input, tokens.input), (output, tokens.output)] })
+        Some(Self { time, size: SizeColumns::Tokens { input, output, sizes } })
     }
 
-    fn row<T: AsRef<str>>(&self, cell: impl Fn(usize) -> Option<T>) -> Result<(f64, f64), String> {
+    fn row<T: AsRef<str>>(&self, cell: impl Fn(usize) -> Option<T>) -> Result<Row, String> {
         let fault = |what: &str, text: &str| format!("\"{}\" is not {what}", excerpt(text));
         let cell = |at: usize| cell(at).ok_or("it has too few fields");
         let text = cell(self.time.0)?;
         let time =
             seconds(text.as_ref(), self.time.1).ok_or_else(|| fault("a time", text.as_ref()))?;
-        let mut duration = 0.0;
-        for (at, unit) in &self.parts {
-            let text = cell(*at)?;
-            let part =
-                if self.parts.len() > 1 { count(text.as_ref()) } else { number(text.as_ref()) };
-            let part = part.map(|it| it * unit).filter(|it| (0.0..=86_400.0).contains(it));
-            duration += part.ok_or_else(|| {
+        let part = |at: usize, read: fn(&str) -> Option<f64>, unit: f64| {
+            let text = cell(at)?;
+            let part = read(text.as_ref()).map(|it| it * unit);
+            part.filter(|it| (0.0..=86_400.0).contains(it)).ok_or_else(|| {
                 fault("a duration or token count, from 0 to a day's worth", text.as_ref())
-            })?;
-        }
-        Ok((time, duration))
+            })
+        };
+        let tokens = |at: usize| {
+            let text = cell(at)?;
+            let tokens = count(text.as_ref()).filter(|it| (0.0..=TOKEN_LIMIT).contains(it));
+            let tokens = tokens.map(|it| it.round() as u32);
+            tokens.ok_or_else(|| fault("a token count, from 0 to 10 million", text.as_ref()))
+        };
+        Ok(match self.size {
+            SizeColumns::Duration(at, unit) => Row::lasting(time, part(at, number, unit)?),
+            SizeColumns::Tokens { input, output, sizes } => match sizes {
+                Sizes::Durations { input_token, output_token } => {
+                    let seconds =
+                        part(input, count, input_token)? + part(output, count, output_token)?;
+                    Row::lasting(time, seconds)
+                }
+                Sizes::Tokens => {
+                    Row { time, size: Size::of_tokens(tokens(input)?, tokens(output)?) }
+                }
+            },
+        })
     }
 }
 
@@ -214,7 +263,7 @@ fn seconds(text: &str, unit: f64) -> Option<f64> {
     Some(number * if unit > 0.0 { unit } else { guessed })
 }
 
-fn csv(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceError> {
+fn csv(text: &[u8], sizes: Sizes) -> Result<Vec<Row>, TraceError> {
     for delimiter in *b",;\t|" {
         let mut builder = csv::ReaderBuilder::new();
         let mut reader =
@@ -227,7 +276,7 @@ fn csv(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceError> {
         {
             let cell =
                 |at: usize| record.get(at).map(|bytes| String::from_utf8_lossy(bytes.trim_ascii()));
-            let header = || Layout::of((0..record.len()).filter_map(cell), tokens);
+            let header = || Layout::of((0..record.len()).filter_map(cell), sizes);
             match &layout {
                 None => (layout, preamble) = (header(), preamble + 1),
                 Some(_)
@@ -250,7 +299,7 @@ fn csv(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceError> {
             return Ok(rows);
         }
     }
-    Err(TraceError::NoColumns)
+    Err(sizes.lack_of_columns())
 }
 
 /// The reader's own position is before the line ends that it has skipped.
@@ -261,7 +310,7 @@ fn line(text: &[u8], record: &csv::ByteRecord) -> u64 {
         + 1
 }
 
-fn json_lines(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceError> {
+fn json_lines(text: &[u8], sizes: Sizes) -> Result<Vec<Row>, TraceError> {
     let (mut rows, mut known) = (Vec::new(), None::<(Vec<String>, Layout)>);
     for (bytes, line) in text
         .split(|byte| *byte == b'\n')
@@ -275,8 +324,8 @@ fn json_lines(text: &[u8], tokens: TokenTimes) -> Result<Vec<(f64, f64)>, TraceE
         let (_, layout) = match known.take().filter(|(keys, _)| keys.iter().eq(object.keys())) {
             Some(same) => known.insert(same),
             None => {
-                let layout = Layout::of(object.keys(), tokens)
-                    .ok_or_else(|| fault(TraceError::NoColumns.to_string()))?;
+                let layout = Layout::of(object.keys(), sizes)
+                    .ok_or_else(|| fault(sizes.lack_of_columns().to_string()))?;
                 known.insert((object.keys().cloned().collect(), layout))
             }
         };

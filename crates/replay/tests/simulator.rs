@@ -1,18 +1,33 @@
 //! The simulator against queueing theory, and the policy in it.
 #![allow(clippy::unwrap_used)]
 
-use gpuscale_replay::simulator::{Pod, Routing, Scaler, Setup, simulate};
-use gpuscale_replay::trace::{TokenTimes, Trace};
+use std::time::Duration;
+
+use gpuscale_replay::engine::Model;
+use gpuscale_replay::setup::{Limits, Routing, Setup};
+use gpuscale_replay::simulator::{Pod, Scaler, simulate};
+use gpuscale_replay::trace::{Row, Sizes, Trace};
 use gpuscale_replay::{PolicyName, report};
 
 const SETUP: Setup = Setup {
-    slots: 8,
+    model: Model::Slots(8),
     cold_start: 60_000,
-    queue_wait: 2000,
+    limits: wait_of(2000),
     percentile: 99.0,
     max_replicas: 64,
     routing: Routing::LeastRequests,
 };
+
+const fn wait_of(milliseconds: u64) -> Limits {
+    let queue_wait = Some(Duration::from_millis(milliseconds));
+    Limits { queue_wait, first_token: None, time_per_token: None }
+}
+
+/// Of times and durations.
+fn trace(rows: Vec<(f64, f64)>) -> Trace {
+    Trace::new(rows.into_iter().map(|(time, seconds)| Row::lasting(time, seconds)).collect())
+        .unwrap()
+}
 
 struct Script(fn(u64) -> u32);
 
@@ -25,7 +40,7 @@ impl Scaler for Script {
 fn sample() -> Trace {
     Trace::read(
         include_bytes!("../../../examples/trace.csv.gz"),
-        TokenTimes { input: 0.0, output: 0.0 },
+        Sizes::Durations { input_token: 0.0, output_token: 0.0 },
     )
     .unwrap()
 }
@@ -39,10 +54,10 @@ fn one_pods_queue_matches_erlang_c() {
         time += exponential(service / load);
         (time, exponential(service))
     };
-    let trace = Trace::new((0..600_000).map(&mut request).collect()).unwrap();
+    let trace = trace((0..600_000).map(&mut request).collect());
     let late = simulate(
         &trace,
-        &Setup { slots: 13, queue_wait: 500, max_replicas: 1, ..SETUP },
+        &Setup { model: Model::Slots(13), limits: wait_of(500), max_replicas: 1, ..SETUP },
         &mut Script(|_| 1),
     )
     .late_percent;
@@ -55,18 +70,17 @@ fn one_pods_queue_matches_erlang_c() {
 
 #[test]
 fn a_pod_is_paid_for_from_its_creation_until_it_has_drained() {
-    let trace = Trace::new(vec![
+    let trace = trace(vec![
         (0.0, 1.0),
         (400.0, 1.0),
         (400.0, 1.0),
         (470.0, 100.0),
         (471.0, 100.0),
         (899.0, 1.0),
-    ])
-    .unwrap();
+    ]);
     let outcome = simulate(
         &trace,
-        &Setup { slots: 1, queue_wait: 500, ..SETUP },
+        &Setup { model: Model::Slots(1), limits: wait_of(500), ..SETUP },
         &mut Script(|now| 1 + u32::from((400_000..500_000).contains(&now))),
     );
     // The second pod is not Ready for the two at 400 s, and runs the one of 471 s to its end.
@@ -93,8 +107,23 @@ fn the_policy_meets_its_goal_under_both_routings_for_less_than_a_fixed_fleet() {
 }
 
 #[test]
+fn the_hpa_with_its_best_window_outlasts_lulls_that_the_default_does_not() {
+    // Every quarter of an hour, the load is 8 times as much for 2 minutes.
+    let is_sent = |tenth: &u32| tenth % 9000 < 1200 || tenth.is_multiple_of(8);
+    let trace =
+        trace((0..216_000).filter(is_sent).map(|tenth| (f64::from(tenth) / 10.0, 4.0)).collect());
+    let [usual, best] =
+        [PolicyName::HpaRequests, PolicyName::HpaWindow].map(|it| it.run(&trace, &SETUP, &|| ()));
+    assert!(
+        best.meets_goal && best.outcome.gpu_hours < usual.outcome.gpu_hours,
+        "{}",
+        best.setting
+    );
+}
+
+#[test]
 fn in_the_report_a_traces_name_stays_text() {
-    let trace = Trace::new(vec![(0.0, 1.0), (301.0, 1.0)]).unwrap();
+    let trace = trace(vec![(0.0, 1.0), (301.0, 1.0)]);
     let page = report::page(
         "</title><script>x()</script>&",
         &trace,

@@ -3,13 +3,14 @@
 
 use std::io::Write;
 
-use gpuscale_replay::trace::{TokenTimes, Trace};
+use gpuscale_replay::engine::Size;
+use gpuscale_replay::trace::{Sizes, Trace};
 use proptest::prelude::*;
 
 const CLEAN: &str = "timestamp,duration\n0,1.5\n10.25,2\n10.25,3\n400,0.5\n";
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Trace, String> {
-    Trace::read(bytes.as_ref(), TokenTimes { input: 0.001, output: 0.1 })
+    Trace::read(bytes.as_ref(), Sizes::Durations { input_token: 0.001, output_token: 0.1 })
         .map_err(|error| error.to_string())
 }
 
@@ -34,6 +35,18 @@ fn other_spellings_read_as_the_clean_trace() {
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     zipped.write_all(CLEAN.as_bytes()).unwrap();
     assert_eq!(read(zipped.finish().unwrap()), Ok(clean));
+}
+
+#[test]
+fn a_batching_engine_takes_the_tokens_and_not_the_duration() {
+    let read =
+        |text: &str| Trace::read(text.as_bytes(), Sizes::Tokens).map_err(|it| it.to_string());
+    let both = "timestamp,duration,input_tokens,output_tokens\n0,9,\"1,200\",30\n400,9,0,1\n";
+    assert_eq!(read(both).unwrap().requests[0].size, Size::of_tokens(1200, 30));
+    assert!(read(CLEAN).unwrap_err().contains("which a batching engine needs"));
+    assert!(
+        read(&both.replace("30", "1e12")).unwrap_err().contains("line 2: \"1e12\" is not a token")
+    );
 }
 
 #[test]

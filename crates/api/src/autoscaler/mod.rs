@@ -6,6 +6,6 @@ mod status;
 
 pub use self::spec::{GpuAutoscaler, Mode, Objective, Spec, Target, TargetRef};
 pub use self::status::{
-    Condition, ConditionKind, ConditionReason, ConditionStatus, LastDecision, LearnedFigures,
-    LearnedFrom, Status,
+    Attainment, Condition, ConditionKind, ConditionReason, ConditionStatus, LastDecision,
+    LearnedFigures, LearnedFrom, Scaling, Status,
 };

@@ -32,6 +32,16 @@ use super::status::Status;
     type_ = "string",
     json_path = r#".status.conditions[?(@.type=="Active")].reason"#
 ))]
+#[kube(printcolumn(
+    name = "Objective",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="ObjectiveMet")].reason"#
+))]
+#[kube(printcolumn(
+    name = "Attainment",
+    type_ = "number",
+    json_path = ".status.attainment.lastHour"
+))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(
     name = "Reason",
@@ -39,14 +49,18 @@ use super::status::Status;
     json_path = ".status.lastDecision.reason",
     priority = 1
 ))]
+#[kube(printcolumn(
+    name = "Scaled",
+    type_ = "date",
+    json_path = ".status.history[-1:].time",
+    priority = 1
+))]
 #[x_kube(validation = Rule::new("has(self.objective) != has(self.target)")
     .message("give either objective or target"))]
 #[x_kube(validation = Rule::new("self.minReplicas <= self.maxReplicas")
     .message("minReplicas is over maxReplicas"))]
-#[schemars(
-    description = "Scales a workload so that its requests wait no longer than stated, or so \
-    that a metric stays at a target."
-)]
+#[schemars(description = "Scales a workload so that its requests are as fast as stated, or so \
+    that a metric stays at a target.")]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// Anything in this namespace that has /scale.
@@ -56,7 +70,7 @@ pub struct Spec {
     pub min_replicas: i32,
     #[schemars(range(min = 1))]
     pub max_replicas: i32,
-    /// How long requests may wait in the inference servers' queues.
+    /// How long requests may take at the inference servers.
     pub objective: Option<Objective>,
     /// A metric's average over the pods.
     pub target: Option<Target>,
@@ -66,6 +80,13 @@ pub struct Spec {
     )]
     #[serde(default)]
     pub mode: Mode,
+}
+
+const DURATION: &str = r"^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$";
+
+fn from_10ms_to_60m() -> kube::core::Rule {
+    kube::core::Rule::new("duration(self) >= duration('10ms') && duration(self) <= duration('60m')")
+        .message("must be from 10ms to 60m")
 }
 
 fn one() -> i32 {
@@ -89,15 +110,29 @@ pub struct TargetRef {
 }
 
 #[derive(Clone, Debug, PartialEq, KubeSchema, Deserialize, Serialize)]
+#[x_kube(validation = Rule::new(
+    "has(self.queueWait) || has(self.firstToken) || has(self.timePerToken)"
+).message("give queueWait, firstToken or timePerToken"))]
 #[serde(rename_all = "camelCase")]
 pub struct Objective {
-    /// Such as 2s or 500ms.
-    #[schemars(length(max = 32), pattern(r"^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$"))]
+    /// A request's time in a queue, such as 2s or 500ms.
+    #[schemars(length(max = 32), pattern(DURATION))]
+    #[x_kube(validation = from_10ms_to_60m())]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_wait: Option<String>,
+    /// From a request's arrival at its pod until its first token.
+    #[schemars(length(max = 32), pattern(DURATION))]
+    #[x_kube(validation = from_10ms_to_60m())]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_token: Option<String>,
+    /// A request's mean time for each further token.
+    #[schemars(length(max = 32), pattern(DURATION))]
     #[x_kube(validation = Rule::new(
-        "duration(self) >= duration('10ms') && duration(self) <= duration('60m')"
-    ).message("must be from 10ms to 60m"))]
-    pub queue_wait: String,
-    /// The percentage of requests that must wait no longer.
+        "duration(self) >= duration('1ms') && duration(self) <= duration('1m')"
+    ).message("must be from 1ms to 1m"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_per_token: Option<String>,
+    /// The percentage of requests that must keep all of these limits.
     #[serde(default = "ninety_nine")]
     #[schemars(range(min = 50, max = 99.99))]
     pub percentile: f64,

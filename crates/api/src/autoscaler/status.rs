@@ -15,8 +15,31 @@ pub struct Status {
     pub learned: Option<LearnedFigures>,
     /// What those figures were learned from. They are not trusted of anything else.
     pub learned_from: Option<LearnedFrom>,
+    /// The percentage of requests that kept the objective's limits.
+    pub attainment: Option<Attainment>,
+    /// The last 30 scalings, oldest first.
+    #[serde(default)]
+    pub history: Vec<Scaling>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attainment {
+    pub last_hour: Option<f64>,
+    pub last_day: Option<f64>,
+    /// The requests that these are of.
+    pub requests_last_hour: Option<f64>,
+    pub requests_last_day: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+pub struct Scaling {
+    pub time: String,
+    pub from: i32,
+    pub to: i32,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
@@ -43,6 +66,12 @@ pub struct LearnedFigures {
     /// The most that a pod has lately run, while none has been seen full.
     pub most_running: Option<f64>,
     pub request_seconds: Option<f64>,
+    /// The mean length of an answer.
+    pub answer_tokens: Option<f64>,
+    /// The time per token of a request that runs alone on its pod.
+    pub token_seconds: Option<f64>,
+    /// What each further request on that pod adds to it.
+    pub token_seconds_per_request: Option<f64>,
     /// Late requests beyond the objective, in hours' worth of its allowance. Below 0 it is credit.
     pub late_debt: Option<f64>,
 }
@@ -66,6 +95,7 @@ vocabulary! {
         Active,
         GpusAvailable,
         MetricsAvailable,
+        ObjectiveMet,
         ReplicasAvailable,
         WithinLimits,
     }
@@ -75,6 +105,7 @@ vocabulary! {
     ConditionStatus {
         True,
         False,
+        Unknown,
     }
 }
 
@@ -95,9 +126,19 @@ vocabulary! {
         // MetricsAvailable
         Read,
         NoReadings,
+        // ObjectiveMet, which also has PendingForGpus, NoReadings and AtMaxReplicas
+        InTime,
+        NoRequests,
+        Surge,
+        Bursts,
+        ReplicasMissing,
+        NotApplied,
+        TooSlowWhenIdle,
+        NotMeasurable,
         // ReplicasAvailable
         Present,
         PodsUnseen,
+        PodsUnread,
         PodHung,
         NodeLost,
         PodsCrashing,

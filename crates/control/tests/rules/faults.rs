@@ -59,7 +59,8 @@ fn a_bad_image_adds_only_what_its_rollout_takes_away() {
     world.run(100);
     let mut pods = 9;
     for _ in 0..100 {
-        for number in pods..world.run(1) + 3 {
+        let missing = pods..world.run(1) + 3;
+        for number in missing {
             let name = format!("p{number}");
             world.create_pod(&name);
             world.edit_pod(&name, |pod| {
@@ -91,6 +92,50 @@ fn a_pod_that_goes_unread_while_the_others_take_its_load_asks_for_one_more() {
     ["p0", "p1", "p2"].iter().for_each(|name| world.engine(name).stalls = true);
     world.set_running(7.0);
     assert_eq!(world.run(60), 10);
+}
+
+#[test]
+fn a_pod_that_stays_unready_and_idle_is_made_up_for() {
+    let mut world = World::new(target(4.0), &[4.0; 3]);
+    world.run(100);
+    let now = world.now.wall;
+    world.edit_pod("p0", |pod| (pod.ready, pod.ready_changed) = (false, Some(now)));
+    world.set_running(6.0);
+    world.engine("p0").running = 0.0;
+    assert_eq!((world.run(25), world.run(10)), (3, 4));
+    assert_eq!(*replicas_reason(&world), ConditionReason::PodsNotReady);
+}
+
+#[test]
+fn a_pod_that_stays_unread_is_named() {
+    let mut world = World::new(target(4.0), &[4.0; 3]);
+    world.run(100);
+    world.engine("p0").stalls = true;
+    world.run(100);
+    let condition = world.condition(ConditionKind::ReplicasAvailable);
+    assert_eq!(condition.reason, ConditionReason::PodsUnread);
+    assert!(condition.message.contains("pod p0"), "{}", condition.message);
+}
+
+#[test]
+fn a_queue_that_stays_level_as_clients_give_up_doubles_the_pods() {
+    for goal in [target(8.0), objective()] {
+        let mut world = World::new(goal, &[6.0; 4]);
+        world.engines.values_mut().for_each(|engine| engine.completes = 2.0);
+        world.run(20);
+        for engine in world.engines.values_mut() {
+            (engine.running, engine.waiting, engine.completes) = (8.0, 20.0, 2.7);
+        }
+        let mut pods = 4;
+        for _ in 0..45 {
+            let missing = pods..world.run(1);
+            for number in missing {
+                world.create_pod(&format!("p{number}"));
+                pods += 1;
+            }
+        }
+        assert!((8..=10).contains(&world.replicas), "{:?}", world.asked_for());
+    }
 }
 
 #[test]

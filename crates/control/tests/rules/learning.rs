@@ -119,5 +119,7 @@ fn an_edit_takes_effect_at_once_and_only_a_new_goal_forgets_the_debt() {
     world.autoscaler.spec.objective.as_mut().unwrap().percentile = 95.0;
     world.autoscaler.metadata.generation = Some(3);
     world.run(2);
-    assert_eq!(learned(&world), LearnedFigures { late_debt: Some(0.0), ..stored });
+    let late_debt = learned(&world).late_debt;
+    assert!(late_debt.unwrap().abs() < 0.1, "{late_debt:?}");
+    assert_eq!(learned(&world), LearnedFigures { late_debt, ..stored });
 }

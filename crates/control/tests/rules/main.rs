@@ -3,6 +3,7 @@
 
 mod faults;
 mod learning;
+mod objective;
 mod reporting;
 mod scaling;
 mod standing_back;

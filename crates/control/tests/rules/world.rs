@@ -34,6 +34,9 @@ pub struct Engine {
     /// Each second.
     pub completes: f64,
     pub completed: f64,
+    /// With a histogram of waits: the requests that have waited over 5 s, and whether they now do.
+    pub late: Option<f64>,
+    pub ends_late: bool,
     /// Reads of its page get no answer.
     pub stalls: bool,
     /// In place of vLLM's.
@@ -47,9 +50,17 @@ impl Engine {
 
     fn page(&self) -> String {
         let Self { running, waiting, completed, .. } = self;
+        let bucket = |bound: &str, count: f64| {
+            format!("vllm:request_queue_time_seconds_bucket{{le=\"{bound}\"}} {count}\n")
+        };
+        let waits = self.late.map_or(String::new(), |late| {
+            bucket("2", completed - late)
+                + &bucket("5", completed - late)
+                + &bucket("+Inf", *completed)
+        });
         self.page.map(String::from).unwrap_or(format!(
             "vllm:num_requests_running {running}\nvllm:num_requests_waiting {waiting}\n\
-             vllm:request_success_total {completed}\n"
+             vllm:request_success_total {completed}\n{waits}"
         ))
     }
 }
@@ -169,6 +180,9 @@ impl World {
     fn read_engines(&mut self) {
         for (name, engine) in &mut self.engines {
             engine.completed += engine.completes;
+            if let Some(late) = engine.late.as_mut().filter(|_| engine.ends_late) {
+                *late += engine.completes;
+            }
             let id = SourceId::Engine { pod: ("n".into(), name.clone()), serial: 0 };
             self.store.add(id.clone());
             if !engine.stalls {

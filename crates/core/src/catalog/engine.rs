@@ -1,6 +1,6 @@
 //! The engines that gpuscale knows, and what each calls its series.
 
-use Role::{Completed, KvCache, Running, Waiting, Waits};
+use Role::*;
 
 /// What a series says about its engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,11 +14,22 @@ pub enum Role {
     Completed,
     /// The buckets of a histogram of seconds in the queue.
     Waits,
+    /// The same of the time from a request's arrival to its first token.
+    FirstTokens,
+    FirstTokensInMilliseconds,
+    /// The same of a request's mean time per token. A histogram of single tokens is not this.
+    TimesPerToken,
+    /// Two counters, whose ratio is the mean time per token.
+    TokenSeconds,
+    Tokens,
+    /// The same for the mean time of a prefill.
+    PrefillSeconds,
+    Prefills,
 }
 
 impl Role {
     pub fn is_gauge(self) -> bool {
-        !matches!(self, Completed | Waits)
+        matches!(self, Running | Waiting | InFlight | KvCache)
     }
 }
 
@@ -42,6 +53,12 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "vllm:gpu_cache_usage_perc"),
         (Completed, "vllm:request_success_total"),
         (Waits, "vllm:request_queue_time_seconds_bucket"),
+        (FirstTokens, "vllm:time_to_first_token_seconds_bucket"),
+        (TimesPerToken, "vllm:request_time_per_output_token_seconds_bucket"),
+        (TokenSeconds, "vllm:inter_token_latency_seconds_sum"),
+        (TokenSeconds, "vllm:time_per_output_token_seconds_sum"),
+        // Those histograms count steps, and with speculative decoding a step gives several tokens.
+        (Tokens, "vllm:generation_tokens_total"),
     ]},
     Engine { name: "SGLang", serves_llms: true, series: &[
         (Running, "sglang:num_running_reqs"),
@@ -49,18 +66,30 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "sglang:token_usage"),
         (Completed, "sglang:num_requests_total"),
         (Waits, "sglang:queue_time_seconds_bucket"),
+        // An answer that is not streamed has its first output only after 50 tokens.
+        (FirstTokens, r#"sglang:time_to_first_token_seconds_bucket{is_streaming="true"}"#),
+        (FirstTokens, r#"sglang:time_to_first_token_seconds_bucket{is_streaming=""}"#),
+        (TimesPerToken, "sglang:request_time_per_output_token_seconds_bucket"),
+        (TokenSeconds, "sglang:inter_token_latency_seconds_sum"),
+        (Tokens, "sglang:inter_token_latency_seconds_count"),
     ]},
     Engine { name: "TGI", serves_llms: true, series: &[
         (Running, "tgi_batch_current_size"),
         (Waiting, "tgi_queue_size"),
         (Completed, "tgi_request_success"),
         (Waits, "tgi_request_queue_duration_bucket"),
+        (PrefillSeconds, r#"tgi_batch_inference_duration_sum{method="prefill"}"#),
+        (Prefills, r#"tgi_batch_inference_duration_count{method="prefill"}"#),
+        (TimesPerToken, "tgi_request_mean_time_per_token_duration_bucket"),
+        (TokenSeconds, "tgi_request_mean_time_per_token_duration_sum"),
+        (Tokens, "tgi_request_mean_time_per_token_duration_count"),
     ]},
     Engine { name: "Triton with TensorRT-LLM", serves_llms: true, series: &[
         (Running, r#"nv_trt_llm_request_metrics{request_type="scheduled"}"#),
         (Waiting, r#"nv_trt_llm_request_metrics{request_type="waiting"}"#),
         (KvCache, r#"nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="fraction"}"#),
         (Completed, "nv_inference_request_success"),
+        (FirstTokensInMilliseconds, "nv_inference_first_response_histogram_ms_bucket"),
     ]},
     Engine { name: "Triton", serves_llms: false, series: &[
         (Waiting, "nv_inference_pending_request_count"),
@@ -72,16 +101,25 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "trtllm_kv_cache_utilization"),
         (Completed, "trtllm_request_success_total"),
         (Waits, "trtllm_request_queue_time_seconds_bucket"),
+        (FirstTokens, "trtllm_time_to_first_token_seconds_bucket"),
+        (TimesPerToken, "trtllm_time_per_output_token_seconds_bucket"),
+        (TokenSeconds, "trtllm_time_per_output_token_seconds_sum"),
+        (Tokens, "trtllm_time_per_output_token_seconds_count"),
     ]},
     Engine { name: "llama.cpp", serves_llms: true, series: &[
         (Running, "llamacpp:requests_processing"),
         (Waiting, "llamacpp:requests_deferred"),
         (KvCache, "llamacpp:kv_cache_usage_ratio"),
+        (TokenSeconds, "llamacpp:tokens_predicted_seconds_total"),
+        (Tokens, "llamacpp:tokens_predicted_total"),
     ]},
     Engine { name: "NIM", serves_llms: true, series: &[
         (Running, "num_requests_running"),
         (Waiting, "num_requests_waiting"),
         (KvCache, "gpu_cache_usage_perc"),
         (Completed, "request_finish_total"),
+        (FirstTokens, "time_to_first_token_seconds_bucket"),
+        (TokenSeconds, "time_per_output_token_seconds_sum"),
+        (Tokens, "time_per_output_token_seconds_count"),
     ]},
 ];

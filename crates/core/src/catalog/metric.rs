@@ -17,12 +17,14 @@ const UTILIZATION: Definition = (
     &[(field::GPU_UTIL, 1.0), (field::GR_ENGINE_ACTIVE, 100.0), (field::AMD_ACTIVITY, 1.0)],
 );
 
+const WAITING: Definition = ("requests_waiting", &[(field::WAITING, 1.0)]);
+
 /// Metrics that work on any hardware, or with any engine.
 static PORTABLE: &[Definition] = &[
     UTILIZATION,
     ("gpu_memory_used_mib", &[(field::FB_USED, 1.0), (field::AMD_VRAM, 1.0)]),
     ("requests_running", &[(field::RUNNING, 1.0)]),
-    ("requests_waiting", &[(field::WAITING, 1.0)]),
+    WAITING,
     ("requests_in_flight", &[(field::IN_FLIGHT, 1.0)]),
     ("kv_cache_utilization", &[(field::KV_CACHE, 1.0)]),
 ];
@@ -50,6 +52,10 @@ impl Metric {
 
     pub fn utilization() -> Self {
         Self::defined_as(&UTILIZATION)
+    }
+
+    pub fn waiting() -> Self {
+        Self::defined_as(&WAITING)
     }
 
     /// The factor that makes this field a utilisation in percent, if it is one.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::counters::{Counters, Histogram, Sum};
 use super::exposition::Series;
 use super::identity::LabelSet;
 use super::pattern::Pattern;
@@ -30,15 +31,6 @@ pub(crate) struct EngineReadings {
     /// Sorted by field.
     pub readings: Vec<Reading>,
     pub counters: Counters,
-}
-
-/// Counts since the engine started.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Counters {
-    pub completed: Option<f64>,
-    /// In rising order, seconds and the requests that waited at most that long. The last bound is
-    /// infinite.
-    pub waits: Vec<(f64, f64)>,
 }
 
 /// A series that fits a pattern.
@@ -107,7 +99,9 @@ impl<'a> EngineSeries<'a> {
 
 impl<'a> Found<'a> {
     fn new(pattern: &'a Pattern, series: &Series<'_>, labels: &LabelSet<'_>) -> Self {
-        let queue = if pattern.engine.is_none() || pattern.role == Role::Completed {
+        // SGLang's schedulers keep its waits, and each rank repeats them as it does the gauges.
+        let is_of_queue = pattern.role.is_gauge() || pattern.role == Role::Waits;
+        let queue = if pattern.engine.is_none() || !is_of_queue {
             labels.key(|name| !REPEATING_LABELS.contains(&name))
         } else {
             labels.key(|name| QUEUE_LABELS.contains(&name))
@@ -137,7 +131,7 @@ fn add_up(
     let newest = found.iter().filter_map(|it| it.timestamp).max();
     found.retain(|it| !lags(it.timestamp, newest));
     let engine = keep_one_engine(&mut found)?;
-    keep_completions_of_queued_models(&mut found);
+    keep_counts_of_queued_models(&mut found);
 
     let mut readings = Vec::new();
     for (field, value) in gauges(&found) {
@@ -148,9 +142,30 @@ fn add_up(
         }
         readings.push(Reading { field, value, timestamp: newest, line: 0 });
     }
-    let completed = total(with_role(&found, Role::Completed), field::check_counter);
-    let counters = Counters { completed: completed.and_then(Result::ok), waits: histogram(&found) };
-    Some(EngineReadings { pod, engine, readings, counters })
+    Some(EngineReadings { pod, engine, readings, counters: counters(&found) })
+}
+
+fn counters(found: &[Found<'_>]) -> Counters {
+    let counter = |role: Role| total(with_role(found, role), field::check_counter)?.ok();
+    let sum = |count: Role, seconds: Role| {
+        Some(Sum { count: counter(count)?, seconds: counter(seconds)? })
+    };
+    let waits = histogram(found, Role::Waits);
+    let mut first_tokens = histogram(found, Role::FirstTokens);
+    let in_milliseconds = histogram(found, Role::FirstTokensInMilliseconds);
+    first_tokens.extend(in_milliseconds.iter().map(|(bound, count)| (bound / 1000.0, *count)));
+    // TGI does not time its first tokens. They come about one prefill after the wait.
+    if let Some(prefills) = sum(Role::Prefills, Role::PrefillSeconds).filter(|it| it.count > 0.0) {
+        let prefill = prefills.seconds / prefills.count;
+        first_tokens.extend(waits.iter().map(|(bound, count)| (bound + prefill, *count)));
+    }
+    Counters {
+        completed: counter(Role::Completed),
+        waits,
+        first_tokens,
+        times_per_token: histogram(found, Role::TimesPerToken),
+        token_times: sum(Role::Tokens, Role::TokenSeconds),
+    }
 }
 
 /// The page is of the first engine in the catalogue that it has a gauge of. Gives its name.
@@ -162,10 +177,10 @@ fn keep_one_engine(found: &mut Vec<Found<'_>>) -> Option<&'static str> {
 }
 
 /// In a Triton ensemble a request also ends in each model before and after the one with the queue.
-fn keep_completions_of_queued_models(found: &mut Vec<Found<'_>>) {
+fn keep_counts_of_queued_models(found: &mut Vec<Found<'_>>) {
     let gauges = found.iter().filter(|it| it.pattern.role.is_gauge());
     let queued: BTreeSet<String> = gauges.map(|it| it.model.clone()).collect();
-    found.retain(|it| it.pattern.role != Role::Completed || queued.contains(&it.model));
+    found.retain(|it| it.pattern.role.is_gauge() || queued.contains(&it.model));
 }
 
 /// In order of field. A value is `None` where the page has no series for it.
@@ -223,8 +238,8 @@ fn for_each_queue<'a>(
 }
 
 /// Empty unless the buckets form a sound histogram.
-fn histogram(found: &[Found<'_>]) -> Vec<(f64, f64)> {
-    let mut series: Vec<_> = with_role(found, Role::Waits).filter(|it| it.bound >= 0.0).collect();
+fn histogram(found: &[Found<'_>], role: Role) -> Histogram {
+    let mut series: Vec<_> = with_role(found, role).filter(|it| it.bound >= 0.0).collect();
     series.sort_by(|a, b| a.bound.total_cmp(&b.bound));
     let mut buckets = Vec::new();
     for same_bound in series.chunk_by(|a, b| a.bound == b.bound) {

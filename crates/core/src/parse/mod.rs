@@ -6,6 +6,7 @@
 //! page_values: the short way, for a page that differs from the last only in its values
 //! ```
 
+mod counters;
 pub mod decode;
 mod device;
 mod engine_series;
@@ -18,8 +19,8 @@ mod pattern;
 mod reading;
 mod warning;
 
+pub use self::counters::{Counters, Histogram, Sum};
 pub(crate) use self::device::{check_on_device, is_busy};
-pub use self::engine_series::Counters;
 pub(crate) use self::engine_series::EngineReadings;
 pub(crate) use self::gpu_series::DeviceReadings;
 pub(crate) use self::identity::{Device, Identity};

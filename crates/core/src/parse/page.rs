@@ -1,8 +1,9 @@
 //! One page, turned into checked readings.
 
+use super::counters::Counters;
 use super::decode::{DecodeError, decode};
 use super::device;
-use super::engine_series::{Counters, EngineReadings, EngineSeries};
+use super::engine_series::{EngineReadings, EngineSeries};
 use super::exposition::{self, LineError, Series};
 use super::gpu_series::{DeviceReadings, GpuSeries};
 use super::pattern::Pattern;

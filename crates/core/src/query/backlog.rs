@@ -5,8 +5,9 @@
 
 use std::collections::BTreeSet;
 
+use super::question::Resolved;
 use super::view::View;
-use crate::catalog::field;
+use crate::catalog::{Metric, field};
 use crate::cluster::Pod;
 use crate::sample::millis;
 use crate::store::{Scope, Throughput};
@@ -14,32 +15,64 @@ use crate::store::{Scope, Throughput};
 /// Over the arrivals, for the queues to drain.
 const HEADROOM: f64 = 1.1;
 const FEWEST_COMPLETIONS: f64 = 10.0;
+/// With less of a total waiting, it is the requests that run that ask for more.
+const LEAST_WAITING: f64 = 0.15;
+/// A pod is not counted on once it has taken this many times the others' start, and a minute.
+const OVERDUE_STARTS: i64 = 3;
+const SHORTEST_OVERDUE_MS: i64 = 60_000;
 
 impl View<'_> {
     /// Whether these pods' queues are from a time when replicas were missing, and all replicas
     /// together can keep up. Engines that count no completions cannot show that.
-    pub(super) fn is_only_backlog(&self, pods: &[&Pod], scope: &Scope, replicas: usize) -> bool {
+    pub(super) fn is_only_backlog(
+        &self,
+        pods: &[&Pod],
+        resolved: &Resolved,
+        replicas: usize,
+    ) -> bool {
+        if !self.is_much_waiting(pods, resolved) {
+            return false;
+        }
+        let hung = self.hung(pods, &resolved.scope);
+        let works = |pod: &Pod| pod.ready && !hung.iter().any(|it| it.name == pod.name);
+        let throughput = |pod: &&Pod| self.store.throughput(pod, self.now);
+        let working = Vec::from_iter(pods.iter().filter(|pod| works(pod)).filter_map(throughput));
+        let Some(pace) = pace_when_full(&working) else { return false };
+
+        let serving = pods.iter().filter(|pod| pod.is_serving()).count();
+        let supply = replicas.saturating_sub(serving - working.len() + self.replaceable(pods));
+        let arrivals: f64 = working.iter().map(|it| it.arrivals).sum();
+        let keeps_up = supply as f64 * pace >= HEADROOM * arrivals;
+
+        let last_ready = pods.iter().filter_map(|pod| pod.became_ready()).max();
+        let window_start = self.now - millis(resolved.scope.window);
+        let oldest_queue = working.iter().filter_map(|it| it.queue_began(window_start)).min();
+        let is_old = oldest_queue.is_some_and(|since| Some(since) < last_ready);
+        keeps_up && (working.len() < supply || is_old)
+    }
+
+    fn is_much_waiting(&self, pods: &[&Pod], Resolved { scope, mix, .. }: &Resolved) -> bool {
         if ![field::IN_FLIGHT, field::WAITING].contains(scope.metric.preferred_field()) {
             return false;
         }
-        let hung = self.hung(pods, scope);
-        let works = |pod: &Pod| !hung.iter().any(|it| it.name == pod.name);
-        let read: Vec<Throughput> = (pods.iter().filter(|pod| works(pod)))
-            .filter_map(|pod| self.store.throughput(pod, self.now))
-            .collect();
-        let Some(pace) = pace_when_full(&read) else { return false };
+        let total = |scope: &Scope| self.total(pods, scope, *mix).map(|it| it.sample.value).ok();
+        let of_waiting = Scope { metric: Metric::waiting(), ..scope.clone() };
+        total(&of_waiting).zip(total(scope)).is_some_and(|(part, all)| part >= LEAST_WAITING * all)
+    }
 
-        let last_ready = pods.iter().filter_map(|pod| pod.became_ready()).max();
-        let window_start = self.now - millis(scope.window);
-        let oldest_queue = read.iter().filter_map(|it| it.queue_began(window_start)).min();
-        let is_old = oldest_queue.is_some_and(|since| Some(since) < last_ready);
-        let lacks_replicas = read.len() < replicas;
-
-        let serving = pods.iter().filter(|pod| pod.is_serving()).count();
-        let lost = (serving - read.len()) + replaceable(pods);
-        let arrivals: f64 = read.iter().map(|it| it.arrivals).sum();
-        let keeps_up = replicas.saturating_sub(lost) as f64 * pace >= HEADROOM * arrivals;
-        (lacks_replicas || is_old) && keeps_up
+    /// The pods that will not come, and in whose place others would. A template that no pod serves
+    /// may be a bad image, and where one pod finds no GPU the next finds none either.
+    fn replaceable(&self, pods: &[&Pod]) -> usize {
+        let (serving, others): (Vec<&Pod>, Vec<&Pod>) =
+            pods.iter().partition(|pod| pod.is_serving());
+        let proven: BTreeSet<_> = serving.iter().map(|pod| pod.template()).collect();
+        let start = serving.iter().filter_map(|pod| Some(pod.became_ready()? - pod.created)).min();
+        let patience = start.map(|start| (OVERDUE_STARTS * start).max(SHORTEST_OVERDUE_MS));
+        let is_overdue = |pod: &Pod| {
+            !pod.lacks_gpus && patience.is_some_and(|it| self.now - pod.first_sample_time() > it)
+        };
+        let will_not_come = others.iter().filter(|pod| pod.has_failed() || is_overdue(pod));
+        will_not_come.filter(|pod| proven.contains(&pod.template())).count()
     }
 }
 
@@ -48,12 +81,4 @@ fn pace_when_full(pods: &[Throughput]) -> Option<f64> {
     let completions: f64 = pods.iter().map(|it| it.full_completions).sum();
     let seconds: f64 = pods.iter().map(|it| it.full_seconds).sum();
     (completions >= FEWEST_COMPLETIONS).then(|| completions / seconds)
-}
-
-/// The failed pods in whose place others would work. A template that no pod serves may be a bad
-/// image.
-fn replaceable(pods: &[&Pod]) -> usize {
-    let serving = pods.iter().filter(|pod| pod.is_serving());
-    let proven: BTreeSet<_> = serving.map(|pod| pod.template()).collect();
-    pods.iter().filter(|pod| pod.has_failed() && proven.contains(&pod.template())).count()
 }

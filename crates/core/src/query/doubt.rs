@@ -58,7 +58,7 @@ impl View<'_> {
                     self.check_may_shrink(&case).map_err(Absence::InDoubt)?;
                 } else if case.demand() * WITHIN_TOLERANCE > replicas as f64
                     && let Some(own) = self.own_pods(&case)
-                    && self.is_only_backlog(&own, &resolved.scope, replicas)
+                    && self.is_only_backlog(&own, resolved, replicas)
                 {
                     return Err(Absence::OnlyBacklog);
                 }
@@ -82,7 +82,9 @@ impl View<'_> {
             if own.read < own.serving {
                 return Err(Doubt::Unread);
             }
-            if own.serving < replicas && holds_on_each_pod(&own, case.demand(), replicas) {
+            if own.ready.min(own.serving) < replicas
+                && holds_on_each_pod(&own, case.demand(), replicas)
+            {
                 return Err(Doubt::NotServing);
             }
         }
@@ -132,9 +134,10 @@ fn asks(question: &Question, query: &Query<'_>, name: &str) -> bool {
 }
 
 /// Whether an HPA on the per-pod metric would hold. It leaves Pending pods out, and counts any
-/// other pod with no value at the target. `demand` is in replicas.
+/// other pod with no value at the target. So does this with one that is not Ready, since it gets no
+/// requests. `demand` is in replicas.
 fn holds_on_each_pod(total: &Total, demand: f64, replicas: usize) -> bool {
     let counted = total.started.max(total.serving) as f64;
-    let with_the_others = demand + counted - total.serving as f64;
+    let with_the_others = demand + counted - total.ready.min(total.serving) as f64;
     with_the_others >= WITHIN_TOLERANCE * counted || with_the_others.ceil() >= replicas as f64
 }

@@ -34,10 +34,12 @@ impl Throughput {
         let weight = (seconds / ARRIVAL_MEMORY).min(1.0);
         self.arrivals += (arrived / seconds - self.arrivals) * weight;
 
+        let kept = (1.0 - seconds / FULL_MEMORY).max(0.5);
+        self.full_seconds *= kept;
+        self.full_completions *= kept;
         if before.waiting > 0.0 && now.waiting > 0.0 {
-            let kept = (1.0 - seconds / FULL_MEMORY).max(0.5);
-            self.full_seconds = self.full_seconds * kept + seconds;
-            self.full_completions = self.full_completions * kept + completed;
+            self.full_seconds += seconds;
+            self.full_completions += completed;
         }
         let began = self.queue.map_or(before.time, |queue| queue.began);
         self.queue = (now.waiting > 0.0).then_some(Spell { began, last_seen: now.time });

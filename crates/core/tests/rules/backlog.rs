@@ -9,6 +9,15 @@ const SUM: &str = "requests_in_flight_sum";
 
 /// Two pods serve. Each runs 8 requests, and ends 4 of them a second.
 fn after_a_minute_of(arrivals: u32, replicas: u32, has_counter: bool) -> Result<f64, String> {
+    after_a_minute(|second| (8, (arrivals / 2 - 4) * second), replicas, has_counter)
+}
+
+/// `each` gives the requests that run and that wait at one pod, in each second.
+fn after_a_minute(
+    each: impl Fn(u32) -> (u32, u32),
+    replicas: u32,
+    has_counter: bool,
+) -> Result<f64, String> {
     let mut world = World::new();
     let pods = ["a-0", "a-1"];
     pods.iter().for_each(|name| world.pod(name, "x"));
@@ -24,9 +33,9 @@ fn after_a_minute_of(arrivals: u32, replicas: u32, has_counter: bool) -> Result<
 
     for second in 1..=60 {
         world.now += 1000;
-        let waiting = (arrivals / 2 - 4) * second;
+        let (running, waiting) = each(second);
         let mut page =
-            format!("vllm:num_requests_running 8\nvllm:num_requests_waiting {waiting}\n");
+            format!("vllm:num_requests_running {running}\nvllm:num_requests_waiting {waiting}\n");
         if has_counter {
             page += &format!("vllm:request_success_total {}\n", 4 * second);
         }
@@ -54,4 +63,10 @@ fn arrivals_that_all_replicas_could_not_keep_up_with_do() {
 #[test]
 fn so_does_the_queue_of_an_engine_that_counts_no_completions() {
     assert_eq!(after_a_minute_of(12, 4, false), Ok(228.0));
+}
+
+#[test]
+fn so_do_requests_that_run_after_an_earlier_queue_has_gone() {
+    let each = |second: u32| (16, if second < 20 { 5 } else { 0 });
+    assert_eq!(after_a_minute(each, 4, true), Ok(32.0));
 }

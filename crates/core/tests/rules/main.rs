@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod backlog;
+mod counters;
 mod history;
 mod pods;
 mod scale;

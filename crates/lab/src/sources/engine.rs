@@ -1,68 +1,37 @@
-//! A simulated vLLM that really queues, and its page.
+//! A simulated engine's page, as vLLM would write it.
 
-use std::collections::VecDeque;
-use std::fmt::Write;
+use gpuscale_replay::engine::{Engine, Model};
 
-/// How many requests one engine works on at once.
-pub const SLOTS: usize = 8;
-/// vLLM's own.
-const BOUNDS: [f64; 11] = [0.3, 0.5, 0.8, 1.0, 1.5, 2.0, 2.5, 5.0, 10.0, 60.0, f64::INFINITY];
+/// Unless a workload is given another.
+pub const USUAL_MODEL: Model = Model::Slots(8);
+const LABELS: &str = r#"engine="0",model_name="simulated""#;
 
-/// Times are seconds since the simulation began.
-#[derive(Clone, Default)]
-pub(crate) struct Engine {
-    /// When each running request ends, and how long it waited.
-    running: Vec<(f64, f64)>,
-    /// When each waiting request came, and how long it will take.
-    waiting: VecDeque<(f64, f64)>,
-    /// The finished requests that waited at most each bound.
-    finished: [u64; BOUNDS.len()],
-}
-
-impl Engine {
-    pub fn in_flight(&self) -> usize {
-        self.running.len() + self.waiting.len()
-    }
-
-    pub fn accept(&mut self, now: f64, duration: f64) {
-        self.waiting.push_back((now, duration));
-    }
-
-    /// Gives the waits of the requests that begin now.
-    pub fn advance(&mut self, now: f64) -> Vec<f64> {
-        for (_, wait) in self.running.extract_if(.., |(end, _)| *end <= now) {
-            self.finished
-                .iter_mut()
-                .zip(BOUNDS)
-                .for_each(|(count, bound)| *count += u64::from(wait <= bound));
-        }
-        let starting = self.waiting.drain(..self.waiting.len().min(SLOTS - self.running.len()));
-        let started: Vec<(f64, f64)> =
-            starting.map(|(came, duration)| (now + duration, now - came)).collect();
-        self.running.extend(&started);
-        started.into_iter().map(|(_, wait)| wait).collect()
-    }
-
-    /// `steady` requests are in flight besides those that were sent.
-    pub fn page(&self, steady: f64) -> String {
-        let in_flight = self.in_flight() as f64 + steady;
-        let running = in_flight.min(SLOTS as f64);
-        let labels = r#"engine="0",model_name="simulated""#;
-        let mut page = format!(
-            "vllm:num_requests_running{{{labels}}} {running}\nvllm:num_requests_waiting{{{labels}}} {}\n\
-             vllm:kv_cache_usage_perc{{{labels}}} {}\nvllm:request_success_total{{{labels}}} {}\n",
-            in_flight - running,
-            running / SLOTS as f64 / 2.0,
-            self.finished[BOUNDS.len() - 1],
-        );
-        for (bound, count) in BOUNDS.iter().zip(self.finished) {
+/// `steady` requests are in flight besides those that were sent.
+pub(crate) fn page(engine: &Engine, model: Model, steady: f64) -> String {
+    let slots = f64::from(model.slots());
+    let in_flight = f64::from(engine.running() + engine.waiting()) + steady;
+    let running = (f64::from(engine.running()) + steady).min(slots);
+    let counters = engine.counters();
+    let values = [
+        ("num_requests_running", Some(running)),
+        ("num_requests_waiting", Some(in_flight - running)),
+        ("kv_cache_usage_perc", Some(running / slots / 2.0)),
+        ("request_success_total", counters.completed),
+        ("generation_tokens_total", counters.token_times.map(|sum| sum.count)),
+        ("inter_token_latency_seconds_sum", counters.token_times.map(|sum| sum.seconds)),
+    ];
+    let line =
+        |(name, value): (&str, Option<f64>)| Some(format!("vllm:{name}{{{LABELS}}} {}\n", value?));
+    let mut page: String = values.into_iter().filter_map(line).collect();
+    for (name, histogram) in [
+        ("request_queue_time_seconds", &counters.waits),
+        ("time_to_first_token_seconds", &counters.first_tokens),
+        ("request_time_per_output_token_seconds", &counters.times_per_token),
+    ] {
+        for (bound, count) in histogram {
             let bound = bound.to_string().replace("inf", "+Inf");
-            // Writing to a String cannot fail.
-            let _ = writeln!(
-                page,
-                "vllm:request_queue_time_seconds_bucket{{{labels},le=\"{bound}\"}} {count}"
-            );
+            page += &format!("vllm:{name}_bucket{{{LABELS},le=\"{bound}\"}} {count}\n");
         }
-        page
     }
+    page
 }

@@ -1,13 +1,14 @@
 //! The simulated GPUs: who holds each, and how busy it is.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use gpuscale_replay::engine::{Ended, Engine, Model, Request, SECOND, Size};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::sources::engine::Engine;
+use crate::sources::engine::{self, USUAL_MODEL};
 use crate::sources::pages::Response;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +24,9 @@ pub enum Exporter {
 #[derive(Default)]
 pub struct Simulation(Mutex<World>);
 
+/// The engines' clock.
+static BEGAN: LazyLock<Instant> = LazyLock::new(Instant::now);
+
 #[derive(Default)]
 struct World {
     nodes: HashMap<String, Node>,
@@ -30,6 +34,8 @@ struct World {
     loads: HashMap<(String, String), f64>,
     /// By namespace and pod's name.
     engines: HashMap<(String, String), Engine>,
+    /// By namespace and `app` label.
+    models: HashMap<(String, String), Model>,
     /// By the namespace of the pod that was read.
     reads: HashMap<String, u64>,
     /// By an exporter's node, or an engine's pod.
@@ -88,39 +94,43 @@ impl Simulation {
         self.0.lock().faults.insert(node_or_pod.into(), Arc::new(fault));
     }
 
-    /// Sends requests to the app's engines, each to the one with the fewest, and gives their waits.
-    /// `next` has the time and the duration of each, in seconds.
+    /// For the app's engines that have had no request yet.
+    pub fn set_model(&self, namespace: &str, app: &str, model: Model) {
+        self.0.lock().models.insert((namespace.into(), app.into()), model);
+    }
+
+    /// Sends requests to the app's engines, each to the one with the fewest, until all have ended.
+    /// Each has its time in seconds from now. `ended` gets what their clients see.
     pub async fn send_requests(
         &self,
         namespace: &str,
         app: &str,
-        mut next: impl FnMut() -> Option<(f64, f64)>,
-    ) -> Vec<f64> {
-        let (began, mut due, mut waits) = (Instant::now(), next(), Vec::new());
-        while due.is_some() {
+        requests: impl Iterator<Item = (f64, Size)>,
+        mut ended: impl FnMut(&Ended),
+    ) {
+        let clock = || BEGAN.elapsed().as_nanos() as u64;
+        let began = clock();
+        let request = |((time, size), id): ((f64, Size), u32)| Request {
+            id,
+            arrived: began + (time * SECOND as f64) as u64,
+            size,
+        };
+        let mut requests = requests.zip(0..).map(request).peekable();
+        let mut engines = Vec::new();
+        loop {
             tokio::time::sleep(Duration::from_millis(20)).await;
-            let (now, mut world) = (began.elapsed().as_secs_f64(), self.0.lock());
-            let pods: Vec<(String, String)> = world
-                .serving(namespace, app)
-                .into_iter()
-                .map(|pod| (namespace.to_owned(), pod.to_owned()))
-                .collect();
-            while let Some((_, duration)) = due.filter(|(time, _)| *time <= now) {
-                let least = pods
-                    .iter()
-                    .min_by_key(|pod| world.engines.get(*pod).map_or(0, Engine::in_flight));
-                least.inspect(|pod| {
-                    world.engines.entry((*pod).clone()).or_default().accept(now, duration)
-                });
-                due = next();
+            let now = clock();
+            let mut world = self.0.lock();
+            while let Some(request) = requests.next_if(|request| request.arrived <= now) {
+                world.advance(&engines, request.arrived, &mut ended);
+                let chosen = world.route(namespace, app, request);
+                engines.extend(chosen.filter(|key| !engines.contains(key)));
             }
-            let own = world
-                .engines
-                .iter_mut()
-                .filter(|((it, pod), _)| it == namespace && pod.starts_with(app));
-            waits.extend(own.flat_map(|(_, engine)| engine.advance(now)));
+            let in_flight = world.advance(&engines, now, &mut ended);
+            if in_flight == 0 && requests.peek().is_none() {
+                return;
+            }
         }
-        waits
     }
 
     /// How often the exporters and engines in this namespace have been read.
@@ -141,9 +151,10 @@ impl Simulation {
 
     pub(crate) fn engine_page(&self, namespace: &str, app: &str, pod: &str) -> String {
         let world = self.0.lock();
-        let engine =
-            world.engines.get(&(namespace.into(), pod.into())).cloned().unwrap_or_default();
-        engine.page(world.load(namespace, app, pod))
+        let model = world.model(namespace, app);
+        let unused = Engine::new(model);
+        let engine = world.engines.get(&(namespace.into(), pod.into())).unwrap_or(&unused);
+        engine::page(engine, model, world.load(namespace, app, pod))
     }
 
     pub(crate) fn add_node(&self, name: &str, gpus: usize, exporter: Exporter) {
@@ -209,6 +220,36 @@ impl Simulation {
 }
 
 impl World {
+    fn model(&self, namespace: &str, app: &str) -> Model {
+        self.models.get(&(namespace.into(), app.into())).copied().unwrap_or(USUAL_MODEL)
+    }
+
+    /// Gives the engine's key. With no pod serving, the request is lost.
+    fn route(&mut self, namespace: &str, app: &str, request: Request) -> Option<(String, String)> {
+        let keys =
+            self.serving(namespace, app).into_iter().map(|pod| (namespace.into(), pod.into()));
+        let key = keys.min_by_key(|key| self.engines.get(key).map_or(0, Engine::in_flight))?;
+        let model = self.model(namespace, app);
+        self.engines.entry(key.clone()).or_insert_with(|| Engine::new(model)).accept(request);
+        Some(key)
+    }
+
+    /// Gives the requests that these engines then have in flight.
+    fn advance(
+        &mut self,
+        keys: &[(String, String)],
+        now: u64,
+        ended: &mut impl FnMut(&Ended),
+    ) -> u32 {
+        let mut in_flight = 0;
+        for key in keys {
+            let Some(engine) = self.engines.get_mut(key) else { continue };
+            engine.advance(now, &mut *ended);
+            in_flight += engine.in_flight();
+        }
+        in_flight
+    }
+
     fn serving(&self, namespace: &str, app: &str) -> std::collections::BTreeSet<&str> {
         let holders = self.nodes.values().flat_map(|node| node.gpus.iter().flatten());
         holders

@@ -3,9 +3,9 @@
 use super::average::Average;
 
 /// How many standard errors a quicker average must differ by to be believed.
-const SIGNIFICANT_RISE: f64 = 2.5;
-const SIGNIFICANT_FALL: f64 = 2.0;
-const SIGNIFICANT_TREND: f64 = 2.0;
+const SIGNIFICANT_RISE: f64 = 1.5;
+const SIGNIFICANT_FALL: f64 = 1.8;
+const SIGNIFICANT_TREND: f64 = 1.1;
 const BURSTINESS_MEMORY: f64 = 3600.0;
 
 pub struct ArrivalRate {

@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 
 use super::arrival_rate::ArrivalRate;
 use super::average::Average;
+use super::engine::AtCapacity;
 use super::traffic::Flow;
 
 /// The part of the present excess of running requests that is taken to last.
-const PERSISTENCE: f64 = 0.3;
+const PERSISTENCE: f64 = 0.4;
 const ERROR_MEMORY: f64 = 400.0;
 /// The forecasts of the first minute are not scored, and it takes a minute of scored ones for their
 /// errors to be believed in full.
@@ -18,24 +19,26 @@ pub struct Forecast {
     allowed_wait: f64,
     age: f64,
     arrival_rate: ArrivalRate,
-    /// The rate over about one request's life.
+    /// Over the time for which a pod can absorb a burst.
     present_rate: Average,
     unscored: VecDeque<Made>,
+    /// Of the rates that were scored, and their mean.
     squared_error: Average,
-    /// Of the forecasts that were scored.
     size: Average,
 }
 
 /// One forecast, and the age at which it was made.
 struct Made {
     age: f64,
-    load: f64,
+    rate: f64,
 }
 
 /// In requests at once.
 pub struct Outlook {
     pub expected: f64,
     pub variance: f64,
+    /// What the latest arrivals would come to, if they went on.
+    pub present: f64,
 }
 
 impl Forecast {
@@ -64,46 +67,44 @@ impl Forecast {
         &mut self,
         seconds: f64,
         flow: &Flow,
-        request_seconds: f64,
+        load: &AtCapacity,
         cold_start: f64,
     ) -> Outlook {
+        let request_seconds = load.request_seconds.unwrap_or(0.0);
         if let Some(rates) = flow.rates {
-            self.learn(rates.arrivals, seconds, request_seconds, cold_start);
+            self.learn(rates.arrivals, seconds, load, cold_start);
         }
-        let load = self.arrival_rate.after(cold_start) * request_seconds;
+        let forecast = self.arrival_rate.after(cold_start) * request_seconds;
         Outlook {
-            expected: load + PERSISTENCE * (flow.running - load),
-            variance: self.variance_per_request() * load.max(1.0),
+            expected: forecast + PERSISTENCE * (load.running - forecast),
+            variance: self.variance_per_request(request_seconds) * forecast.max(1.0),
+            present: self.present_rate.value() * request_seconds,
         }
     }
 
-    fn learn(&mut self, rate: f64, seconds: f64, request_seconds: f64, cold_start: f64) {
+    fn learn(&mut self, rate: f64, seconds: f64, load: &AtCapacity, cold_start: f64) {
         self.age += seconds;
         self.arrival_rate.learn(rate, seconds);
-        // What would be running now, had no request to wait.
-        let life = self.allowed_wait + request_seconds / 2.0;
-        let present_load = self.present_rate.add(rate, seconds, life) * request_seconds;
-        self.score_due_forecasts(present_load, cold_start, seconds);
-        if self.age > WARM_UP {
-            let load = self.arrival_rate.after(cold_start) * request_seconds;
-            self.unscored.push_back(Made { age: self.age, load });
-        }
-    }
-
-    fn score_due_forecasts(&mut self, present_load: f64, cold_start: f64, seconds: f64) {
+        let life = self.allowed_wait + load.seconds_alone() / 2.0;
+        let present_rate = self.present_rate.add(rate, seconds, life);
+        let one_at_once = 1.0 / life.max(load.seconds_alone());
         while let Some(made) = self.unscored.pop_front_if(|made| self.age - made.age >= cold_start)
         {
-            self.squared_error.add((present_load - made.load).powi(2), seconds, ERROR_MEMORY);
-            self.size.add(made.load.max(1.0), seconds, ERROR_MEMORY);
+            self.squared_error.add((present_rate - made.rate).powi(2), seconds, ERROR_MEMORY);
+            self.size.add(made.rate.max(one_at_once), seconds, ERROR_MEMORY);
+        }
+        if self.age > WARM_UP {
+            let rate = self.arrival_rate.after(cold_start);
+            self.unscored.push_back(Made { age: self.age, rate });
         }
     }
 
     /// Poisson's, which is 1, gives way to the measured one as forecasts come due.
-    fn variance_per_request(&self) -> f64 {
+    fn variance_per_request(&self, request_seconds: f64) -> f64 {
         let (Some(squared_error), Some(size)) = (self.squared_error.get(), self.size.get()) else {
             return 1.0;
         };
         let trust = (self.squared_error.weight() / WARM_UP).min(1.0);
-        trust * (squared_error / size) + 1.0 - trust
+        trust * (squared_error / size * request_seconds) + 1.0 - trust
     }
 }

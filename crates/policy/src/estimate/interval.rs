@@ -1,22 +1,19 @@
 //! What one pod did between two of its own samples.
 
-use crate::input::Load;
+use super::spread::Spread;
+use crate::goal::{Measure, Objective};
+use crate::input::{Load, TokenTimes};
 
-/// One pod's queue at one time.
+/// One pod's engine at one time.
 #[derive(Clone, Copy)]
 pub struct QueueSample {
     pub time: f64,
     pub running: f64,
     pub waiting: f64,
     pub completed: Option<f64>,
-    waits: Option<Waits>,
-}
-
-/// Requests whose wait has become known, and the late ones among them.
-#[derive(Clone, Copy, Default)]
-pub struct Waits {
-    pub judged: f64,
-    pub late: f64,
+    pub token_times: Option<TokenTimes>,
+    /// By measure.
+    spreads: [Option<Spread>; 3],
 }
 
 #[derive(Clone, Copy)]
@@ -26,13 +23,18 @@ pub struct Interval {
 }
 
 impl QueueSample {
-    pub fn of(load: &Load<'_>, allowed_wait: f64) -> Self {
-        let Load { time, running, waiting, completed, .. } = *load;
-        Self { time, running, waiting, completed, waits: count_waits(load.waits, allowed_wait) }
+    pub fn of(load: &Load<'_>, objective: Option<&Objective>) -> Self {
+        let Load { time, running, waiting, completed, token_times, .. } = *load;
+        let spread = |measure| Spread::around(objective?.limit(measure)?, load.histogram(measure));
+        Self { time, running, waiting, completed, token_times, spreads: Measure::ALL.map(spread) }
     }
 
     pub fn in_flight(&self) -> f64 {
         self.running + self.waiting
+    }
+
+    pub fn has_histogram(&self, measure: Measure) -> bool {
+        self.spreads[measure as usize].is_some()
     }
 }
 
@@ -62,13 +64,19 @@ impl Interval {
     }
 
     /// `None` where the engine has no histogram that can tell.
-    pub fn waits(&self) -> Option<Waits> {
-        let before = self.before.waits?;
-        let after = self.after.waits?;
+    pub fn spread(&self, measure: Measure) -> Option<Spread> {
+        let before = self.before.spreads[measure as usize]?;
+        let after = self.after.spreads[measure as usize]?;
         // A histogram that has jumped counts far more requests than there were.
-        let most = 3.0 * (self.completed() + self.before.in_flight()) + 10.0;
-        let judged = rise(before.judged, after.judged).filter(|judged| *judged <= most)?;
-        Some(Waits { judged, late: (after.late - before.late).max(0.0).min(judged) })
+        let most = 3.0 * (self.completed() + self.before.in_flight() + self.after.running) + 10.0;
+        rise(before.all, after.all).filter(|all| *all <= most).map(|_| after.since(&before))
+    }
+
+    pub fn token_times(&self) -> Option<TokenTimes> {
+        let before = self.before.token_times?;
+        let after = self.after.token_times?;
+        let tokens = rise(before.tokens, after.tokens)?;
+        Some(TokenTimes { tokens, seconds: rise(before.seconds, after.seconds)? })
     }
 
     /// Of the requests in flight.
@@ -80,15 +88,4 @@ impl Interval {
 /// A counter that fell has restarted, and says nothing.
 fn rise(before: f64, after: f64) -> Option<f64> {
     Some(after - before).filter(|rise| (0.0..1e9).contains(rise))
-}
-
-/// The waits in the bucket that `allowed_wait` falls in are taken to be spread evenly. A wait under
-/// the histogram's first bound cannot be judged.
-fn count_waits(buckets: &[(f64, f64)], allowed_wait: f64) -> Option<Waits> {
-    let above = buckets.iter().position(|(bound, _)| *bound > allowed_wait)?;
-    let (low, up_to_low) = buckets[above.checked_sub(1)?];
-    let (high, up_to_high) = buckets[above];
-    let (_, all) = *buckets.last()?;
-    let in_time_above_low = (up_to_high - up_to_low) * (allowed_wait - low) / (high - low);
-    Some(Waits { judged: all, late: all - up_to_low - in_time_above_low })
 }

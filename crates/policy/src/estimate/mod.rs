@@ -1,36 +1,47 @@
 //! What the pods' figures say about the traffic, and about what one pod can do.
 //!
 //! ```text
-//! pods ─► interval, spike ─► pod_record ─► traffic ─┬─► capacity, request_length, routing, lateness
-//!   │                                               └─► arrival_rate ─► forecast
-//!   └─► cold_start, disturbance
+//! pods ─► spread, interval, spike, pod_pace ─► pod_record ─► traffic ─┬─► engine ─► late
+//!   │                                                                 ├─► routing
+//!   └─► cold_start, disturbance                                       └─► arrival_rate ─► forecast
 //! ```
 
 mod arrival_rate;
 mod average;
-mod capacity;
 mod cold_start;
 mod disturbance;
+mod engine;
 mod forecast;
 mod interval;
-mod lateness;
+mod late;
+mod pod_pace;
 mod pod_record;
-mod request_length;
 mod routing;
 mod spike;
+mod spread;
 mod traffic;
 
 pub use self::average::Average;
 use self::cold_start::ColdStart;
 use self::disturbance::Disturbance;
+pub use self::engine::AtCapacity;
+use self::engine::Engine;
 pub use self::forecast::{Forecast, Outlook};
+use self::late::Lateness;
 pub use self::pod_record::PodRecord;
+use self::routing::Routing;
 pub use self::traffic::{Flow, Traffic};
+use crate::decision::Timeliness;
+use crate::goal::Objective;
 use crate::input::{Learned, Look};
 
 pub struct Estimator {
+    objective: Option<Objective>,
     cold_start: ColdStart,
     traffic: Traffic,
+    engine: Engine,
+    routing: Routing,
+    lateness: Option<Lateness>,
     disturbance: Disturbance,
 }
 
@@ -39,50 +50,69 @@ pub struct Estimates<'a> {
     pub cold_start: f64,
     pub traffic: &'a Traffic,
     pub flow: Flow,
+    pub at_capacity: AtCapacity,
+    /// The most requests that any pod runs now.
+    pub highest_running: f64,
+    /// See `Routing::blind_unevenness`.
+    pub blind_unevenness: f64,
+    pub timeliness: Timeliness,
+    /// Whether every pod has a lasting queue, and no fault is the cause. Clients that give up then
+    /// go unseen, so more may arrive than is counted.
+    pub is_saturated: bool,
     /// Whether pods have lately been lost or replaced.
     pub is_disturbed: bool,
 }
 
 impl Estimator {
-    pub fn new(allowed_wait: f64, learned: Learned) -> Self {
+    pub fn new(objective: Option<Objective>, learned: Learned) -> Self {
         Self {
+            objective,
             cold_start: ColdStart::new(learned.cold_start),
-            traffic: Traffic::new(allowed_wait, learned),
+            traffic: Traffic::default(),
+            engine: Engine::new(objective.and_then(|it| it.time_per_token), &learned),
+            routing: Routing::default(),
+            lateness: objective.map(Lateness::new),
             disturbance: Disturbance::default(),
         }
     }
 
     pub fn learned(&self) -> Learned {
-        Learned {
-            cold_start: self.cold_start.learned(),
-            capacity: self.traffic.capacity.learned(),
-            most_running: self.traffic.capacity.most_running(),
-            request_seconds: self.traffic.request_length.seconds(),
-            debt: None,
-        }
+        Learned { cold_start: self.cold_start.learned(), ..self.engine.learned() }
     }
 
     /// Keeps its figures only until the pods show others.
     pub fn doubt(&mut self) {
         self.cold_start.doubt();
-        self.traffic.capacity.doubt();
-        self.traffic.request_length.doubt();
+        self.engine.doubt();
+        self.lateness = self.objective.map(Lateness::new);
     }
 
     pub fn look(&mut self, look: &Look<'_>) -> Estimates<'_> {
+        let seconds = look.seconds();
         self.cold_start.learn(look);
         let cold_start = self.cold_start.seconds();
-        let flow = self.traffic.look(look);
-        let has_lasting_queue = self.traffic.pods().any(PodRecord::has_lasting_queue);
-        let is_disturbed = self.disturbance.look(look, cold_start, has_lasting_queue);
-        if !is_disturbed || self.traffic.routing.is_unknown() {
-            self.traffic.learn_routing(look.seconds());
-        }
-        Estimates { cold_start, traffic: &self.traffic, flow, is_disturbed }
-    }
-}
+        let flow = self.traffic.look(look, self.objective.as_ref());
+        let pods: Vec<&PodRecord> = self.traffic.pods().collect();
+        self.engine.learn(&pods, &flow, seconds);
+        let timeliness = self.lateness.as_mut().map(|it| it.look(&pods, &self.engine, seconds));
 
-/// A figure that was stored in a status may have been edited to anything.
-fn plausible(stored: Option<f64>) -> Option<f64> {
-    stored.filter(|figure| (1e-3..1e6).contains(figure))
+        let has_lasting_queue = pods.iter().any(|pod| pod.has_lasting_queue());
+        let is_disturbed = self.disturbance.look(look, cold_start, has_lasting_queue);
+        // A fault's queues say little of the router.
+        if !is_disturbed || self.routing.is_unknown() {
+            let intervals = Vec::from_iter(pods.iter().filter_map(|pod| pod.new_interval.as_ref()));
+            self.routing.learn(&intervals, seconds);
+        }
+        Estimates {
+            cold_start,
+            traffic: &self.traffic,
+            flow,
+            at_capacity: self.engine.at_capacity(&pods, &flow),
+            highest_running: self.engine.highest_now(),
+            blind_unevenness: self.routing.blind_unevenness(),
+            timeliness: timeliness.unwrap_or_default(),
+            is_saturated: !is_disturbed && pods.iter().all(|pod| pod.has_lasting_queue()),
+            is_disturbed,
+        }
+    }
 }

@@ -2,13 +2,17 @@
 //! gap between two is no rise.
 
 use super::interval::{Interval, QueueSample};
+use super::pod_pace::{PodPace, Stretch};
 use super::spike::{Room, Support, Vetted};
+use crate::goal::Objective;
 use crate::input::{Load, Look};
 
 /// A sample stands for the present for this many of the pod's usual intervals.
 const CURRENT_FOR: f64 = 1.5;
 /// A queue that has not emptied for this many seconds is no chance.
 const LASTING: f64 = 10.0;
+/// After this many seconds with no queue, the requests that end have met none.
+const CALM_AFTER: f64 = 30.0;
 
 /// One of a thing for each figure that is vetted.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +38,7 @@ impl Figures<Support> {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct PodRecord {
     pub id: u64,
     /// These are of this look.
@@ -44,7 +48,9 @@ pub struct PodRecord {
     pub figures: Figures<Vetted>,
     /// If this look has a new sample, and its counter can be believed.
     pub new_interval: Option<Interval>,
-    sample: Option<QueueSample>,
+    pub new_stretch: Option<Stretch>,
+    pub pace: PodPace,
+    pub sample: Option<QueueSample>,
     /// Seconds since that came, and the usual time between two.
     sample_age: f64,
     spacing: Option<f64>,
@@ -52,6 +58,7 @@ pub struct PodRecord {
     /// Where the counter stood before it last fell.
     fell_from: Option<f64>,
     queue: Spell,
+    without_queue_for: f64,
 }
 
 /// Since the pod's queue was last empty.
@@ -71,11 +78,12 @@ impl PodRecord {
         &mut self,
         load: Option<&Load<'_>>,
         seconds: f64,
-        allowed_wait: f64,
+        objective: Option<&Objective>,
         fleet: &mut Figures<Support>,
     ) {
         self.is_read = load.is_some();
         self.new_interval = None;
+        self.new_stretch = None;
         self.sample_age += seconds;
         let is_new = |load: &&Load<'_>| self.sample.is_none_or(|last| last.time != load.time);
         let Some(load) = load.filter(is_new) else { return };
@@ -83,7 +91,7 @@ impl PodRecord {
         self.figures.running.add(load.running, &mut fleet.running, Room::ForChance);
         self.figures.waiting.add(load.waiting, &mut fleet.waiting, Room::ForChance);
 
-        let after = QueueSample::of(load, allowed_wait);
+        let after = QueueSample::of(load, objective);
         let interval = self.sample.replace(after).map(|before| Interval { before, after });
         self.sample_age = 0.0;
         self.has_rates = false;
@@ -105,9 +113,13 @@ impl PodRecord {
         self.has_rates = true;
         let is_sound = |rate: &Vetted| rate.believed() == rate.newest();
         self.new_interval = Some(interval).filter(|_| is_sound(arrivals) && is_sound(completions));
+        let is_sound = self.new_interval.is_some() && is_sound(&self.figures.running);
+        self.new_stretch = is_sound.then(|| self.pace.add(&interval)).flatten();
+        self.without_queue_for += seconds;
         if interval.kept_a_queue() {
+            self.without_queue_for = 0.0;
             self.queue.seconds += seconds;
-            self.queue.completed += completions.believed() * seconds;
+            self.queue.completed += self.figures.completions.believed() * seconds;
         } else {
             self.queue = Spell::default();
         }
@@ -131,6 +143,10 @@ impl PodRecord {
 
     pub fn has_current_rates(&self) -> bool {
         self.has_rates && self.is_current()
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.without_queue_for >= CALM_AFTER
     }
 
     /// An engine that has hung has a queue too, but does not work through it.

@@ -36,7 +36,7 @@ impl Routing {
     }
 
     /// Sets where the requests went against how full each pod was before they came.
-    pub fn learn(&mut self, intervals: &[Interval], seconds: f64) {
+    pub fn learn(&mut self, intervals: &[&Interval], seconds: f64) {
         let fullness = || intervals.iter().map(|interval| interval.before.in_flight());
         let pods = intervals.len() as f64;
         let in_flight: f64 = fullness().sum();
@@ -45,7 +45,7 @@ impl Routing {
         }
         let mean = in_flight / pods;
         let emptiest = fullness().fold(f64::MAX, f64::min);
-        let arrived: f64 = intervals.iter().map(Interval::arrived).sum();
+        let arrived: f64 = intervals.iter().map(|it| it.arrived()).sum();
 
         let met: f64 = intervals.iter().map(|it| it.arrived() * it.before.in_flight()).sum();
         self.chosen.add(met - arrived * emptiest, seconds, MEMORY);

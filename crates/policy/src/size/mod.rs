@@ -1,6 +1,7 @@
 //! From the estimates to a number of replicas. Each kind of goal has a file.
 
 mod debt;
+mod level_queue;
 mod need;
 mod objective;
 mod target;
@@ -13,7 +14,8 @@ pub use self::target::TARGET_TOLERANCE;
 use self::target::Target;
 use self::throughput::Throughput;
 use crate::estimate::{Estimates, PodRecord};
-use crate::input::{Goal, Look};
+use crate::goal::Goal;
+use crate::input::Look;
 
 pub struct Sizer {
     by_goal: ByGoal,
@@ -29,9 +31,7 @@ enum ByGoal {
 impl Sizer {
     pub fn new(goal: Goal, debt: Option<f64>) -> Self {
         let by_goal = match goal {
-            Goal::Wait { seconds, late_share } => {
-                ByGoal::Objective(Box::new(Objective::new(seconds, late_share, debt)))
-            }
+            Goal::Objective(goal) => ByGoal::Objective(Box::new(Objective::new(&goal, debt))),
             Goal::Target(each) => ByGoal::Target(Target::new(each)),
             Goal::InFlight(each) => ByGoal::InFlight(Target::new(each), Throughput::new(each)),
         };

@@ -37,7 +37,7 @@ impl Throughput {
 
     /// There is no limit while nothing has waited lately, or too few requests end to tell.
     pub fn most_of_use(&mut self, look: &Look<'_>, estimates: &Estimates<'_>) -> f64 {
-        let Estimates { flow, traffic, is_disturbed, cold_start } = estimates;
+        let Estimates { flow, highest_running, is_disturbed, cold_start, .. } = estimates;
         if let Some(rates) = flow.rates {
             self.running.add(flow.running, look.seconds(), MEMORY);
             self.arrivals.add(rates.arrivals, look.seconds(), MEMORY);
@@ -50,10 +50,11 @@ impl Throughput {
             return f64::INFINITY;
         }
         let would_run = self.running.value() * self.arrivals.value() / self.completions.value();
-        let each = self.target.min(traffic.capacity.highest_now().max(1.0));
+        let each = self.target.min(highest_running.max(1.0));
         // A rise shows first in those that run. But so does a fault's backlog, as it drains.
         let running = if *is_disturbed { would_run } else { would_run.max(flow.running) };
-        HEADROOM * running * all_over_seen / each
+        let if_unseen = if estimates.is_saturated { 2 * look.census.serving } else { 0 };
+        (HEADROOM * running * all_over_seen / each).max(if_unseen.into())
     }
 
     /// Pods that the watch has not shown take their part of the requests too.

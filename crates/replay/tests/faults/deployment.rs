@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use gpuscale_core::cluster::{self, Phase, Reference};
-
-use crate::engine::Engine;
+use gpuscale_replay::engine::{Engine, Model, SECOND};
 
 /// How long a node is silent before its pods are marked unready.
 const NODE_GRACE: u32 = 40;
+/// A client that has waited this long gives up.
+const PATIENCE: u64 = 120 * SECOND;
 const EPOCH: i64 = 1_790_000_000_000;
 
 pub fn wall(second: u32) -> i64 {
@@ -18,7 +19,9 @@ pub fn wall(second: u32) -> i64 {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Template {
     pub revision: u32,
-    pub slots: u32,
+    pub model: Model,
+    /// How many times as much as the scenario's pods each can do.
+    pub size: u32,
     pub can_start: bool,
     pub clock_ahead: i64,
 }
@@ -49,6 +52,9 @@ pub struct Pod {
     pub template: Template,
     pub life: Life,
     pub engine: Engine,
+    pub is_hung: bool,
+    /// What its engine had counted before the run began.
+    pub ended_before: f64,
     ordinal: u32,
 }
 
@@ -81,6 +87,14 @@ impl Pod {
         matches!(self.life, Life::Ready | Life::Unready { .. })
     }
 
+    /// In nanoseconds.
+    pub fn advance(&mut self, now: u64) {
+        if !self.is_hung {
+            self.engine.advance(now, |_| ());
+        }
+        self.engine.give_up(now.saturating_sub(PATIENCE));
+    }
+
     fn edit(&mut self, change: impl FnOnce(&mut cluster::Pod)) {
         change(Arc::make_mut(&mut self.object));
     }
@@ -105,7 +119,9 @@ impl Pod {
 
     pub fn crash(&mut self, now: u32, until: u32) {
         self.life = Life::Crashing { until };
-        self.engine = Engine::new(self.template.slots);
+        self.engine = Engine::new(self.template.model);
+        self.is_hung = false;
+        self.ended_before = 0.0;
         self.set_ready(false, now);
         let loops = until > now + 10;
         self.edit(|it| {
@@ -156,7 +172,8 @@ impl Deployment {
         }
         for pod in &mut it.pods {
             pod.start_container(0, 0);
-            (pod.life, pod.engine) = (Life::Ready, Engine::old(template.slots));
+            pod.life = Life::Ready;
+            pod.ended_before = 100_000.0;
             pod.edit(|it| {
                 (it.created, it.started) = (wall(0) - 2 * 86_400_000, wall(0) - 2 * 86_400_000);
                 (it.ready, it.ready_changed) = (true, Some(wall(0) - 86_400_000));
@@ -270,7 +287,9 @@ impl Deployment {
             object: object.into(),
             template: self.template,
             life: Life::Unscheduled,
-            engine: Engine::new(self.template.slots),
+            engine: Engine::new(self.template.model),
+            is_hung: false,
+            ended_before: 0.0,
             ordinal,
         });
     }

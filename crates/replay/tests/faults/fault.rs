@@ -39,6 +39,8 @@ pub enum Kind {
     /// A rollout, to nodes whose clocks are 10 minutes ahead.
     ClockAhead,
     ReadinessFlap,
+    /// The pods fail their readiness probe, and run on.
+    StaysUnready,
     /// A pod is deleted, and the next takes 16 minutes to start.
     SlowStart,
     /// A pod is deleted, and no new one is created.
@@ -106,6 +108,7 @@ fn kind(random: &mut Rng, scenario: &Scenario) -> Kind {
         Kind::Hang,
         Kind::ClockAhead,
         Kind::ReadinessFlap,
+        Kind::StaysUnready,
         Kind::SlowStart,
         Kind::Quota,
         Kind::Edit,

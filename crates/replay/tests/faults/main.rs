@@ -6,7 +6,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod deployment;
-mod engine;
 mod fault;
 mod judge;
 mod scaler;

@@ -11,7 +11,7 @@ use gpuscale_core::query::{self, Query, Subject};
 use serde_json::json;
 
 use crate::deployment::{Deployment, wall};
-use crate::scenario::{Goal, MAX_REPLICAS, Scenario, Signal};
+use crate::scenario::{Goal, MAX_REPLICAS, Scenario, Signal, TOKEN_SECONDS};
 use crate::server::Server;
 
 const HPA_PERIOD: u32 = 15;
@@ -52,6 +52,9 @@ impl Scaler {
     pub fn new(scenario: &Scenario, target: Reference, server: &mut Server) -> Self {
         let mut spec = match scenario.goal {
             Goal::Objective => json!({"objective": {"queueWait": "2s"}}),
+            Goal::Tokens => {
+                json!({"objective": {"firstToken": "2.5s", "timePerToken": format!("{TOKEN_SECONDS}s")}})
+            }
             Goal::Target(signal) => {
                 json!({"target": {"metric": metric(signal), "averageValue": scenario.target(signal)}})
             }

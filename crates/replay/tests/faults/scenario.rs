@@ -1,7 +1,8 @@
 //! A workload, its traffic and its autoscaler. Times are seconds.
 
 use fastrand::Rng;
-use gpuscale_replay::simulator::Routing;
+use gpuscale_replay::engine::{Batching, Model, Size};
+use gpuscale_replay::setup::Routing;
 
 pub const LENGTH: u32 = 3600;
 pub const MAX_REPLICAS: u32 = 60;
@@ -9,6 +10,8 @@ pub const MAX_REPLICAS: u32 = 60;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Goal {
     Objective,
+    /// On the first token and the time per token, with engines that batch.
+    Tokens,
     Target(Signal),
     /// On the signal's total.
     Hpa(Signal),
@@ -27,6 +30,7 @@ pub struct Scenario {
     pub routing: Routing,
     /// Otherwise a Deployment.
     pub is_ordered_stateful_set: bool,
+    /// Of an engine that batches: what it may run within the objective, and a request's time then.
     pub slots: u32,
     pub request_seconds: f64,
     /// Otherwise a request takes from half to one and a half times the mean.
@@ -40,6 +44,20 @@ pub struct Scenario {
 /// The part of a pod that a `target` or an HPA keeps busy.
 const TARGET_SHARE: f64 = 0.6;
 
+/// A large model, whose tokens take the objective's time in a batch of this many.
+const BATCH: u32 = 32;
+pub const TOKEN_SECONDS: f64 = 0.1;
+const ANSWER_TOKENS: f64 = 100.0;
+const PROMPT_TOKENS: f64 = 500.0;
+const LARGE_MODEL: Batching = Batching {
+    slots: 64,
+    step: 36_000_000,
+    for_answer: 500_000,
+    for_prompt_token: 300_000,
+    step_tokens: 1024,
+    cache_tokens: 1_000_000,
+};
+
 impl Scenario {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
@@ -48,6 +66,7 @@ impl Scenario {
                 Goal::Objective,
                 Goal::Objective,
                 Goal::Objective,
+                Goal::Tokens,
                 Goal::Target(Signal::Requests),
                 Goal::Target(Signal::Gpu),
                 Goal::Hpa(Signal::Requests),
@@ -55,17 +74,45 @@ impl Scenario {
             ])
             .unwrap();
         let slots = random.choice([4, 8, 8, 16, 32]).unwrap();
+        let request_seconds = (1.0 + 3.0 * random.f64()) * f64::from(slots).sqrt() / 2.0;
+        let (slots, request_seconds) = match goal {
+            Goal::Tokens => (BATCH, ANSWER_TOKENS * TOKEN_SECONDS),
+            _ => (slots, request_seconds),
+        };
         Self {
             seed,
             goal,
             routing: random.choice([Routing::LeastRequests, Routing::Random]).unwrap(),
             is_ordered_stateful_set: random.u8(..5) == 0,
             slots,
-            request_seconds: (1.0 + 3.0 * random.f64()) * f64::from(slots).sqrt() / 2.0,
+            request_seconds,
             has_long_tail: random.bool(),
             busy_pods: 2.0 + 3.0 * random.f64(),
             swing: random.choice([0.0, 0.0, 0.2]).unwrap(),
             cold_start: random.choice([10, 30, 60, 120]).unwrap(),
+        }
+    }
+
+    /// Of pods that can do `size` times as much.
+    pub fn model(&self, size: u32) -> Model {
+        match self.goal {
+            Goal::Tokens => Model::Batching(Batching {
+                slots: LARGE_MODEL.slots * size,
+                for_answer: LARGE_MODEL.for_answer / u64::from(size),
+                for_prompt_token: LARGE_MODEL.for_prompt_token / u64::from(size),
+                ..LARGE_MODEL
+            }),
+            _ => Model::Slots(self.slots * size),
+        }
+    }
+
+    /// Of a request that is `length` times the mean.
+    pub fn request_size(&self, length: f64) -> Size {
+        match self.goal {
+            Goal::Tokens => {
+                Size::of_tokens(PROMPT_TOKENS as u32, (length * ANSWER_TOKENS).ceil() as u32)
+            }
+            _ => Size::lasting(length * self.request_seconds),
         }
     }
 
@@ -85,7 +132,7 @@ impl Scenario {
     /// The pods of this many slots that a load takes at the least, under the goal.
     pub fn need(&self, load: f64, slots: u32) -> f64 {
         match self.goal {
-            Goal::Objective => load / f64::from(slots),
+            Goal::Objective | Goal::Tokens => load / f64::from(slots),
             Goal::Target(Signal::Gpu) | Goal::Hpa(Signal::Gpu) => {
                 load / f64::from(slots) / TARGET_SHARE
             }

@@ -128,7 +128,8 @@ impl Server {
     /// Each pod has a node of its own, with an exporter. Its GPU is as busy as its slots are full.
     pub fn read_gpu(&mut self, now: u32, pod: &Pod, figures: Figures) {
         let Some(watched) = self.watched.get_mut(&pod.object.name) else { return };
-        let percent = (100.0 * figures.running / f64::from(pod.engine.slots)).min(100.0) as u32;
+        let percent =
+            (100.0 * figures.running / f64::from(pod.template.model.slots())).min(100.0) as u32;
         let page = format!("{} {percent}", watched.series);
         match &watched.source {
             Some(id) => self.store.update(id, &PageValues::of(page.as_bytes()).unwrap(), wall(now)),

@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use gpuscale_core::parse::Counters;
-use gpuscale_replay::simulator::Routing;
+use gpuscale_replay::engine::{Request, SECOND};
+use gpuscale_replay::setup::Routing;
 
 use crate::deployment::{Conditions, Deployment, Life, Pod, Template};
-use crate::engine::Request;
 use crate::fault::{Fault, Kind, SLOW_START};
 use crate::scaler::Scaler;
 use crate::scenario::{Goal, LENGTH, Scenario, Signal};
@@ -67,19 +67,33 @@ pub fn run(scenario: &Scenario, faults: &[Fault]) -> Run {
     world.run
 }
 
-fn template(revision: u32, slots: u32) -> Template {
-    Template { revision, slots, can_start: true, clock_ahead: 0 }
+fn template(scenario: &Scenario, revision: u32, size: u32) -> Template {
+    Template { revision, model: scenario.model(size), size, can_start: true, clock_ahead: 0 }
 }
 
-fn fleet(scenario: &Scenario, name: &'static str, slots: u32) -> Deployment {
-    let replicas = (1.3 * scenario.need(scenario.load(0), slots)).ceil() as u32;
-    Deployment::new(name, scenario.is_ordered_stateful_set, replicas, template(1, slots))
+fn fleet(scenario: &Scenario, name: &'static str, size: u32) -> Deployment {
+    let replicas = (1.3 * scenario.need(scenario.load(0), scenario.slots * size)).ceil() as u32;
+    Deployment::new(name, scenario.is_ordered_stateful_set, replicas, template(scenario, 1, size))
+}
+
+/// Every count, as a function makes it of the true one.
+fn recount(counters: &mut Counters, count: impl Fn(f64) -> f64) {
+    counters.completed = counters.completed.map(&count);
+    for histogram in
+        [&mut counters.waits, &mut counters.first_tokens, &mut counters.times_per_token]
+    {
+        histogram.iter_mut().for_each(|(_, requests)| *requests = count(*requests));
+    }
+    if let Some(sum) = &mut counters.token_times {
+        sum.count = count(sum.count);
+        sum.seconds = count(sum.seconds);
+    }
 }
 
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario, faults: &'a [Fault]) -> Self {
         let size = faults.iter().map(|fault| fault.kind.first_size()).max().unwrap_or(1);
-        let workload = fleet(scenario, "llm", scenario.slots * size);
+        let workload = fleet(scenario, "llm", size);
         let mut server = Server::new();
         Self {
             scenario,
@@ -129,6 +143,7 @@ impl<'a> World<'a> {
         let some = (pods.len() as f64 * fault.share).ceil() as usize;
         let count = match fault.kind {
             Kind::PodsLost | Kind::CrashLoop | Kind::Restart | Kind::NodeDies => some,
+            Kind::StaysUnready => some.div_ceil(2),
             Kind::BusiestPagesStall => {
                 pods.sort_by_key(|pod| std::cmp::Reverse(pod.engine.in_flight()));
                 some
@@ -143,7 +158,7 @@ impl<'a> World<'a> {
         let (now, until, struck) = (during.start, during.end, &self.struck[number]);
         let is_struck = |pod: &Pod| struck.contains(&pod.object.name);
         let pods = self.workload.pods.iter_mut().filter(|pod| is_struck(pod));
-        let next = template(2, self.scenario.slots);
+        let next = template(self.scenario, 2, 1);
         match (kind, &mut self.scaler) {
             (Kind::Rollout { .. }, _) => self.workload.template = next,
             (Kind::BadImage, _) => self.workload.template = Template { can_start: false, ..next },
@@ -158,15 +173,17 @@ impl<'a> World<'a> {
             (Kind::NodeDies, _) => {
                 pods.for_each(|pod| pod.life = Life::NodeDead { since: now, until })
             }
-            (Kind::Hang, _) => pods.for_each(|pod| pod.engine.is_hung = true),
-            (Kind::ReadinessFlap, _) => pods.for_each(|pod| pod.fail_probe(now, until)),
+            (Kind::Hang, _) => pods.for_each(|pod| pod.is_hung = true),
+            (Kind::ReadinessFlap | Kind::StaysUnready, _) => {
+                pods.for_each(|pod| pod.fail_probe(now, until))
+            }
             (Kind::Canary, _) => {
                 self.canary = Some(Deployment::new("canary", false, CANARIES, next))
             }
             (Kind::Edit, Scaler::Ours(ours)) => ours.edit(|it| it.spec.max_replicas += 1),
             (Kind::Failover, Scaler::Ours(ours)) => ours.fail_over(now),
             (Kind::NewTarget, Scaler::Ours(ours)) => {
-                self.workload = fleet(self.scenario, "next", self.scenario.slots);
+                self.workload = fleet(self.scenario, "next", 1);
                 self.workload.show_starts_of(self.scenario.cold_start);
                 ours.edit(|it| it.spec.scale_target_ref.name = "next".into());
             }
@@ -174,7 +191,7 @@ impl<'a> World<'a> {
         }
         use Kind::*;
         match kind {
-            PodsLost | Quota | SlowStart | CrashLoop | Restart | NodeDies | Hang => {
+            PodsLost | Quota | SlowStart | CrashLoop | Restart | NodeDies | Hang | StaysUnready => {
                 self.run.lost += struck.len() as u32;
             }
             // It takes a quarter of the pods away, and as many more than that cannot start.
@@ -187,10 +204,10 @@ impl<'a> World<'a> {
 
     fn end(&mut self, number: usize) {
         match self.faults[number].kind {
-            Kind::BadImage => self.workload.template = template(1, self.scenario.slots),
+            Kind::BadImage => self.workload.template = template(self.scenario, 1, 1),
             Kind::Canary => self.canary = None,
             Kind::Hang => {
-                let hung = self.workload.pods.iter_mut().filter(|pod| pod.engine.is_hung);
+                let hung = self.workload.pods.iter_mut().filter(|pod| pod.is_hung);
                 hung.filter(|pod| pod.has_page()).for_each(|pod| pod.crash(self.now, self.now + 1));
             }
             _ => {}
@@ -216,7 +233,7 @@ impl<'a> World<'a> {
         let ready = pods.partition_point(|pod| pod.gets_requests());
         while self.next_request < f64::from(self.now) {
             let mut exponential = || -(1.0 - self.traffic.f64()).ln();
-            let time = (self.next_request * 1000.0) as u64;
+            let time = (self.next_request * SECOND as f64) as u64;
             self.next_request += exponential() / rate;
             let length = if has_long_tail { exponential() } else { 0.5 + self.traffic.f64() };
             if ready == 0 {
@@ -224,15 +241,15 @@ impl<'a> World<'a> {
             }
             let mut chosen = self.chance.usize(..ready);
             if routing == Routing::LeastRequests {
-                pods[..ready].iter_mut().for_each(|pod| pod.engine.advance(time));
+                pods[..ready].iter_mut().for_each(|pod| pod.advance(time));
                 let in_turn = (0..ready).map(|step| (chosen + step) % ready);
                 chosen = in_turn.min_by_key(|at| pods[*at].engine.in_flight()).unwrap();
             }
-            pods[chosen].engine.advance(time);
-            let duration = (length * request_seconds * 1000.0) as u64;
-            pods[chosen].engine.accept(Request { time, duration });
+            pods[chosen].advance(time);
+            let size = self.scenario.request_size(length);
+            pods[chosen].engine.accept(Request { id: 0, arrived: time, size });
         }
-        pods.iter_mut().for_each(|pod| pod.engine.advance(u64::from(self.now) * 1000));
+        pods.iter_mut().for_each(|pod| pod.advance(u64::from(self.now) * SECOND));
     }
 
     fn watch(&mut self) {
@@ -263,7 +280,8 @@ impl<'a> World<'a> {
     fn figures(&self, pod: &Pod) -> Option<Figures> {
         let engine = &pod.engine;
         let (running, waiting) = (engine.running().into(), engine.waiting().into());
-        let mut figures = Figures { running, waiting, counters: engine.counters() };
+        let mut figures = Figures { running, waiting, counters: engine.counters().clone() };
+        recount(&mut figures.counters, |count| count + pod.ended_before);
         let faults = self.faults.iter().zip(&self.struck);
         for (fault, struck) in faults.filter(|(fault, _)| fault.during.contains(&self.now)) {
             match fault.kind {
@@ -272,10 +290,7 @@ impl<'a> World<'a> {
                 Kind::BusiestPagesStall => return None,
                 Kind::WrongRunning(count) => figures.running = count,
                 Kind::WrongWaiting(count) => figures.waiting = count,
-                Kind::WrongCounter(count) => {
-                    let waits = figures.counters.waits.iter().map(|(bound, _)| (*bound, count));
-                    figures.counters = Counters { completed: Some(count), waits: waits.collect() };
-                }
+                Kind::WrongCounter(count) => recount(&mut figures.counters, |_| count),
                 _ => {}
             }
         }
@@ -295,8 +310,8 @@ impl<'a> World<'a> {
 
     /// In pods like the largest that it has, for its own share of the load.
     fn need(&self) -> f64 {
-        let slots = self.workload.pods.iter().map(|pod| pod.template.slots).max();
-        let slots = slots.unwrap_or(self.workload.template.slots);
+        let size = self.workload.pods.iter().map(|pod| pod.template.size).max();
+        let slots = self.scenario.slots * size.unwrap_or(self.workload.template.size);
         let need = self.scenario.need(self.scenario.load(self.now), slots);
         // The load that a canary gives back is a rise, which the readings take a while to show.
         let shares_load = |fault: &Fault| {

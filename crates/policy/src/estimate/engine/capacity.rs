@@ -1,11 +1,11 @@
 //! How many requests one pod runs at once.
 
-use super::average::Average;
-use super::interval::Interval;
 use super::plausible;
-use super::pod_record::PodRecord;
-use super::spike::second_highest;
-use crate::input::Learned;
+use crate::estimate::average::Average;
+use crate::estimate::interval::Interval;
+use crate::estimate::pod_record::PodRecord;
+use crate::estimate::spike::second_highest;
+use crate::input::{Learned, Pace};
 
 /// The pod-seconds of being full that the average remembers, and that a figure from elsewhere
 /// counts for.
@@ -48,8 +48,11 @@ impl Capacity {
 
     /// Until a pod has been seen full, it is taken to manage a little more than any has had to, so
     /// that this is found out.
-    pub fn assumed(&self) -> f64 {
-        let guess = self.most_running.max(self.highest_now) * 1.1 + 0.5;
+    pub fn assumed(&self, pace: Option<Pace>) -> f64 {
+        let most = self.most_running.max(self.highest_now);
+        // Where answers slow down, a little more work takes many more requests.
+        let slowing = pace.map_or(1.0, |pace| (pace.at(most) / pace.alone).min(5.0));
+        let guess = 1.1 * most * slowing + 0.5;
         self.learned().or(self.doubted).unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
     }
 
@@ -64,24 +67,24 @@ impl Capacity {
     }
 
     /// Pods of an earlier template say nothing of the present one's.
-    pub fn learn(&mut self, records: &[PodRecord], seconds: f64) {
-        let read = || records.iter().filter(|pod| pod.is_read);
+    pub fn learn(&mut self, read: &[&PodRecord], seconds: f64) {
+        let read = || read.iter().copied();
         self.highest_now = read().map(|pod| pod.figures.running.believed()).fold(0.0, f64::max);
         self.most_running *= 1.0 - seconds / DAY;
 
         let pods: Vec<&PodRecord> = read().filter(|pod| !pod.is_of_other_template).collect();
         let credible = most_credible(&pods).max(self.learned().unwrap_or(self.most_running));
-        for interval in pods.iter().filter_map(|pod| pod.new_interval) {
+        for interval in pods.iter().filter_map(|pod| pod.new_interval.as_ref()) {
             let running = interval.running().min(credible);
             self.most_running = self.most_running.max(running);
             self.doubted.take_if(|doubted| running > doubted.ceil());
             let is_over_learned = self.learned().is_some_and(|learned| running > learned);
-            if self.was_full(&interval) || is_over_learned {
+            if self.was_full(interval) || is_over_learned {
                 self.when_full.add(running, seconds, MEMORY);
             }
         }
         if let Some(shown) = shown_by_lasting_queues(&pods)
-            && shown < REFUTED_UNDER * self.assumed()
+            && shown < REFUTED_UNDER * self.assumed(None)
         {
             self.when_full = Average::starting_at(Some(shown), FIRST_WEIGHT);
             self.most_running = shown;

@@ -1,14 +1,16 @@
 //! `gpuscale replay`.
 
+mod engine;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use gpuscale_replay::simulator::{Routing, Setup};
-use gpuscale_replay::trace::{SIZE_LIMIT, TokenTimes, Trace};
+use gpuscale_replay::setup::{Limits, Routing, Setup};
+use gpuscale_replay::trace::{SIZE_LIMIT, Trace};
 use gpuscale_replay::{PolicyName, Run, report};
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -20,20 +22,25 @@ use crate::table::{self, Format, Output};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gpuscale replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99
+  gpuscale replay tokens.csv --engine batching --first-token 2s --time-per-token 50ms
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]
 pub struct Arguments {
     /// CSV or JSON Lines, gzipped or not: a timestamp, with a duration or with token counts. - is
     /// standard input
     trace: PathBuf,
-    /// The requests that one pod runs at once
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    slots: u32,
     /// From a pod's creation until it is Ready
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration_within(0.0, 3600.0))]
     cold_start: Duration,
-    /// A request that waits longer than this is late
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration_within(0.01, 3600.0))]
-    queue_wait: Duration,
+    /// A request that waits longer than this is late [default: 2s, unless one of the next two is
+    /// given]
+    #[arg(long, value_name = "DURATION", value_parser = duration_within(0.01, 3600.0))]
+    queue_wait: Option<Duration>,
+    /// With batching: so is one whose first token takes longer
+    #[arg(long, value_name = "DURATION", value_parser = duration_within(0.01, 3600.0))]
+    first_token: Option<Duration>,
+    /// With batching: so is one whose further tokens take longer, on average
+    #[arg(long, value_name = "DURATION", value_parser = duration_within(0.001, 60.0))]
+    time_per_token: Option<Duration>,
     /// The percentage of requests that must not be late
     #[arg(long, value_name = "P", default_value_t = 99.0, value_parser = percentile)]
     percentile: f64,
@@ -46,17 +53,36 @@ pub struct Arguments {
     /// The policies to run [default: all]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = one_of::<PolicyName>())]
     policy: Vec<PolicyName>,
-    /// For a trace with token counts: the time that one input token takes
-    #[arg(long, value_name = "DURATION", default_value = "0.2ms", value_parser = duration_within(0.0, 60.0))]
-    input_token_time: Duration,
-    /// The same for one output token
-    #[arg(long, value_name = "DURATION", default_value = "60ms", value_parser = duration_within(0.0, 60.0))]
-    output_token_time: Duration,
     /// Also write one HTML page that plots load, replicas and waits
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    engine: engine::Arguments,
+}
+
+impl Arguments {
+    fn setup(&self) -> anyhow::Result<Setup> {
+        let Self { first_token, time_per_token, percentile, max_replicas, routing, .. } = *self;
+        let token_limit = first_token.map(|_| "--first-token");
+        let token_limit = token_limit.or(time_per_token.map(|_| "--time-per-token"));
+        if let Some(flag) = token_limit.or(self.engine.batching_flag())
+            && self.engine.engine == engine::Kind::Slots
+        {
+            bail!("{flag} needs --engine batching");
+        }
+        let queue_wait =
+            self.queue_wait.or(token_limit.is_none().then_some(Duration::from_secs(2)));
+        Ok(Setup {
+            model: self.engine.model(),
+            cold_start: self.cold_start.as_millis() as u64,
+            limits: Limits { queue_wait, first_token, time_per_token },
+            percentile,
+            max_replicas,
+            routing,
+        })
+    }
 }
 
 fn one_of<T>() -> impl TypedValueParser<Value = T>
@@ -74,15 +100,9 @@ fn percentile(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let Arguments { slots, percentile, max_replicas, routing, .. } = *arguments;
-    let [cold_start, queue_wait] =
-        [arguments.cold_start, arguments.queue_wait].map(|it| it.as_millis() as u64);
-    let setup = Setup { slots, cold_start, queue_wait, percentile, max_replicas, routing };
-    let tokens = TokenTimes {
-        input: arguments.input_token_time.as_secs_f64(),
-        output: arguments.output_token_time.as_secs_f64(),
-    };
-    let trace = read_input(&arguments.trace, SIZE_LIMIT, |bytes| Trace::read(bytes, tokens))?;
+    let setup = arguments.setup()?;
+    let sizes = arguments.engine.sizes();
+    let trace = read_input(&arguments.trace, SIZE_LIMIT, |bytes| Trace::read(bytes, sizes))?;
     let (requests, hours, minutes) =
         (trace.requests.len(), trace.end() as f64 / 3.6e6, trace.warm_up() / 60_000);
     let scope = format!(
@@ -124,7 +144,7 @@ fn print(runs: &[Run], scope: &str, output: Output) -> io::Result<()> {
             json!({"results": runs.iter().map(result).collect::<Vec<_>>()})
         );
     }
-    let row = |Run { policy, setting, meets_goal, outcome }: &Run| {
+    let row = |Run { policy, setting, meets_goal, outcome, .. }: &Run| {
         let late =
             format!("{:.2}%{}", outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
         [

@@ -1,0 +1,99 @@
+//! Why requests are late.
+
+use gpuscale_api::autoscaler::ConditionReason::*;
+use gpuscale_api::autoscaler::Objective;
+use gpuscale_policy::{Decision, Measure, Obstacle, State, Step};
+
+use crate::observer::{Observation, Observed};
+use crate::status::Trouble;
+
+/// For this many seconds after a new pod is Ready, the queues from before it may still be draining.
+const DRAINING: f64 = 120.0;
+
+/// One step, as far as it bears on the objective.
+pub struct Circumstances<'a> {
+    pub objective: &'a Objective,
+    pub decision: &'a Decision,
+    pub observation: &'a Observation<'a>,
+    pub max_replicas: i32,
+    /// Whether its decisions are written.
+    pub is_applied: bool,
+    /// Why the condition `ReplicasAvailable` is False.
+    pub missing_replicas: Option<&'a Trouble>,
+}
+
+pub fn of_obstacle(obstacle: Obstacle, objective: &Objective) -> Trouble {
+    let limit = |text: &Option<String>| text.clone().unwrap_or_default();
+    match obstacle {
+        Obstacle::NotShown(Measure::FirstToken) => Trouble::new(
+            NotMeasurable,
+            "the engine has no histogram of first-token times that reaches down to firstToken, so \
+             that is taken for a limit on the queue; use queueWait",
+        ),
+        Obstacle::NotShown(_) => Trouble::new(
+            NotMeasurable,
+            "the engine does not time its tokens, so only its queue is kept short; use queueWait",
+        ),
+        Obstacle::SlowAlone(seconds) => Trouble::new(
+            TooSlowWhenIdle,
+            format!(
+                "a token takes {:.1} ms even for a request that runs alone, so no number of \
+                 replicas gives {}; raise timePerToken",
+                seconds * 1000.0,
+                limit(&objective.time_per_token)
+            ),
+        ),
+        Obstacle::SlowFirstTokens(share) => Trouble::new(
+            TooSlowWhenIdle,
+            format!(
+                "{:.1}% of first tokens take over {} even on pods with no queue, which more \
+                 replicas would not change; raise firstToken",
+                share * 100.0,
+                limit(&objective.first_token)
+            ),
+        ),
+    }
+}
+
+/// `None` where nothing stands out.
+pub fn of_lateness(it: &Circumstances<'_>) -> Option<Trouble> {
+    let Circumstances { decision, observation, .. } = it;
+    let pods = &observation.pods;
+    let is_new = |pod: &Observed<'_>| match pod.seen.state {
+        State::Serving { for_seconds, cold_start, .. } => {
+            cold_start.is_some() && for_seconds < DRAINING
+        }
+        state => state == State::Starting,
+    };
+    let (reason, message) = if pods.iter().any(|pod| pod.object.lacks_gpus) {
+        (PendingForGpus, "its new pods find no free GPU".into())
+    } else if let Step::AtMaximum { wanted } = decision.step {
+        (
+            AtMaxReplicas,
+            format!("it needs {wanted} replicas, and maxReplicas is {}", decision.replicas),
+        )
+    } else if let Some(trouble) = it.missing_replicas {
+        (ReplicasMissing, trouble.message.clone())
+    } else if !it.is_applied && decision.replicas as usize > pods.len() {
+        (NotApplied, format!("it would have {} replicas, but does not scale", decision.replicas))
+    } else if decision.replicas as usize > pods.len() || pods.iter().any(is_new) {
+        let message = format!(
+            "the load rose faster than a pod starts, which takes {:.0} s; a higher minReplicas \
+             would have had room",
+            decision.cold_start
+        );
+        (Surge, message)
+    } else if i64::from(decision.replicas) >= it.max_replicas.into() {
+        (
+            AtMaxReplicas,
+            format!("maxReplicas is {}, which leaves no room for bursts", it.max_replicas),
+        )
+    } else {
+        return None;
+    };
+    Some(Trouble::new(reason, message))
+}
+
+pub fn bursts() -> Trouble {
+    Trouble::new(Bursts, "the requests came less evenly than its margin allowed, which now widens")
+}

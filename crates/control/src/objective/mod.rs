@@ -1,0 +1,123 @@
+//! Whether an objective is met: the status's `attainment`, and the condition `ObjectiveMet`.
+
+mod cause;
+mod window;
+
+use gpuscale_api::autoscaler::{Attainment, ConditionReason};
+use gpuscale_policy::{Obstacle, Timeliness};
+
+pub use self::cause::Circumstances;
+use self::window::{Count, Window};
+use crate::input::Now;
+use crate::status::{Trouble, Verdict};
+
+/// A minute is a miss by itself if it has this many times its allowance of late requests. At 1%,
+/// chance alone gives many a minute with 2.
+const CLEAR_MISS: f64 = 3.0;
+const FEWEST_LATE: f64 = 3.0;
+
+pub struct Score {
+    minute: Window,
+    five_minutes: Window,
+    hour: Window,
+    day: Window,
+    /// What an earlier leader left, with its time in milliseconds since the epoch.
+    stored: Option<(i64, Attainment)>,
+    /// While the objective is missed, the last cause that stood out.
+    miss: Option<Trouble>,
+    is_measurable: bool,
+}
+
+impl Score {
+    pub fn new(stored: Option<(i64, Attainment)>) -> Self {
+        Self {
+            minute: Window::new(60.0, 6),
+            five_minutes: Window::new(300.0, 10),
+            hour: Window::new(3600.0, 60),
+            day: Window::new(86_400.0, 96),
+            stored,
+            miss: None,
+            is_measurable: true,
+        }
+    }
+
+    /// At every step, with or without requests, so that the old ones leave.
+    pub fn count(&mut self, now: Now, timeliness: Timeliness) {
+        let seconds = now.steady.as_secs_f64();
+        if let Some((time, stored)) = self.stored.take() {
+            let then = seconds - (now.wall - time).max(0) as f64 / 1000.0;
+            self.hour.restore(then, stored_count(stored.last_hour, stored.requests_last_hour));
+            self.day.restore(then, stored_count(stored.last_day, stored.requests_last_day));
+        }
+        let Timeliness { judged, late, obstacle } = timeliness;
+        self.is_measurable = !matches!(obstacle, Some(Obstacle::NotShown(_)));
+        let count = if self.is_measurable { Count { judged, late } } else { Count::default() };
+        for window in [&mut self.minute, &mut self.five_minutes, &mut self.hour, &mut self.day] {
+            window.add(seconds, count);
+        }
+    }
+
+    /// `None` with no requests in a day.
+    pub fn attainment(&self) -> Option<Attainment> {
+        let hour = self.hour.total();
+        let day = self.day.total();
+        Some(Attainment {
+            last_hour: hour.percent_in_time(),
+            last_day: Some(day.percent_in_time().filter(|_| self.is_measurable)?),
+            requests_last_hour: Some(hour.judged.round()),
+            requests_last_day: Some(day.judged.round()),
+        })
+    }
+
+    pub fn verdict(&mut self, circumstances: &Circumstances<'_>) -> Verdict {
+        let Circumstances { objective, decision, .. } = circumstances;
+        let recent = self.five_minutes.total();
+        if let Some(obstacle) = decision.timeliness.obstacle {
+            return Err(cause::of_obstacle(obstacle, objective));
+        }
+        if decision.serving == 0 {
+            let cause =
+                cause::of_lateness(circumstances).filter(|it| it.reason != ConditionReason::Surge);
+            let none = || Trouble::new(ConditionReason::ReplicasMissing, "no pod is serving");
+            return Err(cause.unwrap_or_else(none));
+        }
+        if !self.is_missed(recent, 1.0 - objective.percentile / 100.0) {
+            self.miss = None;
+            let has_requests = recent.judged >= 1.0;
+            return Ok(if has_requests {
+                ConditionReason::InTime
+            } else {
+                ConditionReason::NoRequests
+            });
+        }
+        // What happens after the last late request is not its cause.
+        if self.miss.is_none() || decision.timeliness.late > 0.0 {
+            self.miss = cause::of_lateness(circumstances).or(self.miss.take());
+        }
+        let Trouble { reason, message } = self.miss.get_or_insert_with(cause::bursts);
+        let late = (100.0 * recent.late / recent.judged).min(100.0);
+        let message = format!("{late:.1}% of the last 5 minutes' requests were late: {message}");
+        Err(Trouble::new(reason.clone(), message))
+    }
+
+    /// A miss begins with a clearly bad minute, or with a bad hour that goes on. It lasts until five
+    /// minutes are within the allowance.
+    fn is_missed(&self, recent: Count, late_share: f64) -> bool {
+        let is_over = |count: Count, times: f64| {
+            count.late >= FEWEST_LATE && count.late > times * late_share * count.judged
+        };
+        let is_clear = is_over(self.minute.total(), CLEAR_MISS.min(0.5 + 0.5 / late_share));
+        is_clear
+            || (is_over(recent, 1.0) && (self.miss.is_some() || is_over(self.hour.total(), 1.0)))
+    }
+}
+
+/// A status may have been edited to anything.
+fn stored_count(percent: Option<f64>, requests: Option<f64>) -> Count {
+    let percent = percent.filter(|it| (0.0..=100.0).contains(it));
+    let both = percent.zip(requests.filter(|it| (0.0..1e12).contains(it)));
+    both.map_or_else(Count::default, |(percent, judged)| Count {
+        judged,
+        late: judged * (1.0 - percent / 100.0),
+    })
+}

@@ -1,0 +1,22 @@
+//! What an engine has counted since it started.
+
+/// In rising order, seconds and the requests that took at most that long. The last bound is
+/// infinite. It is empty where the engine has none.
+pub type Histogram = Vec<(f64, f64)>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counters {
+    pub completed: Option<f64>,
+    pub waits: Histogram,
+    pub first_tokens: Histogram,
+    /// Of each request's mean.
+    pub times_per_token: Histogram,
+    pub token_times: Option<Sum>,
+}
+
+/// How long a number of things took together.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sum {
+    pub count: f64,
+    pub seconds: f64,
+}

@@ -1,0 +1,124 @@
+//! How a pod's tokens slow down with the requests that it runs: a straight line, fitted to what all
+//! pods have shown.
+
+use crate::estimate::average::Average;
+use crate::estimate::pod_pace::Stretch;
+use crate::input::Pace;
+
+/// In seconds. The time of a lone request is the hardware's and the model's. What each other
+/// request adds changes sooner, with the length of the prompts.
+const LONG_MEMORY: f64 = 3600.0;
+const SHORT_MEMORY: f64 = 120.0;
+/// One stretch counts as at most this many times slower or faster than the line.
+const FURTHEST: f64 = 3.0;
+/// A guess at the slope counts as much as loads that differ by this part. Over a narrower range, the
+/// chance of prefills outweighs what the load does.
+const GUESS_WEIGHT: f64 = 0.15;
+/// The line is believed down to this part of what the pods have lately run.
+const LOWEST_REACH: f64 = 1.0 / 3.0;
+
+#[derive(Default)]
+pub struct Slowdown {
+    pace: Option<Pace>,
+    /// What another leader, or another template, had.
+    earlier: Option<Pace>,
+    long: Moments,
+    short: Moments,
+}
+
+/// The means that a least-squares line is made from. `others` are the running requests but one.
+#[derive(Default)]
+struct Moments {
+    others: Average,
+    pace: Average,
+    others_squared: Average,
+    product: Average,
+}
+
+impl Moments {
+    fn add(&mut self, stretch: Stretch, weight: f64, memory: f64) {
+        let others = stretch.running - 1.0;
+        self.others.add(others, weight, memory);
+        self.pace.add(stretch.pace, weight, memory);
+        self.others_squared.add(others * others, weight, memory);
+        self.product.add(others * stretch.pace, weight, memory);
+    }
+
+    fn variance(&self) -> f64 {
+        (self.others_squared.value() - self.others.value().powi(2)).max(0.0)
+    }
+
+    /// As a variance.
+    fn guess_weight(&self) -> f64 {
+        (GUESS_WEIGHT * (self.others.value() + 1.0)).powi(2)
+    }
+}
+
+impl Slowdown {
+    pub fn new(stored: Option<Pace>) -> Self {
+        let is_plausible = |pace: &Pace| {
+            (1e-5..600.0).contains(&pace.alone) && (0.0..600.0).contains(&pace.for_each_other)
+        };
+        let earlier = stored.filter(is_plausible);
+        Self { pace: earlier, earlier, ..Self::default() }
+    }
+
+    pub fn pace(&self) -> Option<Pace> {
+        self.pace
+    }
+
+    /// The most requests with which a token takes no longer. A limit that is out of reach limits
+    /// nothing, or it would take every replica there is.
+    pub fn most_within(&self, limit: f64) -> Option<f64> {
+        let Pace { alone, for_each_other } = self.pace.filter(|_| !self.is_out_of_reach(limit))?;
+        let on_line = 1.0 + (limit - alone) / for_each_other;
+        Some(on_line.max(1.0 + LOWEST_REACH * self.short.others.value()))
+    }
+
+    /// Pods that have only ever been full do not show that, however slow they are.
+    pub fn is_out_of_reach(&self, limit: f64) -> bool {
+        let has_seen_enough = self.long.others.value() <= 2.0
+            || self.long.variance() >= 2.0 * self.long.guess_weight();
+        has_seen_enough && self.pace.is_some_and(|pace| pace.alone >= limit)
+    }
+
+    /// What was learned stands    /// What was learned stands until the pods show otherwise.
+    pub fn doubt(&mut self) {
+        *self = Self::new(self.pace);
+    }
+
+    /// `weight` is in seconds of the whole fleet.
+    pub fn learn(&mut self, mut stretch: Stretch, weight: f64) {
+        let fitted = self.pace.filter(|_| self.long.pace.get().is_some());
+        if let Some(expected) = fitted.map(|pace| pace.at(stretch.running)) {
+            stretch.pace = stretch.pace.clamp(expected / FURTHEST, expected * FURTHEST);
+        }
+        self.long.add(stretch, weight, LONG_MEMORY);
+        self.short.add(stretch, weight, SHORT_MEMORY);
+        self.pace = Some(self.with_recent_slope(self.long_line()));
+    }
+
+    fn long_line(&self) -> Pace {
+        let others = self.long.others.value();
+        let pace = self.long.pace.value();
+        let covariance = self.long.product.value() - others * pace;
+
+        // Until the pods have been seen at different loads, a lone request is taken to be as fast as
+        // it was earlier, or else twice as fast as these.
+        let alone = self.earlier.map_or(pace / 2.0, |earlier| earlier.alone.min(pace));
+        let guess = (pace - alone) / (others + 1.0);
+        let trust = self.long.guess_weight();
+        let slope = (covariance + trust * guess) / (self.long.variance() + trust);
+        let slope = slope.clamp(0.0, 0.95 * pace / others.max(1.0));
+        Pace { alone: pace - slope * others, for_each_other: slope }
+    }
+
+    /// Pods that are nearly empty say little of the slope.
+    fn with_recent_slope(&self, long: Pace) -> Pace {
+        let Moments { others, others_squared, product, .. } = &self.short;
+        let trust = 0.1 * self.long.others_squared.value() + 1.0;
+        let shown = product.value() - long.alone * others.value();
+        let slope = (shown + trust * long.for_each_other) / (others_squared.value() + trust);
+        Pace { for_each_other: slope.max(0.0), ..long }
+    }
+}

@@ -1,0 +1,137 @@
+//! The requests that pass one limit.
+
+use super::chance;
+use crate::decision::Obstacle;
+use crate::estimate::engine::Engine;
+use crate::estimate::interval::Interval;
+use crate::estimate::pod_record::PodRecord;
+use crate::estimate::spread::Spread;
+use crate::goal::Measure;
+
+/// In seconds.
+const TAIL_MEMORY: f64 = 60.0;
+const REQUEST_MEMORY: f64 = 10.0;
+const CALM_MEMORY: f64 = 300.0;
+/// Some engines have a histogram only after their first request. So one is missed only once
+/// requests have run for this many seconds.
+const PATIENCE: f64 = 30.0;
+const FEWEST_LATE: f64 = 10.0;
+
+#[derive(Clone, Copy, Default)]
+pub struct Count {
+    pub judged: f64,
+    pub late: f64,
+}
+
+impl Count {
+    fn add(&mut self, more: Self) {
+        self.judged += more.judged;
+        self.late += more.late;
+    }
+
+    fn fade(&mut self, kept: f64) {
+        self.judged *= kept;
+        self.late *= kept;
+    }
+
+    pub fn share(&self) -> f64 {
+        if self.judged > 0.0 { self.late / self.judged } else { 0.0 }
+    }
+}
+
+pub struct Watch {
+    pub measure: Measure,
+    limit: f64,
+    /// At the last look.
+    pub now: Count,
+    /// These fade. The first is of about the requests that are running.
+    pub lately: Count,
+    recent: Spread,
+    at_calm_pods: Count,
+    /// The seconds for which requests have run, and no page has had what it takes.
+    missed_for: f64,
+}
+
+impl Watch {
+    pub fn new(measure: Measure, limit: f64) -> Self {
+        Self {
+            measure,
+            limit,
+            now: Count::default(),
+            lately: Count::default(),
+            recent: Spread::default(),
+            at_calm_pods: Count::default(),
+            missed_for: 0.0,
+        }
+    }
+
+    pub fn look(&mut self, pods: &[&PodRecord], engine: &Engine, seconds: f64) {
+        self.note_what_is_shown(pods, seconds);
+        self.recent.fade(1.0 - seconds / TAIL_MEMORY);
+        self.lately.fade(1.0 - seconds / REQUEST_MEMORY);
+        self.at_calm_pods.fade(1.0 - seconds / CALM_MEMORY);
+
+        let mut total = Count::default();
+        for pod in pods {
+            let Some(interval) = &pod.new_interval else { continue };
+            let Some(spread) = interval.spread(self.measure) else {
+                total.add(self.estimate(pod, interval, engine));
+                continue;
+            };
+            self.recent.add(&spread);
+            let count = Count { judged: spread.all, late: spread.late(&self.recent) };
+            total.add(count);
+            if pod.is_calm() {
+                self.at_calm_pods.add(count);
+            }
+        }
+        self.now = total;
+        self.lately.add(total);
+    }
+
+    pub fn is_shown(&self) -> bool {
+        self.missed_for < PATIENCE
+    }
+
+    pub fn obstacle(&self, late_share: f64) -> Option<Obstacle> {
+        if !self.is_shown() {
+            return Some(Obstacle::NotShown(self.measure));
+        }
+        let Count { judged, late } = self.at_calm_pods;
+        let is_late_anyway = late >= FEWEST_LATE && late > late_share * judged;
+        (self.measure == Measure::FirstToken && is_late_anyway)
+            .then(|| Obstacle::SlowFirstTokens(late / judged))
+    }
+
+    fn note_what_is_shown(&mut self, pods: &[&PodRecord], seconds: f64) {
+        let samples = || pods.iter().filter_map(|pod| pod.sample.as_ref());
+        let is_shown = samples().any(|sample| match self.measure {
+            // The queue's length is enough for an estimate.
+            Measure::QueueWait => true,
+            Measure::TimePerToken => sample.token_times.is_some(),
+            Measure::FirstToken => sample.has_histogram(self.measure),
+        });
+        if is_shown {
+            self.missed_for = 0.0;
+        } else if samples().any(|sample| sample.running > 0.0) {
+            self.missed_for += seconds;
+        }
+    }
+
+    fn estimate(&self, pod: &PodRecord, interval: &Interval, engine: &Engine) -> Count {
+        let (judged, chance) = match self.measure {
+            Measure::TimePerToken => {
+                let chance = pod.pace.recent().map(|pace| chance::of_slow_answer(pace, self.limit));
+                (interval.completed(), chance)
+            }
+            // Those that arrived are judged by the queue that they met.
+            Measure::QueueWait | Measure::FirstToken => {
+                let chance = engine.when_full().map(|(capacity, request_seconds)| {
+                    chance::of_long_wait(&interval.before, capacity, request_seconds, self.limit)
+                });
+                (interval.arrived(), chance)
+            }
+        };
+        Count { judged, late: judged * chance.unwrap_or(0.0) }
+    }
+}

@@ -1,0 +1,62 @@
+//! A fixed number of requests at once, none of which slows another.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use super::request::{Ended, MILLISECOND, Request, seconds};
+use super::tally::Tally;
+
+pub(super) struct Slots {
+    count: u32,
+    running: BinaryHeap<Reverse<Started>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Started {
+    ends: u64,
+    request: Request,
+    waited: u64,
+}
+
+impl Slots {
+    pub fn new(count: u32) -> Self {
+        Self { count, running: BinaryHeap::new() }
+    }
+
+    pub fn running(&self) -> u32 {
+        self.running.len() as u32
+    }
+
+    pub fn fill(&mut self, now: u64, queue: &mut VecDeque<Request>) {
+        while self.running() < self.count
+            && let Some(request) = queue.pop_front()
+        {
+            let ends = now.saturating_add(u64::from(request.size.milliseconds) * MILLISECOND);
+            let waited = now.saturating_sub(request.arrived);
+            self.running.push(Reverse(Started { ends, request, waited }));
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        now: u64,
+        queue: &mut VecDeque<Request>,
+        tally: &mut Tally,
+        ended: &mut impl FnMut(&Ended),
+    ) {
+        while self.running.peek().is_some_and(|next| next.0.ends <= now)
+            && let Some(Reverse(Started { ends, request, waited })) = self.running.pop()
+        {
+            let seen = Ended {
+                id: request.id,
+                waited: seconds(waited),
+                first_token: 0.0,
+                time_per_token: 0.0,
+                took: seconds(ends.saturating_sub(request.arrived)),
+            };
+            tally.ended(&seen);
+            ended(&seen);
+            self.fill(ends, queue);
+        }
+    }
+}
