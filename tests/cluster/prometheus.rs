@@ -1,6 +1,7 @@
 //! A real Prometheus as gpuscale's source, and as its consumer.
 
 use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
@@ -136,6 +137,17 @@ async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     scene.wait_for_values("deployments.apps/chat/requests_waiting", &[3.0]).await?;
     scene.wait_for_reason("pods/*/nonsense", "no metric named").await?;
     scene.apply(manifests::deployment("pending", &scene.name, 1, 1)).await?;
+    let objective = json!({"objective": {"queueWait": "2s"}, "maxReplicas": 1});
+    scene.apply(manifests::gpu_autoscaler("chat", objective)).await?;
+    let page = |count: u64| {
+        format!(
+            "vllm:num_requests_running 8\nvllm:num_requests_waiting 3\nvllm:kv_cache_usage_perc 0.5\nvllm:request_success_total {count}\n"
+        )
+    };
+    let reads = AtomicU64::new(0);
+    scene.lab().simulation.set_fault(&scene.pod_names("chat").await?[0], move |_| {
+        Response::Page(page(reads.fetch_add(1, Ordering::Relaxed)))
+    });
 
     let (server, token) = (&scene.cluster.server, scene.token("prometheus").await?);
     assert_eq!(

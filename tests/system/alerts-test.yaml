@@ -12,7 +12,17 @@ tests:
       - {series: 'gpuscale_workload_absent{namespace="n",workload="loading",reason="Loading"}', values: 1x400}
       - {series: 'gpuscale_workload_serving_pods{namespace="n",workload="loading"}', values: 0x400}
       - {series: 'gpuscale_workload_idle_gpus{namespace="n",workload="notebook"}', values: 2x400}
+      # A miss whose cause changes is still one miss.
+      - {series: 'gpuscale_autoscaler_condition{namespace="n",autoscaler="chat",condition="ObjectiveMet",reason="Surge"}', values: 0x9 stale}
+      - {series: 'gpuscale_autoscaler_condition{namespace="n",autoscaler="chat",condition="ObjectiveMet",reason="AtMaxReplicas"}', values: _x10 0x400}
+      - {series: 'gpuscale_autoscaler_condition{namespace="n",autoscaler="well",condition="ObjectiveMet",reason="InTime"}', values: 1x400}
     alert_rule_test:
+      - {eval_time: 10m, alertname: GpuscaleObjectiveMissed}
+      - eval_time: 20m
+        alertname: GpuscaleObjectiveMissed
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", autoscaler: chat}
+            exp_annotations: {summary: n/chat has missed its objective for 15 minutes. Run "gpuscale doctor".}
       - {eval_time: 20m, alertname: GpuscaleDown}
       - eval_time: 420m
         alertname: GpuscaleDown

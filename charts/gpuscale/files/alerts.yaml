@@ -21,6 +21,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.namespace }}/{{ $labels.workload }} has no GPU utilization ({{ $labels.reason }}). Run "gpuscale doctor".'
+      - alert: GpuscaleObjectiveMissed
+        expr: max by (namespace, autoscaler) (gpuscale_autoscaler_condition{condition="ObjectiveMet"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.namespace }}/{{ $labels.autoscaler }} has missed its objective for 15 minutes. Run "gpuscale doctor".'
       - alert: GpuscaleGpusIdle
         expr: max by (namespace, workload) (gpuscale_workload_idle_gpus) > 0
         for: 6h

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod apply;
+mod autoscalers;
 mod collect;
 mod register;
 mod serve;

@@ -7,8 +7,8 @@ use gpuscale_core::cluster::Cluster;
 use gpuscale_core::query::View;
 use gpuscale_core::store::Store;
 use parking_lot::RwLock;
-use prometheus_client::metrics::counter::Counter;
 
+use crate::autoscalers::Autoscalers;
 use crate::liveness::Liveness;
 use crate::readiness::Readiness;
 
@@ -20,8 +20,7 @@ pub struct State {
     pub store: RwLock<Store>,
     pub readiness: Readiness,
     pub liveness: Liveness,
-    /// The steps that the controller has taken, for all GpuAutoscalers.
-    pub steps: Counter,
+    pub autoscalers: Autoscalers,
 }
 
 impl State {
@@ -34,7 +33,7 @@ impl State {
             store: RwLock::new(Store::new(max_age)),
             readiness: Readiness::default(),
             liveness: Liveness::default(),
-            steps: Counter::default(),
+            autoscalers: Autoscalers::default(),
         }
     }
 

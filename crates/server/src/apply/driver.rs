@@ -74,7 +74,7 @@ impl Driver {
         let target = self.snapshot(autoscaler).await;
         let now = Now { wall: state::now(), steady: self.began.elapsed() };
         let input = Input { now, autoscaler, target };
-        self.context.state.steps.inc();
+        self.context.state.autoscalers.steps.inc();
         let report = match self.controller.step(&input) {
             Output::Report(report) => report,
             Output::Rescale(rescale) => {
@@ -117,6 +117,7 @@ impl Driver {
         if outcome == Outcome::Written {
             let Rescale { from, decision, .. } = rescale;
             tracing::info!(namespace, name, from, %decision, "scaled");
+            self.context.state.autoscalers.count_scaling(&self.key, rescale.reason());
         }
         outcome
     }

@@ -33,8 +33,10 @@ pub fn start(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) -> Gp
     tasks.spawn(mirror.run(move |namespace: &str, name: &str, object: Option<GpuAutoscaler>| {
         state.cluster.write().set_autoscaler(namespace, &key(name), object.as_ref().map(reduce));
         let key = (namespace.to_owned(), name.to_owned());
+        let object = object.map(without_notes).map(Arc::new);
+        state.autoscalers.set(&key, object.clone());
         changes.send_if_modified(|objects| match object {
-            Some(object) => objects.insert(key, without_notes(object).into()).is_none(),
+            Some(object) => objects.insert(key, object).is_none(),
             None => objects.remove(&key).is_some(),
         });
     }));

@@ -1,7 +1,7 @@
-//! `/metrics`: the workloads' values and the server's own health, for Prometheus.
+//! `/metrics`: the workloads' values, the GpuAutoscalers and the server's own health, for Prometheus.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
+mod autoscalers;
+mod page;
 
 use axum::Extension;
 use axum::extract::State as Shared;
@@ -13,14 +13,11 @@ use gpuscale_core::query::View;
 use gpuscale_core::store::SourceHealth;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
+use self::page::{Page, plain};
 use crate::serve::app::App;
 use crate::serve::auth::{Access, User};
 use crate::serve::failure::Failure;
-use crate::serve::statistics::Labels;
 
 /// Past these, the smallest workloads and the healthy sources are left out, and counted.
 const WORKLOAD_LIMIT: usize = 1000;
@@ -40,23 +37,7 @@ const VALUES: [(&str, &str, &str); 6] = [
     ),
 ];
 
-/// Gauges that are made anew for each scrape, so that nothing outlives its object.
-#[derive(Default)]
-struct Page {
-    registry: Registry,
-    families: BTreeMap<String, Family<Labels, Gauge<f64, AtomicU64>>>,
-}
-
 impl Page {
-    fn add(&mut self, name: &str, help: &str, labels: &Labels, value: f64) {
-        let family = self.families.entry(name.into()).or_insert_with(|| {
-            let family = Family::default();
-            self.registry.register(format!("gpuscale_{name}"), help, family.clone());
-            family
-        });
-        family.get_or_create(labels).inc_by(value);
-    }
-
     fn add_workload(&mut self, row: &Row) {
         let labels = vec![
             ("namespace", plain(&row.namespace)),
@@ -103,7 +84,7 @@ impl Page {
     fn add_source(&mut self, source: &SourceHealth, now: i64) {
         let labels = vec![("kind", kind_label(source)), ("source", plain(source.id.location()))];
         // In a rollout a node has two sources of one kind for a moment.
-        if self.families.get("source_up").is_some_and(|family| family.get(&labels).is_some()) {
+        if self.has("source_up", &labels) {
             return;
         }
         self.add("source_up", "Whether the source gives values", &labels, source.up.into());
@@ -130,11 +111,6 @@ impl Page {
         workloads.iter().take(WORKLOAD_LIMIT).for_each(|row| self.add_workload(row));
         self.add_omitted("workloads", workloads.len().saturating_sub(WORKLOAD_LIMIT));
     }
-
-    fn add_omitted(&mut self, what: &str, count: usize) {
-        let help = "What this page leaves out, to bound its size";
-        self.add("omitted", help, &vec![("what", what.into())], count as f64);
-    }
 }
 
 fn kind_label(source: &SourceHealth) -> String {
@@ -143,14 +119,6 @@ fn kind_label(source: &SourceHealth) -> String {
         SourceKind::Engine => "server".into(),
         other => other.to_string().to_lowercase(),
     }
-}
-
-/// The encoder escapes nothing, and a tenant can give an owner reference any name.
-fn plain(text: &str) -> String {
-    text.chars()
-        .take(253)
-        .map(|c| if c.is_ascii_alphanumeric() || "-._:[]".contains(c) { c } else { '_' })
-        .collect()
 }
 
 pub async fn page(
@@ -169,11 +137,12 @@ pub async fn page(
     let mut page = Page::default();
     page.add_sources(sources, now);
     page.add_workloads(workloads);
+    autoscalers::add(&mut page, app.state.autoscalers.all());
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     page.add("tasks", "Readers, watches and connections", &Vec::new(), tasks as f64);
     app.statistics.add_to(&mut page.registry);
     let help = "Times that the controller has looked at a GpuAutoscaler";
-    page.registry.register("gpuscale_controller_steps", help, app.state.steps.clone());
+    page.registry.register("gpuscale_controller_steps", help, app.state.autoscalers.steps.clone());
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &page.registry)
         .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
