@@ -28,6 +28,7 @@ mod doctor;
 mod faults;
 mod footing;
 mod inference;
+mod objective;
 mod platforms;
 mod prometheus;
 mod reasons;

@@ -10,7 +10,7 @@ use gpuscale_core::query::RECOMMENDATION_LIMIT_MS;
 use super::check::{Check, Link, Status, UPGRADE};
 use super::findings::Findings;
 use super::installation::{Installation, Unavailable};
-use super::{advice, conditions, remedy, value};
+use super::{advice, conditions, objective, remedy, value};
 use crate::autoscaler::{Autoscaler, Definition, Metric, Own, Subject};
 use crate::cluster::Cluster;
 
@@ -41,6 +41,7 @@ pub async fn walk(
     // Advice on an autoscaler that does not work at all would only distract.
     if !checks.iter().any(Check::is_broken) {
         checks.extend(conditions::check(&findings));
+        checks.extend(objective::check(&findings));
         checks.extend(advice::on_rivals(autoscaler, all));
         checks.extend(advice::on_target(&findings));
     }

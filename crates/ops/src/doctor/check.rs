@@ -28,6 +28,8 @@ pub enum Link {
     Readings,
     Metric,
     Value,
+    Objective,
+    History,
     Advice,
 }
 

@@ -11,6 +11,7 @@ mod check;
 mod conditions;
 mod findings;
 mod installation;
+mod objective;
 mod platform;
 mod remedy;
 mod shortage;
