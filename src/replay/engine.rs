@@ -17,14 +17,19 @@ pub enum Kind {
 
 #[derive(clap::Args)]
 #[group(id = "engine-flags")]
-#[command(next_help_heading = "Engine")]
 pub struct Arguments {
     /// How a pod runs its requests
     #[arg(long, default_value = "slots")]
     pub engine: Kind,
-    /// The requests that one pod runs at once [default: 8, or 256 with batching]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    slots: Option<u32>,
+    /// The requests that one pod runs at once. With batching the default is 256
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "8",
+        default_value_if("engine", "batching", "256")
+    )]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    slots: u32,
     /// With slots, for a trace with token counts: the time that one input token takes
     #[arg(long, value_name = "DURATION", default_value = "0.2ms")]
     #[arg(value_parser = duration_within(0.0, 60.0))]
@@ -53,12 +58,12 @@ pub struct Arguments {
 impl Arguments {
     pub fn model(&self) -> Model {
         if self.engine == Kind::Slots {
-            return Model::Slots(self.slots.unwrap_or(8));
+            return Model::Slots(self.slots);
         }
         let usual = Batching::LLAMA_8B;
         let or = |time: Option<Duration>, usual| time.map_or(usual, |it| it.as_nanos() as u64);
         Model::Batching(Batching {
-            slots: self.slots.unwrap_or(usual.slots),
+            slots: self.slots,
             step: or(self.step_time, usual.step),
             for_answer: or(self.step_time_per_answer, usual.for_answer),
             for_prompt_token: or(self.step_time_per_prompt_token, usual.for_prompt_token),

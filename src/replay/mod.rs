@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use clap::builder::ArgPredicate::IsPresent;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gpuscale_replay::setup::{Limits, Routing, Setup};
 use gpuscale_replay::trace::{SIZE_LIMIT, Trace};
@@ -31,9 +32,9 @@ pub struct Arguments {
     /// From a pod's creation until it is Ready
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration_within(0.0, 3600.0))]
     cold_start: Duration,
-    /// A request that waits longer than this is late [default: 2s, unless one of the next two is
-    /// given]
-    #[arg(long, value_name = "DURATION", value_parser = duration_within(0.01, 3600.0))]
+    /// A request that waits longer than this is late. There is no default beside the next two
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration_within(0.01, 3600.0))]
+    #[arg(default_value_ifs = [("first_token", IsPresent, None), ("time_per_token", IsPresent, None)])]
     queue_wait: Option<Duration>,
     /// With batching: so is one whose first token takes longer
     #[arg(long, value_name = "DURATION", value_parser = duration_within(0.01, 3600.0))]
@@ -72,12 +73,10 @@ impl Arguments {
         {
             bail!("{flag} needs --engine batching");
         }
-        let queue_wait =
-            self.queue_wait.or(token_limit.is_none().then_some(Duration::from_secs(2)));
         Ok(Setup {
             model: self.engine.model(),
             cold_start: self.cold_start.as_millis() as u64,
-            limits: Limits { queue_wait, first_token, time_per_token },
+            limits: Limits { queue_wait: self.queue_wait, first_token, time_per_token },
             percentile,
             max_replicas,
             routing,

@@ -1,7 +1,7 @@
 //! What a GpuAutoscaler means to the policy, and to the rest of the server.
 
 use gpuscale_api::autoscaler::{
-    Attainment, ConditionKind, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode, Spec, Status,
+    Attainment, ConditionKind, ConditionReason, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode, Spec, Status,
 };
 use gpuscale_core::catalog::field;
 use gpuscale_core::cluster::{Autoscaler, Question, Reference};
@@ -101,6 +101,8 @@ pub(crate) fn stored_figures(autoscaler: &GpuAutoscaler) -> Learned {
         answer_tokens: figures.answer_tokens,
         pace: (figures.token_seconds.zip(figures.token_seconds_per_request))
             .map(|(alone, for_each_other)| Pace { alone, for_each_other }),
+        is_pace_proven: (status.condition(&ConditionKind::ObjectiveMet))
+            .is_some_and(|met| is_of_this_spec && met.reason == ConditionReason::TooSlowWhenIdle),
         debt: figures.late_debt.filter(|_| is_of_this_spec),
     }
 }

@@ -199,6 +199,7 @@ impl ServingPod {
             waits: &measurement.counters.waits,
             first_tokens: &measurement.counters.first_tokens,
             times_per_token: &measurement.counters.times_per_token,
+            first_token_seconds: measurement.counters.first_token_seconds,
             token_times: (measurement.counters.token_times)
                 .map(|sum| TokenTimes { tokens: sum.count, seconds: sum.seconds }),
         })

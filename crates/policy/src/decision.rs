@@ -39,6 +39,8 @@ pub enum Obstacle {
     SlowAlone(f64),
     /// The share of first tokens that are late at pods with no queue.
     SlowFirstTokens(f64),
+    /// Every engine that holds requests has long got no further with them.
+    Standstill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -24,6 +24,8 @@ pub struct Learned {
     /// Of an engine that times its tokens.
     pub answer_tokens: Option<f64>,
     pub pace: Option<Pace>,
+    /// Whether pods have shown the pace of a lone request. Until then it is partly a guess.
+    pub is_pace_proven: bool,
     /// Late requests beyond the goal, in hours' worth of its allowance. Below 0 it is credit.
     pub debt: Option<f64>,
 }
@@ -103,6 +105,7 @@ pub struct Load<'a> {
     pub first_tokens: &'a [(f64, f64)],
     pub times_per_token: &'a [(f64, f64)],
     /// Counters.
+    pub first_token_seconds: Option<f64>,
     pub token_times: Option<TokenTimes>,
 }
 

@@ -34,6 +34,10 @@ pub fn of_obstacle(obstacle: Obstacle, objective: &Objective) -> Trouble {
             NotMeasurable,
             "the engine does not time its tokens, so only its queue is kept short; use queueWait",
         ),
+        Obstacle::Standstill => Trouble::new(
+            PodHung,
+            "every engine that holds requests has stopped getting on with them; restart the pods",
+        ),
         Obstacle::SlowAlone(seconds) => Trouble::new(
             TooSlowWhenIdle,
             format!(
@@ -74,8 +78,14 @@ pub fn of_lateness(it: &Circumstances<'_>) -> Option<Trouble> {
         )
     } else if let Some(trouble) = it.missing_replicas {
         (ReplicasMissing, trouble.message.clone())
-    } else if !it.is_applied && decision.replicas as usize > pods.len() {
-        (NotApplied, format!("it would have {} replicas, but does not scale", decision.replicas))
+    } else if !it.is_applied {
+        (
+            NotApplied,
+            format!(
+                "it does not scale the workload, and recommends {} replicas",
+                decision.replicas
+            ),
+        )
     } else if decision.replicas as usize > pods.len() || pods.iter().any(is_new) {
         let message = format!(
             "the load rose faster than a pod starts, which takes {:.0} s; a higher minReplicas \

@@ -14,7 +14,9 @@ use crate::status::{Trouble, Verdict};
 /// A minute is a miss by itself if it has this many times its allowance of late requests. At 1%,
 /// chance alone gives many a minute with 2.
 const CLEAR_MISS: f64 = 3.0;
-const FEWEST_LATE: f64 = 3.0;
+const FEWEST_LATE_IN_A_MINUTE: f64 = 3.0;
+/// Estimates give parts of a request.
+const NEARLY_ONE: f64 = 0.9;
 
 pub struct Score {
     minute: Window,
@@ -103,12 +105,13 @@ impl Score {
     /// A miss begins with a clearly bad minute, or with a bad hour that goes on. It lasts until five
     /// minutes are within the allowance.
     fn is_missed(&self, recent: Count, late_share: f64) -> bool {
-        let is_over = |count: Count, times: f64| {
-            count.late >= FEWEST_LATE && count.late > times * late_share * count.judged
-        };
-        let is_clear = is_over(self.minute.total(), CLEAR_MISS.min(0.5 + 0.5 / late_share));
-        is_clear
-            || (is_over(recent, 1.0) && (self.miss.is_some() || is_over(self.hour.total(), 1.0)))
+        let is_over =
+            |count: Count, share: f64| count.late >= NEARLY_ONE && count.late > share * count.judged;
+        let minute = self.minute.total();
+        let clear_share = (CLEAR_MISS * late_share).min((1.0 + late_share) / 2.0);
+        let is_clear = minute.late >= FEWEST_LATE_IN_A_MINUTE && is_over(minute, clear_share);
+        let has_bad_past = self.miss.is_some() || is_over(self.hour.total(), late_share);
+        is_clear || (has_bad_past && is_over(recent, late_share))
     }
 }
 

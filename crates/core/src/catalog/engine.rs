@@ -17,6 +17,9 @@ pub enum Role {
     /// The same of the time from a request's arrival to its first token.
     FirstTokens,
     FirstTokensInMilliseconds,
+    /// The sums of those two.
+    FirstTokenSeconds,
+    FirstTokenMilliseconds,
     /// The same of a request's mean time per token. A histogram of single tokens is not this.
     TimesPerToken,
     /// Two counters, whose ratio is the mean time per token.
@@ -54,6 +57,7 @@ pub static ENGINES: &[Engine] = &[
         (Completed, "vllm:request_success_total"),
         (Waits, "vllm:request_queue_time_seconds_bucket"),
         (FirstTokens, "vllm:time_to_first_token_seconds_bucket"),
+        (FirstTokenSeconds, "vllm:time_to_first_token_seconds_sum"),
         (TimesPerToken, "vllm:request_time_per_output_token_seconds_bucket"),
         (TokenSeconds, "vllm:inter_token_latency_seconds_sum"),
         (TokenSeconds, "vllm:time_per_output_token_seconds_sum"),
@@ -68,7 +72,9 @@ pub static ENGINES: &[Engine] = &[
         (Waits, "sglang:queue_time_seconds_bucket"),
         // An answer that is not streamed has its first output only after 50 tokens.
         (FirstTokens, r#"sglang:time_to_first_token_seconds_bucket{is_streaming="true"}"#),
+        (FirstTokenSeconds, r#"sglang:time_to_first_token_seconds_sum{is_streaming="true"}"#),
         (FirstTokens, r#"sglang:time_to_first_token_seconds_bucket{is_streaming=""}"#),
+        (FirstTokenSeconds, r#"sglang:time_to_first_token_seconds_sum{is_streaming=""}"#),
         (TimesPerToken, "sglang:request_time_per_output_token_seconds_bucket"),
         (TokenSeconds, "sglang:inter_token_latency_seconds_sum"),
         (Tokens, "sglang:inter_token_latency_seconds_count"),
@@ -90,6 +96,7 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, r#"nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="fraction"}"#),
         (Completed, "nv_inference_request_success"),
         (FirstTokensInMilliseconds, "nv_inference_first_response_histogram_ms_bucket"),
+        (FirstTokenMilliseconds, "nv_inference_first_response_histogram_ms_sum"),
     ]},
     Engine { name: "Triton", serves_llms: false, series: &[
         (Waiting, "nv_inference_pending_request_count"),
@@ -102,6 +109,7 @@ pub static ENGINES: &[Engine] = &[
         (Completed, "trtllm_request_success_total"),
         (Waits, "trtllm_request_queue_time_seconds_bucket"),
         (FirstTokens, "trtllm_time_to_first_token_seconds_bucket"),
+        (FirstTokenSeconds, "trtllm_time_to_first_token_seconds_sum"),
         (TimesPerToken, "trtllm_time_per_output_token_seconds_bucket"),
         (TokenSeconds, "trtllm_time_per_output_token_seconds_sum"),
         (Tokens, "trtllm_time_per_output_token_seconds_count"),
@@ -119,6 +127,7 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "gpu_cache_usage_perc"),
         (Completed, "request_finish_total"),
         (FirstTokens, "time_to_first_token_seconds_bucket"),
+        (FirstTokenSeconds, "time_to_first_token_seconds_sum"),
         (TokenSeconds, "time_per_output_token_seconds_sum"),
         (Tokens, "time_per_output_token_seconds_count"),
     ]},

@@ -9,6 +9,8 @@ pub struct Counters {
     pub completed: Option<f64>,
     pub waits: Histogram,
     pub first_tokens: Histogram,
+    /// What those took together.
+    pub first_token_seconds: Option<f64>,
     /// Of each request's mean.
     pub times_per_token: Histogram,
     pub token_times: Option<Sum>,

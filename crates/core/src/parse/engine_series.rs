@@ -163,6 +163,8 @@ fn counters(found: &[Found<'_>]) -> Counters {
         completed: counter(Role::Completed),
         waits,
         first_tokens,
+        first_token_seconds: counter(Role::FirstTokenSeconds)
+            .or(counter(Role::FirstTokenMilliseconds).map(|sum| sum / 1000.0)),
         times_per_token: histogram(found, Role::TimesPerToken),
         token_times: sum(Role::Tokens, Role::TokenSeconds),
     }

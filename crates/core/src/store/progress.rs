@@ -1,7 +1,7 @@
 //! Tells an engine that has hung from one whose requests are merely long, by setting it against its
 //! peers (value rule 9).
 
-use super::throughput::Throughput;
+use super::throughput::{Counts, Throughput};
 
 /// The seconds that the averages remember.
 const MEMORY: f64 = 120.0;
@@ -25,32 +25,6 @@ pub(super) struct Progress {
     work: f64,
     completions: f64,
     pub throughput: Throughput,
-}
-
-/// One sample of an engine.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Counts {
-    /// Milliseconds since the epoch.
-    pub time: i64,
-    pub running: f64,
-    pub waiting: f64,
-    pub completed: f64,
-}
-
-impl Counts {
-    pub fn in_flight(&self) -> f64 {
-        self.running + self.waiting
-    }
-
-    pub fn seconds_since(&self, before: &Self) -> f64 {
-        (self.time - before.time) as f64 / 1000.0
-    }
-
-    /// A counter that jumps must not make the requests look short.
-    pub fn completed_since(&self, before: &Self) -> f64 {
-        let most = 10.0 * (before.in_flight() + 1.0) * self.seconds_since(before);
-        (self.completed - before.completed).clamp(0.0, most)
-    }
 }
 
 impl Progress {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::devices::{Devices, Holding};
 use super::history::{self, History};
-use super::progress::{Counts, Progress};
+use super::progress::Progress;
+use super::throughput::Counts;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId, field};
 use crate::cluster::Pod;
 use crate::parse::{Counters, EngineReadings, Page, PageValues};

@@ -1,11 +1,35 @@
 //! How fast requests come to one engine, and how fast it ends them when it is full.
 
-use super::progress::Counts;
-
 /// In seconds.
 const ARRIVAL_MEMORY: f64 = 20.0;
 const FULL_MEMORY: f64 = 120.0;
 const LASTING_MS: i64 = 15_000;
+
+/// One sample of an engine.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Counts {
+    /// Milliseconds since the epoch.
+    pub time: i64,
+    pub running: f64,
+    pub waiting: f64,
+    pub completed: f64,
+}
+
+impl Counts {
+    pub fn in_flight(&self) -> f64 {
+        self.running + self.waiting
+    }
+
+    pub fn seconds_since(&self, before: &Self) -> f64 {
+        (self.time - before.time) as f64 / 1000.0
+    }
+
+    /// A counter that jumps must not make the requests look short.
+    pub fn completed_since(&self, before: &Self) -> f64 {
+        let most = 10.0 * (before.in_flight() + 1.0) * self.seconds_since(before);
+        (self.completed - before.completed).clamp(0.0, most)
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Throughput {

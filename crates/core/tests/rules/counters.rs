@@ -33,6 +33,7 @@ const TEN_IN_FOUR_SECONDS: Option<Sum> = Some(Sum { count: 10.0, seconds: 4.0 })
 fn a_real_vllms_page_has_them_all() {
     let it = counters(include_str!("../engines/vllm-captured.prom"));
     assert!(it.first_tokens.contains(&(2.5, 10.0)) && it.times_per_token.contains(&(1.0, 9.0)));
+    assert_eq!(it.first_token_seconds, Some(56.33095359802246));
     assert_eq!(it.token_times, Some(Sum { count: 46.0, seconds: 24.591579484999556 }));
 }
 

@@ -17,6 +17,7 @@ pub(crate) fn page(engine: &Engine, model: Model, steady: f64) -> String {
         ("num_requests_waiting", Some(in_flight - running)),
         ("kv_cache_usage_perc", Some(running / slots / 2.0)),
         ("request_success_total", counters.completed),
+        ("time_to_first_token_seconds_sum", counters.first_token_seconds),
         ("generation_tokens_total", counters.token_times.map(|sum| sum.count)),
         ("inter_token_latency_seconds_sum", counters.token_times.map(|sum| sum.seconds)),
     ];

@@ -25,7 +25,10 @@ pub struct Interval {
 impl QueueSample {
     pub fn of(load: &Load<'_>, objective: Option<&Objective>) -> Self {
         let Load { time, running, waiting, completed, token_times, .. } = *load;
-        let spread = |measure| Spread::around(objective?.limit(measure)?, load.histogram(measure));
+        let spread = |measure| {
+            let seconds = load.first_token_seconds.filter(|_| measure == Measure::FirstToken);
+            Spread::around(objective?.limit(measure)?, load.histogram(measure), seconds)
+        };
         Self { time, running, waiting, completed, token_times, spreads: Measure::ALL.map(spread) }
     }
 
@@ -61,6 +64,16 @@ impl Interval {
 
     pub fn kept_a_queue(&self) -> bool {
         self.before.waiting > 0.0 && self.after.waiting > 0.0
+    }
+
+    pub fn had_no_queue(&self) -> bool {
+        self.before.waiting == 0.0 && self.after.waiting == 0.0
+    }
+
+    /// Whether it held requests, and nothing says that it worked on them.
+    pub fn stood_still(&self) -> bool {
+        let gave_tokens = self.token_times().is_some_and(|times| times.tokens > 0.0);
+        self.before.in_flight() > 0.0 && self.completed() == 0.0 && !gave_tokens
     }
 
     /// `None` where the engine has no histogram that can tell.

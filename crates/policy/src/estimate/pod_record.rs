@@ -11,8 +11,12 @@ use crate::input::{Load, Look};
 const CURRENT_FOR: f64 = 1.5;
 /// A queue that has not emptied for this many seconds is no chance.
 const LASTING: f64 = 10.0;
-/// After this many seconds with no queue, the requests that end have met none.
+/// After this many seconds with no queue, the requests that end have met none. A slow source's
+/// interval counts only for the second figure, since a queue can come and go within it.
 const CALM_AFTER: f64 = 30.0;
+const LONGEST_CALM_INTERVAL: f64 = 5.0;
+/// A pod that has run no more than this meanwhile is as good as idle.
+const FEW_RUNNING: f64 = 2.0;
 
 /// One of a thing for each figure that is vetted.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +63,9 @@ pub struct PodRecord {
     fell_from: Option<f64>,
     queue: Spell,
     without_queue_for: f64,
+    nearly_idle_for: f64,
+    /// The seconds for which it has held requests, and got no further with any.
+    pub still_for: f64,
 }
 
 /// Since the pod's queue was last empty.
@@ -115,9 +122,19 @@ impl PodRecord {
         self.new_interval = Some(interval).filter(|_| is_sound(arrivals) && is_sound(completions));
         let is_sound = self.new_interval.is_some() && is_sound(&self.figures.running);
         self.new_stretch = is_sound.then(|| self.pace.add(&interval)).flatten();
-        self.without_queue_for += seconds;
+        self.time_spells(&interval);
+    }
+
+    fn time_spells(&mut self, interval: &Interval) {
+        let seconds = interval.seconds();
+        let lengthen = |spell: &mut f64, goes_on: bool, seconds: f64| {
+            *spell = if goes_on { *spell + seconds } else { 0.0 };
+        };
+        let seen = seconds.min(LONGEST_CALM_INTERVAL);
+        lengthen(&mut self.without_queue_for, interval.had_no_queue(), seen);
+        lengthen(&mut self.nearly_idle_for, interval.after.in_flight() <= FEW_RUNNING, seen);
+        lengthen(&mut self.still_for, interval.stood_still(), seconds);
         if interval.kept_a_queue() {
-            self.without_queue_for = 0.0;
             self.queue.seconds += seconds;
             self.queue.completed += self.figures.completions.believed() * seconds;
         } else {
@@ -147,6 +164,10 @@ impl PodRecord {
 
     pub fn is_calm(&self) -> bool {
         self.without_queue_for >= CALM_AFTER
+    }
+
+    pub fn is_nearly_idle(&self) -> bool {
+        self.is_calm() && self.nearly_idle_for >= CALM_AFTER
     }
 
     /// An engine that has hung has a queue too, but does not work through it.

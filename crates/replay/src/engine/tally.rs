@@ -30,6 +30,7 @@ impl Tally {
     pub fn of_tokens() -> Self {
         Self(Counters {
             first_tokens: empty(&FIRST_TOKENS),
+            first_token_seconds: Some(0.0),
             times_per_token: empty(&TOKENS),
             token_times: Some(Sum::default()),
             ..Self::of_waits().0
@@ -38,6 +39,7 @@ impl Tally {
 
     pub fn first_token(&mut self, seconds: f64) {
         observe(&mut self.0.first_tokens, seconds);
+        self.0.first_token_seconds = self.0.first_token_seconds.map(|sum| sum + seconds);
     }
 
     pub fn tokens(&mut self, count: f64, seconds_each: f64) {

@@ -25,6 +25,8 @@ pub struct Engine {
     /// The requests that run, over the work that they do.
     seconds_per_work: Average,
     counts_completions: bool,
+    /// As of the last request that ended, since the figure grows for as long as none does.
+    request_seconds: Option<f64>,
 }
 
 /// The load as it would be on pods that are as full as they may be. In these terms it is in
@@ -48,7 +50,7 @@ impl AtCapacity {
 
 impl Engine {
     pub fn new(token_limit: Option<f64>, stored: &Learned) -> Self {
-        let slowdown = Slowdown::new(stored.pace);
+        let slowdown = Slowdown::new(stored.pace, stored.is_pace_proven);
         let is_timed = slowdown.pace().is_some();
         let length = if is_timed { stored.answer_tokens } else { stored.request_seconds };
         Self {
@@ -58,6 +60,7 @@ impl Engine {
             request_length: RequestLength::new(length),
             seconds_per_work: Average::default(),
             counts_completions: true,
+            request_seconds: plausible(stored.request_seconds),
         }
     }
 
@@ -73,6 +76,7 @@ impl Engine {
             request_seconds: length.map(|length| length * unit),
             answer_tokens: length.filter(|_| pace.is_some()),
             pace,
+            is_pace_proven: self.slowdown.is_proven(),
             ..Learned::default()
         }
     }
@@ -88,6 +92,9 @@ impl Engine {
         self.capacity.learn(pods, seconds);
         self.learn_slowdown(pods);
         if let Some(rates) = flow.rates {
+            if rates.completions > 0.0 {
+                self.request_seconds = self.learned().request_seconds;
+            }
             let work = self.work(pods, flow);
             self.request_length.learn(work, rates.completions, seconds);
             self.seconds_per_work.add(flow.running / work, seconds, RECENT);
@@ -115,6 +122,10 @@ impl Engine {
         Some((capacity, self.request_length.get()? * self.seconds_per_work_at(capacity)))
     }
 
+    pub fn request_seconds(&self) -> Option<f64> {
+        self.request_seconds
+    }
+
     /// The most requests that any pod runs now.
     pub fn highest_now(&self) -> f64 {
         self.capacity.highest_now()
@@ -122,8 +133,7 @@ impl Engine {
 
     /// The seconds of a token, if they pass the limit even for a request that runs alone.
     pub fn too_slow_alone(&self) -> Option<f64> {
-        let alone = self.slowdown.pace()?.alone;
-        self.slowdown.is_out_of_reach(self.token_limit?).then_some(alone)
+        self.slowdown.alone_over(self.token_limit?)
     }
 
     fn learn_slowdown(&mut self, pods: &[&PodRecord]) {

@@ -22,6 +22,9 @@ pub struct Slowdown {
     pace: Option<Pace>,
     /// What another leader, or another template, had.
     earlier: Option<Pace>,
+    /// A lone request's pace, as of when the pods last showed it. Those that have only ever been full
+    /// do not, however slow they are.
+    proven_alone: Option<f64>,
     long: Moments,
     short: Moments,
 }
@@ -55,12 +58,13 @@ impl Moments {
 }
 
 impl Slowdown {
-    pub fn new(stored: Option<Pace>) -> Self {
+    pub fn new(stored: Option<Pace>, is_proven: bool) -> Self {
         let is_plausible = |pace: &Pace| {
             (1e-5..600.0).contains(&pace.alone) && (0.0..600.0).contains(&pace.for_each_other)
         };
         let earlier = stored.filter(is_plausible);
-        Self { pace: earlier, earlier, ..Self::default() }
+        let proven_alone = earlier.filter(|_| is_proven).map(|pace| pace.alone);
+        Self { pace: earlier, earlier, proven_alone, ..Self::default() }
     }
 
     pub fn pace(&self) -> Option<Pace> {
@@ -70,21 +74,23 @@ impl Slowdown {
     /// The most requests with which a token takes no longer. A limit that is out of reach limits
     /// nothing, or it would take every replica there is.
     pub fn most_within(&self, limit: f64) -> Option<f64> {
-        let Pace { alone, for_each_other } = self.pace.filter(|_| !self.is_out_of_reach(limit))?;
+        let Pace { alone, for_each_other } = self.pace.filter(|_| self.alone_over(limit).is_none())?;
         let on_line = 1.0 + (limit - alone) / for_each_other;
         Some(on_line.max(1.0 + LOWEST_REACH * self.short.others.value()))
     }
 
-    /// Pods that have only ever been full do not show that, however slow they are.
-    pub fn is_out_of_reach(&self, limit: f64) -> bool {
-        let has_seen_enough = self.long.others.value() <= 2.0
-            || self.long.variance() >= 2.0 * self.long.guess_weight();
-        has_seen_enough && self.pace.is_some_and(|pace| pace.alone >= limit)
+    /// A lone request's pace, if that is known to pass the limit.
+    pub fn alone_over(&self, limit: f64) -> Option<f64> {
+        self.proven_alone.filter(|alone| *alone >= limit)
     }
 
-    /// What was learned stands    /// What was learned stands until the pods show otherwise.
+    pub fn is_proven(&self) -> bool {
+        self.proven_alone.is_some()
+    }
+
+    /// What was learned stands until the pods show otherwise.
     pub fn doubt(&mut self) {
-        *self = Self::new(self.pace);
+        *self = Self::new(self.pace, false);
     }
 
     /// `weight` is in seconds of the whole fleet.
@@ -95,7 +101,17 @@ impl Slowdown {
         }
         self.long.add(stretch, weight, LONG_MEMORY);
         self.short.add(stretch, weight, SHORT_MEMORY);
-        self.pace = Some(self.with_recent_slope(self.long_line()));
+        let line = self.long_line();
+        self.pace = Some(self.with_recent_slope(line));
+
+        self.proven_alone = match self.proven_alone {
+            _ if self.shows_alone() => Some(line.alone),
+            earlier => earlier.map(|alone| alone.min(stretch.pace)),
+        };
+    }
+
+    fn shows_alone(&self) -> bool {
+        self.long.others.value() <= 2.0 || self.long.variance() >= 2.0 * self.long.guess_weight()
     }
 
     fn long_line(&self) -> Pace {
@@ -105,7 +121,9 @@ impl Slowdown {
 
         // Until the pods have been seen at different loads, a lone request is taken to be as fast as
         // it was earlier, or else twice as fast as these.
-        let alone = self.earlier.map_or(pace / 2.0, |earlier| earlier.alone.min(pace));
+        let earlier = self.proven_alone.filter(|_| !self.shows_alone());
+        let earlier = earlier.or(self.earlier.map(|earlier| earlier.alone));
+        let alone = earlier.map_or(pace / 2.0, |alone| alone.min(pace));
         let guess = (pace - alone) / (others + 1.0);
         let trust = self.long.guess_weight();
         let slope = (covariance + trust * guess) / (self.long.variance() + trust);

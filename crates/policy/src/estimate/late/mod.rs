@@ -5,12 +5,18 @@ mod watch;
 
 use self::watch::Watch;
 use super::engine::Engine;
+use super::interval::QueueSample;
 use super::pod_record::PodRecord;
 use crate::decision::{Obstacle, Timeliness};
 use crate::goal::{Measure, Objective};
 
+/// Engines have hung once they have stood still for this many seconds, and for as long as this many
+/// requests take.
+const SHORTEST_STANDSTILL: f64 = 30.0;
+const REQUESTS_OF_A_STANDSTILL: f64 = 4.0;
+
 pub struct Lateness {
-    late_share: f64,
+    objective: Objective,
     watches: Vec<Watch>,
 }
 
@@ -18,7 +24,7 @@ impl Lateness {
     pub fn new(objective: Objective) -> Self {
         let watch = |measure| Some(Watch::new(measure, objective.limit(measure)?));
         let watches = Measure::ALL.into_iter().filter_map(watch).collect();
-        Self { late_share: objective.late_share, watches }
+        Self { objective, watches }
     }
 
     pub fn look(&mut self, pods: &[&PodRecord], engine: &Engine, seconds: f64) -> Timeliness {
@@ -27,7 +33,7 @@ impl Lateness {
         Timeliness {
             judged: judged.unwrap_or(0.0),
             late: self.late(),
-            obstacle: self.obstacle(engine),
+            obstacle: self.standstill(pods, engine).or(self.obstacle(engine)),
         }
     }
 
@@ -47,8 +53,24 @@ impl Lateness {
         }
     }
 
+    /// Where all engines hang, no request ends, and so none is counted as late.
+    fn standstill(&self, pods: &[&PodRecord], engine: &Engine) -> Option<Obstacle> {
+        let samples = || pods.iter().filter_map(|pod| Some((pod.still_for, pod.sample?)));
+        let is_overdue = |sample: QueueSample| {
+            let owes_tokens = self.objective.time_per_token.and(sample.token_times).is_some();
+            sample.waiting > 0.0 || (owes_tokens && sample.running >= 2.0)
+        };
+        let busy = samples().filter(|(_, sample)| sample.in_flight() > 0.0);
+        let still_for = busy.map(|(still_for, _)| still_for).reduce(f64::min)?;
+        let patience = (REQUESTS_OF_A_STANDSTILL * engine.request_seconds().unwrap_or(0.0))
+            .max(self.objective.allowed_wait())
+            .max(SHORTEST_STANDSTILL);
+        (still_for > patience && samples().any(|(_, sample)| is_overdue(sample)))
+            .then_some(Obstacle::Standstill)
+    }
+
     fn obstacle(&self, engine: &Engine) -> Option<Obstacle> {
-        let of_watches = self.watches.iter().find_map(|it| it.obstacle(self.late_share));
+        let of_watches = self.watches.iter().find_map(|it| it.obstacle(self.objective.late_share));
         of_watches.or(engine.too_slow_alone().map(Obstacle::SlowAlone))
     }
 }

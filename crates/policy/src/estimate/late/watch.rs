@@ -12,6 +12,10 @@ use crate::goal::Measure;
 const TAIL_MEMORY: f64 = 60.0;
 const REQUEST_MEMORY: f64 = 10.0;
 const CALM_MEMORY: f64 = 300.0;
+const IDLE_MEMORY: f64 = 3600.0;
+/// At pods with no queue, a first token can still wait behind another request's prompt. That makes
+/// fewer than this share late.
+const MOST_BEHIND_PROMPTS: f64 = 0.5;
 /// Some engines have a histogram only after their first request. So one is missed only once
 /// requests have run for this many seconds.
 const PATIENCE: f64 = 30.0;
@@ -48,6 +52,7 @@ pub struct Watch {
     pub lately: Count,
     recent: Spread,
     at_calm_pods: Count,
+    at_idle_pods: Count,
     /// The seconds for which requests have run, and no page has had what it takes.
     missed_for: f64,
 }
@@ -61,6 +66,7 @@ impl Watch {
             lately: Count::default(),
             recent: Spread::default(),
             at_calm_pods: Count::default(),
+            at_idle_pods: Count::default(),
             missed_for: 0.0,
         }
     }
@@ -70,6 +76,7 @@ impl Watch {
         self.recent.fade(1.0 - seconds / TAIL_MEMORY);
         self.lately.fade(1.0 - seconds / REQUEST_MEMORY);
         self.at_calm_pods.fade(1.0 - seconds / CALM_MEMORY);
+        self.at_idle_pods.fade(1.0 - seconds / IDLE_MEMORY);
 
         let mut total = Count::default();
         for pod in pods {
@@ -79,10 +86,14 @@ impl Watch {
                 continue;
             };
             self.recent.add(&spread);
-            let count = Count { judged: spread.all, late: spread.late(&self.recent) };
+            let mean = pod.pace.recent().filter(|_| self.measure == Measure::TimePerToken);
+            let count = Count { judged: spread.all, late: spread.late(&self.recent, mean) };
             total.add(count);
             if pod.is_calm() {
                 self.at_calm_pods.add(count);
+            }
+            if pod.is_nearly_idle() {
+                self.at_idle_pods.add(count);
             }
         }
         self.now = total;
@@ -97,10 +108,12 @@ impl Watch {
         if !self.is_shown() {
             return Some(Obstacle::NotShown(self.measure));
         }
-        let Count { judged, late } = self.at_calm_pods;
-        let is_late_anyway = late >= FEWEST_LATE && late > late_share * judged;
-        (self.measure == Measure::FirstToken && is_late_anyway)
-            .then(|| Obstacle::SlowFirstTokens(late / judged))
+        let share_over = |count: Count, most: f64| {
+            Some(count.share()).filter(|share| count.late >= FEWEST_LATE && *share > most)
+        };
+        let late_anyway = share_over(self.at_idle_pods, late_share)
+            .or(share_over(self.at_calm_pods, late_share.max(MOST_BEHIND_PROMPTS)));
+        late_anyway.filter(|_| self.measure == Measure::FirstToken).map(Obstacle::SlowFirstTokens)
     }
 
     fn note_what_is_shown(&mut self, pods: &[&PodRecord], seconds: f64) {
