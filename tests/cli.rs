@@ -243,4 +243,5 @@ fn replay_holds_a_batching_engine_to_limits_on_its_tokens() {
         "100.0"
     );
     assert!(replay("--time-per-token 50ms").contains("--time-per-token needs --engine batching"));
+    assert!(replay("--engine batching --output-token-time 9ms").contains("need --engine slots"));
 }

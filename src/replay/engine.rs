@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::bail;
 use gpuscale_replay::engine::{Batching, Model};
 use gpuscale_replay::trace::Sizes;
 
@@ -32,12 +33,12 @@ pub struct Arguments {
     slots: u32,
     /// With slots, for a trace with token counts: the time that one input token takes
     #[arg(long, value_name = "DURATION", default_value = "0.2ms")]
-    #[arg(value_parser = duration_within(0.0, 60.0))]
-    input_token_time: Duration,
+    #[arg(default_value_if("engine", "batching", None), value_parser = duration_within(0.0, 60.0))]
+    input_token_time: Option<Duration>,
     /// The same for one output token
     #[arg(long, value_name = "DURATION", default_value = "60ms")]
-    #[arg(value_parser = duration_within(0.0, 60.0))]
-    output_token_time: Duration,
+    #[arg(default_value_if("engine", "batching", None), value_parser = duration_within(0.0, 60.0))]
+    output_token_time: Option<Duration>,
     /// With batching: the time of an empty step [default: 16.442ms]
     #[arg(long, value_name = "DURATION", value_parser = duration_within(0.001, 60.0))]
     step_time: Option<Duration>,
@@ -72,13 +73,17 @@ impl Arguments {
         })
     }
 
-    pub fn sizes(&self) -> Sizes {
-        match self.engine {
-            Kind::Batching => Sizes::Tokens,
-            Kind::Slots => Sizes::Durations {
-                input_token: self.input_token_time.as_secs_f64(),
-                output_token: self.output_token_time.as_secs_f64(),
-            },
+    pub fn sizes(&self) -> anyhow::Result<Sizes> {
+        match (self.engine, self.input_token_time, self.output_token_time) {
+            (Kind::Slots, Some(input), Some(output)) => Ok(Sizes::Durations {
+                input_token: input.as_secs_f64(),
+                output_token: output.as_secs_f64(),
+            }),
+            (Kind::Batching, None, None) => Ok(Sizes::Tokens),
+            _ => bail!(
+                "--input-token-time and --output-token-time need --engine slots; with batching, \
+                 use --step-time-per-prompt-token and --step-time"
+            ),
         }
     }
 

@@ -100,7 +100,7 @@ fn percentile(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let setup = arguments.setup()?;
-    let sizes = arguments.engine.sizes();
+    let sizes = arguments.engine.sizes()?;
     let trace = read_input(&arguments.trace, SIZE_LIMIT, |bytes| Trace::read(bytes, sizes))?;
     let (requests, hours, minutes) =
         (trace.requests.len(), trace.end() as f64 / 3.6e6, trace.warm_up() / 60_000);

@@ -1,7 +1,8 @@
 //! What a GpuAutoscaler means to the policy, and to the rest of the server.
 
 use gpuscale_api::autoscaler::{
-    Attainment, ConditionKind, ConditionReason, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode, Spec, Status,
+    Attainment, ConditionKind, ConditionReason, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode,
+    Spec, Status,
 };
 use gpuscale_core::catalog::field;
 use gpuscale_core::cluster::{Autoscaler, Question, Reference};

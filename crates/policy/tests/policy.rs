@@ -176,7 +176,7 @@ proptest! {
         };
         let ([cold_start, capacity, request_seconds, debt], max_replicas) = (learned, min_replicas + room);
         let pace = cold_start.zip(debt).map(|(alone, for_each_other)| Pace { alone, for_each_other });
-        let learned = Learned { cold_start, capacity, most_running: capacity, request_seconds, answer_tokens: capacity, pace, debt };
+        let learned = Learned { cold_start, capacity, most_running: capacity, request_seconds, answer_tokens: capacity, pace, is_pace_proven: false, debt };
         let mut policy = Policy::new(Settings { goal, min_replicas, max_replicas }, learned);
         let mut now = 0.0;
         for (step, replicas, pods) in looks {
@@ -187,7 +187,7 @@ proptest! {
                 1 => State::Failed,
                 _ => {
                     let token_times = Some(TokenTimes { tokens: it[2], seconds: it[6] });
-                    let load = Load { time: now, value: it[0], running: it[0], waiting: it[1], completed: Some(it[2]), waits, first_tokens: waits, times_per_token: waits, token_times };
+                    let load = Load { time: now, value: it[0], running: it[0], waiting: it[1], completed: Some(it[2]), waits, first_tokens: waits, first_token_seconds: Some(it[1]), times_per_token: waits, token_times };
                     State::Serving { for_seconds: it[3], cold_start: Some(it[4]), load: (kind > 2).then_some(load) }
                 }
             };

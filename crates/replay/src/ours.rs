@@ -57,6 +57,12 @@ impl Ours {
         Self { hide, ..self }
     }
 
+    /// As a new leader, which finds this status.
+    pub fn resuming(mut self, status: Status) -> Self {
+        self.autoscaler.status = Some(status);
+        Self { controller: Controller::new(&self.autoscaler, Options::default()), ..self }
+    }
+
     /// As it was last written.
     pub fn status(&self) -> Option<&Status> {
         self.autoscaler.status.as_ref()

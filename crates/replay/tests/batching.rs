@@ -142,6 +142,15 @@ fn attainment_is_what_the_clients_saw_in_a_miss_at_max_replicas() {
 }
 
 #[test]
+fn a_limit_between_two_bounds_does_not_make_its_whole_bucket_partly_late() {
+    // vLLM's bucket is from 25 to 50 ms, and most answers are in it.
+    let (outcome, status) = run(&waves(), &setup(limits(2.0, 0.04)));
+    let (shown, seen) = (status.attainment.unwrap().last_hour.unwrap(), percent_in_time(&outcome));
+    assert!(seen >= 99.0 && (shown - seen).abs() < 1.5, "{shown} against {seen}");
+    assert!(outcome.gpu_hours < 9.0, "{}", outcome.gpu_hours);
+}
+
+#[test]
 fn with_no_histogram_of_answers_it_goes_by_the_token_counters() {
     let hide = |counters: &mut Counters| counters.times_per_token.clear();
     let (outcome, _) = run_hiding(&waves(), &setup(limits(2.0, 0.05)), hide);
@@ -162,6 +171,16 @@ fn a_limit_that_an_empty_pod_misses_is_named_and_takes_few_replicas() {
         let last = *outcome.pods.last().unwrap();
         assert!(peak(&outcome) <= 12 && last <= 4, "{limits:?}: {}, then {last}", peak(&outcome));
     }
+}
+
+#[test]
+fn a_new_leader_does_not_add_replicas_to_find_out_again_that_a_pod_is_too_slow() {
+    let (trace, setup) = (trace(1800.0, |_| (20.0, 1.0)), setup(limits(2.0, 0.012)));
+    let (first, stored) = run(&trace, &setup);
+    let mut next_leader = Ours::new(&setup).resuming(stored);
+    let second = simulate(&trace, &setup, &mut next_leader);
+    assert_eq!(verdict(next_leader.status().unwrap()), ConditionReason::TooSlowWhenIdle);
+    assert!(peak(&second) <= 4 && peak(&first) > 4, "{}, then {}", peak(&first), peak(&second));
 }
 
 #[test]

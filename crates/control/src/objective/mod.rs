@@ -105,8 +105,9 @@ impl Score {
     /// A miss begins with a clearly bad minute, or with a bad hour that goes on. It lasts until five
     /// minutes are within the allowance.
     fn is_missed(&self, recent: Count, late_share: f64) -> bool {
-        let is_over =
-            |count: Count, share: f64| count.late >= NEARLY_ONE && count.late > share * count.judged;
+        let is_over = |count: Count, share: f64| {
+            count.late >= NEARLY_ONE && count.late > share * count.judged
+        };
         let minute = self.minute.total();
         let clear_share = (CLEAR_MISS * late_share).min((1.0 + late_share) / 2.0);
         let is_clear = minute.late >= FEWEST_LATE_IN_A_MINUTE && is_over(minute, clear_share);

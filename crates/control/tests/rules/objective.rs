@@ -62,6 +62,45 @@ fn a_miss_shows_within_seconds_with_its_cause() {
 }
 
 #[test]
+fn engines_that_all_hang_are_a_miss_though_no_request_ends_late() {
+    let mut world = in_time();
+    overload(&mut world, true);
+    world.engines.values_mut().for_each(|engine| engine.completes = 0.0);
+    world.run(50);
+    assert_eq!(verdict(&world), (ConditionStatus::False, ConditionReason::PodHung));
+}
+
+#[test]
+fn a_request_every_few_minutes_is_a_miss_if_each_is_late() {
+    let mut world = World::new(objective(), &[0.0]);
+    (world.engine("p0").late, world.engine("p0").ends_late) = (Some(0.0), true);
+    for _ in 0..5 {
+        world.engine("p0").completes = 0.0;
+        world.run(200);
+        world.engine("p0").completes = 1.0;
+        world.run(1);
+    }
+    world.engine("p0").completes = 0.0;
+    world.run(10);
+    assert_eq!(verdict(&world).0, ConditionStatus::False);
+}
+
+#[test]
+fn queues_that_a_slow_source_seldom_catches_do_not_pass_for_an_engine_that_is_slow_when_idle() {
+    let spec = json!({"objective": {"firstToken": "2s"}, "maxReplicas": 1});
+    let mut world = World::new(spec, &[8.0]);
+    let engine = world.engine("p0");
+    (engine.completes, engine.late, engine.ends_late) = (10.0, Some(0.0), true);
+    for waiting in [30.0, 0.0, 0.0].repeat(8) {
+        (world.engine("p0").waiting, world.engine("p0").stalls) = (waiting, false);
+        world.run(1);
+        world.engine("p0").stalls = true;
+        world.run(19);
+    }
+    assert_eq!(verdict(&world), (ConditionStatus::False, ConditionReason::AtMaxReplicas));
+}
+
+#[test]
 fn a_miss_keeps_its_cause_until_five_minutes_are_in_time() {
     let mut world = in_time();
     overload(&mut world, true);

@@ -34,7 +34,7 @@ pub struct Engine {
     /// Each second.
     pub completes: f64,
     pub completed: f64,
-    /// With a histogram of waits: the requests that have waited over 5 s, and whether they now do.
+    /// With histograms of waits and first tokens: the requests that have waited over 5 s, and whether they now do.
     pub late: Option<f64>,
     pub ends_late: bool,
     /// Reads of its page get no answer.
@@ -51,7 +51,9 @@ impl Engine {
     fn page(&self) -> String {
         let Self { running, waiting, completed, .. } = self;
         let bucket = |bound: &str, count: f64| {
-            format!("vllm:request_queue_time_seconds_bucket{{le=\"{bound}\"}} {count}\n")
+            ["request_queue_time", "time_to_first_token"]
+                .map(|name| format!("vllm:{name}_seconds_bucket{{le=\"{bound}\"}} {count}\n"))
+                .concat()
         };
         let waits = self.late.map_or(String::new(), |late| {
             bucket("2", completed - late)

@@ -74,7 +74,8 @@ impl Slowdown {
     /// The most requests with which a token takes no longer. A limit that is out of reach limits
     /// nothing, or it would take every replica there is.
     pub fn most_within(&self, limit: f64) -> Option<f64> {
-        let Pace { alone, for_each_other } = self.pace.filter(|_| self.alone_over(limit).is_none())?;
+        let Pace { alone, for_each_other } =
+            self.pace.filter(|_| self.alone_over(limit).is_none())?;
         let on_line = 1.0 + (limit - alone) / for_each_other;
         Some(on_line.max(1.0 + LOWEST_REACH * self.short.others.value()))
     }
