@@ -4,7 +4,9 @@
 use gpuscale_replay::trace::{Sizes, Trace};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(trace) = Trace::read(bytes, Sizes::Durations { input_token: 0.0002, output_token: 0.06 }) {
+    if let Ok(trace) =
+        Trace::read(bytes, Sizes::Durations { input_token: 0.0002, output_token: 0.06 })
+    {
         assert!(
             trace.requests[0].time == 0 && trace.requests.is_sorted_by_key(|request| request.time)
         );
