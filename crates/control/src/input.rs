@@ -52,6 +52,13 @@ pub struct Snapshot {
     pub rival: Option<String>,
 }
 
+impl Snapshot {
+    /// Whether its pods may be other than the watch shows them.
+    pub(crate) fn is_incomplete(&self) -> bool {
+        self.is_stale || self.has_unseen_pods
+    }
+}
+
 pub struct PodSnapshot {
     pub pod: Arc<Pod>,
     pub measurement: Result<Measurement, Absence>,

@@ -66,7 +66,12 @@ pub struct Observed<'a> {
 }
 
 impl Observer {
-    pub fn observe<'a>(&mut self, now: i64, pods: &'a [PodSnapshot]) -> Observation<'a> {
+    pub fn observe<'a>(
+        &mut self,
+        now: i64,
+        pods: &'a [PodSnapshot],
+        is_incomplete: bool,
+    ) -> Observation<'a> {
         let earlier = std::mem::take(self);
         let template = latest_template(pods);
         let mut observation = Observation {
@@ -93,7 +98,7 @@ impl Observer {
                 }
             } else {
                 if pod.restarts == 0 && !pod.node_lost && !earlier.serving.contains_key(&id) {
-                    self.starting.insert(id, earlier.recall_starting(id, pod, now));
+                    self.starting.insert(id, earlier.recall_starting(id, pod, now, is_incomplete));
                 }
                 state_before_serving(pod)
             };
@@ -108,8 +113,13 @@ impl Observer {
         observation
     }
 
-    fn recall_starting(&self, id: u64, pod: &Pod, now: i64) -> StartingPod {
-        let began = self.starting.get(&id).map_or(pod.created, |known| known.began);
+    fn recall_starting(&self, id: u64, pod: &Pod, now: i64, is_incomplete: bool) -> StartingPod {
+        let known = self.starting.get(&id);
+        // Behind a silent watch, it may have been Ready for long.
+        if is_incomplete && let Some(known) = known {
+            return *known;
+        }
+        let began = known.map_or(pod.created, |known| known.began);
         let began = match state_before_serving(pod) {
             State::Unplaced => began.max(now - LONGEST_SCHEDULING),
             State::Failed => now,

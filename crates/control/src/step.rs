@@ -149,7 +149,7 @@ impl Controller {
             return Err(Trouble::new(ConditionReason::ScaledToZero, message));
         }
         let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
-        let observation = self.observer.observe(input.now.wall, pods);
+        let observation = self.observer.observe(input.now.wall, pods, target.is_incomplete());
         let decision = self.decide(input.now, target, &observation)?;
         self.check_conditions(input.now, target, &observation, &decision);
 
@@ -202,7 +202,7 @@ impl Controller {
             pods_due: target.replicas,
             pods: &pods,
             is_ordered: target.is_ordered,
-            is_incomplete: target.is_stale || target.has_unseen_pods,
+            is_incomplete: target.is_incomplete(),
             apparent_cold_start: observation.apparent_cold_start,
         };
         let decision = policy.decide(now.steady.as_secs_f64(), &workload);

@@ -44,6 +44,19 @@ fn a_cold_start_is_from_a_pods_creation_until_it_is_first_ready() {
 }
 
 #[test]
+fn a_start_whose_end_a_silent_watch_hid_is_not_learned() {
+    let mut world = World::new(target(4.0), &[8.0]);
+    world.create_pod("p1");
+    world.run(5);
+    (world.replicas, world.unseen) = (3, 1);
+    world.run(900);
+    world.unseen = 0;
+    world.make_ready("p1", Engine::running(0.0));
+    world.run(60);
+    assert_eq!(learned(&world).cold_start_seconds, None);
+}
+
+#[test]
 fn one_slow_start_changes_nothing_and_two_do() {
     let mut world = World::new(target(4.0), &[8.0]);
     let figures = [("p1", 30), ("p2", 900), ("p3", 900)].map(|(name, seconds)| {
