@@ -31,7 +31,9 @@ pub struct Figures<T> {
 
 impl Figures<Support> {
     pub fn begin_look(&mut self, look: &Look<'_>) {
-        let seconds = look.seconds();
+        // What was believed does not fade while nothing is read. Else the first rates after a long
+        // gap would have no support, and count as 0.
+        let seconds = if look.census.read > 0 { look.seconds() } else { 0.0 };
         let loads = || look.pods.iter().filter_map(|pod| pod.load());
         self.value.begin_look(seconds, loads().map(|load| load.value));
         self.running.begin_look(seconds, loads().map(|load| load.running));
