@@ -20,6 +20,19 @@ fn pods_that_the_watch_has_not_shown_stop_it_from_shrinking() {
 }
 
 #[test]
+fn a_failed_pod_is_not_made_up_for_while_its_replacement_may_be_among_the_unseen() {
+    let mut world = World::new(target(4.0), &[4.0; 4]);
+    (world.replicas, world.unseen) = (5, 1);
+    for name in ["p0", "p1"] {
+        world.edit_pod(name, |pod| (pod.ready, pod.node_lost) = (false, true));
+    }
+    world.set_running(8.0);
+    assert_eq!(world.run(300), 5);
+    world.unseen = 0;
+    assert_eq!(world.run(60), 6);
+}
+
+#[test]
 fn saturated_survivors_are_not_taken_for_the_whole_demand() {
     let mut world = World::new(target(4.0), &[6.0; 3]);
     world.replicas = 10;

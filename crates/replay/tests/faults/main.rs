@@ -11,6 +11,7 @@ mod judge;
 mod scaler;
 mod scenario;
 mod server;
+mod staged;
 mod world;
 
 use std::ops::Range;

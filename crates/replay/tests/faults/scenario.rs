@@ -39,6 +39,10 @@ pub struct Scenario {
     pub busy_pods: f64,
     pub swing: f64,
     pub cold_start: u32,
+    /// The share of the requests that clients with kept-alive connections send to the oldest pods.
+    pub sticky_share: f64,
+    /// When the load doubles, and stays so.
+    pub doubles_at: Option<u32>,
 }
 
 /// The part of a pod that a `target` or an HPA keeps busy.
@@ -90,6 +94,8 @@ impl Scenario {
             busy_pods: 2.0 + 3.0 * random.f64(),
             swing: random.choice([0.0, 0.0, 0.2]).unwrap(),
             cold_start: random.choice([10, 30, 60, 120]).unwrap(),
+            sticky_share: 0.0,
+            doubles_at: None,
         }
     }
 
@@ -119,7 +125,8 @@ impl Scenario {
     /// The requests that would be running if none had to wait.
     pub fn load(&self, time: u32) -> f64 {
         let wave = (f64::from(time) / f64::from(LENGTH) * std::f64::consts::TAU).sin();
-        self.busy_pods * f64::from(self.slots) * (1.0 + self.swing * wave)
+        let rise = if self.doubles_at.is_some_and(|at| time >= at) { 2.0 } else { 1.0 };
+        self.busy_pods * f64::from(self.slots) * (1.0 + self.swing * wave) * rise
     }
 
     pub fn target(&self, signal: Signal) -> f64 {

@@ -12,6 +12,7 @@ use crate::scenario::{Goal, LENGTH, Scenario, Signal};
 use crate::server::{Figures, Server};
 
 const CANARIES: u32 = 2;
+const STICKY_PODS: usize = 3;
 
 #[derive(Default)]
 pub struct Run {
@@ -225,7 +226,7 @@ impl<'a> World<'a> {
 
     /// The requests of the second that ends now.
     fn serve_requests(&mut self) {
-        let Scenario { request_seconds, routing, has_long_tail, .. } = *self.scenario;
+        let Scenario { request_seconds, routing, has_long_tail, sticky_share, .. } = *self.scenario;
         let rate = self.scenario.load(self.now) / request_seconds;
         let canary = self.canary.iter_mut().flat_map(|canary| &mut canary.pods);
         let mut pods: Vec<&mut Pod> = self.workload.pods.iter_mut().chain(canary).collect();
@@ -240,7 +241,9 @@ impl<'a> World<'a> {
                 continue;
             }
             let mut chosen = self.chance.usize(..ready);
-            if routing == Routing::LeastRequests {
+            if sticky_share > 0.0 && self.chance.f64() < sticky_share {
+                chosen = self.chance.usize(..ready.min(STICKY_PODS));
+            } else if routing == Routing::LeastRequests {
                 pods[..ready].iter_mut().for_each(|pod| pod.advance(time));
                 let in_turn = (0..ready).map(|step| (chosen + step) % ready);
                 chosen = in_turn.min_by_key(|at| pods[*at].engine.in_flight()).unwrap();
