@@ -80,7 +80,8 @@ impl Attendance {
                 format!("the node of {which} has stopped answering"),
             ));
         }
-        let has_failed = |pod: &Observed<'_>| pod.seen.state == State::Failed;
+        let has_failed =
+            |pod: &Observed<'_>| matches!(pod.seen.state, State::Failed | State::NeverRan);
         if let Some(which) = name(pods, |pod| has_failed(pod) && pod.object.is_serving()) {
             let message = format!("{which} fails its readiness probe, though it shows no load");
             return Err(Trouble::new(PodsNotReady, message));

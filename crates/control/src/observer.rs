@@ -122,7 +122,7 @@ impl Observer {
         let began = known.map_or(pod.created, |known| known.began);
         let began = match state_before_serving(pod) {
             State::Unplaced => began.max(now - LONGEST_SCHEDULING),
-            State::Failed => now,
+            State::Failed | State::NeverRan => now,
             _ => began,
         };
         StartingPod { began, last_seen: now }
@@ -182,7 +182,9 @@ fn latest_template(pods: &[PodSnapshot]) -> Option<&str> {
 }
 
 fn state_before_serving(pod: &Pod) -> State<'static> {
-    if pod.has_failed() {
+    if pod.cannot_start && pod.restarts == 0 {
+        State::NeverRan
+    } else if pod.has_failed() {
         State::Failed
     } else if pod.lacks_gpus {
         State::Unplaced

@@ -77,7 +77,9 @@ pub enum State<'a> {
     Unplaced,
     /// Neither supply nor demand: it keeps crashing, stays unready, or its node is lost.
     Failed,
-    /// The same, but it is Ready, and takes requests that nothing counts.
+    /// The same, and it has never run, as when its image cannot be pulled.
+    NeverRan,
+    /// The same as `Failed`, but it is Ready, and takes requests that nothing counts.
     Hung,
     /// Ready, or overloaded.
     Serving {
@@ -182,7 +184,8 @@ pub(crate) struct Census {
     /// With the hung ones.
     pub failed: u32,
     pub hung: u32,
-    /// The failed ones of another template than the newest that serves, such as a bad image's.
+    /// The failed ones whose replacements would fail too. Those are of another template than the
+    /// newest that serves, such as a bad image's, or have never run.
     pub failed_untried: u32,
     pub unplaced: u32,
 }
@@ -190,19 +193,27 @@ pub(crate) struct Census {
 impl Census {
     pub fn of(pods: &[Pod<'_>]) -> Self {
         let mut census = Self::default();
+        let mut never_ran = 0_u32;
         for pod in pods {
             census.all += 1;
             census.read += u32::from(pod.load().is_some());
             census.hung += u32::from(pod.state == State::Hung);
-            census.failed_untried +=
-                u32::from(pod.state == State::Failed && pod.is_of_other_template);
+            match pod.state {
+                State::Failed | State::NeverRan if pod.is_of_other_template => {
+                    census.failed_untried += 1
+                }
+                State::NeverRan => never_ran += 1,
+                _ => {}
+            }
             match pod.state {
                 State::Serving { .. } => census.serving += 1,
-                State::Failed | State::Hung => census.failed += 1,
+                State::Failed | State::NeverRan | State::Hung => census.failed += 1,
                 State::Unplaced => census.unplaced += 1,
                 State::Starting => {}
             }
         }
+        // One of a template that works may just be on a bad node.
+        census.failed_untried += never_ran.saturating_sub(1);
         census
     }
 

@@ -87,6 +87,30 @@ fn a_bad_image_adds_only_what_its_rollout_takes_away() {
 }
 
 #[test]
+fn a_registry_that_is_down_for_every_new_pod_does_not_double_the_replicas() {
+    let mut world = World::new(target(4.0), &[4.0; 9]);
+    world.run(100);
+    world.replicas = 10;
+    let mut pods = 9;
+    for _ in 0..100 {
+        for number in pods..world.replicas {
+            let name = format!("p{number}");
+            world.create_pod(&name);
+            world.edit_pod(&name, |pod| {
+                (pod.cannot_start, pod.all_containers_running) = (true, false);
+            });
+            pods += 1;
+        }
+        if world.now.steady.as_secs() == 110 {
+            world.edit_pod("p0", |pod| (pod.ready, pod.node_lost) = (false, true));
+            world.set_running(4.5);
+        }
+        world.run(1);
+    }
+    assert!((11..=14).contains(&world.replicas), "{:?}", world.asked_for());
+}
+
+#[test]
 fn an_ordered_workload_is_asked_for_no_pod_that_would_wait_behind_a_failed_one() {
     let mut world = World::new(target(4.0), &[4.0; 3]);
     let scale = GroupScale { is_ordered: true, ..GroupScale::default() };
