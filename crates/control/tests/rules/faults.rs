@@ -93,7 +93,8 @@ fn a_registry_that_is_down_for_every_new_pod_does_not_double_the_replicas() {
     world.replicas = 10;
     let mut pods = 9;
     for _ in 0..100 {
-        for number in pods..world.replicas {
+        let missing = pods..world.replicas;
+        for number in missing {
             let name = format!("p{number}");
             world.create_pod(&name);
             world.edit_pod(&name, |pod| {
