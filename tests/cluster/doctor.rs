@@ -168,6 +168,8 @@ async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
     let total = of_object("apps/v1", "Deployment", "sleepy", "gpu_utilization_sum", total);
     let mut sleepy = pinned("sleepy", total, 1);
     sleepy["spec"]["minReplicas"] = 0.into();
+    // A new pod's first readings are 0, and the HPA would take it away on those.
+    sleepy["spec"]["behavior"]["scaleDown"] = json!({"selectPolicy": "Disabled"});
     scene.load("sleepy", 50.0);
     scene.apply(sleepy).await?;
     let mut counted = manifests::inference("counted", &scene.name, 1, scene.port()?);
