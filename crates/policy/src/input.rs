@@ -197,17 +197,20 @@ impl Census {
         for pod in pods {
             census.all += 1;
             census.read += u32::from(pod.load().is_some());
-            census.hung += u32::from(pod.state == State::Hung);
-            match pod.state {
-                State::Failed | State::NeverRan if pod.is_of_other_template => {
-                    census.failed_untried += 1
-                }
-                State::NeverRan => never_ran += 1,
-                _ => {}
-            }
             match pod.state {
                 State::Serving { .. } => census.serving += 1,
-                State::Failed | State::NeverRan | State::Hung => census.failed += 1,
+                State::Failed | State::NeverRan => {
+                    census.failed += 1;
+                    if pod.is_of_other_template {
+                        census.failed_untried += 1;
+                    } else if pod.state == State::NeverRan {
+                        never_ran += 1;
+                    }
+                }
+                State::Hung => {
+                    census.failed += 1;
+                    census.hung += 1;
+                }
                 State::Unplaced => census.unplaced += 1,
                 State::Starting => {}
             }
