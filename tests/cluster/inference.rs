@@ -9,7 +9,7 @@ use gpuscale_lab::sources::simulation::Exporter;
 use http::Method;
 use serde_json::json;
 
-use crate::scene::Scene;
+use crate::scene::{Cluster, Scene};
 
 async fn follows_the_requests(scene: &Scene, example: &str) -> Result<()> {
     scene.nodes(1, 4, Exporter::None).await?;
@@ -53,6 +53,8 @@ async fn an_external_metric_is_one_total_under_any_letter_case(scene: Scene) -> 
 
 #[apply(cluster_test!)]
 async fn a_pod_is_contacted_only_once_it_is_asked_about(scene: Scene) -> Result<()> {
+    // On the shared cluster, another test's `doctor` may list every namespace, which asks too.
+    let scene = Scene::new(Cluster::start().await?.into(), &scene.name).await?;
     scene.nodes(1, 2, Exporter::Usual).await?;
     scene.deploy_engines("chat", 1, 11.0).await?;
     scene.wait_for_values("pods/*/gpu_utilization", &[11.0]).await?;
