@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpuscale_core::catalog::SourceId;
+use gpuscale_mirror::Writers;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -15,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::candidate::{Candidate, PageAddress};
 use crate::readiness::Readiness;
-use crate::watch::{Mirror, Writers};
+use crate::watch::mirror;
 
 const NO_DAEMONSET: &str = "it does not belong to a DaemonSet";
 
@@ -54,7 +55,7 @@ impl Candidates {
     ) -> Self {
         let candidates = Self(Arc::new(Shared { kubelet_root, ..Shared::default() }));
         let shared = candidates.clone();
-        let mirror = Mirror::new(Api::all(client.clone()), Writers::Tenants, readiness);
+        let mirror = mirror::awaited(Api::all(client.clone()), Writers::Tenants, readiness);
         tasks.spawn(mirror.run(move |namespace: &str, name: &str, object: Option<DaemonSet>| {
             shared.set(
                 |known| &mut known.daemonset_uids,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpuscale_api::group::ApiGroup;
+use gpuscale_mirror::Writers;
 use k8s_openapi::ByteString;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -19,7 +20,7 @@ use tokio::task::JoinSet;
 use super::service::{Service, is_of_group, taken};
 use crate::readiness::Readiness;
 use crate::state::State;
-use crate::watch::{Mirror, Writers};
+use crate::watch::mirror;
 
 const RETRY: Duration = Duration::from_secs(5);
 /// How long a CA stays in the bundle after the last change. Kubelets take a minute or two to update
@@ -38,7 +39,8 @@ pub fn start(
     tasks: &mut JoinSet<()>,
 ) {
     let (changes, existing) = watch::channel(Existing::new());
-    let mirror = Mirror::new(Api::all(client.clone()), Writers::Administrators, &state.readiness);
+    let mirror =
+        mirror::awaited(Api::all(client.clone()), Writers::Administrators, &state.readiness);
     tasks.spawn(mirror.run(move |_: &str, name: &str, object: Option<APIService>| {
         changes.send_if_modified(|existing| {
             match object.filter(|it| ApiGroup::ALL.iter().any(|group| is_of_group(*group, it))) {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_control::autoscaler::{key, reduce};
+use gpuscale_mirror::Writers;
 use kube::api::ObjectMeta;
 use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::decode::Writers;
-use super::mirror::Mirror;
+use super::mirror;
 use crate::readiness::Readiness;
 use crate::state::State;
 
@@ -29,7 +29,7 @@ pub fn start(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) -> Gp
     let (changes, objects) = watch::channel(Objects::new());
     let listed = Readiness::default();
     let state = state.clone();
-    let mirror = Mirror::new(Api::all(client.clone()), Writers::Tenants, &listed);
+    let mirror = mirror::awaited(Api::all(client.clone()), Writers::Tenants, &listed);
     tasks.spawn(mirror.run(move |namespace: &str, name: &str, object: Option<GpuAutoscaler>| {
         state.cluster.write().set_autoscaler(namespace, &key(name), object.as_ref().map(reduce));
         let key = (namespace.to_owned(), name.to_owned());

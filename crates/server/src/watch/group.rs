@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gpuscale_core::cluster::selector::Selector;
 use gpuscale_core::cluster::{Group, GroupKind, GroupScale};
+use gpuscale_mirror::Watched;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Service;
@@ -12,7 +13,7 @@ use kube::Client;
 use tokio::task::JoinSet;
 
 use super::metadata::{controller_reference, selector};
-use super::mirror::{Mirror, Watched};
+use super::mirror;
 use crate::state::State;
 
 pub fn start(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
@@ -30,7 +31,7 @@ fn watch<K: Watched>(
     reduce: fn(K) -> Group,
 ) -> impl Future<Output = ()> + use<K> {
     let shared = state.clone();
-    Mirror::feeding(client, state).run(move |namespace: &str, name: &str, object: Option<K>| {
+    mirror::feeding(client, state).run(move |namespace: &str, name: &str, object: Option<K>| {
         let group = object.map(reduce);
         shared.cluster.write().set_group(kind, namespace, name, group);
     })

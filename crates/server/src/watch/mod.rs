@@ -1,12 +1,10 @@
 //! Watches Kubernetes objects, and reduces each to the little that the value rules need.
 
-mod decode;
 pub mod gpu_autoscalers;
 mod group;
 mod hpa;
-mod list;
 mod metadata;
-mod mirror;
+pub mod mirror;
 mod pod;
 
 use std::sync::Arc;
@@ -15,9 +13,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use tokio::task::JoinSet;
 
-pub use self::decode::Writers;
 pub use self::metadata::controller;
-pub use self::mirror::Mirror;
 pub use self::pod::{DELETION_COST, lasting_containers, tcp_ports};
 use crate::state::{self, State};
 
@@ -29,7 +25,7 @@ pub fn start(
     on_pod: impl Fn(&str, &str, Option<&Pod>) + Send + 'static,
 ) {
     let shared = state.clone();
-    tasks.spawn(Mirror::feeding(client, state).run(
+    tasks.spawn(mirror::feeding(client, state).run(
         move |namespace: &str, name: &str, object: Option<Pod>| {
             on_pod(namespace, name, object.as_ref());
             let pod = object.map(|object| pod::reduce(object, state::now()));
@@ -37,7 +33,7 @@ pub fn start(
         },
     ));
     let shared = state.clone();
-    tasks.spawn(Mirror::feeding(client, state).run(
+    tasks.spawn(mirror::feeding(client, state).run(
         move |namespace: &str, name: &str, object: Option<_>| {
             let key = format!("HorizontalPodAutoscaler/{name}");
             shared.cluster.write().set_autoscaler(namespace, &key, object.and_then(hpa::reduce));

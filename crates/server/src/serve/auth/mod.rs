@@ -9,6 +9,7 @@ use std::sync::Arc;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 
+use gpuscale_mirror::Writers;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 
@@ -21,7 +22,7 @@ use self::reviews::Reviews;
 use super::failure::Failure;
 use super::listen::{Peer, Standing};
 use crate::state::State;
-use crate::watch::{Mirror, Writers};
+use crate::watch::mirror;
 
 pub struct Gate {
     front_proxy: RwLock<Option<FrontProxy>>,
@@ -35,7 +36,7 @@ impl Gate {
             reviews: Reviews::new(client.clone()),
         });
         let api = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
-        let mirror = Mirror::new(api, Writers::Administrators, &state.readiness)
+        let mirror = mirror::awaited(api, Writers::Administrators, &state.readiness)
             .only("extension-apiserver-authentication");
         let shared = gate.clone();
         tasks.spawn(mirror.run(move |_: &str, name: &str, object: Option<ConfigMap>| {

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::decode::Head;
+use crate::decode::Head;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
