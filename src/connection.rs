@@ -17,12 +17,18 @@ pub struct Connection {
 }
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct Namespaced {
     #[command(flatten)]
     connection: Connection,
     /// The namespace [default: the context's]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    #[command(flatten)]
+    usual: Namespaced,
     /// Every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
@@ -57,10 +63,17 @@ impl Connection {
     }
 }
 
-impl Place {
-    pub async fn connect(self) -> anyhow::Result<Cluster> {
+impl Namespaced {
+    pub async fn connect(self) -> anyhow::Result<(kube::Client, String)> {
         let client = self.connection.connect().await?;
         let namespace = self.namespace.unwrap_or_else(|| client.default_namespace().into());
+        Ok((client, namespace))
+    }
+}
+
+impl Place {
+    pub async fn connect(self) -> anyhow::Result<Cluster> {
+        let (client, namespace) = self.usual.connect().await?;
         Ok(Cluster::reach(client, (!self.all_namespaces).then_some(namespace)).await?)
     }
 }

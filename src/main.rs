@@ -7,6 +7,8 @@ mod connection;
 #[cfg(feature = "demo")]
 mod demo;
 mod doctor;
+mod expose;
+mod gateway;
 mod inspect;
 mod migrate;
 mod process;
@@ -46,6 +48,10 @@ enum Command {
     /// Read this node's GPUs from NVML, and serve them under dcgm-exporter's names
     #[cfg(target_os = "linux")]
     Agent(agent::Arguments),
+    /// Hold a workload's requests until a pod has room, and wake the workload from 0 replicas
+    Gateway(Box<gateway::Arguments>),
+    /// Print the manifests of a workload's gateway, and the one edit that puts it in the path
+    Expose(expose::Arguments),
     /// Show what gpuscale makes of one exporter's or inference server's page, and what it drops
     Inspect(inspect::Arguments),
     /// Show the GPU use and the queues of pods, workloads or nodes
@@ -103,6 +109,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let runtime = match command {
         #[cfg(target_os = "linux")]
         Command::Agent(_) => Builder::new_current_thread().enable_all().build()?,
+        Command::Gateway(_) => Builder::new_current_thread().enable_all().build()?,
         _ => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
     };
     let outcome = runtime.block_on(async {
@@ -112,6 +119,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Server(arguments) => server::run(*arguments).await,
             #[cfg(target_os = "linux")]
             Command::Agent(arguments) => agent::run(arguments).await,
+            Command::Gateway(arguments) => gateway::run(*arguments).await,
+            Command::Expose(arguments) => expose::run(arguments).await,
             Command::HelmTest { service } => server::self_test(service).await,
             Command::Inspect(arguments) => inspect::run(arguments).await,
             Command::Top(arguments) => top::run(arguments).await,

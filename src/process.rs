@@ -59,6 +59,16 @@ pub fn duration_within(least: f64, most: f64) -> impl Fn(&str) -> Result<Duratio
     }
 }
 
+/// It becomes part of URLs, selectors and labels.
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_end = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit();
+    let is_name = text.len() <= 63
+        && text.starts_with(is_end)
+        && text.ends_with(is_end)
+        && text.chars().all(|it| is_end(it) || it == '-' || it == '.');
+    is_name.then(|| text.to_owned()).ok_or("expected an object's name of at most 63 characters")
+}
+
 pub fn http_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     Ok(url.ok_or("expected a URL such as http://HOST:PORT")?)

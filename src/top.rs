@@ -112,7 +112,7 @@ fn sorted(mut lines: Vec<Line>, column: Column) -> Vec<Line> {
         Column::Utilization => row.values.get(UTILIZATION).copied(),
         Column::Memory => row.values.get(MEMORY).copied(),
         Column::Power => row.values.get(POWER).copied(),
-        Column::Queue => row.values.get(WAITING).copied(),
+        Column::Queue => row.values.get(WAITING).copied().or(row.held),
         Column::Idle => Some(row.idle_gpus.into()),
         Column::Age => row.age_seconds,
     };
@@ -127,6 +127,7 @@ fn write(
     lines: &[Line],
 ) -> io::Result<()> {
     let (of_workloads, of_nodes) = (subject == Subject::Workloads, subject == Subject::Nodes);
+    let has_gateways = lines.iter().any(|line| line.row.held.is_some() || line.row.asleep);
     let cells = |Line { row, autoscalers }: &Line| {
         let shown = |value: Option<&f64>, show: fn(f64) -> String| {
             value.map_or("-".into(), |value| show(*value))
@@ -144,7 +145,9 @@ fn write(
         let targets = autoscalers.as_ref().map_or("<unknown>".into(), |all| {
             if all.is_empty() { "-".into() } else { all.join("; ") }
         });
-        let idle = if row.idle_gpus > 0 {
+        let note = if row.asleep {
+            "asleep; a request wakes it".into()
+        } else if row.idle_gpus > 0 {
             format!("{} of {} GPUs idle", row.idle_gpus, row.gpus)
         } else {
             String::new()
@@ -159,9 +162,10 @@ fn write(
             ("POWER", true, value(POWER, |watts| format!("{watts:.0}W"))),
             ("RUNNING", !of_nodes, value("requests_running", count)),
             ("WAITING", !of_nodes, value(WAITING, count)),
+            ("HELD", has_gateways, shown(row.held.as_ref(), count)),
             ("AGE", true, shown(row.age_seconds.as_ref(), |seconds| format!("{seconds:.0}s"))),
             ("TARGET", of_workloads, targets),
-            ("NOTE", true, row.reason.as_ref().map_or(idle, |reason| reason.message.clone())),
+            ("NOTE", true, row.reason.as_ref().map_or(note, |reason| reason.message.clone())),
         ];
         all.into_iter()
             .filter(|(_, is_shown, _)| *is_shown)

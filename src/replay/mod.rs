@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::ArgPredicate::IsPresent;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use gpuscale_replay::setup::{Limits, Routing, Setup};
+use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
 use gpuscale_replay::trace::{SIZE_LIMIT, Trace};
 use gpuscale_replay::{PolicyName, Run, report};
 use indicatif::ProgressBar;
@@ -24,6 +24,7 @@ use crate::table::{self, Format, Output};
 #[command(after_help = "Examples:
   gpuscale replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99
   gpuscale replay tokens.csv --engine batching --first-token 2s --time-per-token 50ms
+  gpuscale replay requests.csv --routing gateway --min-replicas 0 --idle-timeout 15m
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]
 pub struct Arguments {
     /// CSV or JSON Lines, gzipped or not: a timestamp, with a duration or with token counts. - is
@@ -45,6 +46,12 @@ pub struct Arguments {
     /// The percentage of requests that must not be late
     #[arg(long, value_name = "P", default_value_t = 99.0, value_parser = percentile)]
     percentile: f64,
+    /// The fewest pods that any policy may have. With 0, gpuscale sleeps, and the others keep 1
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=10_000))]
+    min_replicas: u32,
+    /// With --min-replicas 0: the time without a request after which it sleeps [default: 15m]
+    #[arg(long, value_name = "DURATION", value_parser = duration_within(30.0, 604_800.0))]
+    idle_timeout: Option<Duration>,
     /// The most pods that any policy may have
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     max_replicas: u32,
@@ -65,7 +72,25 @@ pub struct Arguments {
 
 impl Arguments {
     fn setup(&self) -> anyhow::Result<Setup> {
-        let Self { first_token, time_per_token, percentile, max_replicas, routing, .. } = *self;
+        let Self {
+            first_token,
+            time_per_token,
+            percentile,
+            min_replicas,
+            max_replicas,
+            routing,
+            ..
+        } = *self;
+        ensure!(min_replicas <= max_replicas, "--min-replicas is over --max-replicas");
+        ensure!(
+            min_replicas > 0 || routing == Routing::Gateway,
+            "--min-replicas 0 needs --routing gateway, since nothing else wakes a workload"
+        );
+        ensure!(
+            min_replicas == 0 || self.idle_timeout.is_none(),
+            "--idle-timeout needs --min-replicas 0"
+        );
+        let usual = GatewaySetup::USUAL;
         let token_limit = first_token.map(|_| "--first-token");
         let token_limit = token_limit.or(time_per_token.map(|_| "--time-per-token"));
         if let Some(flag) = token_limit.or(self.engine.batching_flag())
@@ -78,8 +103,13 @@ impl Arguments {
             cold_start: self.cold_start.as_millis() as u64,
             limits: Limits { queue_wait: self.queue_wait, first_token, time_per_token },
             percentile,
+            min_replicas,
             max_replicas,
             routing,
+            gateway: GatewaySetup {
+                idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
+                ..usual
+            },
         })
     }
 }
@@ -122,7 +152,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     bar.finish_and_clear();
     let runs = runs.map_err(|_| anyhow!("a simulation failed"))?;
 
-    let printed = print(&runs, &scope, arguments.format.output);
+    let printed = print(&runs, &scope, setup.min_replicas == 0, arguments.format.output);
     if let Some(path) = &arguments.report {
         let name = arguments.trace.file_name().unwrap_or_default().to_string_lossy();
         let page = report::page(&name, &trace, &setup, &runs)?;
@@ -131,11 +161,19 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     Ok(printed?)
 }
 
-fn print(runs: &[Run], scope: &str, output: Output) -> io::Result<()> {
+fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if output == Output::Json {
         let round = |figure: f64| (figure * 1e4).round() / 1e4;
-        let result = |Run { policy, outcome, .. }: &Run| json!({"policy": policy.to_string(), "gpuHours": round(outcome.gpu_hours), "latePercent": round(outcome.late_percent), "podStarts": outcome.pod_starts});
+        let result = |Run { policy, outcome, .. }: &Run| {
+            json!({
+                "policy": policy.to_string(),
+                "gpuHours": round(outcome.gpu_hours),
+                "latePercent": round(outcome.late_percent),
+                "coldPercent": round(outcome.cold_percent),
+                "podStarts": outcome.pod_starts,
+            })
+        };
         writeln!(io::stderr(), "{scope}")?;
         return writeln!(
             out,
@@ -146,15 +184,13 @@ fn print(runs: &[Run], scope: &str, output: Output) -> io::Result<()> {
     let row = |Run { policy, setting, meets_goal, outcome, .. }: &Run| {
         let late =
             format!("{:.2}%{}", outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
-        [
-            policy.to_string(),
-            format!("{:.1}", outcome.gpu_hours),
-            late,
-            outcome.pod_starts.to_string(),
-            setting.clone(),
-        ]
+        let cold = may_sleep.then(|| format!("{:.2}%", outcome.cold_percent));
+        let cells = [policy.to_string(), format!("{:.1}", outcome.gpu_hours), late].into_iter();
+        Vec::from_iter(cells.chain(cold).chain([outcome.pod_starts.to_string(), setting.clone()]))
     };
     writeln!(out, "{scope}\n")?;
-    let header = ["POLICY", "GPU-HOURS", "LATE", "POD STARTS", "BEST TARGET, IN HINDSIGHT"];
+    let mut header =
+        vec!["POLICY", "GPU-HOURS", "LATE", "COLD", "POD STARTS", "BEST TARGET, IN HINDSIGHT"];
+    header.retain(|title| may_sleep || *title != "COLD");
     table::write(&mut out, &header, &runs.iter().map(row).collect::<Vec<_>>())
 }

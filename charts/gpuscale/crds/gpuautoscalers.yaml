@@ -62,14 +62,45 @@ spec:
               Scales a workload so that its requests are as fast as stated, or so that a
               metric stays at a target.
             properties:
+              concurrency:
+                description: >-
+                  The requests that a gateway gives one pod at once. If left out, a little over
+                  status.learned.podCapacity.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
+              drainTimeout:
+                description: >-
+                  Behind a gateway, how long a pod that is to go may take to end its requests.
+                  10m if left out.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                type: string
+                x-kubernetes-validations:
+                - message: must be from 1s to 24h
+                  rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
+              idleTimeout:
+                description: >-
+                  With minReplicas 0, the time without a request after which it sleeps. 15m if
+                  left out.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                type: string
+                x-kubernetes-validations:
+                - message: must be from 30s to 168h
+                  rule: duration(self) >= duration('30s') && duration(self) <= duration('168h')
               maxReplicas:
                 format: int32
                 minimum: 1.0
                 type: integer
               minReplicas:
                 default: 1
+                description: 0 lets the workload sleep, but only behind a gateway.
                 format: int32
-                minimum: 1.0
+                minimum: 0.0
                 type: integer
               mode:
                 default: Auto
@@ -171,6 +202,12 @@ spec:
           status:
             nullable: true
             properties:
+              asleepSince:
+                description: >-
+                  Set just before the workload is taken to 0 replicas. Only then does a gateway
+                  wake it.
+                nullable: true
+                type: string
               attainment:
                 description: The percentage of requests that kept the objective's limits.
                 nullable: true
@@ -219,6 +256,12 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              draining:
+                description: The pods that are about to go. Gateways give them no new requests.
+                items:
+                  type: string
+                nullable: true
+                type: array
               history:
                 default: []
                 description: The last 30 scalings, oldest first.

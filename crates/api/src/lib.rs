@@ -6,6 +6,7 @@
 
 #[cfg(feature = "autoscaler")]
 pub mod autoscaler;
+pub mod gateway;
 pub mod group;
 pub mod metrics;
 #[cfg(feature = "autoscaler")]

@@ -28,6 +28,11 @@ pub struct Row {
     /// The engine's name, where one has been read.
     #[serde(rename = "server")]
     pub engine: Option<String>,
+    /// Of a workload behind a gateway: the requests that it holds now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<f64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub asleep: bool,
 }
 
 /// What an HPA would get for one of its metrics, and what each of its pods has to do with that.

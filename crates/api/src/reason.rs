@@ -66,6 +66,7 @@ vocabulary! {
         #[serde(rename = "ServerLacks")]
         #[strum(serialize = "ServerLacks")]
         EngineLacks,
+        GatewayUnheard,
         Dropped,
         OldSamples,
         NoSampleSinceStart,

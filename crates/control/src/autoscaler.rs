@@ -1,5 +1,7 @@
 //! What a GpuAutoscaler means to the policy, and to the rest of the server.
 
+use std::time::Duration;
+
 use gpuscale_api::autoscaler::{
     Attainment, ConditionKind, ConditionReason, GpuAutoscaler, LearnedFigures, LearnedFrom, Mode,
     Spec, Status,
@@ -9,10 +11,8 @@ use gpuscale_core::cluster::{Autoscaler, Question, Reference};
 use gpuscale_core::sample::Sample;
 use gpuscale_policy::{Goal, Learned, Objective, Pace, Settings};
 
-/// Its name among a namespace's autoscalers.
-pub fn key(name: &str) -> String {
-    format!("GpuAutoscaler/{name}")
-}
+const USUAL_IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const USUAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// As every replica of the server keeps it, whether or not it leads.
 pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
@@ -29,6 +29,9 @@ pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
         acts: spec.mode == Mode::Auto,
         lacks_values: false,
         recommendation: autoscaler.status.as_ref().and_then(recommendation),
+        is_asleep: (autoscaler.status.as_ref())
+            .and_then(|status| status.condition(&ConditionKind::Active))
+            .is_some_and(|active| active.reason == ConditionReason::Asleep),
     }
 }
 
@@ -70,6 +73,23 @@ pub(crate) fn settings(spec: &Spec) -> Result<Settings, String> {
 fn seconds(field: &str, text: &Option<String>) -> Result<Option<f64>, String> {
     let duration = text.as_deref().map(str::parse::<jiff::SignedDuration>).transpose();
     Ok(duration.map_err(|error| format!("{field}: {error}"))?.map(|it| it.as_secs_f64()))
+}
+
+/// The API server has checked both.
+pub(crate) fn idle_timeout(spec: &Spec) -> Duration {
+    duration(&spec.idle_timeout).unwrap_or(USUAL_IDLE_TIMEOUT)
+}
+
+pub(crate) fn drain_timeout(spec: &Spec) -> Duration {
+    duration(&spec.drain_timeout).unwrap_or(USUAL_DRAIN_TIMEOUT)
+}
+
+fn duration(text: &Option<String>) -> Option<Duration> {
+    text.as_deref()?.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
+}
+
+pub(crate) fn stored_sleep(autoscaler: &GpuAutoscaler) -> Option<String> {
+    status_of_this_target(autoscaler)?.asleep_since.clone()
 }
 
 pub(crate) fn describe_target(spec: &Spec) -> String {

@@ -8,6 +8,7 @@ use gpuscale_core::catalog::{Absence, UnknownMetric};
 use gpuscale_core::cluster::Pod;
 use gpuscale_core::cluster::selector::Selector;
 use gpuscale_core::parse::Counters;
+use gpuscale_core::store::Heard;
 
 pub struct Input<'a> {
     pub now: Now,
@@ -50,6 +51,22 @@ pub struct Snapshot {
     pub pods: Result<Vec<PodSnapshot>, UnknownMetric>,
     /// Another autoscaler that writes the same replicas, as `KIND/NAME`.
     pub rival: Option<String>,
+    pub gateway: Option<GatewaySnapshot>,
+}
+
+pub struct GatewaySnapshot {
+    /// Whether requests come through it.
+    pub is_in_path: bool,
+    /// Those that may have requests.
+    pub pods: Vec<GatewayPod>,
+}
+
+pub struct GatewayPod {
+    /// A restart makes a new one.
+    pub id: u64,
+    /// Whether the Service sends to it.
+    pub is_ready: bool,
+    pub heard: Result<Heard, Absence>,
 }
 
 impl Snapshot {

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! View ─► snapshot ─┐
-//!                   ├─► step ─► observer ─► policy ─► conditions, objective, deletion_cost ─► Output
+//!                   ├─► step ─► observer ─► policy ─► conditions, objective, deletion_cost, gateway ─► Output
 //! GpuAutoscaler ────┘
 //! ```
 //!
@@ -13,6 +13,7 @@
 pub mod autoscaler;
 mod conditions;
 mod deletion_cost;
+mod gateway;
 mod input;
 mod objective;
 mod observer;
@@ -21,7 +22,9 @@ mod snapshot;
 mod status;
 mod step;
 
-pub use crate::input::{Input, Measurement, Now, Outcome, PodSnapshot, Scale, Snapshot};
+pub use crate::input::{
+    GatewayPod, GatewaySnapshot, Input, Measurement, Now, Outcome, PodSnapshot, Scale, Snapshot,
+};
 pub use crate::output::{CostChange, Event, Output, Report, Rescale};
 pub use crate::snapshot::needs_engines;
 pub use crate::step::{Controller, Options};

@@ -65,6 +65,16 @@ pub struct Observed<'a> {
     pub seen: policy::Pod<'a>,
 }
 
+impl Observed<'_> {
+    /// Those that its own page shows. With no such page there are none.
+    pub fn requests(&self) -> f64 {
+        match self.seen.state {
+            State::Serving { load: Some(load), .. } => load.running + load.waiting,
+            _ => 0.0,
+        }
+    }
+}
+
 impl Observer {
     pub fn observe<'a>(
         &mut self,
@@ -165,7 +175,7 @@ impl Observation<'_> {
 }
 
 /// A restart resets the counters, so it makes a new pod.
-fn id(pod: &Pod) -> u64 {
+pub fn id(pod: &Pod) -> u64 {
     let mut hasher = DefaultHasher::new();
     (&pod.name, pod.created, pod.restarts).hash(&mut hasher);
     hasher.finish()

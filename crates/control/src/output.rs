@@ -1,5 +1,7 @@
 //! What comes out of a step.
 
+use std::time::Duration;
+
 use gpuscale_api::autoscaler::{ConditionReason, Status};
 use gpuscale_policy::{Decision, Step};
 
@@ -20,10 +22,20 @@ pub struct Rescale {
     pub decision: Decision,
     /// To be made first, as far as they can be.
     pub cost_changes: Vec<CostChange>,
+    /// Whether gateways have emptied the pods that go. The write then holds only if the costs are
+    /// made, so that no other pod goes, and only for `DRAINED_FOR`.
+    pub is_drained: bool,
 }
 
 impl Rescale {
-    pub const REASONS: [&str; 5] = ["Load", "FailedPods", "Spare", "MinReplicas", "MaxReplicas"];
+    pub const REASONS: [&str; 7] =
+        ["Load", "FailedPods", "Spare", "MinReplicas", "MaxReplicas", "Sleep", "Wake"];
+    /// A gateway that holds a request for 10 s opens the pods again.
+    pub const DRAINED_FOR: Duration = Duration::from_secs(3);
+
+    pub(crate) fn new(from: u32, decision: Decision) -> Self {
+        Self { from, decision, cost_changes: Vec::new(), is_drained: false }
+    }
 
     pub fn to(&self) -> u32 {
         self.decision.replicas
@@ -33,6 +45,8 @@ impl Rescale {
     pub fn reason(&self) -> &'static str {
         let grows = self.to() > self.from;
         match self.decision.step {
+            Step::Sleep => "Sleep",
+            Step::Wake => "Wake",
             Step::AtMinimum if grows => "MinReplicas",
             Step::AtMaximum { .. } if !grows => "MaxReplicas",
             _ if !grows => "Spare",

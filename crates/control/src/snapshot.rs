@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Spec};
 use gpuscale_core::catalog::{Absence, Metric, Names, Origin, UnknownMetric, field};
-use gpuscale_core::cluster::{Namespace, Pod, has_unseen_pods};
+use gpuscale_core::cluster::{Autoscaler, Gateway, Namespace, Pod, has_unseen_pods};
+use gpuscale_core::parse::Counters;
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
 use gpuscale_core::store::{Queue, Scope};
 
-use crate::autoscaler::{key, target};
-use crate::input::{Measurement, PodSnapshot, Scale, Snapshot};
+use crate::autoscaler::target;
+use crate::input::{GatewayPod, GatewaySnapshot, Measurement, PodSnapshot, Scale, Snapshot};
+use crate::observer::id;
 
 /// What is measured of each pod.
 enum Signal {
@@ -47,6 +49,7 @@ impl Snapshot {
         let selected = objects.selected_by(&target, &scale.selector);
         let seen = Vec::from_iter(selected.iter().map(|pod| pod.as_ref()));
         let watched = objects.group(&target).and_then(|group| group.scale.as_ref());
+        let gateway = objects.gateway(autoscaler.metadata.name.as_deref().unwrap_or_default());
         Self {
             replicas: scale.replicas,
             failure: scale.failure.clone(),
@@ -54,42 +57,96 @@ impl Snapshot {
             has_unseen_pods: has_unseen_pods(&target, scale.replicas, scale.existing, &seen),
             is_stale: view.cluster.is_stale(view.now),
             pods: Signal::of(&autoscaler.spec, view.names)
-                .map(|it| measure_all(view, selected, &it)),
+                .map(|it| measure_all(view, selected, &it, gateway.as_ref())),
             rival: rival(objects, autoscaler),
+            gateway: gateway.map(|gateway| hear_all(view, &gateway)),
         }
     }
 }
 
-fn measure_all(view: View<'_>, pods: Vec<&Arc<Pod>>, signal: &Signal) -> Vec<PodSnapshot> {
+fn hear_all(view: View<'_>, gateway: &Gateway<'_>) -> GatewaySnapshot {
+    let hear = |pod: &&Pod| GatewayPod {
+        id: id(pod),
+        is_ready: pod.ready && !pod.terminating,
+        heard: view.store.hear(pod, view.now).cloned(),
+    };
+    GatewaySnapshot {
+        is_in_path: gateway.is_in_path(),
+        pods: gateway.running.iter().map(hear).collect(),
+    }
+}
+
+fn measure_all(
+    view: View<'_>,
+    pods: Vec<&Arc<Pod>>,
+    signal: &Signal,
+    gateway: Option<&Gateway<'_>>,
+) -> Vec<PodSnapshot> {
     let mut hung = Vec::new();
     if signal.is_of_engines() {
         hung = view.store.hung(&Vec::from_iter(pods.iter().map(|pod| pod.as_ref())), view.now);
     }
     let snapshot = |pod: &Arc<Pod>| {
         let has_hung = hung.iter().any(|it| it.name == pod.name);
-        let measurement = if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal) };
+        let measurement =
+            if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal, gateway) };
         PodSnapshot { pod: pod.clone(), measurement }
     };
     pods.iter().copied().map(snapshot).collect()
 }
 
 fn rival(objects: &Namespace, autoscaler: &GpuAutoscaler) -> Option<String> {
-    let own_key = key(autoscaler.metadata.name.as_deref().unwrap_or_default());
+    let own_key = Autoscaler::own_key(autoscaler.metadata.name.as_deref().unwrap_or_default());
     let own_target = target(&autoscaler.spec);
     (objects.autoscalers.iter())
         .find(|(key, other)| **key != own_key && other.acts && other.target.is(&own_target))
         .map(|(key, _)| key.clone())
 }
 
-fn measure(view: View<'_>, pod: &Pod, signal: &Signal) -> Result<Measurement, Absence> {
-    let Signal::Metric(metric) = signal else { return measure_queue(view, pod) };
-    let Sample { value, time } = newest(view, pod, metric.clone())?;
+fn measure(
+    view: View<'_>,
+    pod: &Pod,
+    signal: &Signal,
+    gateway: Option<&Gateway<'_>>,
+) -> Result<Measurement, Absence> {
+    let queue = || match gateway {
+        Some(gateway) => measure_behind(view, pod, gateway),
+        None => measure_queue(view, pod),
+    };
+    let Signal::Metric(metric) = signal else { return queue() };
     let is_in_flight = *metric.preferred_field() == field::IN_FLIGHT;
+    let Sample { value, time } = match newest(view, pod, metric.clone()) {
+        // It is in doubt then, and may still grow on what the pods show.
+        Err(Absence::GatewayUnheard { .. }) if is_in_flight => return queue(),
+        outcome => outcome?,
+    };
     // An annotated engine may give only the sum.
-    match is_in_flight.then(|| measure_queue(view, pod)) {
+    match is_in_flight.then(queue) {
         Some(Ok(queue)) => Ok(Measurement { value, ..queue }),
         _ => Ok(Measurement::of_metric(time, value)),
     }
+}
+
+/// The gateway's counts stand in for those that the pod does not publish.
+fn measure_behind(
+    view: View<'_>,
+    pod: &Pod,
+    gateway: &Gateway<'_>,
+) -> Result<Measurement, Absence> {
+    let mut measurement = match measure_queue(view, pod) {
+        Err(absence) if view.store.is_counted_by(gateway, pod, &absence) => {
+            let scope = Scope::new(Metric::waiting(), Duration::ZERO, view.now);
+            let Sample { value, time } = view.store.forwarded(gateway, pod, &scope)?;
+            Measurement::of_queue(time, value, 0.0, Counters::default())
+        }
+        outcome => outcome?,
+    };
+    if measurement.counters.completed.is_none() && gateway.is_in_path() {
+        let heard = gateway.running.iter().filter_map(|it| view.store.hear(it, view.now).ok());
+        let backends = heard.filter_map(|heard| heard.page.backends.get(&pod.name));
+        measurement.counters.completed = backends.map(|it| it.completed).reduce(|a, b| a + b);
+    }
+    Ok(measurement)
 }
 
 fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Measurement, Absence> {

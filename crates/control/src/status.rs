@@ -36,8 +36,10 @@ pub struct Reporter {
     /// Its last decision is put into words only for a write.
     status: Status,
     unreported: Option<(Now, Decision)>,
+    scalings: Vec<Event>,
     written: Option<Written>,
-    has_scaled: bool,
+    /// Whether it is to be written at once.
+    is_urgent: bool,
 }
 
 struct Written {
@@ -51,6 +53,8 @@ struct Gist {
     generation: Option<i64>,
     current_replicas: Option<i32>,
     desired_replicas: Option<u32>,
+    /// Only where there is a gateway to read it.
+    pod_limit: Option<u32>,
     reasons: Vec<(ConditionKind, ConditionReason)>,
 }
 
@@ -58,13 +62,13 @@ impl Reporter {
     pub fn new(autoscaler: &GpuAutoscaler) -> Self {
         let stored = autoscaler.status.clone().unwrap_or_default();
         let status = Status { observed_generation: autoscaler.metadata.generation, ..stored };
-        Self { status, unreported: None, written: None, has_scaled: false }
+        Self { status, unreported: None, scalings: Vec::new(), written: None, is_urgent: false }
     }
 
     /// Of the last decision, which may be an earlier leader's.
     pub fn desired_replicas(&self) -> Option<u32> {
         let stored = || Some(self.status.last_decision.as_ref()?.replicas.max(1).unsigned_abs());
-        self.unreported.map(|(_, decision)| decision.replicas).or_else(stored)
+        self.unreported.map(|(_, decision)| decision.replicas.max(1)).or_else(stored)
     }
 
     pub fn set_generation(&mut self, generation: Option<i64>) {
@@ -82,8 +86,11 @@ impl Reporter {
         self.status.current_replicas = replicas.try_into().ok();
     }
 
-    pub fn set_decision(&mut self, now: Now, decision: Decision, learned: Learned) {
+    pub fn set_decision(&mut self, now: Now, decision: Decision) {
         self.unreported = Some((now, decision));
+    }
+
+    pub fn set_learned(&mut self, learned: Learned) {
         self.status.learned = Some(figures_to_store(learned));
     }
 
@@ -98,7 +105,21 @@ impl Reporter {
             reason: rescale.decision.to_string(),
         });
         history.drain(..history.len().saturating_sub(HISTORY_LENGTH));
-        self.has_scaled = true;
+        let note = format!("From {}, {}", rescale.from, rescale.decision);
+        self.scalings.push(Event::Scaled { note });
+        self.is_urgent = true;
+    }
+
+    /// What the gateway's pods wait for. It is written at once.
+    pub fn set_orders(&mut self, draining: &[String], asleep_since: Option<&str>) {
+        let status = &mut self.status;
+        if status.draining.as_deref().unwrap_or_default() != draining
+            || status.asleep_since.as_deref() != asleep_since
+        {
+            status.draining = Some(draining.to_vec()).filter(|pods| !pods.is_empty());
+            status.asleep_since = asleep_since.map(String::from);
+            self.is_urgent = true;
+        }
     }
 
     pub fn remove_condition(&mut self, kind: &ConditionKind) {
@@ -147,7 +168,7 @@ impl Reporter {
     pub fn report(&mut self, now: Now) -> Report {
         let gist = self.gist();
         let is_due = self.written.as_ref().is_none_or(|last| last.is_due_again(now, &gist));
-        if !(std::mem::take(&mut self.has_scaled) || is_due) {
+        if !(std::mem::take(&mut self.is_urgent) || is_due) {
             return Report::default();
         }
         if let Some((decided, decision)) = self.unreported.take() {
@@ -165,7 +186,10 @@ impl Reporter {
                     && !known.contains(&(it.kind.clone(), it.reason.clone()))
             })
             .map(|it| Event::Trouble { reason: it.reason.clone(), note: it.message.clone() });
-        Report { events: events.collect(), status: Some(self.status.clone()) }
+        Report {
+            events: self.scalings.drain(..).chain(events).collect(),
+            status: Some(self.status.clone()),
+        }
     }
 
     fn gist(&self) -> Gist {
@@ -173,6 +197,8 @@ impl Reporter {
             generation: self.status.observed_generation,
             current_replicas: self.status.current_replicas,
             desired_replicas: self.desired_replicas(),
+            pod_limit: (self.status.condition(&ConditionKind::GatewayAvailable))
+                .and_then(|_| self.status.learned?.pod_limit()),
             reasons: self
                 .status
                 .conditions
@@ -190,6 +216,6 @@ impl Written {
     }
 }
 
-fn timestamp(now: Now) -> String {
+pub fn timestamp(now: Now) -> String {
     format!("{:.0}", jiff::Timestamp::from_millisecond(now.wall).unwrap_or_default())
 }

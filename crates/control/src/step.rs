@@ -1,20 +1,23 @@
 //! One step: look at the pods, ask the policy, and say what to write.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec};
 use gpuscale_api::autoscaler::{ConditionKind, GpuAutoscaler, LearnedFrom, Mode, Spec};
-use gpuscale_policy::{Basis, Decision, Learned, Policy, Timeliness, Workload};
+use gpuscale_policy::{Basis, Decision, Learned, Policy, Step, Timeliness, Workload};
 
 use crate::autoscaler::{
-    describe_target, settings, stored_attainment, stored_figures, stored_template,
+    describe_target, drain_timeout, settings, stored_attainment, stored_figures, stored_sleep,
+    stored_template,
 };
 use crate::conditions::{self, Attendance};
 use crate::deletion_cost;
-use crate::input::{Input, Now, Outcome, Snapshot};
+use crate::gateway::{self, AtZero, Drain, Progress, Shrink, Sleep};
+use crate::input::{GatewaySnapshot, Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
 use crate::observer::{Observation, Observer};
-use crate::output::{Event, Output, Report, Rescale};
+use crate::output::{Output, Report, Rescale};
 use crate::status::{Reporter, Trouble, Verdict};
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -40,6 +43,8 @@ pub struct Controller {
     attendance: Attendance,
     score: Score,
     reporter: Reporter,
+    drain: Drain,
+    sleep: Sleep,
     /// Both are of the present step.
     has_looked: bool,
     awaits_second_sample: bool,
@@ -49,6 +54,8 @@ pub struct Controller {
 enum Action {
     /// With the reason of the condition `Active`.
     Keep(ConditionReason),
+    /// It waits for pods to be empty.
+    Drain,
     Rescale(Rescale),
 }
 
@@ -66,6 +73,8 @@ impl Controller {
             attendance: Attendance::default(),
             score: Score::new(stored_attainment(autoscaler)),
             reporter: Reporter::new(autoscaler),
+            drain: Drain::default(),
+            sleep: Sleep::new(stored_sleep(autoscaler)),
             has_looked: false,
             awaits_second_sample: false,
         }
@@ -75,7 +84,13 @@ impl Controller {
         self.follow_edits(input.autoscaler);
         self.awaits_second_sample = false;
         self.has_looked = false;
-        let active = match self.act(input) {
+        let action = self.act(input);
+        if !matches!(action, Ok(Action::Drain | Action::Rescale(Rescale { is_drained: true, .. })))
+        {
+            self.drain.let_go(input.now);
+        }
+        let active = match action {
+            Ok(Action::Drain) => Ok(ConditionReason::Draining),
             Ok(Action::Rescale(rescale)) => return Output::Rescale(rescale),
             Ok(Action::Keep(reason)) => Ok(reason),
             Err(trouble) => Err(trouble),
@@ -87,22 +102,34 @@ impl Controller {
         Output::Report(self.report(input.now, active))
     }
 
+    /// Whether the next step must not be given replicas from a watch that may lag. Taken for a waking,
+    /// they would have the sleep's mark taken off, and the workload would stay at 0.
+    pub fn needs_fresh_replicas(&self) -> bool {
+        self.sleep.mark().is_some()
+    }
+
     /// Ends a step that asked for a write.
     pub fn rescaled(&mut self, input: &Input<'_>, rescale: &Rescale, outcome: Outcome) -> Report {
-        let mut scaled = None;
         let active = match outcome {
             Outcome::Written => {
+                self.drain.finish(input.now);
                 self.reporter.add_scaling(input.now, rescale);
-                let note = format!("From {}, {}", rescale.from, rescale.decision);
-                scaled = Some(Event::Scaled { note });
-                Ok(ConditionReason::Scaling)
+                match rescale.decision.step {
+                    Step::Sleep => self.sleep.note_written(),
+                    Step::Wake => drop(self.sleep.note_replicas()),
+                    _ => {}
+                }
+                Ok(if rescale.to() == 0 {
+                    ConditionReason::Asleep
+                } else {
+                    ConditionReason::Scaling
+                })
             }
             Outcome::Superseded => Ok(ConditionReason::Scaling),
             Outcome::NoTarget(why) => Err(no_target(&input.autoscaler.spec, &why)),
             Outcome::Refused(why) => Err(Trouble::new(ConditionReason::CannotScale, why)),
         };
-        let Report { status, events } = self.report(input.now, active);
-        Report { status, events: scaled.into_iter().chain(events).collect() }
+        self.report(input.now, active)
     }
 
     /// From the start of the last one.
@@ -135,6 +162,8 @@ impl Controller {
         self.score = Score::new(None);
         if !has_same_target {
             self.template = None;
+            self.drain = Drain::default();
+            self.sleep = Sleep::new(None);
             self.reporter.forget_target();
         }
     }
@@ -144,38 +173,146 @@ impl Controller {
         let spec = &input.autoscaler.spec;
         let target = input.target.as_ref().map_err(|why| no_target(spec, why))?;
         self.reporter.set_current_replicas(target.replicas);
+        self.set_gateway_available(input.now, gateway::condition(target.gateway.as_ref(), spec));
         if target.replicas == 0 {
-            let message = "the target has 0 replicas; it is left alone until someone raises that";
-            return Err(Trouble::new(ConditionReason::ScaledToZero, message));
+            return self.act_at_zero(input.now, target);
         }
+        if self.sleep.note_replicas() {
+            let decision =
+                Decision::for_cause(target.replicas, Step::Wake, "by its gateway, or by hand");
+            self.reporter.add_scaling(input.now, &Rescale::new(0, decision));
+        }
+        let action = self.act_on_pods(input.now, target);
+        if !self.drain.leads_to_sleep() || !matches!(action, Ok(Action::Drain | Action::Rescale(_)))
+        {
+            self.sleep.call_off(input.now);
+        }
+        action
+    }
+
+    fn act_at_zero(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
+        let (decision, action) = match self.sleep.at_zero(now, &self.spec, target) {
+            AtZero::Paused => {
+                let message =
+                    "the target has 0 replicas; it is left alone until someone raises that";
+                return Err(Trouble::new(ConditionReason::ScaledToZero, message));
+            }
+            AtZero::Asleep => (Sleep::decision(), Action::Keep(ConditionReason::Asleep)),
+            AtZero::Wake(decision) => (decision, Action::Rescale(Rescale::new(0, decision))),
+        };
+        self.has_looked = true;
+        self.score.count(now, Timeliness::default());
+        self.reporter.set_decision(now, decision);
+        self.set_objective_met(
+            now,
+            self.spec.objective.as_ref().map(|_| Ok(ConditionReason::NoRequests)),
+        );
+        // These are about pods.
+        use ConditionKind::{GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits};
+        for kind in [GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits] {
+            self.reporter.remove_condition(&kind);
+        }
+        Ok(action)
+    }
+
+    fn act_on_pods(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
         let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
-        let observation = self.observer.observe(input.now.wall, pods, target.is_incomplete());
-        let decision = self.decide(input.now, target, &observation)?;
-        self.check_conditions(input.now, target, &observation, &decision);
+        let observation = self.observer.observe(now.wall, pods, target.is_incomplete());
+        let decision = self.decide(now, target, &observation)?;
+        self.check_conditions(now, target, &observation, &decision);
+        let is_sleepy = self.sleep.is_due(now, &self.spec, target, &observation.pods);
 
         let keep = |reason| match decision.basis {
             Basis::Nothing => Action::Keep(ConditionReason::WaitingForReadings),
             _ => Action::Keep(reason),
         };
-        if spec.mode == Mode::Recommend {
+        if self.spec.mode == Mode::Recommend {
             return Ok(keep(ConditionReason::Recommending));
         }
         if let Some(rival) = &target.rival {
             let message = format!("{rival} has the same target; delete one, or use mode Recommend");
             return Err(Trouble::new(ConditionReason::OtherAutoscaler, message));
         }
-        if decision.replicas == target.replicas {
-            return Ok(keep(ConditionReason::Scaling));
+        let decision = if is_sleepy { Sleep::decision() } else { decision };
+        self.reporter.set_decision(now, decision);
+        Ok(match (decision.replicas.cmp(&target.replicas), &target.gateway) {
+            (Ordering::Equal, _) => keep(ConditionReason::Scaling),
+            (Ordering::Greater, _) => Action::Rescale(Rescale::new(target.replicas, decision)),
+            (Ordering::Less, None) => self.shrink_at_once(target, &observation, decision),
+            (Ordering::Less, Some(gateway)) => {
+                self.shrink_behind(gateway, now, target, &observation, decision)
+            }
+        })
+    }
+
+    fn shrink_at_once(
+        &self,
+        target: &Snapshot,
+        observation: &Observation<'_>,
+        decision: Decision,
+    ) -> Action {
+        let mut rescale = Rescale::new(target.replicas, decision);
+        if self.options.deletion_cost && self.spec.scale_target_ref.kind == "Deployment" {
+            let chosen =
+                deletion_cost::choose(&observation.pods, decision.replicas, deletion_cost::load);
+            rescale.cost_changes = deletion_cost::changes(&observation.pods, &chosen);
         }
-        let chooses_pods = self.options.deletion_cost
-            && decision.replicas < target.replicas
-            && spec.scale_target_ref.kind == "Deployment";
-        let cost_changes = if chooses_pods {
-            deletion_cost::changes(&observation.pods, decision.replicas)
-        } else {
-            Vec::new()
+        Action::Rescale(rescale)
+    }
+
+    fn shrink_behind(
+        &mut self,
+        gateway: &GatewaySnapshot,
+        now: Now,
+        target: &Snapshot,
+        observation: &Observation<'_>,
+        decision: Decision,
+    ) -> Action {
+        let shrink = Shrink {
+            from: target.replicas,
+            to: decision.replicas,
+            pods: &observation.pods,
+            gateway,
+            may_set_costs: self.options.deletion_cost,
+            timeout: drain_timeout(&self.spec),
+            is_forced: i64::from(target.replicas) > self.spec.max_replicas.into(),
         };
-        Ok(Action::Rescale(Rescale { from: target.replicas, decision, cost_changes }))
+        let progress = self.drain.advance(now, &shrink);
+        if self.drain.leads_to_sleep() {
+            self.sleep.announce(now);
+        }
+        match progress {
+            Progress::Waiting => Action::Drain,
+            Progress::Postponed(why) => {
+                self.set_gateway_available(
+                    now,
+                    Some(Err(Trouble::new(ConditionReason::CannotDrain, why))),
+                );
+                Action::Keep(ConditionReason::Scaling)
+            }
+            Progress::Impossible => self.shrink_at_once(target, observation, decision),
+            Progress::Drained { to, cost_changes } => {
+                if to == 0 {
+                    self.sleep.note_try(now);
+                }
+                let decision = Decision { replicas: to, ..decision };
+                Action::Rescale(Rescale {
+                    from: target.replicas,
+                    decision,
+                    cost_changes,
+                    is_drained: true,
+                })
+            }
+        }
+    }
+
+    fn set_gateway_available(&mut self, now: Now, verdict: Option<Verdict>) {
+        match verdict {
+            Some(verdict) => {
+                self.reporter.set_condition(now, ConditionKind::GatewayAvailable, verdict)
+            }
+            None => self.reporter.remove_condition(&ConditionKind::GatewayAvailable),
+        }
     }
 
     fn decide(
@@ -192,6 +329,7 @@ impl Controller {
             policy.doubt_what_was_learned();
         }
         let pods: Vec<_> = observation.pods.iter().map(|pod| pod.seen).collect();
+        let gateway_loads = target.gateway.as_ref().map(GatewaySnapshot::loads).unwrap_or_default();
         let workload = Workload {
             // A recommendation goes on from the last one, so that it does not echo whatever else
             // scales the target.
@@ -204,12 +342,14 @@ impl Controller {
             is_ordered: target.is_ordered,
             is_incomplete: target.is_incomplete(),
             apparent_cold_start: observation.apparent_cold_start,
+            gateway: target.gateway.as_ref().map(|it| it.for_policy(&gateway_loads, &self.spec)),
         };
         let decision = policy.decide(now.steady.as_secs_f64(), &workload);
         self.has_looked = true;
         self.awaits_second_sample = decision.awaits_second_sample;
         self.score.count(now, decision.timeliness);
-        self.reporter.set_decision(now, decision, policy.learned());
+        self.reporter.set_decision(now, decision);
+        self.reporter.set_learned(policy.learned());
         Ok(decision)
     }
 
@@ -255,6 +395,7 @@ impl Controller {
 
     fn report(&mut self, now: Now, active: Verdict) -> Report {
         self.reporter.set_condition(now, ConditionKind::Active, active);
+        self.reporter.set_orders(self.drain.pods(now), self.sleep.mark());
         let mut report = self.reporter.report(now);
         if let Some(status) = &mut report.status {
             status.attainment = self.score.attainment();

@@ -6,6 +6,7 @@
 
 mod decode;
 mod list;
+pub mod pod;
 
 use std::collections::HashSet;
 use std::marker::PhantomData;

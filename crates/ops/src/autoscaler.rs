@@ -121,6 +121,18 @@ impl Autoscaler {
         !matches!(&self.definition, Definition::Own(own) if own.spec.mode == Mode::Recommend)
     }
 
+    pub fn own(&self) -> Option<&Own> {
+        match &self.definition {
+            Definition::Own(own) => Some(own),
+            _ => None,
+        }
+    }
+
+    /// Whether 0 replicas are a sleep, from which a gateway wakes its target.
+    pub fn is_asleep(&self) -> bool {
+        self.own().and_then(|own| own.status.as_ref()).is_some_and(|it| it.asleep_since.is_some())
+    }
+
     /// The share by which a value must be over the target for it to scale up.
     pub fn tolerance(&self) -> f64 {
         match &self.definition {
@@ -233,7 +245,7 @@ fn reference(object: &Value) -> Reference {
 }
 
 /// A `LabelSelector` as text.
-fn selector(selector: &Value) -> String {
+pub fn selector(selector: &Value) -> String {
     let labels = selector["matchLabels"].as_object().into_iter().flatten();
     let labels = labels.map(|(key, value)| format!("{key}={}", text(value)));
     let expressions = items(&selector["matchExpressions"]).iter().map(|expression| {

@@ -18,6 +18,8 @@ pub struct Decision {
     /// Whether it is worth looking again soon.
     pub awaits_second_sample: bool,
     pub timeliness: Timeliness,
+    /// Whether a gateway still holds requests from when no pod was serving.
+    pub is_waking: bool,
 }
 
 /// How an objective has fared since the last look.
@@ -49,12 +51,19 @@ pub enum Step {
     Down,
     Enough,
     Draining,
-    Holding { seconds: f64 },
+    Holding {
+        seconds: f64,
+    },
     Blind,
     Unseen,
     ShortOfPods,
     AtMinimum,
-    AtMaximum { wanted: u32 },
+    AtMaximum {
+        wanted: u32,
+    },
+    /// The policy takes neither of these steps itself.
+    Sleep,
+    Wake,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +73,12 @@ pub enum Basis {
         total: f64,
         target: f64,
     },
+    /// By a gateway, while no pod serves.
+    Held {
+        requests: f64,
+    },
+    /// For a step that does not follow from the load.
+    Cause(&'static str),
     /// In requests at once.
     Forecast {
         expected: f64,
@@ -72,6 +87,24 @@ pub enum Basis {
         capacity: f64,
         cold_start: f64,
     },
+}
+
+impl Decision {
+    /// One that the policy has no part in.
+    pub fn for_cause(replicas: u32, step: Step, cause: &'static str) -> Self {
+        Self {
+            replicas,
+            step,
+            basis: Basis::Cause(cause),
+            serving: 0,
+            unread: 0,
+            failed: 0,
+            cold_start: 0.0,
+            awaits_second_sample: false,
+            timeliness: Timeliness::default(),
+            is_waking: false,
+        }
+    }
 }
 
 impl fmt::Display for Decision {
@@ -94,6 +127,8 @@ impl fmt::Display for Decision {
             Step::ShortOfPods => {
                 write!(f, "keeping {replicas}, of which only {serving} are serving")
             }
+            Step::Sleep => write!(f, "asleep"),
+            Step::Wake => write!(f, "woken to {replicas}"),
             Step::AtMinimum => write!(f, "at minReplicas, {replicas}"),
             Step::AtMaximum { wanted } => {
                 write!(f, "at maxReplicas, {replicas}, though it needs {wanted}")
@@ -102,6 +137,10 @@ impl fmt::Display for Decision {
         match self.basis {
             Basis::Nothing if *serving == 0 => write!(f, ": no pod is serving"),
             Basis::Nothing => write!(f, ": too few pods are read"),
+            Basis::Held { requests } => {
+                write!(f, ": no pod is serving, and the gateway holds {requests} requests")
+            }
+            Basis::Cause(cause) => write!(f, ": {cause}"),
             Basis::Total { total, target } => {
                 write!(f, ": the total is {total:.2}, at a target of {target} for each pod")
             }

@@ -78,6 +78,7 @@ impl Guard {
             cold_start,
             awaits_second_sample: need.is_some_and(|need| need.awaits_second_sample),
             timeliness: estimates.timeliness,
+            is_waking: estimates.held.is_waking,
         }
     }
 }
@@ -88,6 +89,7 @@ fn doubt(look: &Look<'_>, need: Option<&Need>) -> Option<Step> {
     match need {
         _ if look.is_incomplete => Some(Step::Unseen),
         None => Some(Step::Blind),
+        Some(_) if look.gateway.is_some_and(|gateway| !gateway.is_all_heard) => Some(Step::Blind),
         Some(_) if look.census.unread() > 0 => Some(Step::Blind),
         Some(need) if serving < look.pods_due && need.most > FULL * f64::from(serving) => {
             Some(Step::ShortOfPods)

@@ -58,6 +58,33 @@ pub struct Workload<'a> {
     pub is_incomplete: bool,
     /// What the times on the pods suggest, for want of a start that was watched.
     pub apparent_cold_start: Option<f64>,
+    pub gateway: Option<Gateway<'a>>,
+}
+
+/// What holds the requests until a pod has room. No pod's `waiting` includes those.
+#[derive(Clone, Copy, Debug)]
+pub struct Gateway<'a> {
+    /// Those of its pods that are heard.
+    pub pods: &'a [GatewayLoad<'a>],
+    pub is_all_heard: bool,
+    /// Whether the requests come through it.
+    pub is_in_path: bool,
+    /// The requests that it gives one pod at once, where a user has stated that.
+    pub concurrency: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GatewayLoad<'a> {
+    pub id: u64,
+    /// As a `Load`'s.
+    pub time: f64,
+    pub held: f64,
+    /// Counters.
+    pub arrived: f64,
+    pub forwarded: f64,
+    pub completed: f64,
+    /// Of the requests that it no longer holds, whether forwarded or not.
+    pub waits: &'a [(f64, f64)],
 }
 
 /// What can be seen of one pod that is not terminating.
@@ -149,6 +176,7 @@ pub(crate) struct Look<'a> {
     pub is_ordered: bool,
     pub is_incomplete: bool,
     pub apparent_cold_start: Option<f64>,
+    pub gateway: Option<Gateway<'a>>,
 }
 
 impl<'a> Look<'a> {
@@ -162,6 +190,7 @@ impl<'a> Look<'a> {
             is_ordered: workload.is_ordered,
             is_incomplete: workload.is_incomplete,
             apparent_cold_start: workload.apparent_cold_start,
+            gateway: workload.gateway,
         }
     }
 

@@ -20,7 +20,9 @@ use crate::estimate::Estimator;
 pub use crate::goal::{Goal, Measure, Objective};
 use crate::guard::Guard;
 use crate::input::Look;
-pub use crate::input::{Learned, Load, Pace, Pod, Settings, State, TokenTimes, Workload};
+pub use crate::input::{
+    Gateway, GatewayLoad, Learned, Load, Pace, Pod, Settings, State, TokenTimes, Workload,
+};
 pub use crate::size::TARGET_TOLERANCE;
 use crate::size::{Sizer, Steering};
 
@@ -31,6 +33,7 @@ pub struct Policy {
     guard: Guard,
     last_look: Option<f64>,
     last_decision: Option<Decision>,
+    has_gateway: bool,
 }
 
 impl Policy {
@@ -46,14 +49,16 @@ impl Policy {
             guard: Guard::default(),
             last_look: None,
             last_decision: None,
+            has_gateway: false,
         }
     }
 
-    /// Only an objective goes by more than the cold start.
+    /// Only an objective and a gateway go by more than the cold start.
     pub fn learned(&self) -> Learned {
         let learned = self.estimator.learned();
         match self.sizer.debt() {
             Some(debt) => Learned { debt: Some(debt), ..learned },
+            None if self.has_gateway && matches!(self.settings.goal, Goal::InFlight(_)) => learned,
             None => Learned { cold_start: learned.cold_start, ..Learned::default() },
         }
     }
@@ -72,6 +77,7 @@ impl Policy {
     /// To be called about once a second.
     pub fn decide(&mut self, now: f64, workload: &Workload<'_>) -> Decision {
         let elapsed = self.last_look.replace(now).map(|last| now - last);
+        self.has_gateway = workload.gateway.is_some();
         let look = Look::new(elapsed, workload);
         let estimates = self.estimator.look(&look);
         let steering = Steering::after(self.last_decision, &look.census, &estimates);

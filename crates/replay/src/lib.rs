@@ -3,11 +3,12 @@
 //!
 //! ```text
 //! bytes ─► trace ─► simulator ◄─ policies ◄─ search for a baseline's best target
-//!            engine ◄───┴─► Run ─► report
+//!   gateway, engine ◄───┴─► Run ─► report
 //! ```
 #![forbid(unsafe_code)]
 
 pub mod engine;
+pub mod gateway;
 pub mod hpa;
 mod knative;
 pub mod ours;

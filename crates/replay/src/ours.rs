@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Mode, Objective, Spec, Status, TargetRef};
 use gpuscale_control::{
-    Controller, Input, Measurement, Now, Options, Outcome, Output, PodSnapshot, Snapshot,
+    Controller, GatewayPod, GatewaySnapshot, Input, Measurement, Now, Options, Outcome, Output,
+    PodSnapshot, Snapshot,
 };
-use gpuscale_core::cluster::{self, Phase};
-use gpuscale_core::parse::Counters;
+use gpuscale_core::cluster::{self, Phase, Reference};
+use gpuscale_core::parse::{Counters, GatewayPage};
+use gpuscale_core::store::Heard;
+use gpuscale_gateway::queue::Orders;
 
 use crate::setup::Setup;
 use crate::simulator::{Pod, Scaler};
@@ -18,12 +21,16 @@ use crate::simulator::{Pod, Scaler};
 /// give the cold start away.
 const LONG_AGO: i64 = -86_400_000;
 
+const OPTIONS: Options = Options { deletion_cost: true };
+
 pub struct Ours {
     autoscaler: GpuAutoscaler,
     controller: Controller,
     /// Each pod's id and object at the last step, by its position.
     objects: Vec<(u64, Arc<cluster::Pod>)>,
     hide: fn(&mut Counters),
+    gateway: Option<GatewaySnapshot>,
+    has_new_orders: bool,
 }
 
 impl Ours {
@@ -41,15 +48,25 @@ impl Ours {
                 kind: "Deployment".into(),
                 name: "replay".into(),
             },
-            min_replicas: 1,
+            min_replicas: setup.min_replicas.try_into().unwrap_or(i32::MAX),
             max_replicas: setup.max_replicas.try_into().unwrap_or(i32::MAX),
             objective: Some(objective),
             target: None,
             mode: Mode::Auto,
+            idle_timeout: text(Some(setup.gateway.idle_timeout)),
+            drain_timeout: None,
+            concurrency: setup.concurrency().and_then(|slots| slots.try_into().ok()),
         };
         let autoscaler = GpuAutoscaler::new("replay", spec);
-        let controller = Controller::new(&autoscaler, Options::default());
-        Self { autoscaler, controller, objects: Vec::new(), hide: |_| () }
+        let controller = Controller::new(&autoscaler, OPTIONS);
+        Self {
+            autoscaler,
+            controller,
+            objects: Vec::new(),
+            hide: |_| (),
+            gateway: None,
+            has_new_orders: false,
+        }
     }
 
     /// As on an engine that counts less than vLLM does.
@@ -60,7 +77,7 @@ impl Ours {
     /// As a new leader, which finds this status.
     pub fn resuming(mut self, status: Status) -> Self {
         self.autoscaler.status = Some(status);
-        Self { controller: Controller::new(&self.autoscaler, Options::default()), ..self }
+        Self { controller: Controller::new(&self.autoscaler, OPTIONS), ..self }
     }
 
     /// As it was last written.
@@ -89,7 +106,8 @@ impl Ours {
         }
     }
 
-    fn snapshot(&self, now: u64, pods: &[Pod]) -> Snapshot {
+    fn snapshot(&mut self, now: u64, pods: &[Pod]) -> Snapshot {
+        let gateway = self.gateway.take();
         let snapshots = pods.iter().zip(&self.objects).map(|(pod, (_, object))| PodSnapshot {
             measurement: object.serving().map(|()| self.measurement(pod, now)),
             pod: object.clone(),
@@ -103,6 +121,7 @@ impl Ours {
             is_stale: false,
             pods: Ok(snapshots.collect()),
             rival: None,
+            gateway,
         }
     }
 }
@@ -110,10 +129,11 @@ impl Ours {
 impl Scaler for Ours {
     fn replicas(&mut self, now: u64, pods: &[Pod]) -> u32 {
         self.watch(now, pods);
+        let target = Ok(self.snapshot(now, pods));
         let input = Input {
             now: Now { wall: now as i64, steady: Duration::from_millis(now) },
             autoscaler: &self.autoscaler,
-            target: Ok(self.snapshot(now, pods)),
+            target,
         };
         let (report, replicas) = match self.controller.step(&input) {
             Output::Report(report) => (report, pods.len() as u32),
@@ -123,15 +143,32 @@ impl Scaler for Ours {
         };
         if report.status.is_some() {
             self.autoscaler.status = report.status;
+            self.has_new_orders = true;
         }
         replicas
+    }
+
+    fn hear(&mut self, now: u64, pages: impl FnOnce() -> Vec<GatewayPage>) {
+        let hear = |(page, id): (GatewayPage, u64)| GatewayPod {
+            id,
+            is_ready: true,
+            heard: Ok(Heard { time: now as i64, page: page.into() }),
+        };
+        let pods = Vec::from_iter(pages().into_iter().zip(0..).map(hear));
+        self.gateway = (!pods.is_empty()).then_some(GatewaySnapshot { is_in_path: true, pods });
+    }
+
+    fn take_orders(&mut self) -> Option<Orders> {
+        std::mem::take(&mut self.has_new_orders).then(|| Orders::of(&self.autoscaler))
     }
 }
 
 fn object(pod: &Pod, is_ready: bool) -> cluster::Pod {
     let created = pod.created.map_or(LONG_AGO, |created| created as i64);
     cluster::Pod {
-        name: format!("replay-{}", pod.id),
+        name: pod.name(),
+        node: pod.name(),
+        controller: Some(Reference::new("ReplicaSet", "replay")),
         phase: Phase::Running,
         all_containers_running: true,
         created,

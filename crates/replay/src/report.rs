@@ -54,9 +54,14 @@ pub fn page(
         let (hours, late, missed) =
             (outcome.gpu_hours, outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
         let key = format!("<span style=\"color:{}\">■</span> {policy}", colour(run));
+        let cold = if outcome.cold.is_empty() {
+            String::new()
+        } else {
+            format!(", {:.2}% cold", outcome.cold_percent)
+        };
         writeln!(
             page,
-            "<tr><td>{key}<td>{hours:.1}<td>{late:.2}%{missed}<td>{}<td>{setting}",
+            "<tr><td>{key}<td>{hours:.1}<td>{late:.2}%{missed}{cold}<td>{}<td>{setting}",
             outcome.pod_starts
         )?;
     }

@@ -77,7 +77,11 @@ impl PolicyName {
         match self {
             Self::Gpuscale => trial.run(0.0, String::new(), Ours::new(setup)),
             Self::Static => {
-                let replicas = Span { safe: setup.max_replicas.into(), bold: 1.0, steps: STEPS };
+                let replicas = Span {
+                    safe: setup.max_replicas.into(),
+                    bold: setup.min_replicas.max(1).into(),
+                    steps: STEPS,
+                };
                 replicas.best(|count| {
                     trial.run(
                         count,

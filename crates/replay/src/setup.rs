@@ -11,6 +11,7 @@ use crate::engine::{Ended, Model, Size};
 pub enum Routing {
     LeastRequests,
     Random,
+    Gateway,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +21,21 @@ pub struct Setup {
     pub cold_start: u64,
     pub limits: Limits,
     pub percentile: f64,
+    /// Only gpuscale goes to 0, and only behind a gateway.
+    pub min_replicas: u32,
     pub max_replicas: u32,
     pub routing: Routing,
+    pub gateway: GatewaySetup,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GatewaySetup {
+    pub pods: usize,
+    pub idle_timeout: Duration,
+}
+
+impl GatewaySetup {
+    pub const USUAL: Self = Self { pods: 2, idle_timeout: Duration::from_secs(15 * 60) };
 }
 
 /// A request that passes any of these is late.
@@ -33,6 +47,14 @@ pub struct Limits {
 }
 
 impl Setup {
+    /// What a user would tell a gateway. How many requests a batch holds depends on their lengths.
+    pub fn concurrency(&self) -> Option<u32> {
+        match self.model {
+            Model::Slots(slots) if self.routing == Routing::Gateway => Some(slots),
+            _ => None,
+        }
+    }
+
     /// The seconds of one pod that a request takes up.
     pub fn work(&self, size: Size) -> f64 {
         self.model.work(size, self.limits.time_per_token.map(|limit| limit.as_secs_f64()))

@@ -7,7 +7,7 @@ use gpuscale_api::autoscaler::{ConditionKind, ConditionReason, Status};
 use gpuscale_core::parse::Counters;
 use gpuscale_replay::engine::{Batching, Engine, Model, Request, SECOND, Size};
 use gpuscale_replay::ours::Ours;
-use gpuscale_replay::setup::{Limits, Routing, Setup};
+use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
 use gpuscale_replay::simulator::{Outcome, simulate};
 use gpuscale_replay::trace::{Row, Trace};
 
@@ -31,7 +31,9 @@ fn setup(limits: Limits) -> Setup {
         limits,
         percentile: 99.0,
         max_replicas: 32,
+        min_replicas: 1,
         routing: Routing::LeastRequests,
+        gateway: GatewaySetup::USUAL,
     }
 }
 

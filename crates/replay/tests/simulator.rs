@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use gpuscale_replay::engine::Model;
-use gpuscale_replay::setup::{Limits, Routing, Setup};
+use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
 use gpuscale_replay::simulator::{Pod, Scaler, simulate};
 use gpuscale_replay::trace::{Row, Sizes, Trace};
 use gpuscale_replay::{PolicyName, report};
@@ -15,7 +15,9 @@ const SETUP: Setup = Setup {
     limits: wait_of(2000),
     percentile: 99.0,
     max_replicas: 64,
+    min_replicas: 1,
     routing: Routing::LeastRequests,
+    gateway: GatewaySetup::USUAL,
 };
 
 const fn wait_of(milliseconds: u64) -> Limits {

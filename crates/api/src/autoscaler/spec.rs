@@ -65,8 +65,9 @@ use super::status::Status;
 pub struct Spec {
     /// Anything in this namespace that has /scale.
     pub scale_target_ref: TargetRef,
+    /// 0 lets the workload sleep, but only behind a gateway.
     #[serde(default = "one")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 0))]
     pub min_replicas: i32,
     #[schemars(range(min = 1))]
     pub max_replicas: i32,
@@ -80,9 +81,28 @@ pub struct Spec {
     )]
     #[serde(default)]
     pub mode: Mode,
+    /// With minReplicas 0, the time without a request after which it sleeps. 15m if left out.
+    #[schemars(length(max = 32), pattern(LONG_DURATION))]
+    #[x_kube(validation = Rule::new(
+        "duration(self) >= duration('30s') && duration(self) <= duration('168h')"
+    ).message("must be from 30s to 168h"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_timeout: Option<String>,
+    /// Behind a gateway, how long a pod that is to go may take to end its requests. 10m if left out.
+    #[schemars(length(max = 32), pattern(LONG_DURATION))]
+    #[x_kube(validation = Rule::new(
+        "duration(self) >= duration('1s') && duration(self) <= duration('24h')"
+    ).message("must be from 1s to 24h"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain_timeout: Option<String>,
+    /// The requests that a gateway gives one pod at once. If left out, a little over status.learned.podCapacity.
+    #[schemars(range(min = 1))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<i32>,
 }
 
 const DURATION: &str = r"^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$";
+const LONG_DURATION: &str = r"^([0-9]+h)?([0-9]+m)?([0-9]+s)?$";
 
 fn from_10ms_to_60m() -> kube::core::Rule {
     kube::core::Rule::new("duration(self) >= duration('10ms') && duration(self) <= duration('60m')")
@@ -160,5 +180,13 @@ impl Spec {
     /// The metric that must be read for it.
     pub fn metric(&self) -> &str {
         self.target.as_ref().map_or("requests_waiting", |target| &target.metric)
+    }
+}
+
+impl GpuAutoscaler {
+    /// The requests that a gateway gives one pod at once. `None` is no limit.
+    pub fn pod_limit(&self) -> Option<u32> {
+        let stated = self.spec.concurrency.map(|it| it.max(1).unsigned_abs());
+        stated.or_else(|| self.status.as_ref()?.learned?.pod_limit())
     }
 }

@@ -17,6 +17,10 @@ pub struct Status {
     pub learned_from: Option<LearnedFrom>,
     /// The percentage of requests that kept the objective's limits.
     pub attainment: Option<Attainment>,
+    /// The pods that are about to go. Gateways give them no new requests.
+    pub draining: Option<Vec<String>>,
+    /// Set just before the workload is taken to 0 replicas. Only then does a gateway wake it.
+    pub asleep_since: Option<String>,
     /// The last 30 scalings, oldest first.
     #[serde(default)]
     pub history: Vec<Scaling>,
@@ -93,6 +97,7 @@ pub struct Condition {
 vocabulary! {
     ConditionKind {
         Active,
+        GatewayAvailable,
         GpusAvailable,
         MetricsAvailable,
         ObjectiveMet,
@@ -117,9 +122,17 @@ vocabulary! {
         WaitingForReadings,
         NoTarget,
         ScaledToZero,
+        Asleep,
+        Draining,
         InvalidSpec,
         OtherAutoscaler,
         CannotScale,
+        // GatewayAvailable
+        Heard,
+        NoGateway,
+        NotInPath,
+        GatewayUnheard,
+        CannotDrain,
         // GpusAvailable
         Scheduled,
         PendingForGpus,
@@ -130,6 +143,7 @@ vocabulary! {
         InTime,
         NoRequests,
         Surge,
+        Waking,
         Bursts,
         ReplicasMissing,
         NotApplied,
@@ -147,6 +161,15 @@ vocabulary! {
         // WithinLimits
         Within,
         AtMaxReplicas,
+    }
+}
+
+impl LearnedFigures {
+    /// A little over the capacity. At just that, the engine would never queue, and a figure that is
+    /// too low could not rise.
+    pub fn pod_limit(&self) -> Option<u32> {
+        let capacity = self.pod_capacity.filter(|it| (0.5..1e6).contains(it))?;
+        Some((1.1 * capacity.round()) as u32 + 1)
     }
 }
 

@@ -78,6 +78,13 @@ pub fn of_lateness(it: &Circumstances<'_>) -> Option<Trouble> {
         )
     } else if let Some(trouble) = it.missing_replicas {
         (ReplicasMissing, trouble.message.clone())
+    } else if decision.is_waking {
+        let message = format!(
+            "requests were held while no pod was serving, and a pod starts in {:.0} s; a longer \
+             idleTimeout makes that rarer",
+            decision.cold_start
+        );
+        (Waking, message)
     } else if !it.is_applied {
         (
             NotApplied,

@@ -1,7 +1,7 @@
 //! When it writes nothing, and what it says then.
 
 use gpuscale_api::autoscaler::{ConditionStatus, Mode};
-use gpuscale_control::autoscaler::{key, reduce};
+use gpuscale_control::autoscaler::reduce;
 use gpuscale_core::cluster::{Autoscaler, Reference};
 
 use super::*;
@@ -56,7 +56,11 @@ fn it_stands_back_for_another_writer_of_the_same_target_only() {
         let target = Reference::new("deployment", name);
         let other = Autoscaler { acts, ..Autoscaler::hpa(target, Vec::new()) };
         world.cluster.set_autoscaler("n", "HorizontalPodAutoscaler/h", Some(other));
-        world.cluster.set_autoscaler("n", &key("llm"), Some(reduce(&world.autoscaler)));
+        world.cluster.set_autoscaler(
+            "n",
+            &Autoscaler::own_key("llm"),
+            Some(reduce(&world.autoscaler)),
+        );
         world.run(60);
         world
     };

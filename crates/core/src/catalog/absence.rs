@@ -127,6 +127,8 @@ pub enum Absence {
          gpuscale.dev/requests-in-flight"
     )]
     NoEngine,
+    #[error("the gateway's pod {pod} is not heard: {why}")]
+    GatewayUnheard { pod: String, why: String },
     #[error("{engine} does not publish {metric}; it has {offered}")]
     EngineLacks { engine: &'static str, metric: String, offered: String },
     #[error("its reading of {field} is dropped, because {fault}")]
@@ -201,6 +203,7 @@ impl Absence {
             Self::NotNamed(_) => Code::NotNamed,
             Self::Unsupported { .. } => Code::Unsupported,
             Self::NoEngine => Code::NoEngine,
+            Self::GatewayUnheard { .. } => Code::GatewayUnheard,
             Self::EngineLacks { .. } => Code::EngineLacks,
             Self::Dropped { .. } => Code::Dropped,
             Self::OldSamples { .. } => Code::OldSamples,

@@ -15,6 +15,8 @@ pub struct Autoscaler {
     pub lacks_values: bool,
     /// A GpuAutoscaler's last answer.
     pub recommendation: Option<Sample>,
+    /// Whether a GpuAutoscaler has put its target to sleep.
+    pub is_asleep: bool,
 }
 
 /// What an autoscaler asks again and again.
@@ -29,8 +31,20 @@ pub struct Question {
 }
 
 impl Autoscaler {
+    /// A GpuAutoscaler's name among a namespace's autoscalers.
+    pub fn own_key(name: &str) -> String {
+        format!("GpuAutoscaler/{name}")
+    }
+
     pub fn hpa(target: Reference, metrics: Vec<Question>) -> Self {
-        Self { target, metrics, acts: true, lacks_values: false, recommendation: None }
+        Self {
+            target,
+            metrics,
+            acts: true,
+            lacks_values: false,
+            recommendation: None,
+            is_asleep: false,
+        }
     }
 
     pub fn describes_service(&self, name: &str) -> bool {

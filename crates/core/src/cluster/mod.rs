@@ -1,6 +1,7 @@
 //! The watched objects: pods, what selects them, and the autoscalers that ask about them.
 
 mod autoscaler;
+mod gateway;
 mod group;
 mod namespace;
 mod pod;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub use self::autoscaler::{Autoscaler, Question};
+pub use self::gateway::Gateway;
 pub use self::group::{Group, GroupKind, GroupScale};
 pub use self::namespace::Namespace;
 pub use self::pod::{Phase, Pod, blames_gpus, has_unseen_pods};

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use gpuscale_api::gateway::LABEL;
+
 use super::autoscaler::Autoscaler;
+use super::gateway::Gateway;
 use super::group::{Group, GroupKind};
 use super::pod::Pod;
 use super::pod_set::PodSet;
@@ -18,6 +21,8 @@ pub struct Namespace {
     pods: PodSet,
     /// So that a selector is tried once for all replicas, and their labels are kept once.
     by_labels: BTreeMap<Arc<Labels>, PodSet>,
+    /// The pods that have a gateway's label, by its value.
+    gateways: BTreeMap<String, PodSet>,
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
@@ -27,6 +32,7 @@ impl Namespace {
     pub(super) const EMPTY: Self = Self {
         pods: PodSet::EMPTY,
         by_labels: BTreeMap::new(),
+        gateways: BTreeMap::new(),
         groups: BTreeMap::new(),
         autoscalers: BTreeMap::new(),
     };
@@ -44,6 +50,14 @@ impl Namespace {
                 self.by_labels.remove(&old.labels);
             }
         }
+        if let Some(name) = old.labels.get(LABEL)
+            && let Some(gateway) = self.gateways.get_mut(name)
+        {
+            gateway.remove(&old);
+            if gateway.is_empty() {
+                self.gateways.remove(name);
+            }
+        }
         Some(old)
     }
 
@@ -51,6 +65,9 @@ impl Namespace {
         let alike = self.by_labels.entry(pod.labels);
         let pod = Arc::new(Pod { labels: alike.key().clone(), ..pod });
         alike.or_default().insert(pod.clone());
+        if let Some(name) = pod.labels.get(LABEL) {
+            self.gateways.entry(name.clone()).or_default().insert(pod.clone());
+        }
         self.pods.insert(pod.clone());
         pod
     }
@@ -61,6 +78,21 @@ impl Namespace {
 
     pub fn all_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter().map(Arc::as_ref)
+    }
+
+    /// Those that have a GpuAutoscaler, and a pod that has not finished.
+    pub fn gateways(&self) -> impl Iterator<Item = Gateway<'_>> {
+        self.gateways.keys().filter_map(|name| self.gateway(name))
+    }
+
+    /// By its GpuAutoscaler's name.
+    pub fn gateway(&self, name: &str) -> Option<Gateway<'_>> {
+        let pods = self.gateways.get(name)?.iter().map(Arc::as_ref);
+        Gateway::new(self.autoscalers.get(&Autoscaler::own_key(name))?, pods, &self.groups)
+    }
+
+    pub fn gateway_before(&self, pod: &Pod) -> Option<Gateway<'_>> {
+        self.gateways().find(|gateway| self.controllers(pod).any(|owner| owner.is(gateway.target)))
     }
 
     pub fn group(&self, reference: &Reference) -> Option<&Group> {
@@ -103,6 +135,11 @@ impl Namespace {
         let selector = self.group(object).and_then(|group| group.selector.as_ref());
         let pods = selector.map(|selector| self.selected_by(object, selector)).unwrap_or_default();
         pods.into_iter().map(Arc::as_ref).collect()
+    }
+
+    pub fn serving_pods_of(&self, workload: &Reference) -> usize {
+        let is_own = |pod: &&Pod| self.controllers(pod).any(|owner| owner.is(workload));
+        self.all_pods().filter(|pod| pod.is_serving()).filter(is_own).count()
     }
 
     /// The pod's controller, that one's controller, and so on.

@@ -43,6 +43,8 @@ pub struct Pod {
     pub lacks_gpus: bool,
     /// Its `pod-deletion-cost`.
     pub deletion_cost: Option<i32>,
+    /// The first 16 digits of its UID, by which a ReplicaSet orders pods that are much alike.
+    pub uid_start: u64,
 }
 
 /// Whether the scheduler's message on a pod that it cannot place blames the GPUs.

@@ -4,6 +4,7 @@
 //! decode ─► exposition ─┬─► gpu_series ─► identity ─► device ─┬─► page
 //!                       └─► pattern ─► engine_series ─────────┘
 //! page_values: the short way, for a page that differs from the last only in its values
+//! gateway_page: a gateway's, which has nothing of the above
 //! ```
 
 mod counters;
@@ -11,6 +12,7 @@ pub mod decode;
 mod device;
 mod engine_series;
 pub mod exposition;
+mod gateway_page;
 mod gpu_series;
 mod identity;
 mod page;
@@ -22,6 +24,7 @@ mod warning;
 pub use self::counters::{Counters, Histogram, Sum};
 pub(crate) use self::device::{check_on_device, is_busy};
 pub(crate) use self::engine_series::EngineReadings;
+pub use self::gateway_page::{Backend, GatewayPage};
 pub(crate) use self::gpu_series::DeviceReadings;
 pub(crate) use self::identity::{Device, Identity};
 pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};

@@ -47,6 +47,8 @@ pub enum PageError {
     Binary,
     #[error("the page is not Prometheus metrics: {0}")]
     NotMetrics(String),
+    #[error("the page is not a gateway's: {0}")]
+    NotOfGateway(String),
 }
 
 impl From<DecodeError> for PageError {

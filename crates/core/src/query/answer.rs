@@ -52,7 +52,7 @@ impl<'a> View<'a> {
                 self.check_safe(query, resolved, &name, &pods, &total)?;
                 value_of(&total, resolved)
             });
-            match value {
+            match value.or_else(|absence| self.only_held(query, resolved, &name).ok_or(absence)) {
                 Ok(sample) => values.push((name.into(), sample)),
                 Err(absence) => last_reason = Some(absence),
             }

@@ -11,6 +11,7 @@ mod answer;
 mod backlog;
 mod doubt;
 mod explain;
+mod held;
 mod inspection;
 mod needs;
 mod question;

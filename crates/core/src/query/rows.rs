@@ -125,7 +125,9 @@ impl<'a> View<'a> {
             }
             Err(absence) => row.reason = Some(absence.brief_reason()),
         }
-        let is_offered = |scope: &&Scope| engine.is_some() || scope.metric.origin() == Origin::Gpu;
+        let has_requests =
+            engine.is_some() || pods.first().is_some_and(|pod| self.is_behind_gateway(pod));
+        let is_offered = |scope: &&Scope| has_requests || scope.metric.origin() == Origin::Gpu;
         for scope in columns.others.iter().filter(is_offered) {
             if let Ok(sample) = value(scope) {
                 row.values.insert(scope.metric.name().into(), sample.value);

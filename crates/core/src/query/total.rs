@@ -138,6 +138,10 @@ impl View<'_> {
         pods.iter().copied().filter(|pod| workloads.contains(&self.cluster.workload(pod))).collect()
     }
 
+    pub(super) fn is_behind_gateway(&self, pod: &Pod) -> bool {
+        self.cluster.namespace(&pod.namespace).gateway_before(pod).is_some()
+    }
+
     /// A GPU pod whose page cannot be read may well have one.
     fn may_have_engine(&self, pod: &Pod) -> bool {
         let is_unread = || {
@@ -147,6 +151,7 @@ impl View<'_> {
             )
         };
         self.store.engine_name(pod).is_some()
+            || self.is_behind_gateway(pod)
             || (!pod.gpus.is_empty() && pod.scrape_target.ports_to_try().is_ok() && is_unread())
     }
 }

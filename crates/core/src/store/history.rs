@@ -75,7 +75,7 @@ pub(super) fn extend(
 }
 
 impl History {
-    fn new(field: Field, keep_window: bool) -> Self {
+    pub fn new(field: Field, keep_window: bool) -> Self {
         let older = (keep_window || always_keeps_window(&field)).then(Box::default);
         Self {
             field,

@@ -2,13 +2,15 @@
 //!
 //! ```text
 //! Page ─► sources ─► source ─┬─► devices ─► history ─► attribution ─► aggregate ─► gpu_value
-//!                            └────────────► history ─────────────────────────────► engine_value
+//!                            └────────────► history ─────────────────────────────► engine_value ─┐
+//! GatewayPage ─► gateways ◄──────────────────────────────────────────────────────────────────────┘
 //! ```
 
 mod aggregate;
 mod attribution;
 mod devices;
 mod engine_value;
+mod gateways;
 mod gpu_value;
 mod history;
 mod progress;
@@ -20,6 +22,7 @@ mod windows;
 
 pub(crate) use self::aggregate::{Aggregate, DeviceValue};
 pub use self::engine_value::Queue;
+pub use self::gateways::Heard;
 pub use self::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};
 pub use self::scope::Scope;
 pub use self::sources::{SourceHealth, Store};
@@ -38,7 +41,10 @@ impl Store {
     ) -> Result<Sample, Absence> {
         match scope.metric.origin() {
             Origin::Gpu => self.gpu_value(cluster, pod, scope),
-            Origin::Engine => self.engine_value(pod, scope),
+            Origin::Engine => match cluster.namespace(&pod.namespace).gateway_before(pod) {
+                Some(gateway) => self.value_behind(cluster, &gateway, pod, scope),
+                None => self.engine_value(pod, scope),
+            },
         }
     }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::gateways::GatewaySource;
 use super::source::Source;
-use crate::catalog::{Absence, Field, ReadFailure, SourceId};
+use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId};
 use crate::cluster::Pod;
 use crate::parse::{Page, PageValues};
 
@@ -28,6 +29,7 @@ pub struct Store {
     named: Sources,
     /// For each node with an exporter that may not be read, why not.
     untrusted: HashMap<String, &'static str>,
+    pub(super) gateways: HashMap<PodKey, GatewaySource>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +48,7 @@ impl Store {
             of_pod: Default::default(),
             named: Sources::new(),
             untrusted: HashMap::new(),
+            gateways: HashMap::new(),
         }
     }
 

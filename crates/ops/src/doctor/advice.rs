@@ -179,6 +179,20 @@ pub fn on_target(findings: &Findings<'_>) -> Vec<Check> {
     found
 }
 
+/// For a workload with no gateway. vLLM and llama.cpp end their answers at SIGTERM.
+pub fn on_streams(findings: &Findings<'_>) -> Option<Check> {
+    let engine = llm_engine(findings).filter(|_| findings.autoscaler.acts())?;
+    let waits = |container: &Value| container["lifecycle"]["preStop"].is_object();
+    let is_guarded = |pod: &Value| items(&pod["spec"]["containers"]).iter().any(waits);
+    (!findings.pods.iter().all(is_guarded)).then(|| {
+        let message = format!("{engine} streams its answers and its pods have no preStop, so a scale-down or a rollout cuts them");
+        let fix = "Give the pods as long as their longest answer takes:\n\
+                   terminationGracePeriodSeconds: 130\n\
+                   lifecycle: {preStop: {sleep: {seconds: 120}}}    # on the server's container";
+        warning("NoPreStop", message, fix)
+    })
+}
+
 /// With no pod there is no reading, so only a metric from elsewhere can raise it from 0.
 fn nothing_wakes_it(autoscaler: &Autoscaler) -> Option<Check> {
     let Definition::Hpa(hpa) = &autoscaler.definition else { return None };

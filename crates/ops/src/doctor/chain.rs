@@ -9,6 +9,7 @@ use gpuscale_core::query::RECOMMENDATION_LIMIT_MS;
 
 use super::check::{Check, Link, Status, UPGRADE};
 use super::findings::Findings;
+use super::gateway::Gateway;
 use super::installation::{Installation, Unavailable};
 use super::{advice, conditions, objective, remedy, value};
 use crate::autoscaler::{Autoscaler, Definition, Metric, Own, Subject};
@@ -34,16 +35,25 @@ pub async fn walk(
     if let Definition::Own(own) = &autoscaler.definition {
         checks.push(controller(autoscaler, own));
     }
-    for metric in &autoscaler.metrics {
+    let gateway = Gateway::find(&findings, all).await;
+    checks.extend(gateway.checks(&findings).await);
+    // There is no reading until a pod serves, and the gateway holds the requests until then.
+    let rests = autoscaler.is_asleep() || gateway.is_waking(&findings);
+    for metric in autoscaler.metrics.iter().filter(|_| !rests) {
         checks.extend(walk_metric(&findings, metric).await);
     }
 
     // Advice on an autoscaler that does not work at all would only distract.
     if !checks.iter().any(Check::is_broken) {
-        checks.extend(conditions::check(&findings));
+        checks.extend(
+            conditions::check(&findings)
+                .into_iter()
+                .filter(|it| !(rests && it.link == Link::Readings)),
+        );
         checks.extend(objective::check(&findings));
         checks.extend(advice::on_rivals(autoscaler, all));
         checks.extend(advice::on_target(&findings));
+        checks.extend(advice::on_streams(&findings).filter(|_| gateway.is_absent()));
     }
     checks
 }

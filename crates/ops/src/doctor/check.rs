@@ -22,6 +22,7 @@ pub enum Link {
     Target,
     Scheduling,
     Controller,
+    Gateway,
     Api,
     Pods,
     Source,

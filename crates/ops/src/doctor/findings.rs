@@ -21,7 +21,7 @@ pub struct Findings<'a> {
     pub workloads: usize,
     /// The name of the target's engine.
     pub engine: Option<String>,
-    pub has_network_policy: bool,
+    pub network_policies: Vec<Value>,
     /// What to do, if some of its pods find no GPU.
     pub shortage_fix: Option<String>,
     /// Of the target itself.
@@ -77,7 +77,7 @@ impl<'a> Findings<'a> {
             pods,
             workloads,
             engine: pod_rows.into_iter().flatten().find_map(|row| row.engine),
-            has_network_policy: policies.is_ok_and(|all| !all.is_empty()),
+            network_policies: policies.unwrap_or_default(),
             shortage_fix,
             checks,
         })
@@ -121,6 +121,7 @@ fn unreadable_target(autoscaler: &Autoscaler, why: Failure) -> Check {
 fn check_replicas(autoscaler: &Autoscaler, target: &Target) -> Result<Check, Check> {
     let what = describe_target(autoscaler);
     match target.scale["spec"]["replicas"].as_u64().unwrap_or(0) {
+        0 if autoscaler.is_asleep() => Ok(Check::ok(Link::Target, format!("{what} is asleep"))),
         0 => {
             let message = format!("{what} has 0 replicas, and no reading can wake it");
             let fix = format!(

@@ -10,6 +10,7 @@ mod chain;
 mod check;
 mod conditions;
 mod findings;
+mod gateway;
 mod installation;
 mod objective;
 mod platform;

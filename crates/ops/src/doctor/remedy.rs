@@ -9,6 +9,9 @@ use super::platform::{Flavor, has_sidecar};
 
 pub const RESTART_ENGINE: &str =
     "Delete that pod. A liveness probe that sends a request does so by itself.";
+pub const LET_GATEWAY_BE_READ: &str = "\
+The server must reach that pod's port named gpuscale. Look for a NetworkPolicy, a mesh's strict \
+mTLS, or server.directReads=false.";
 const SET_ON_EXPORTER: &str = "kubectl set env -n NAMESPACE daemonset/dcgm-exporter";
 const MERGE_INTO_ISTIOS_PAGE: &str = "\
 Istio refuses plain reads. Have it merge the page into its own, with these annotations on the pods:
@@ -43,9 +46,8 @@ pub fn link(code: &Code) -> Link {
         | NoContainer => Link::Pods,
         NoSource | Untrusted | NoEngine => Link::Source,
         NotReadYet | Unreadable | Frozen | NoGpuMetrics | NamesNoPods | NotAttributed
-        | MixedNode | NotNamed | OldSamples | NoSampleSinceStart | Hung | Other(_) => {
-            Link::Readings
-        }
+        | MixedNode | NotNamed | OldSamples | NoSampleSinceStart | Hung | GatewayUnheard
+        | Other(_) => Link::Readings,
         UnknownMetric | Unsupported | EngineLacks | Dropped | NoRecommendation => Link::Metric,
     }
 }
@@ -76,7 +78,7 @@ fn diagnosis(findings: &Findings<'_>, reason: &Reason) -> Option<Diagnosis> {
     let engines_failure = failure.as_ref().filter(|_| *source == Some(SourceKind::Engine));
     let (code, fix) = match (&reason.code, engines_failure) {
         (Code::Pending, _) => ("PendingForGpus", findings.shortage_fix.clone()?),
-        (_, Some(FailureKind::Timeout)) if findings.has_network_policy => {
+        (_, Some(FailureKind::Timeout)) if !findings.network_policies.is_empty() => {
             ("NetworkPolicy", ALLOW_READS.replace("NAMESPACE", &findings.autoscaler.namespace))
         }
         (_, Some(FailureKind::Connection)) if findings.pods.iter().any(has_sidecar) => {
@@ -116,6 +118,7 @@ fn usual_fix(
         NotNamed => format!("{SET_ON_EXPORTER} KUBERNETES_VIRTUAL_GPUS=true"),
         NoRecommendation => format!("kubectl describe gpuautoscalers -n {namespace}"),
         NoEngine => POINT_TO_PAGE.into(),
+        GatewayUnheard => LET_GATEWAY_BE_READ.into(),
         _ if details.source == Some(SourceKind::Engine) => POINT_TO_PAGE.into(),
         _ if link(code) == Link::Readings => RESTART_SOURCE.into(),
         _ => findings.autoscaler.edit_command(),

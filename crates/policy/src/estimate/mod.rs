@@ -1,9 +1,9 @@
 //! What the pods' figures say about the traffic, and about what one pod can do.
 //!
 //! ```text
-//! pods ─► spread, interval, spike, pod_pace ─► pod_record ─► traffic ─┬─► engine ─► late
-//!   │                                                                 ├─► routing
-//!   └─► cold_start, disturbance                                       └─► arrival_rate ─► forecast
+//! pods ─► spread, interval, spike, pod_pace ─► pod_record ─► traffic ─► held ─┬─► engine ─► late
+//!   │                                                                         ├─► routing
+//!   └─► cold_start, disturbance                                               └─► arrival_rate ─► forecast
 //! ```
 
 mod arrival_rate;
@@ -12,6 +12,7 @@ mod cold_start;
 mod disturbance;
 mod engine;
 mod forecast;
+mod held;
 mod interval;
 mod late;
 mod pod_pace;
@@ -27,6 +28,8 @@ use self::disturbance::Disturbance;
 pub use self::engine::AtCapacity;
 use self::engine::Engine;
 pub use self::forecast::{Forecast, Outlook};
+pub use self::held::Held;
+use self::held::HeldWatch;
 use self::late::Lateness;
 pub use self::pod_record::PodRecord;
 use self::routing::Routing;
@@ -39,6 +42,7 @@ pub struct Estimator {
     objective: Option<Objective>,
     cold_start: ColdStart,
     traffic: Traffic,
+    held: HeldWatch,
     engine: Engine,
     routing: Routing,
     lateness: Option<Lateness>,
@@ -49,7 +53,9 @@ pub struct Estimator {
 pub struct Estimates<'a> {
     pub cold_start: f64,
     pub traffic: &'a Traffic,
+    /// With what a gateway holds.
     pub flow: Flow,
+    pub held: &'a Held,
     pub at_capacity: AtCapacity,
     /// The most requests that any pod runs now.
     pub highest_running: f64,
@@ -69,6 +75,7 @@ impl Estimator {
             objective,
             cold_start: ColdStart::new(learned.cold_start),
             traffic: Traffic::default(),
+            held: HeldWatch::default(),
             engine: Engine::new(objective.and_then(|it| it.time_per_token), &learned),
             routing: Routing::default(),
             lateness: objective.map(Lateness::new),
@@ -91,12 +98,14 @@ impl Estimator {
         let seconds = look.seconds();
         self.cold_start.learn(look);
         let cold_start = self.cold_start.seconds();
-        let flow = self.traffic.look(look, self.objective.as_ref());
+        let mut flow = self.traffic.look(look, self.objective.as_ref());
+        let held = self.held.look(look, &mut flow);
         let pods: Vec<&PodRecord> = self.traffic.pods().collect();
-        self.engine.learn(&pods, &flow, seconds);
-        let timeliness = self.lateness.as_mut().map(|it| it.look(&pods, &self.engine, seconds));
+        self.engine.learn(&pods, &flow, held, seconds);
+        let timeliness =
+            self.lateness.as_mut().map(|it| it.look(&pods, &self.engine, held, seconds));
 
-        let has_lasting_queue = pods.iter().any(|pod| pod.has_lasting_queue());
+        let has_lasting_queue = held.is_lasting() || pods.iter().any(|pod| pod.has_lasting_queue());
         let is_disturbed = self.disturbance.look(look, cold_start, has_lasting_queue);
         // A fault's queues say little of the router.
         if !is_disturbed || self.routing.is_unknown() {
@@ -107,11 +116,14 @@ impl Estimator {
             cold_start,
             traffic: &self.traffic,
             flow,
+            held,
             at_capacity: self.engine.at_capacity(&pods, &flow),
             highest_running: self.engine.highest_now(),
             blind_unevenness: self.routing.blind_unevenness(),
             timeliness: timeliness.unwrap_or_default(),
-            is_saturated: !is_disturbed && pods.iter().all(|pod| pod.has_lasting_queue()),
+            is_saturated: !is_disturbed
+                && held.requests == 0.0
+                && pods.iter().all(|pod| pod.has_lasting_queue()),
             is_disturbed,
         }
     }

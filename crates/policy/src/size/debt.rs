@@ -49,7 +49,7 @@ impl Steering {
         let is_capped = matches!(last.step, Step::AtMaximum { .. });
         let cannot_grow = is_capped && census.serving >= last.replicas;
         Self {
-            by_debt: !cannot_grow && !estimates.is_disturbed,
+            by_debt: !cannot_grow && !estimates.is_disturbed && !estimates.held.is_waking,
             by_credit: last.step != Step::AtMinimum,
         }
     }

@@ -6,6 +6,7 @@ mod need;
 mod objective;
 mod target;
 mod throughput;
+mod wake;
 
 pub use self::debt::Steering;
 pub use self::need::Need;
@@ -46,13 +47,21 @@ impl Sizer {
         }
     }
 
-    /// `None` unless more than half of the serving pods are read.
+    /// `None` unless more than half of the serving pods are read, or a gateway holds all requests.
     pub fn need(
         &mut self,
         look: &Look<'_>,
         estimates: &Estimates<'_>,
         steering: Steering,
     ) -> Option<Need> {
+        if look.census.serving == 0 && estimates.held.requests > 0.0 {
+            self.last = None;
+            let target = match &self.by_goal {
+                ByGoal::InFlight(_, throughput) => Some(throughput.target),
+                _ => None,
+            };
+            return Some(wake::need(estimates, target));
+        }
         if look.census.read * 2 <= look.census.serving {
             self.last = None;
         } else if self.last.is_none() || estimates.traffic.pods().any(PodRecord::is_current) {
@@ -63,7 +72,7 @@ impl Sizer {
                 ByGoal::InFlight(target, throughput) => {
                     let most_of_use = throughput.most_of_use(look, estimates);
                     let need = target.need(look, estimates);
-                    let is_queueing = need.least > most_of_use;
+                    let is_queueing = need.is_queueing || need.least > most_of_use;
                     Need { most: need.most.min(most_of_use), most_of_use, is_queueing, ..need }
                 }
             });

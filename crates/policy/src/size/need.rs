@@ -2,6 +2,11 @@
 
 use crate::decision::Basis;
 
+/// The part of the queued work that further pods should clear in one cold start, or at least in
+/// this many seconds.
+pub const BACKLOG_SHARE: f64 = 0.4;
+pub const SHORTEST_CLEARING: f64 = 15.0;
+
 /// In replicas. A count under `least` is too few, and one over `most` too many.
 #[derive(Clone, Copy)]
 pub struct Need {

@@ -3,7 +3,7 @@
 
 use super::debt::{Debt, Steering};
 use super::level_queue::LevelQueue;
-use super::need::Need;
+use super::need::{BACKLOG_SHARE, Need, SHORTEST_CLEARING};
 use crate::decision::Basis;
 use crate::estimate::{AtCapacity, Average, Estimates, Forecast, Outlook};
 use crate::goal;
@@ -14,10 +14,6 @@ const FIRST_FORECAST: f64 = 30.0;
 /// Its seconds, until enough have ended.
 const ASSUMED_REQUEST: f64 = 15.0;
 const GAUGE_MEMORY: f64 = 5.0;
-/// The part of the queued work that further pods should clear in one cold start, or at least in
-/// this many seconds.
-const BACKLOG_SHARE: f64 = 0.4;
-const SHORTEST_CLEARING: f64 = 15.0;
 /// A queue that a fault has left, or that was there at the first look, counts for at most this part
 /// of the load.
 const OLD_BACKLOG_LIMIT: f64 = 0.15;

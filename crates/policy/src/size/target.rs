@@ -42,7 +42,11 @@ impl Target {
         }
     }
 
-    pub fn need(&mut self, look: &Look<'_>, Estimates { traffic, .. }: &Estimates<'_>) -> Need {
+    pub fn need(
+        &mut self,
+        look: &Look<'_>,
+        Estimates { traffic, held, .. }: &Estimates<'_>,
+    ) -> Need {
         let believed = |pod: &PodRecord| pod.figures.value.believed();
         let if_settled =
             |pod: &PodRecord| if pod.serving_for >= SETTLING { believed(pod) } else { 0.0 };
@@ -59,7 +63,7 @@ impl Target {
             least: self.replicas_for(certain.min(total)),
             most: self.replicas_for(possible),
             most_of_use: f64::INFINITY,
-            is_queueing: false,
+            is_queueing: held.is_lasting(),
             awaits_second_sample: unconfirmed > total
                 && self.replicas_for(unconfirmed) > f64::from(look.replicas),
             basis: Basis::Total { total, target: self.target },

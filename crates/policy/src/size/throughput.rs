@@ -3,6 +3,7 @@
 //! While too few pods serve, the requests in flight grow without end, so a target on them would run
 //! to `maxReplicas`. But a request waits at its own pod, and new pods take only new requests.
 
+use super::need::{BACKLOG_SHARE, SHORTEST_CLEARING};
 use crate::estimate::{Average, Estimates};
 use crate::input::Look;
 
@@ -13,7 +14,7 @@ const FEWEST_COMPLETIONS: f64 = 5.0;
 
 pub struct Throughput {
     /// The requests in flight that a pod should have.
-    target: f64,
+    pub target: f64,
     running: Average,
     waiting: Average,
     arrivals: Average,
@@ -54,7 +55,15 @@ impl Throughput {
         // A rise shows first in those that run. But so does a fault's backlog, as it drains.
         let running = if *is_disturbed { would_run } else { would_run.max(flow.running) };
         let if_unseen = if estimates.is_saturated { 2 * look.census.serving } else { 0 };
-        (HEADROOM * running * all_over_seen / each).max(if_unseen.into())
+        let for_held =
+            if *is_disturbed { 0.0 } else { self.to_clear(estimates.held.requests, *cold_start) };
+        ((HEADROOM * running * all_over_seen + for_held) / each).max(if_unseen.into())
+    }
+
+    /// In requests at once. New pods do take over what a gateway holds.
+    fn to_clear(&self, held: f64, cold_start: f64) -> f64 {
+        let request_seconds = self.running.value() / self.completions.value();
+        BACKLOG_SHARE * held * request_seconds / cold_start.max(SHORTEST_CLEARING)
     }
 
     /// Pods that the watch has not shown take their part of the requests too.

@@ -129,6 +129,10 @@ impl Batch {
         }
     }
 
+    pub fn next_change(&self, queue: &VecDeque<Request>) -> Option<u64> {
+        self.step.map(|Step { ends, length }| ends.saturating_add(self.repeats(queue) * length))
+    }
+
     /// How many steps just like the present one follow it, unless a request comes.
     fn repeats(&self, queue: &VecDeque<Request>) -> u64 {
         let is_settled = self.prompts.is_empty() && queue.len() == self.left_waiting;

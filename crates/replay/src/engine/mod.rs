@@ -104,6 +104,14 @@ impl Engine {
         }
     }
 
+    /// No request ends before this, unless another comes.
+    pub fn next_change(&self) -> Option<u64> {
+        match &self.running {
+            Running::Slots(slots) => slots.next_end(),
+            Running::Batch(batch) => batch.next_change(&self.queue),
+        }
+    }
+
     /// The clients give up whose requests came before this time, and still wait.
     pub fn give_up(&mut self, arrived_before: u64) {
         while self.queue.pop_front_if(|request| request.arrived < arrived_before).is_some() {}

@@ -27,6 +27,10 @@ impl Slots {
         self.running.len() as u32
     }
 
+    pub fn next_end(&self) -> Option<u64> {
+        self.running.peek().map(|next| next.0.ends)
+    }
+
     pub fn fill(&mut self, now: u64, queue: &mut VecDeque<Request>) {
         while self.running() < self.count
             && let Some(request) = queue.pop_front()

@@ -93,7 +93,10 @@ impl Driver {
         if !self.scale.is_of(&autoscaler.spec.scale_target_ref) {
             self.scale = ScaleClient::new(client, namespace, &autoscaler.spec.scale_target_ref);
         }
-        let scale = self.scale.recent(state).await?;
+        let mut scale = self.scale.recent(state).await?;
+        if scale.replicas > 0 && self.controller.needs_fresh_replicas() {
+            scale = self.scale.fresh().await?;
+        }
         if scale.replicas > 0 && needs_engines(&autoscaler.spec, &state.names) {
             demand
                 .read_engines(|view| view.cluster.namespace(namespace).matching(&scale.selector))
@@ -105,13 +108,20 @@ impl Driver {
     async fn rescale(&mut self, autoscaler: &GpuAutoscaler, rescale: &Rescale) -> Outcome {
         let Context { client, objects, term, .. } = &self.context;
         // The term may end, or the spec be edited, while it waits for the API server.
+        let decided = Instant::now();
         let may_write = || {
+            if rescale.is_drained && decided.elapsed() > Rescale::DRAINED_FOR {
+                return false;
+            }
             let is_same = |newest: &Arc<GpuAutoscaler>| newest.spec == autoscaler.spec;
             term.lasts() && objects.borrow().get(&self.key).is_some_and(is_same)
         };
         let (namespace, name) = &self.key;
-        if may_write() {
-            pod_costs::write(client, namespace, &rescale.cost_changes).await;
+        if may_write()
+            && let Err(why) = pod_costs::write(client, namespace, &rescale.cost_changes).await
+            && rescale.is_drained
+        {
+            return Outcome::Refused(why);
         }
         let outcome = self.scale.write(rescale.from, rescale.to(), may_write).await;
         if outcome == Outcome::Written {

@@ -70,6 +70,10 @@ impl ScaleClient {
         current.map(|current| current.scale)
     }
 
+    pub async fn fresh(&mut self) -> Result<Scale, String> {
+        self.refresh().await.map(|current| current.scale)
+    }
+
     /// Only if the replicas are still `from`, and `may_write` holds at the last moment.
     pub async fn write(&mut self, from: u32, to: u32, may_write: impl Fn() -> bool) -> Outcome {
         let Versioned { scale, version } = match self.refresh().await {

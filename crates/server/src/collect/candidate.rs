@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use gpuscale_core::catalog::SourceId;
+use gpuscale_mirror::pod::{lasting_containers, tcp_ports};
 use k8s_openapi::api::core::v1::{Container, ContainerPort, Pod, PodSpec};
 use kube::ResourceExt;
 
-use crate::watch::{controller, lasting_containers, tcp_ports};
+use crate::watch::controller;
 
 const AGENT_PORT: i32 = 9400;
 /// What an exporter's image or name contains, and its usual port.

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::SourceSettings;
 use super::engines::Engines;
+use super::gateways;
 use crate::state::State;
 
 const STANDING_WINDOWS_PERIOD: Duration = Duration::from_secs(30);
@@ -28,6 +29,7 @@ impl Demand {
     pub fn start(state: &Arc<State>, settings: &SourceSettings, tasks: &mut JoinSet<()>) -> Self {
         let engines = Arc::new(Engines::new(state.clone(), settings));
         tasks.spawn(engines.clone().follow_autoscalers());
+        tasks.spawn(gateways::follow(state.clone(), settings.direct_reads));
         let demand = Self { state: state.clone(), engines };
         tasks.spawn(demand.clone().keep_standing_windows());
         demand

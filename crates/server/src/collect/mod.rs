@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! candidate ─► discovery ─► collector ─► reader ─────────┬─► pool ─► endpoint    a pod
-//! demand ─────► engines ──► engine_reader ───────────────┘
+//! demand ─────► engines ──► engine_reader ───────────────┤
+//! gateways ──────────────────────────────────────────────┘
 //! flags ──────────────────► collector ─► reader ─► prometheus, fetcher           a URL
 //! ```
 
@@ -15,6 +16,7 @@ mod endpoint;
 mod engine_reader;
 mod engines;
 mod fetcher;
+mod gateways;
 mod pool;
 mod prometheus;
 mod reader;

@@ -27,6 +27,10 @@ impl Pool {
         Self { limit: DISCOVERED_LIMIT, budget: Budget::new(64, 4), parser: Semaphore::new(1) }
     }
 
+    pub fn for_gateways() -> Self {
+        Self { limit: 1 << 20, ..Self::for_discovered() }
+    }
+
     pub fn for_named() -> Self {
         Self { limit: NAMED_LIMIT, budget: Budget::new(64, 2), parser: Semaphore::new(1) }
     }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
-use gpuscale_control::autoscaler::{key, reduce};
+use gpuscale_control::autoscaler::reduce;
+use gpuscale_core::cluster::Autoscaler;
 use gpuscale_mirror::Writers;
 use kube::api::ObjectMeta;
 use kube::{Api, Client};
@@ -31,7 +32,11 @@ pub fn start(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) -> Gp
     let state = state.clone();
     let mirror = mirror::awaited(Api::all(client.clone()), Writers::Tenants, &listed);
     tasks.spawn(mirror.run(move |namespace: &str, name: &str, object: Option<GpuAutoscaler>| {
-        state.cluster.write().set_autoscaler(namespace, &key(name), object.as_ref().map(reduce));
+        state.cluster.write().set_autoscaler(
+            namespace,
+            &Autoscaler::own_key(name),
+            object.as_ref().map(reduce),
+        );
         let key = (namespace.to_owned(), name.to_owned());
         let object = object.map(without_notes).map(Arc::new);
         state.autoscalers.set(&key, object.clone());

@@ -14,7 +14,7 @@ use kube::Client;
 use tokio::task::JoinSet;
 
 pub use self::metadata::controller;
-pub use self::pod::{DELETION_COST, lasting_containers, tcp_ports};
+pub use self::pod::DELETION_COST;
 use crate::state::{self, State};
 
 /// `on_pod` sees each pod whole, and `None` once it is gone.

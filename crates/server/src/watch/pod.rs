@@ -1,6 +1,7 @@
 //! Pods.
 
 use gpuscale_core::cluster::{Phase, Pod, ScrapeTarget, blames_gpus};
+use gpuscale_mirror::pod::{condition, lasting_containers, start_of, statuses, tcp_ports};
 use k8s_openapi::api::core::v1::{
     self as core, Container, ContainerPort, ContainerStatus, PodCondition, PodSpec, PodStatus,
 };
@@ -40,6 +41,7 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         cannot_start: statuses(&status).any(cannot_start),
         lacks_gpus: scheduling.is_some_and(blames_gpus),
         deletion_cost: deletion_cost.and_then(|cost| cost.parse().ok()),
+        uid_start: uid_start(&metadata),
         node: spec.node_name.unwrap_or_default(),
         namespace: metadata.namespace.unwrap_or_default(),
         name: metadata.name.unwrap_or_default(),
@@ -47,19 +49,9 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
     }
 }
 
-pub fn tcp_ports(container: &Container) -> impl Iterator<Item = &ContainerPort> {
-    let ports = container.ports.iter().flatten();
-    ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
-}
-
-/// The containers that run for the pod's whole life: its own and its sidecars.
-pub fn lasting_containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
-    let sidecars = spec
-        .init_containers
-        .iter()
-        .flatten()
-        .filter(|it| it.restart_policy.as_deref() == Some("Always"));
-    spec.containers.iter().chain(sidecars)
+fn uid_start(metadata: &ObjectMeta) -> u64 {
+    let digits = metadata.uid.iter().flat_map(|uid| uid.chars()).filter_map(|it| it.to_digit(16));
+    digits.take(16).fold(0, |number, digit| number << 4 | u64::from(digit))
 }
 
 /// Whole GPUs, MIG slices, shares of either, and AMD's partitions such as `amd.com/cpx_nps4`.
@@ -120,20 +112,6 @@ fn phase(status: &PodStatus) -> Phase {
         Some("Succeeded" | "Failed") => Phase::Finished,
         _ => Phase::Pending,
     }
-}
-
-fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a PodCondition> {
-    status.conditions.iter().flatten().find(|condition| condition.type_ == kind)
-}
-
-fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
-    status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
-}
-
-/// `None` unless it is running.
-fn start_of(container: &Container, status: &PodStatus) -> Option<i64> {
-    let state = statuses(status).find(|it| it.name == container.name)?.state.as_ref()?;
-    state.running.as_ref()?.started_at.as_ref().map(millis)
 }
 
 fn cannot_start(container: &ContainerStatus) -> bool {

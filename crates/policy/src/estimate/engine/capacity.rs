@@ -91,6 +91,18 @@ impl Capacity {
         }
     }
 
+    /// While a gateway holds requests, it gives each pod a little more than was learned. If they all
+    /// run that with no queue, the figure is too low (safety rule 3).
+    pub fn learn_from_room(&mut self, read: &[&PodRecord]) {
+        let intervals = || read.iter().filter_map(|pod| pod.new_interval.as_ref());
+        let most = intervals().map(Interval::running).fold(0.0, f64::max);
+        let is_over = self.learned().is_some_and(|learned| most > learned.round());
+        if is_over && intervals().count() == read.len() && intervals().all(Interval::had_no_queue) {
+            self.when_full =
+                Average::starting_at(Some(most.min(most_credible(read))), FIRST_WEIGHT);
+        }
+    }
+
     /// Requests also wait for a moment at a pod that has room, as during a prefill. Such a pod runs
     /// few, or takes on more.
     fn was_full(&self, interval: &Interval) -> bool {

@@ -8,6 +8,7 @@ use self::capacity::Capacity;
 use self::request_length::RequestLength;
 use self::slowdown::Slowdown;
 use super::average::Average;
+use super::held::Held;
 use super::pod_record::PodRecord;
 use super::traffic::Flow;
 use crate::input::Learned;
@@ -18,6 +19,8 @@ const RECENT: f64 = 300.0;
 
 pub struct Engine {
     token_limit: Option<f64>,
+    /// What a gateway gives one pod at once, by a user's word.
+    concurrency: Option<f64>,
     capacity: Capacity,
     slowdown: Slowdown,
     /// In tokens where their pace is known, and else in seconds.
@@ -35,6 +38,8 @@ pub struct Engine {
 pub struct AtCapacity {
     /// The requests that one pod may run.
     pub capacity: f64,
+    /// Otherwise that is a guess, and may be far too low.
+    pub is_known: bool,
     pub running: f64,
     pub request_seconds: Option<f64>,
     /// How many times longer that is than on an empty pod.
@@ -55,6 +60,7 @@ impl Engine {
         let length = if is_timed { stored.answer_tokens } else { stored.request_seconds };
         Self {
             token_limit,
+            concurrency: None,
             capacity: Capacity::new(stored),
             slowdown,
             request_length: RequestLength::new(length),
@@ -88,8 +94,12 @@ impl Engine {
         self.request_length.doubt();
     }
 
-    pub fn learn(&mut self, pods: &[&PodRecord], flow: &Flow, seconds: f64) {
+    pub fn learn(&mut self, pods: &[&PodRecord], flow: &Flow, held: &Held, seconds: f64) {
+        self.concurrency = held.concurrency;
         self.capacity.learn(pods, seconds);
+        if held.is_lasting() && held.concurrency.is_none() {
+            self.capacity.learn_from_room(pods);
+        }
         self.learn_slowdown(pods);
         if let Some(rates) = flow.rates {
             if rates.completions > 0.0 {
@@ -106,10 +116,15 @@ impl Engine {
     pub fn at_capacity(&self, pods: &[&PodRecord], flow: &Flow) -> AtCapacity {
         let pace = self.slowdown.pace();
         let within_limit = self.token_limit.and_then(|limit| self.slowdown.most_within(limit));
-        let capacity = self.capacity.assumed(pace).min(within_limit.unwrap_or(f64::INFINITY));
+        let assumed = match (self.concurrency, self.capacity.learned()) {
+            (Some(stated), None) => stated,
+            (stated, _) => self.capacity.assumed(pace).min(stated.unwrap_or(f64::INFINITY)),
+        };
+        let capacity = assumed.min(within_limit.unwrap_or(f64::INFINITY));
         let unit = self.seconds_per_work_at(capacity);
         AtCapacity {
             capacity,
+            is_known: self.concurrency.or(self.capacity.learned()).is_some(),
             running: self.work(pods, flow) * unit,
             request_seconds: self.request_length.get().map(|length| length * unit),
             slowing: unit / self.seconds_per_work_at(1.0),

@@ -1,10 +1,13 @@
 //! How many requests are late, by any of an objective's limits.
 
+mod at_gateway;
 mod chance;
 mod watch;
 
+use self::at_gateway::AtGateway;
 use self::watch::Watch;
 use super::engine::Engine;
+use super::held::Held;
 use super::interval::QueueSample;
 use super::pod_record::PodRecord;
 use crate::decision::{Obstacle, Timeliness};
@@ -18,47 +21,58 @@ const REQUESTS_OF_A_STANDSTILL: f64 = 4.0;
 pub struct Lateness {
     objective: Objective,
     watches: Vec<Watch>,
+    at_gateway: AtGateway,
 }
 
 impl Lateness {
     pub fn new(objective: Objective) -> Self {
         let watch = |measure| Some(Watch::new(measure, objective.limit(measure)?));
         let watches = Measure::ALL.into_iter().filter_map(watch).collect();
-        Self { objective, watches }
+        Self { objective, watches, at_gateway: AtGateway::default() }
     }
 
-    pub fn look(&mut self, pods: &[&PodRecord], engine: &Engine, seconds: f64) -> Timeliness {
+    pub fn look(
+        &mut self,
+        pods: &[&PodRecord],
+        engine: &Engine,
+        held: &Held,
+        seconds: f64,
+    ) -> Timeliness {
+        self.at_gateway.look(&self.objective, pods, engine, held, seconds);
         self.watches.iter_mut().for_each(|watch| watch.look(pods, engine, seconds));
         let judged = self.watches.iter().find(|watch| watch.is_shown()).map(|it| it.now.judged);
         Timeliness {
-            judged: judged.unwrap_or(0.0),
+            judged: judged.unwrap_or(0.0) + held.unserved,
             late: self.late(),
-            obstacle: self.standstill(pods, engine).or(self.obstacle(engine)),
+            obstacle: self.standstill(pods, engine, held).or(self.obstacle(engine)),
         }
     }
 
-    /// No page says which requests passed two limits. A long wait and a late first token go
-    /// together, so the commoner stands for both. In a burst, those with slow answers are mostly
+    /// No page says which requests passed two limits. A long wait, at a gateway or at a pod, and a
+    /// late first token go together, so the commonest stands for all. In a burst, those with slow answers are mostly
     /// others, so the two add up until all are late.
     fn late(&self) -> f64 {
         let is_of_answer = |watch: &&Watch| watch.measure == Measure::TimePerToken;
-        let start = (self.watches.iter().filter(|watch| !is_of_answer(watch)))
-            .max_by(|a, b| a.lately.share().total_cmp(&b.lately.share()));
-        match (start, self.watches.iter().find(is_of_answer)) {
-            (Some(start), Some(answer)) => {
-                let others = ((1.0 - start.lately.share()) / answer.lately.share()).min(1.0);
-                start.now.late + answer.now.late * others
-            }
-            (start, answer) => start.or(answer).map_or(0.0, |only| only.now.late),
-        }
+        let of_starts = self.watches.iter().filter(|watch| !is_of_answer(watch));
+        let starts = [(self.at_gateway.now, self.at_gateway.lately)].into_iter();
+        let start = (starts.chain(of_starts.map(|watch| (watch.now, watch.lately))))
+            .map(|(now, lately)| (now.late, lately.share()))
+            .max_by(|(_, a), (_, b)| a.total_cmp(b));
+        let (late, share) = start.unwrap_or_default();
+        let of_answer = self
+            .watches
+            .iter()
+            .find(is_of_answer)
+            .map(|answer| answer.now.late * ((1.0 - share) / answer.lately.share()).min(1.0));
+        late + of_answer.unwrap_or(0.0)
     }
 
     /// Where all engines hang, no request ends, and so none is counted as late.
-    fn standstill(&self, pods: &[&PodRecord], engine: &Engine) -> Option<Obstacle> {
+    fn standstill(&self, pods: &[&PodRecord], engine: &Engine, held: &Held) -> Option<Obstacle> {
         let samples = || pods.iter().filter_map(|pod| Some((pod.still_for, pod.sample?)));
         let is_overdue = |sample: QueueSample| {
             let owes_tokens = self.objective.time_per_token.and(sample.token_times).is_some();
-            sample.waiting > 0.0 || (owes_tokens && sample.running >= 2.0)
+            sample.waiting + held.requests > 0.0 || (owes_tokens && sample.running >= 2.0)
         };
         let busy = samples().filter(|(_, sample)| sample.in_flight() > 0.0);
         let still_for = busy.map(|(still_for, _)| still_for).reduce(f64::min)?;

@@ -10,7 +10,7 @@ use crate::goal::Measure;
 
 /// In seconds.
 const TAIL_MEMORY: f64 = 60.0;
-const REQUEST_MEMORY: f64 = 10.0;
+pub const REQUEST_MEMORY: f64 = 10.0;
 const CALM_MEMORY: f64 = 300.0;
 const IDLE_MEMORY: f64 = 3600.0;
 /// At pods with no queue, a first token can still wait behind another request's prompt. That makes
@@ -28,12 +28,12 @@ pub struct Count {
 }
 
 impl Count {
-    fn add(&mut self, more: Self) {
+    pub fn add(&mut self, more: Self) {
         self.judged += more.judged;
         self.late += more.late;
     }
 
-    fn fade(&mut self, kept: f64) {
+    pub fn fade(&mut self, kept: f64) {
         self.judged *= kept;
         self.late *= kept;
     }

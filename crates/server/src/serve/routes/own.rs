@@ -99,7 +99,12 @@ pub async fn list(
             let pods = view.gpu_pods(namespace, &selector);
             let rows = match listed {
                 Listed::Pods => view.pod_rows(&pods, window),
-                _ => view.workload_rows(&pods, window),
+                _ => {
+                    let mut rows = view.workload_rows(&pods, window);
+                    // A workload with no pods has no labels to match.
+                    view.add_gateways(namespace, &mut rows, selector.0.is_empty());
+                    rows
+                }
             };
             items.extend(rows.iter().map(item));
         };

@@ -1,0 +1,54 @@
+//! The gateway of one GpuAutoscaler, as the watched objects show it.
+
+use std::collections::BTreeMap;
+
+use super::autoscaler::Autoscaler;
+use super::group::{Group, GroupKind};
+use super::pod::{Phase, Pod};
+use super::reference::Reference;
+
+/// Far more than a gateway has in an upgrade. Each is read every second.
+const POD_LIMIT: usize = 32;
+
+pub struct Gateway<'a> {
+    /// The workload behind it, in the same namespace.
+    pub target: &'a Reference,
+    pub is_asleep: bool,
+    /// Those that may have requests. A terminating one still does.
+    pub running: Vec<&'a Pod>,
+    pods: Vec<&'a Pod>,
+    groups: &'a BTreeMap<(GroupKind, String), Group>,
+}
+
+impl<'a> Gateway<'a> {
+    /// `None` if it has no pod left.
+    pub(super) fn new(
+        autoscaler: &'a Autoscaler,
+        pods: impl Iterator<Item = &'a Pod>,
+        groups: &'a BTreeMap<(GroupKind, String), Group>,
+    ) -> Option<Self> {
+        // A pod that was evicted from a lost node stays until the node is back, perhaps for ever.
+        let is_left =
+            |pod: &&Pod| pod.phase != Phase::Finished && !(pod.node_lost && pod.terminating);
+        let pods = Vec::from_iter(pods.filter(is_left));
+        let is_running = |pod: &&Pod| pod.ready || pod.all_containers_running;
+        let running = pods.iter().copied().filter(is_running).collect();
+        let Autoscaler { target, is_asleep, .. } = autoscaler;
+        (!pods.is_empty()).then_some(Self { target, is_asleep: *is_asleep, running, pods, groups })
+    }
+
+    /// The others stay unheard.
+    pub fn pods_to_read(&self) -> impl Iterator<Item = &'a Pod> {
+        self.running.iter().copied().take(POD_LIMIT)
+    }
+
+    /// Whether requests come through it: a Service selects it, or the namespace has none that could
+    /// lead past it.
+    pub fn is_in_path(&self) -> bool {
+        let services = self.groups.range((GroupKind::Service, String::new())..);
+        let mut selectors =
+            services.filter_map(|(_, service)| service.selector.as_ref()).peekable();
+        selectors.peek().is_none()
+            || selectors.any(|selector| self.pods.iter().any(|pod| selector.matches(&pod.labels)))
+    }
+}

@@ -1,0 +1,174 @@
+//! What the gateways' pods have said, and what that adds to a pod's requests (value rule 10).
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::history::History;
+use super::scope::Scope;
+use super::sources::Store;
+use crate::catalog::{Absence, Metric, PodKey, ReadFailure, field};
+use crate::cluster::{Cluster, Gateway, Pod};
+use crate::parse::GatewayPage;
+use crate::sample::Sample;
+
+/// A gateway pod is read every second, and is unheard after this long.
+const LONGEST_SILENCE_MS: i64 = 5000;
+
+/// One gateway pod's newest page.
+#[derive(Clone, Debug)]
+pub struct Heard {
+    /// When the read began.
+    pub time: i64,
+    pub page: Arc<GatewayPage>,
+}
+
+#[derive(Debug)]
+pub(super) struct GatewaySource {
+    heard: Option<Heard>,
+    failure: Option<ReadFailure>,
+    held: History,
+    /// By the backend's name.
+    in_flight: BTreeMap<String, History>,
+}
+
+impl GatewaySource {
+    fn record(&mut self, page: GatewayPage, now: i64) {
+        self.held.push(Ok(page.held), None, now);
+        self.in_flight.retain(|name, _| page.backends.contains_key(name));
+        for (name, backend) in &page.backends {
+            let history = self.in_flight.entry(name.clone());
+            let history = history.or_insert_with(|| History::new(field::IN_FLIGHT, true));
+            history.push(Ok(backend.in_flight), None, now);
+        }
+        self.heard = Some(Heard { time: now, page: page.into() });
+        self.failure = None;
+    }
+}
+
+impl Store {
+    /// Takes the outcome of a read that began at `now`.
+    pub fn record_gateway(
+        &mut self,
+        pod: &PodKey,
+        outcome: Result<GatewayPage, ReadFailure>,
+        now: i64,
+    ) {
+        let source = self.gateways.entry(pod.clone()).or_insert_with(|| GatewaySource {
+            heard: None,
+            failure: None,
+            held: History::new(field::WAITING, true),
+            in_flight: BTreeMap::new(),
+        });
+        match outcome {
+            Ok(page) => source.record(page, now),
+            Err(failure) => source.failure = Some(failure),
+        }
+    }
+
+    pub fn retain_gateways(&mut self, is_kept: impl Fn(&PodKey) -> bool) {
+        self.gateways.retain(|pod, _| is_kept(pod));
+    }
+
+    /// `pod` is a gateway's.
+    pub fn hear(&self, pod: &Pod, now: i64) -> Result<&Heard, Absence> {
+        self.gateway_source(pod, now).map(|(_, heard)| heard)
+    }
+
+    fn gateway_source(&self, pod: &Pod, now: i64) -> Result<(&GatewaySource, &Heard), Absence> {
+        let source = self.gateways.get(&pod.key());
+        let heard = source.and_then(|source| source.heard.as_ref());
+        let is_fresh = |heard: &&Heard| (now - heard.time).abs() <= LONGEST_SILENCE_MS;
+        source.zip(heard.filter(is_fresh)).ok_or_else(|| Absence::GatewayUnheard {
+            pod: pod.name.clone(),
+            why: (source.and_then(|source| source.failure.as_ref()))
+                .map_or("it has not been read lately".into(), ToString::to_string),
+        })
+    }
+
+    /// The requests that all of a gateway's pods hold.
+    pub fn held(&self, gateway: &Gateway<'_>, scope: &Scope) -> Result<Sample, Absence> {
+        self.sum_over(gateway, scope, |source| Some(&source.held))
+    }
+
+    /// Whether the gateway's counts stand in for those that this pod does not publish.
+    pub fn is_counted_by(&self, gateway: &Gateway<'_>, pod: &Pod, absence: &Absence) -> bool {
+        let is_mute =
+            matches!(absence, Absence::EngineLacks { .. }) || self.engine_name(pod).is_none();
+        is_mute && pod.is_serving() && gateway.is_in_path() && !gateway.running.is_empty()
+    }
+
+    /// The requests that the gateway has given the pod, and that have not ended.
+    pub fn forwarded(
+        &self,
+        gateway: &Gateway<'_>,
+        pod: &Pod,
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
+        self.sum_over(gateway, scope, |source| source.in_flight.get(&pod.name))
+    }
+
+    /// Each serving pod has an equal part of the held requests, so a total counts them once.
+    pub(super) fn value_behind(
+        &self,
+        cluster: &Cluster,
+        gateway: &Gateway<'_>,
+        pod: &Pod,
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
+        let field = scope.metric.preferred_field();
+        let includes_held = [field::WAITING, field::IN_FLIGHT].contains(field);
+        let is_of_requests = includes_held || *field == field::RUNNING;
+        let at_pod = match self.engine_value(pod, scope) {
+            Err(absence) if is_of_requests && self.is_counted_by(gateway, pod, &absence) => {
+                self.value_from(gateway, pod, scope)
+            }
+            outcome => outcome,
+        }?;
+        if !includes_held {
+            return Ok(at_pod);
+        }
+        let objects = cluster.namespace(&pod.namespace);
+        let share =
+            self.held(gateway, scope)?.divided_by(objects.serving_pods_of(gateway.target).max(1));
+        Ok(Sample { value: at_pod.value + share.value, ..at_pod })
+    }
+
+    /// What a pod has been given is running, unless the pod says that it waits.
+    fn value_from(
+        &self,
+        gateway: &Gateway<'_>,
+        pod: &Pod,
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
+        let forwarded = self.forwarded(gateway, pod, scope)?;
+        let waiting = self.engine_value(pod, &Scope { metric: Metric::waiting(), ..scope.clone() });
+        let waiting = waiting.map_or(0.0, |sample| sample.value);
+        let value = match scope.metric.preferred_field() {
+            field if *field == field::WAITING => waiting,
+            field if *field == field::RUNNING => (forwarded.value - waiting).max(0.0),
+            _ => forwarded.value,
+        };
+        Ok(Sample { value, ..forwarded })
+    }
+
+    /// A pod that the Service sends to must be heard, or the sum would be too low. It has the time
+    /// of its oldest part.
+    fn sum_over(
+        &self,
+        gateway: &Gateway<'_>,
+        scope: &Scope,
+        history: impl Fn(&GatewaySource) -> Option<&History>,
+    ) -> Result<Sample, Absence> {
+        let mut sum = Sample { value: 0.0, time: scope.now };
+        for pod in &gateway.running {
+            let (source, heard) = match self.gateway_source(pod, scope.now) {
+                Err(_) if !pod.ready || pod.terminating => continue,
+                outcome => outcome?,
+            };
+            let mean = history(source).map(|it| it.mean(0, scope.window, scope.now)).transpose()?;
+            sum.value += mean.map_or(0.0, |mean| mean.value);
+            sum.time = sum.time.min(heard.time);
+        }
+        Ok(sum)
+    }
+}

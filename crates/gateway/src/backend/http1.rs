@@ -1,0 +1,127 @@
+//! HTTP/1.1 connections to a pod.
+//!
+//! A connection has no task of its own. Whoever waits for its answer drives it, so a request is one
+//! task from its client to its pod and back.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+
+use super::upload::Upload;
+use crate::net;
+
+const BUFFER_LIMIT: usize = 64 << 10;
+/// A request on a connection that the pod is just closing is lost, since it may have been seen. So
+/// none is used after this long. Gunicorn closes after 2 s, and uvicorn and llama.cpp after 5.
+const LONGEST_REST: Duration = Duration::from_secs(1);
+/// Some servers close after a streamed answer without saying so. By then that has shown.
+const REST_AFTER_STREAM: Duration = Duration::from_millis(100);
+
+pub struct Connection {
+    sender: SendRequest<Upload>,
+    /// `None` once it has ended.
+    driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+}
+
+impl Connection {
+    pub async fn open(to: SocketAddr, from: Option<IpAddr>) -> io::Result<Self> {
+        let stream = TokioIo::new(net::connect(to, from).await?);
+        let handshake = Builder::new().max_buf_size(BUFFER_LIMIT).handshake(stream);
+        let (sender, driver) = handshake.await.map_err(io::Error::other)?;
+        Ok(Self { sender, driver: Some(Box::pin(driver.with_upgrades())) })
+    }
+
+    /// Its errors show in the answer, or in that one's body.
+    pub fn drive(&mut self, cx: &mut Context<'_>) {
+        self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
+    }
+
+    /// The error has the request if nothing of it was sent.
+    pub fn send(
+        &mut self,
+        request: Request<Upload>,
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>> {
+        let answer = self.sender.try_send_request(request);
+        self.drive_until(answer)
+    }
+
+    pub async fn drive_until<T>(&mut self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        poll_fn(|cx| {
+            self.drive(cx);
+            future.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    pub async fn finish(self) {
+        if let Some(driver) = self.driver {
+            let _ = driver.await;
+        }
+    }
+
+    /// Also takes the last task's waker off it.
+    fn is_usable(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.sender.is_ready()
+    }
+}
+
+/// The connections to one port that carry no request, the longest unused first.
+#[derive(Default)]
+pub struct Pool(Mutex<VecDeque<Resting>>);
+
+struct Resting {
+    connection: Connection,
+    since: Instant,
+    was_streamed: bool,
+}
+
+impl Pool {
+    pub fn take(&self) -> Option<Connection> {
+        let now = Instant::now();
+        let mut resting = self.0.lock();
+        let has_rested = |it: &Resting| !it.was_streamed || now - it.since >= REST_AFTER_STREAM;
+        loop {
+            let newest = resting.iter().rposition(has_rested)?;
+            let Resting { mut connection, since, .. } = resting.remove(newest)?;
+            if now - since < LONGEST_REST && connection.is_usable() {
+                return Some(connection);
+            }
+        }
+    }
+
+    pub fn put(&self, connection: Connection, was_streamed: bool) {
+        self.0.lock().push_back(Resting { connection, since: Instant::now(), was_streamed });
+    }
+
+    /// In llama.cpp each open connection takes a thread.
+    pub fn close_old(&self) {
+        let mut resting = self.0.lock();
+        while resting.pop_front_if(|it| it.since.elapsed() >= LONGEST_REST).is_some() {}
+    }
+}
+
+/// Drives the connection only where the body has nothing ready.
+pub fn poll_driving<T>(
+    connection: &mut Connection,
+    cx: &mut Context<'_>,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    if let Poll::Ready(outcome) = poll(cx) {
+        return Poll::Ready(outcome);
+    }
+    connection.drive(cx);
+    poll(cx)
+}

@@ -1,0 +1,77 @@
+//! The `/scale` of the GpuAutoscaler's target.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use gpuscale_api::autoscaler::TargetRef;
+use k8s_openapi::api::autoscaling::v1::Scale;
+use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::discovery::pinned_kind;
+use kube::{Api, Client};
+use serde_json::json;
+use tokio::time::timeout;
+
+const CALL_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Target {
+    api: Api<DynamicObject>,
+    name: String,
+    /// As it was when the target was found.
+    pub selector: String,
+}
+
+#[derive(PartialEq)]
+pub struct Reading {
+    pub replicas: i32,
+    pub selector: String,
+    version: Option<String>,
+}
+
+impl Target {
+    pub async fn find(
+        client: &Client,
+        namespace: &str,
+        reference: &TargetRef,
+    ) -> anyhow::Result<Self> {
+        let TargetRef { api_version, kind, name } = reference;
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (resource, _) =
+            call(pinned_kind(client, &GroupVersionKind::gvk(group, version, kind))).await?;
+        let api = Api::namespaced_with(client.clone(), namespace, &resource);
+        let target = Self { api, name: name.clone(), selector: String::new() };
+        Ok(Self { selector: target.read().await?.selector, ..target })
+    }
+
+    pub async fn read(&self) -> anyhow::Result<Reading> {
+        let Scale { metadata, spec, status } = call(self.api.get_scale(&self.name)).await?;
+        let selector = status.and_then(|it| it.selector).filter(|it| !it.is_empty());
+        Ok(Reading {
+            replicas: spec.and_then(|spec| spec.replicas).unwrap_or(0),
+            selector: selector.context("it has no selector for its pods")?,
+            version: metadata.resource_version,
+        })
+    }
+
+    /// False if it has changed since it was read, as when the other gateway pod came first.
+    pub async fn raise_to_one(&self, read: &Reading) -> anyhow::Result<bool> {
+        let patch = json!({"metadata": {"resourceVersion": read.version}, "spec": {"replicas": 1}});
+        call(async {
+            match self
+                .api
+                .patch_scale(&self.name, &PatchParams::default(), &Patch::Merge(patch))
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        })
+        .await
+    }
+}
+
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    match timeout(CALL_LIMIT, request).await.context("the API server does not answer")? {
+        Err(kube::Error::Api(status)) => Err(anyhow!(status.message)),
+        outcome => Ok(outcome?),
+    }
+}

@@ -1,0 +1,114 @@
+//! `gpuscale gateway`: holds a workload's requests until a pod has room, and wakes the workload.
+//!
+//! ```text
+//! client ─► proxy ─► switchboard ─► queue        cluster: pods, orders, peers, waking
+//!             └────► backend ─► a pod            admin: the page, health, and the peers' links
+//! ```
+//!
+//! Each module imports only those before it: `queue`, `net`, `backend`, `switchboard`, `proxy`,
+//! `cluster`, `admin`.
+#![forbid(unsafe_code)]
+
+pub mod queue;
+
+mod admin;
+mod backend;
+mod cluster;
+mod net;
+mod proxy;
+mod switchboard;
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::task::JoinSet;
+
+use crate::admin::Admin;
+use crate::backend::Backend;
+pub use crate::cluster::{TargetPort, Workload};
+use crate::proxy::Proxy;
+pub use crate::proxy::{Limits, PASSIVE_PATHS};
+use crate::queue::Orders;
+use crate::switchboard::Switchboard;
+
+pub struct Settings {
+    /// One for each of the pods' ports, in their order.
+    pub listen: Vec<SocketAddr>,
+    pub admin_listen: Option<SocketAddr>,
+    pub limits: Limits,
+    /// The paths whose requests neither wake the workload nor keep it awake.
+    pub passive_paths: Vec<String>,
+    /// How long to go on accepting after being told to stop, while the Service's endpoints catch up.
+    pub shutdown_delay: Duration,
+}
+
+pub enum Backends {
+    Fixed { addresses: Vec<SocketAddr>, concurrency: Option<u32> },
+    OfWorkload(Workload),
+}
+
+/// Serves until `stop` completes and every request has been answered, the held ones too.
+pub async fn run(
+    backends: Backends,
+    settings: Settings,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    // Each request takes two connections, and a container often starts with a limit of 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let listeners: Vec<_> = settings.listen.into_iter().map(net::bind).collect::<Result<_, _>>()?;
+    let admin_listener = settings.admin_listen.map(net::bind).transpose()?;
+    let board = Arc::new(Switchboard::new());
+    let proxy = Arc::new(Proxy::new(board.clone(), settings.limits, settings.passive_paths));
+
+    let mut tasks = JoinSet::new();
+    let membership = match backends {
+        Backends::OfWorkload(workload) => Some(cluster::start(workload, &proxy, &mut tasks)),
+        Backends::Fixed { addresses, concurrency } => {
+            use_fixed(&board, &addresses, concurrency);
+            None
+        }
+    };
+    tasks.spawn(board.keep_time());
+    tasks.spawn(proxy.clone().watch_connections());
+    if let Some(listener) = admin_listener {
+        tasks.spawn(Admin { proxy: proxy.clone(), membership }.serve(listener));
+    }
+
+    let mut accepting = JoinSet::new();
+    for (port, listener) in listeners.into_iter().enumerate() {
+        let address = listener.local_addr()?;
+        tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
+        accepting.spawn(proxy.clone().serve(listener, port));
+    }
+    let stopped = pin!(async {
+        stop.await;
+        tracing::info!("stopping");
+        proxy.begin_to_stop();
+        tokio::time::sleep(settings.shutdown_delay).await;
+        accepting.shutdown().await;
+        proxy.finish().await;
+    });
+    tokio::select! {
+        () = stopped => Ok(()),
+        Some(ended) = tasks.join_next() => {
+            ended.context("a background task failed")?;
+            bail!("a background task ended")
+        }
+    }
+}
+
+fn use_fixed(board: &Switchboard, addresses: &[SocketAddr], concurrency: Option<u32>) {
+    board.edit(|queue, now| {
+        queue.set_orders(now, &Orders { limit: concurrency, ..Orders::default() })
+    });
+    for address in addresses {
+        let backend = Arc::new(Backend::new(address.to_string().into(), [Some(*address)]));
+        board.add_backend(&backend);
+        board.set_fit(&backend, true);
+    }
+}

@@ -1,0 +1,98 @@
+//! A request's wait for its slot, within the limits on requests, bytes and time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use hyper::body::Body;
+use tokio::time::{Instant, sleep_until};
+
+use super::refusal::Refusal;
+use crate::backend::{Backend, Budget, Upload};
+use crate::switchboard::{Switchboard, Turn};
+
+/// So much of a body is in memory in any case, or on its way there.
+const FIRST_PART: usize = 64 << 10;
+/// No one body takes more than this part of the budget.
+const LARGEST_SHARE: usize = 8;
+
+/// Of one gateway pod.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub requests: usize,
+    pub bytes: usize,
+    pub time: Duration,
+}
+
+pub struct Hold {
+    limits: Limits,
+    pub budget: Arc<Budget>,
+}
+
+impl Hold {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, budget: Arc::new(Budget::new(limits.bytes)) }
+    }
+
+    /// Before a request asks for a slot, so that a slow client does not keep one idle. A body of no
+    /// stated length may be one side of a dialogue, and is not waited for.
+    pub async fn gather(&self, upload: &mut Upload) -> Result<(), Refusal> {
+        while upload.size_hint().exact().is_some()
+            && self.may_read_on(upload)
+            && !self.budget.is_overdrawn()
+        {
+            upload.read_ahead(&self.budget).await.map_err(|error| Refusal::from(&error))?;
+        }
+        Ok(())
+    }
+
+    /// Reads the body meanwhile, since a client's leaving shows only behind all that it has sent.
+    pub async fn wait(
+        &self,
+        board: &Switchboard,
+        mut turn: Turn,
+        request: &mut Request<Upload>,
+        since: Instant,
+    ) -> Result<Arc<Backend>, Refusal> {
+        let _head = self.budget.claim(head_size(request));
+        if board.view(|queue, _| queue.held()) > self.limits.requests {
+            return Err(Refusal::TooManyHeld(self.limits.requests));
+        }
+        self.check_bytes()?;
+        let upload = request.body_mut();
+        let mut deadline = std::pin::pin!(sleep_until(since + self.limits.time));
+        loop {
+            let may_read = self.may_read_on(upload);
+            tokio::select! {
+                biased;
+                backend = &mut turn => return backend.map_err(|_| Refusal::Paused),
+                () = &mut deadline => return Err(Refusal::HeldTooLong(self.limits.time)),
+                read = upload.read_ahead(&self.budget), if may_read => {
+                    read.map_err(|error| Refusal::from(&error))?;
+                    self.check_bytes()?;
+                }
+            }
+        }
+    }
+
+    /// The request that goes over the limit is refused, and the earlier ones stay.
+    fn check_bytes(&self) -> Result<(), Refusal> {
+        if self.budget.is_overdrawn() {
+            return Err(Refusal::TooManyBytes(self.limits.bytes >> 20));
+        }
+        Ok(())
+    }
+
+    /// Large bodies get only half of the budget. What they have beyond it stays with their clients.
+    fn may_read_on(&self, upload: &Upload) -> bool {
+        let limit = self.budget.limit;
+        let is_spare =
+            upload.bytes_ahead() < limit / LARGEST_SHARE && self.budget.used() < limit / 2;
+        !upload.is_all_read() && (upload.bytes_ahead() < FIRST_PART || is_spare)
+    }
+}
+
+fn head_size(request: &Request<Upload>) -> usize {
+    let headers = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+    headers.sum::<usize>() + request.uri().path_and_query().map_or(0, |it| it.as_str().len())
+}

@@ -1,0 +1,325 @@
+//! A request's way from a Service through the gateway to a pod.
+
+use gpuscale_api::autoscaler::{ConditionKind, ConditionReason};
+use gpuscale_api::gateway::LABEL;
+use gpuscale_core::cluster::selector::{Labels, Selector};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::check::{Check, Link, UPGRADE};
+use super::findings::Findings;
+use super::platform::has_sidecar;
+use super::remedy::LET_GATEWAY_BE_READ;
+use crate::autoscaler::{Autoscaler, Own, selector};
+use crate::cluster::{Failure, condition, items, text};
+use crate::expose::PODS_OF;
+
+const READ_TIMEOUT: &str = "nginx.ingress.kubernetes.io/proxy-read-timeout";
+const USUAL_READ_TIMEOUT: f64 = 60.0;
+
+/// The pods of the gateways before an autoscaler's target, without the terminating ones.
+pub struct Gateway(Result<Vec<Value>, Failure>);
+
+/// A GpuAutoscaler's gateway, and what is around it.
+struct Path<'a> {
+    findings: &'a Findings<'a>,
+    own: &'a Own,
+    pods: Vec<&'a Value>,
+    /// The Services that select it, and the others.
+    before: Vec<&'a Value>,
+    beside: Vec<&'a Value>,
+}
+
+impl Gateway {
+    /// An HPA's target can have one too, through a GpuAutoscaler that only recommends.
+    pub async fn find(findings: &Findings<'_>, all: &[Autoscaler]) -> Self {
+        let Autoscaler { namespace, target, .. } = findings.autoscaler;
+        let is_its = |pod: &Value| {
+            let name = &pod["metadata"]["labels"][LABEL];
+            let owns = |it: &Autoscaler| {
+                !it.is_hpa()
+                    && it.namespace == *namespace
+                    && *name == it.name
+                    && it.target.is(target)
+            };
+            all.iter().any(owns) && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        let pods = findings.cluster.list("/api/v1", Some(namespace), "pods", LABEL).await;
+        Self(pods.map(|pods| pods.into_iter().filter(is_its).collect()))
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.0.as_ref().is_ok_and(Vec::is_empty)
+    }
+
+    pub fn is_waking(&self, findings: &Findings<'_>) -> bool {
+        let status = findings.autoscaler.own().and_then(|own| own.status.as_ref());
+        let is_well = |kind| status.is_some_and(|it| it.holds(&kind));
+        [
+            ConditionKind::GatewayAvailable,
+            ConditionKind::ReplicasAvailable,
+            ConditionKind::GpusAvailable,
+        ]
+        .into_iter()
+        .all(is_well)
+            && !findings.pods.iter().any(is_ready)
+    }
+
+    pub async fn checks(&self, findings: &Findings<'_>) -> Vec<Check> {
+        let Autoscaler { namespace, name, .. } = findings.autoscaler;
+        let (Some(own), Ok(pods)) = (findings.autoscaler.own(), &self.0) else { return Vec::new() };
+        let pods =
+            Vec::from_iter(pods.iter().filter(|pod| pod["metadata"]["labels"][LABEL] == *name));
+        if pods.is_empty() {
+            return Vec::from_iter(lacks_gateway(findings, own));
+        }
+        let (services, ingresses) = futures::join!(
+            findings.cluster.list("/api/v1", Some(namespace), "services", ""),
+            findings.cluster.list("/apis/networking.k8s.io/v1", Some(namespace), "ingresses", ""),
+        );
+        let services = match services {
+            Ok(services) => services,
+            Err(why) => return vec![Check::unchecked(Link::Gateway, "list Services", &why)],
+        };
+        let (before, beside) =
+            services.iter().partition(|service| pods.iter().any(|pod| selects(service, pod)));
+        let path = Path { findings, own, pods, before, beside };
+        let faults = [
+            path.too_few_ready(),
+            path.not_selected(),
+            path.port_not_served(),
+            path.bypassed(),
+            path.as_the_controller_sees_it(),
+            path.shut_out_by_policy(),
+            path.behind_a_mesh(),
+            path.short_timeout(&ingresses.unwrap_or_default()),
+            path.no_concurrency(),
+        ];
+        let mut checks = Vec::from_iter(faults.into_iter().flatten());
+        if checks.is_empty() {
+            let message = format!(
+                "{} pods are Ready behind Service {}",
+                path.pods.len(),
+                names(&path.before)
+            );
+            checks.push(Check::ok(Link::Gateway, message));
+        }
+        checks
+    }
+}
+
+fn expose_command(findings: &Findings<'_>, service: &str) -> String {
+    let Autoscaler { namespace, name, .. } = findings.autoscaler;
+    format!("gpuscale expose {name} -n {namespace} --service {service}")
+}
+
+fn lacks_gateway(findings: &Findings<'_>, own: &Own) -> Option<Check> {
+    let message =
+        "minReplicas 0 and concurrency take effect only behind a gateway, and it has none";
+    (own.spec.min_replicas == 0 || own.spec.concurrency.is_some()).then(|| {
+        Check::warning(Link::Gateway, "NoGateway", message, expose_command(findings, "SERVICE"))
+    })
+}
+
+impl Path<'_> {
+    fn too_few_ready(&self) -> Option<Check> {
+        let Autoscaler { namespace, name, .. } = self.findings.autoscaler;
+        let fix = format!("kubectl logs -n {namespace} -l {LABEL}={name} --prefix");
+        match self.pods.iter().filter(|pod| is_ready(pod)).count() {
+            0 => Some(Check::broken(
+                Link::Gateway,
+                "GatewayNotReady",
+                "none of the gateway's pods is Ready",
+                fix,
+            )),
+            1 => {
+                let message =
+                    "only one of the gateway's pods is Ready, so its loss would be an outage";
+                Some(Check::warning(Link::Gateway, "OneGatewayPod", message, fix))
+            }
+            _ => None,
+        }
+    }
+
+    fn not_selected(&self) -> Option<Check> {
+        let name = &self.findings.autoscaler.name;
+        let has_extra_keys = |service: &&&Value| service["spec"]["selector"][LABEL] == *name;
+        let fix = format!("Replace the Service's whole selector with {LABEL}: {name}");
+        if let Some(service) = self.beside.iter().find(has_extra_keys) {
+            let message = format!(
+                "Service {} has kept its old labels beside the gateway's, so it selects no pod",
+                names(&[service])
+            );
+            return Some(Check::broken(Link::Gateway, "SelectorMerged", message, fix));
+        }
+        let message = "no Service selects the gateway, so requests go past it and the workload does not sleep";
+        self.before.is_empty().then(|| Check::warning(Link::Gateway, "NotInPath", message, fix))
+    }
+
+    fn port_not_served(&self) -> Option<Check> {
+        let serves = |pod: &Value, target: &Value| {
+            let mut ports =
+                items(&pod["spec"]["containers"]).iter().flat_map(|it| items(&it["ports"]));
+            ports.any(|port| port["containerPort"] == *target || port["name"] == *target)
+        };
+        self.before.iter().find_map(|service| {
+            let ports = items(&service["spec"]["ports"]);
+            let port = ports
+                .iter()
+                .find(|port| !self.pods.iter().all(|pod| serves(pod, &port["targetPort"])))?;
+            let name = names(&[service]);
+            let message =
+                format!("port {} of Service {name} leads to no port of the gateway", port["port"]);
+            let fix = format!("{} | kubectl apply -f -", expose_command(self.findings, &name));
+            Some(Check::broken(Link::Gateway, "PortNotServed", message, fix))
+        })
+    }
+
+    fn bypassed(&self) -> Option<Check> {
+        let is_for_clients = |service: &Value| {
+            service["metadata"]["labels"][PODS_OF].is_null()
+                && service["spec"]["clusterIP"] != "None"
+        };
+        let template = &self.findings.target["spec"]["template"];
+        let service = self.beside.iter().find(|it| is_for_clients(it) && selects(it, template));
+        let service = names(&[service.filter(|_| !self.before.is_empty())?]);
+        let message = format!(
+            "Service {service} selects the workload's own pods, so its requests wake nothing and can be cut"
+        );
+        let name = &self.findings.autoscaler.name;
+        let fix = format!(
+            "Point it at the gateway too or, if it is only for scrapes, label it {PODS_OF}={name}."
+        );
+        Some(Check::warning(Link::Gateway, "Bypassed", message, fix))
+    }
+
+    fn as_the_controller_sees_it(&self) -> Option<Check> {
+        let available = self.own.status.as_ref()?.condition(&ConditionKind::GatewayAvailable)?;
+        let message = &available.message;
+        match available.reason {
+            ConditionReason::GatewayUnheard => {
+                Some(Check::broken(Link::Gateway, &available.reason, message, LET_GATEWAY_BE_READ))
+            }
+            ConditionReason::CannotDrain => {
+                let fix = format!(
+                    "If it lasts, and no rollout is under way:\n{UPGRADE} --set controller.podDeletionCost=true"
+                );
+                Some(Check::warning(Link::Gateway, "CannotDrain", message, fix))
+            }
+            _ => None,
+        }
+    }
+
+    /// It takes any rule that does not go by pods alone to let the gateway in.
+    fn shut_out_by_policy(&self) -> Option<Check> {
+        let template = &self.findings.target["spec"]["template"];
+        let guards = |policy: &&Value| {
+            items(&policy["spec"]["policyTypes"]).contains(&"Ingress".into())
+                && matches(&selector(&policy["spec"]["podSelector"]), template)
+        };
+        let admits = |rule: &Value| {
+            let is_gateway = |peer: &Value| {
+                self.pods.iter().all(|pod| matches(&selector(&peer["podSelector"]), pod))
+            };
+            let is_near = |peer: &Value| {
+                peer["namespaceSelector"].is_null()
+                    || self.may_be_own_namespace(&peer["namespaceSelector"])
+            };
+            items(&rule["from"]).is_empty()
+                || items(&rule["from"]).iter().any(|peer| is_gateway(peer) && is_near(peer))
+        };
+        let policies = Vec::from_iter(self.findings.network_policies.iter().filter(guards));
+        let mut rules = policies.iter().flat_map(|policy| items(&policy["spec"]["ingress"]));
+        (!policies.is_empty() && !rules.any(admits)).then(|| {
+            let message = format!(
+                "NetworkPolicy {} does not let the gateway reach the workload's pods",
+                names(&policies)
+            );
+            let fix = format!(
+                "Add to its ingress:\n- from: [{{podSelector: {{matchLabels: {{{LABEL}: {}}}}}}}]",
+                self.findings.autoscaler.name
+            );
+            Check::warning(Link::Gateway, "NetworkPolicy", message, fix)
+        })
+    }
+
+    fn may_be_own_namespace(&self, selector: &Value) -> bool {
+        let name = &selector["matchLabels"]["kubernetes.io/metadata.name"];
+        name.is_null() || *name == self.findings.autoscaler.namespace
+    }
+
+    fn behind_a_mesh(&self) -> Option<Check> {
+        let message = "the pods have a mesh's sidecar, and under strict mTLS the gateway cannot dial their addresses";
+        let fix = "Make the workload's port, and the gateway's port named gpuscale, PERMISSIVE.";
+        self.findings
+            .pods
+            .iter()
+            .any(has_sidecar)
+            .then(|| Check::warning(Link::Gateway, "StrictMtls", message, fix))
+    }
+
+    fn short_timeout(&self, ingresses: &[Value]) -> Option<Check> {
+        let cold_start = self
+            .own
+            .status
+            .as_ref()?
+            .learned?
+            .cold_start_seconds
+            .filter(|_| self.own.spec.min_replicas == 0)?;
+        let leads_here = |ingress: &Value| {
+            let paths = items(&ingress["spec"]["rules"])
+                .iter()
+                .flat_map(|rule| items(&rule["http"]["paths"]));
+            let mut backends =
+                paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]);
+            backends.any(|backend| {
+                self.before.iter().any(|it| it["metadata"]["name"] == backend["service"]["name"])
+            })
+        };
+        let is_nginx =
+            |ingress: &&Value| text(&ingress["spec"]["ingressClassName"]).contains("nginx");
+        ingresses.iter().filter(is_nginx).filter(|it| leads_here(it)).find_map(|ingress| {
+            let timeout = text(&ingress["metadata"]["annotations"][READ_TIMEOUT])
+                .parse()
+                .unwrap_or(USUAL_READ_TIMEOUT);
+            let message = format!(
+                "Ingress {} gives up after {timeout} s, and a pod starts in {cold_start:.0} s",
+                names(&[ingress])
+            );
+            let fix = format!("Annotate it with {READ_TIMEOUT}: \"600\"");
+            (timeout < cold_start)
+                .then(|| Check::warning(Link::Gateway, "ShortTimeout", message, fix))
+        })
+    }
+
+    fn no_concurrency(&self) -> Option<Check> {
+        let is_mute = self.findings.engine.is_none() && self.findings.pods.iter().any(is_ready);
+        (is_mute && self.own.spec.concurrency.is_none() && self.own.spec.objective.is_some()).then(|| {
+            let message = "no queue is read from the server, so the gateway passes every request on and no wait is seen";
+            let fix = format!("Set concurrency to the requests that one pod runs at once:\n{}", self.findings.autoscaler.edit_command());
+            Check::warning(Link::Gateway, "NoConcurrency", message, fix)
+        })
+    }
+}
+
+fn is_ready(pod: &Value) -> bool {
+    condition(pod, "Ready")["status"] == "True"
+}
+
+fn labels(pod: &Value) -> Labels {
+    Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default()
+}
+
+/// `pod` may be a template.
+fn selects(service: &Value, pod: &Value) -> bool {
+    let selector = Labels::deserialize(&service["spec"]["selector"]).unwrap_or_default();
+    !selector.is_empty() && Selector::from(selector).matches(&labels(pod))
+}
+
+fn matches(selector: &str, pod: &Value) -> bool {
+    selector.parse::<Selector>().is_ok_and(|selector| selector.matches(&labels(pod)))
+}
+
+fn names(objects: &[&Value]) -> String {
+    Vec::from_iter(objects.iter().map(|object| text(&object["metadata"]["name"]))).join(", ")
+}

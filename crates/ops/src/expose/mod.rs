@@ -1,0 +1,160 @@
+//! What it takes to put a gateway before a workload: its manifests, and one edit of the Service.
+
+mod manifests;
+mod ports;
+
+use gpuscale_api::autoscaler::Spec;
+use gpuscale_api::gateway::LABEL;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub(crate) use self::manifests::PODS_OF;
+use self::manifests::Plan;
+use self::ports::Ports;
+use crate::cluster::{Cluster, Failure, encode, items, printable, text};
+
+/// Of a Service's name, and of a label's value.
+const NAME_LIMIT: usize = 63;
+
+pub struct Exposure {
+    /// YAML.
+    pub manifests: String,
+    /// What to do with them.
+    pub steps: String,
+}
+
+/// `image` is gpuscale's. Without one it takes the server's.
+pub async fn expose(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    service_name: &str,
+    image: Option<String>,
+) -> Result<Exposure, Failure> {
+    let read = async |what: &str, root: &str, resource: &str, name: &str| {
+        let path = format!("{root}/namespaces/{}/{resource}/{}", encode(namespace), encode(name));
+        cluster.get(&path).await.map_err(|why| {
+            Failure::Other(format!("cannot read {what} {name} in namespace {namespace}: {why}"))
+        })
+    };
+    let autoscaler =
+        read("GpuAutoscaler", "/apis/gpuscale.dev/v1alpha1", "gpuautoscalers", name).await?;
+    let spec = Spec::deserialize(&autoscaler["spec"])
+        .map_err(|why| refusal(format!("this release cannot read GpuAutoscaler {name}: {why}")))?;
+    let service = read("Service", "/api/v1", "services", service_name).await?;
+    let reference = &spec.scale_target_ref;
+    let (root, resource) = cluster.locate(&reference.api_version, &reference.kind).await?;
+    let target = read(&reference.kind, &root, &resource, &reference.name).await?;
+    let template = &target["spec"]["template"];
+
+    let pods_service = format!("{service_name}-pods");
+    let selector = if service["spec"]["selector"].get(LABEL).is_some() {
+        let earlier = read("Service", "/api/v1", "services", &pods_service).await;
+        earlier.map_or(target["spec"]["selector"]["matchLabels"].clone(), |it| {
+            it["spec"]["selector"].clone()
+        })
+    } else {
+        service["spec"]["selector"].clone()
+    };
+    check_service(&service, &selector, &template["metadata"]["labels"], &reference.name)
+        .map_err(|why| refusal(format!("Service {service_name} {why}")))?;
+    if pods_service.len() > NAME_LIMIT {
+        return Err(refusal(format!(
+            "the name {pods_service} would be over {NAME_LIMIT} characters"
+        )));
+    }
+
+    let mut notes = notes(&spec, &service);
+    let image = match image {
+        Some(image) => image,
+        None => servers_image(cluster).await.unwrap_or_else(|| {
+            notes.push("The server's image could not be found, so the manifests name one with no registry; give --image.");
+            concat!("gpuscale:", env!("CARGO_PKG_VERSION")).into()
+        }),
+    };
+    let plan = Plan {
+        namespace,
+        name,
+        image: &image,
+        pull_secrets: &template["spec"]["imagePullSecrets"],
+        target_group: reference.api_version.split_once('/').map_or("", |(group, _)| group),
+        target_resource: &resource,
+        target_name: &reference.name,
+        ports: Ports::of(&service)
+            .map_err(|why| refusal(format!("Service {service_name} {why}")))?,
+        pods_service: &pods_service,
+        service: &service,
+        selector: &selector,
+    };
+    let manifests = serde_saphyr::to_string_multiple(&plan.objects())
+        .map_err(|error| refusal(error.to_string()))?;
+    Ok(Exposure { manifests, steps: steps(&plan, service_name, &notes) })
+}
+
+fn refusal(why: String) -> Failure {
+    Failure::Other(printable(&why))
+}
+
+/// `labels` are those of the target's pods, if it has a template.
+fn check_service(
+    service: &Value,
+    selector: &Value,
+    labels: &Value,
+    target: &str,
+) -> Result<(), String> {
+    let Some(selector) = selector.as_object().filter(|it| !it.is_empty()) else {
+        return Err("has no selector to point at a gateway".into());
+    };
+    if service["spec"]["clusterIP"] == "None" {
+        return Err("is headless, and its clients choose their pods themselves".into());
+    }
+    match selector.iter().find(|(key, value)| labels.is_object() && labels[key] != **value) {
+        Some((key, value)) => {
+            Err(format!("does not select the pods of {target}: they lack {key}={}", text(value)))
+        }
+        None => Ok(()),
+    }
+}
+
+fn notes(spec: &Spec, service: &Value) -> Vec<&'static str> {
+    let all = [
+        (spec.min_replicas > 0, "For the workload to sleep, set minReplicas to 0."),
+        (
+            spec.concurrency.is_none(),
+            "If the server publishes no queue, set concurrency to the requests that it runs at once.",
+        ),
+        (
+            service["spec"]["sessionAffinity"] == "ClientIP",
+            "The Service has sessionAffinity, which the gateway does not keep.",
+        ),
+    ];
+    all.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect()
+}
+
+async fn servers_image(cluster: &Cluster) -> Option<String> {
+    let selector = "app.kubernetes.io/name=gpuscale,app.kubernetes.io/component=server";
+    let servers = cluster.list("/apis/apps/v1", None, "deployments", selector).await.ok()?;
+    let container = items(&servers.first()?["spec"]["template"]["spec"]["containers"]).first()?;
+    container["image"].as_str().map(String::from)
+}
+
+/// The API server has checked the names and labels, so none can end its quotes.
+fn steps(plan: &Plan<'_>, service: &str, notes: &[&str]) -> String {
+    let Plan { namespace, name, pods_service, .. } = plan;
+    let point_at = |selector: &Value| {
+        let patch = json!([{"op": "replace", "path": "/spec/selector", "value": selector}]);
+        format!("kubectl patch -n {namespace} service/{service} --type=json -p '{patch}'")
+    };
+    let notes: String = notes.iter().map(|note| format!("{note}\n")).collect();
+    format!(
+        "Apply these manifests, and wait for the gateway:\n\
+         \x20 kubectl rollout status -n {namespace} deployment/{name}-gateway\n\
+         Then replace the whole selector of Service {service} with {LABEL}: {name}\n\
+         \x20 {}\n\
+         The way back, once minReplicas is 1 and a pod is Ready:\n\
+         \x20 {}\n\
+         Scrape the workload's own pods through Service {pods_service}.\n{notes}",
+        point_at(&json!({LABEL: name})),
+        point_at(plan.selector),
+    )
+}

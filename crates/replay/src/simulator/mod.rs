@@ -1,0 +1,84 @@
+//! A Deployment that starts and removes pods, and a router before them. Times are milliseconds.
+
+mod fleet;
+mod gated;
+mod router;
+
+use gpuscale_core::parse::GatewayPage;
+use gpuscale_gateway::queue::Orders;
+
+use self::fleet::Fleet;
+pub use self::fleet::{Outcome, Pod};
+use self::gated::Gated;
+use self::router::{Direct, Router};
+use crate::engine::MILLISECOND;
+use crate::setup::{Routing, Setup};
+use crate::trace::Trace;
+
+pub trait Scaler {
+    /// Called each second, with the pods that are not terminating, oldest first. Gives the replicas
+    /// from now on.
+    fn replicas(&mut self, now: u64, pods: &[Pod]) -> u32;
+
+    /// The rest is for one that works with a gateway. This is called before `replicas`.
+    fn hear(&mut self, _now: u64, _pages: impl FnOnce() -> Vec<GatewayPage>) {}
+
+    /// If it has written any since it was last asked.
+    fn take_orders(&mut self) -> Option<Orders> {
+        None
+    }
+}
+
+pub fn simulate(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
+    match setup.routing {
+        Routing::Gateway => run(trace, setup, scaler, Gated::new(setup)),
+        _ => run(trace, setup, scaler, Direct::new()),
+    }
+}
+
+fn run(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler, mut router: impl Router) -> Outcome {
+    let mut fleet = Fleet::new(setup, trace.requests.len(), trace.warm_up());
+    let mut requests = trace.requests.iter().zip(0..).peekable();
+    let mut orders = Orders { limit: setup.concurrency(), ..Orders::default() };
+    for now in (0..trace.end()).step_by(1000) {
+        router.catch_up(&mut fleet, now);
+        scaler.hear(now, || router.pages(now));
+        let wanted =
+            if now == 0 { first_fleet(trace, setup) } else { scaler.replicas(now, &fleet.live) };
+        let new_orders = scaler.take_orders().inspect(|new| orders.clone_from(new));
+        let least = if orders.asleep_since.is_some() { 0 } else { setup.min_replicas.max(1) };
+        fleet.resize(now, wanted.max(least).min(setup.max_replicas) as usize, &orders.draining);
+        router.follow(&mut fleet, now, new_orders);
+        fleet.pay_for_a_second();
+        while let Some((request, id)) = requests.next_if(|(request, _)| request.time < now + 1000) {
+            router.route(&mut fleet, id, request);
+        }
+        router.advance(&mut fleet, (now + 999) * MILLISECOND);
+    }
+    // What is left runs to its end, and is not paid for.
+    router.follow(&mut fleet, trace.end(), Some(Orders { draining: Vec::new(), ..orders }));
+    router.advance(&mut fleet, u64::MAX);
+    score(fleet.outcome, trace)
+}
+
+/// Every policy takes over a fleet that has 30% to spare in the first ten minutes.
+fn first_fleet(trace: &Trace, setup: &Setup) -> u32 {
+    let span = trace.end().min(600_000);
+    let first = trace.requests.iter().take_while(|request| request.time < span);
+    let work: f64 = first.map(|request| setup.work(request.size)).sum();
+    (1.3 * work * 1000.0 / span as f64).ceil() as u32
+}
+
+fn score(outcome: Outcome, trace: &Trace) -> Outcome {
+    let first = trace.requests.partition_point(|request| request.time < trace.warm_up());
+    let scored = &outcome.strains[first..];
+    let late = scored.iter().filter(|strain| **strain > 1.0).count();
+    let cold = outcome.cold.iter().filter(|position| **position as usize >= first).count();
+    let paid = outcome.pods.iter().skip(trace.warm_up() as usize / 1000);
+    Outcome {
+        late_percent: 100.0 * late as f64 / scored.len().max(1) as f64,
+        cold_percent: 100.0 * cold as f64 / scored.len().max(1) as f64,
+        gpu_hours: paid.map(|count| f64::from(*count)).sum::<f64>() / 3600.0,
+        ..outcome
+    }
+}
