@@ -40,9 +40,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch a stock HPA scale simulated GPU pods on a real, throwaway control plane
+    /// Watch simulated GPU pods being scaled on a real, throwaway control plane
     #[cfg(feature = "demo")]
-    Demo,
+    Demo {
+        #[arg(default_value = "hpa")]
+        story: demo::Story,
+    },
     /// Serve GPU metrics to HPAs through the custom metrics API
     Server(Box<server::Arguments>),
     /// Read this node's GPUs from NVML, and serve them under dcgm-exporter's names
@@ -115,7 +118,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             #[cfg(feature = "demo")]
-            Command::Demo => demo::run().await,
+            Command::Demo { story } => demo::run(story).await,
             Command::Server(arguments) => server::run(*arguments).await,
             #[cfg(target_os = "linux")]
             Command::Agent(arguments) => agent::run(arguments).await,

@@ -45,6 +45,25 @@ fn the_demo_scales_up_and_down_and_leaves_nothing() {
     assert_eq!((processes_in(folder.path()), fs::read_dir(folder.path()).unwrap().count()), (0, 0));
 }
 
+#[test]
+fn a_sleeping_model_is_woken_grows_and_sleeps_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = demo(folder.path()).arg("sleep").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
+    let rows =
+        text.lines().skip_while(|line| !line.starts_with("TIME")).take_while(|it| !it.is_empty());
+    let mut replicas =
+        Vec::from_iter(rows.filter_map(|row| row.split_whitespace().nth(1)?.parse::<u64>().ok()));
+    replicas.dedup();
+    assert!(
+        replicas.starts_with(&[1, 0, 1]) && replicas.len() > 4 && replicas.ends_with(&[0]),
+        "{text}"
+    );
+    assert!(text.contains("simulated") && text.contains("All 61 answers came in full"), "{text}");
+    assert_eq!((processes_in(folder.path()), fs::read_dir(folder.path()).unwrap().count()), (0, 0));
+}
+
 #[tokio::test]
 async fn no_process_outlives_an_interrupted_or_killed_demo() {
     for signal in ["-INT", "-KILL"] {

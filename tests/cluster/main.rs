@@ -27,6 +27,7 @@ mod controller;
 mod doctor;
 mod faults;
 mod footing;
+mod gateway;
 mod inference;
 mod objective;
 mod platforms;
@@ -76,8 +77,10 @@ fn main() -> ExitCode {
     let cluster = Arc::new(SharedCluster::new());
 
     let mut tests = Vec::from_iter(inventory::iter::<Test>);
-    // The faults take minutes each, so they begin first.
-    tests.sort_by_key(|test| (!test.name().starts_with("faults::"), test.name()));
+    // These take minutes each, so they begin first.
+    let is_slow =
+        |test: &Test| ["faults::", "gateway::"].iter().any(|it| test.name().starts_with(it));
+    tests.sort_by_key(|test| (!is_slow(test), test.name()));
     let mut trials = Vec::new();
     for (number, test) in tests.into_iter().enumerate() {
         let runtime = runtime.handle().clone();

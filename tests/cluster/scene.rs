@@ -30,10 +30,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start() -> Result<Self> {
+        Self::start_with(&["--controller", "--pod-deletion-cost"]).await
+    }
+
+    pub async fn start_with(controller_flags: &[&str]) -> Result<Self> {
         let lab = Lab::start(TIMING).await?;
         lab.define_gpu_autoscalers().await?;
         let alias = "--alias=cuda_test_gpu_avg=dcgm_gpu_utilization";
-        let flags = ["--window=2s", "--max-age=6s", alias, "--controller", "--pod-deletion-cost"];
+        let flags = [&["--window=2s", "--max-age=6s", alias], controller_flags].concat();
         let server = lab.start_server(GPUSCALE.as_ref(), &flags).await?;
         lab.register(&server).await?;
         lab.register_as(&server, "external.metrics.k8s.io", &["v1beta1"]).await?;

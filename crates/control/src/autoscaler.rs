@@ -88,17 +88,13 @@ fn duration(text: &Option<String>) -> Option<Duration> {
     text.as_deref()?.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
 }
 
-pub(crate) fn stored_sleep(autoscaler: &GpuAutoscaler) -> Option<String> {
-    status_of_this_target(autoscaler)?.asleep_since.clone()
-}
-
 pub(crate) fn describe_target(spec: &Spec) -> String {
     let target = &spec.scale_target_ref;
     format!("{} {} ({})", target.kind, target.name, target.api_version)
 }
 
 /// A status of an earlier release does not say whose it is.
-fn status_of_this_target(autoscaler: &GpuAutoscaler) -> Option<&Status> {
+pub(crate) fn status_of_this_target(autoscaler: &GpuAutoscaler) -> Option<&Status> {
     let is_own = |from: &LearnedFrom| from.target == describe_target(&autoscaler.spec);
     autoscaler.status.as_ref().filter(|status| status.learned_from.as_ref().is_none_or(is_own))
 }

@@ -40,8 +40,12 @@ impl Lab {
     pub async fn around(plane: ControlPlane) -> anyhow::Result<Self> {
         let api = plane.admin.clone();
         let simulation = Arc::new(Simulation::default());
-        let kubelet =
-            tokio::spawn(kubelet::run(api.clone(), simulation.clone(), plane.network.clone()));
+        let kubelet = tokio::spawn(kubelet::run(
+            api.clone(),
+            simulation.clone(),
+            plane.network.clone(),
+            plane.folder().into(),
+        ));
         api.namespace(manifests::EXPORTER_NAMESPACE).await?;
         api.apply(manifests::EXPORTER_NAMESPACE, manifests::exporter(plane.network.free_port()?))
             .await?;

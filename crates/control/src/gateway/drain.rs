@@ -8,7 +8,7 @@ use gpuscale_policy::State;
 
 use super::leaving;
 use crate::deletion_cost;
-use crate::input::{GatewayPod, GatewaySnapshot, Now};
+use crate::input::{GatewayPod, GatewaySnapshot, Now, PodSnapshot, Snapshot};
 use crate::observer::Observed;
 use crate::output::CostChange;
 
@@ -17,7 +17,7 @@ const FRESH: i64 = 3000;
 /// For every gateway pod to close the pods. The attempt is then made anew, in case a write was lost.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Between two attempts, so that no page of the first is taken for an answer to the second. After a
-/// write the pods stay named for as long, since a gateway may see the status before their deletion.
+/// write the pods stay named at least as long, since a gateway may see the status before their deletion.
 const REST: Duration = Duration::from_secs(5);
 
 /// One step's wish for fewer replicas.
@@ -28,8 +28,6 @@ pub struct Shrink<'a> {
     pub gateway: &'a GatewaySnapshot,
     pub may_set_costs: bool,
     pub timeout: Duration,
-    /// Whether it is over `maxReplicas`, which holds whatever the gateway does.
-    pub is_forced: bool,
 }
 
 pub enum Progress {
@@ -48,8 +46,11 @@ pub enum Progress {
 pub struct Drain {
     attempt: Option<Attempt>,
     /// Those of the last write.
-    gone: Vec<String>,
+    written_off: Vec<String>,
+    written_to: Option<u32>,
     rests_until: Duration,
+    /// Since when it is over `maxReplicas`. After the timeout that holds whatever stands in the way.
+    forced_since: Option<Duration>,
 }
 
 struct Attempt {
@@ -63,12 +64,29 @@ struct Attempt {
 }
 
 impl Drain {
+    /// With the pods that the status names, which an earlier leader may have written off.
+    pub fn new(stored: Vec<String>) -> Self {
+        Self { written_off: stored, ..Self::default() }
+    }
+
     /// For the status.
-    pub fn pods(&self, now: Now) -> &[String] {
-        match &self.attempt {
-            Some(attempt) => &attempt.pods,
-            None if now.steady < self.rests_until => &self.gone,
-            None => &[],
+    pub fn pods(&self) -> &[String] {
+        self.attempt.as_ref().map_or(&self.written_off, |attempt| &attempt.pods)
+    }
+
+    /// Pods stay closed until they have gone, which an ordered StatefulSet's do one at a time.
+    pub fn follow(&mut self, now: Now, target: &Snapshot, max_replicas: i32) {
+        let is_over = i64::from(target.replicas) > max_replicas.into();
+        self.forced_since = is_over.then(|| self.forced_since.unwrap_or(now.steady));
+        // The write may have been made though its answer was lost.
+        if self.attempt.as_ref().is_some_and(|attempt| target.replicas <= attempt.to) {
+            self.finish(now);
+        }
+        let is_alive = |pod: &&PodSnapshot| pod.pod.is_alive();
+        let alive = target.pods.iter().flatten().filter(is_alive).count();
+        let has_grown = self.written_to.is_some_and(|to| target.replicas > to);
+        if now.steady >= self.rests_until && (has_grown || alive <= target.replicas as usize) {
+            self.written_off.clear();
         }
     }
 
@@ -79,7 +97,8 @@ impl Drain {
     /// The write has been made.
     pub fn finish(&mut self, now: Now) {
         if let Some(attempt) = self.attempt.take() {
-            self.gone = attempt.pods;
+            self.written_off = attempt.pods;
+            self.written_to = Some(attempt.to);
             self.rests_until = now.steady + REST;
         }
     }
@@ -87,26 +106,27 @@ impl Drain {
     /// Ends an attempt that is no longer wanted, and leaves the pods of the last write named.
     pub fn let_go(&mut self, now: Now) {
         if self.attempt.take().is_some() {
-            self.gone.clear();
             self.rests_until = now.steady + REST;
         }
     }
 
     pub fn advance(&mut self, now: Now, shrink: &Shrink<'_>) -> Progress {
-        // Pods that have become spare meanwhile wait for the next attempt, or this would never end.
-        let earlier =
-            self.attempt.as_ref().map(|attempt| attempt.to).filter(|to| *to < shrink.from);
-        let to = if shrink.to == 0 { 0 } else { shrink.to.max(earlier.unwrap_or(0)) };
-        if earlier.is_none() || (earlier == Some(0) && to > 0) {
+        if self.leads_to_sleep() && shrink.to > 0 {
             self.let_go(now);
         }
-        if self.attempt.is_none() && now.steady < self.rests_until {
+        // Pods that have become spare meanwhile wait for the next attempt, or this would never end.
+        let earlier = self.attempt.as_ref().filter(|_| shrink.to > 0).map(|attempt| attempt.to);
+        let to = shrink.to.max(earlier.unwrap_or(0));
+        let is_overdue =
+            self.forced_since.is_some_and(|since| now.steady - since >= shrink.timeout);
+        if self.attempt.is_none() && (now.steady < self.rests_until || !self.written_off.is_empty())
+        {
             return Progress::Waiting;
         }
         let Some(leaving) = self.leaving(now, shrink, to) else { return Progress::Impossible };
         if let Some(why) = Self::obstacle(shrink, to, &leaving) {
             self.let_go(now);
-            return if shrink.is_forced { Progress::Impossible } else { Progress::Postponed(why) };
+            return if is_overdue { Progress::Impossible } else { Progress::Postponed(why) };
         }
         let attempt = self.name(now, to, &leaving);
         let is_closed = shrink.gateway.pods.iter().all(|pod| attempt.is_closed_by(pod, now));
@@ -118,7 +138,7 @@ impl Drain {
             }
         } else if now.steady - attempt.confirmed < PATIENCE {
             return Progress::Waiting;
-        } else if !shrink.is_forced {
+        } else if !is_overdue {
             self.let_go(now);
             return Progress::Postponed("the gateway does not confirm that it has closed the pods");
         }
@@ -144,7 +164,7 @@ impl Drain {
             return Some(leaving::of_replica_set(&pods, to, now.wall, |pod| pod.deletion_cost));
         }
         let busy = |Observed { object, seen }: &Observed<'_>| {
-            let is_first = self.pods(now).contains(&object.name) || seen.state == State::Hung;
+            let is_first = self.pods().contains(&object.name) || seen.state == State::Hung;
             Some(if is_first { -1.0 } else { shrink.gateway.in_flight_at(&object.name) })
         };
         let chosen = deletion_cost::choose(shrink.pods, to, busy);

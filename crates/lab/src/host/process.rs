@@ -77,12 +77,7 @@ impl Process {
 
     /// `VmRSS` is the resident memory now, and `VmHWM` its peak.
     pub fn memory_mib(&self, kind: &str) -> anyhow::Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let kib = status
-            .lines()
-            .find_map(|line| line.strip_prefix(kind))
-            .context("it has no such figure")?;
-        Ok(kib.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>()? / 1024.0)
+        memory_mib(self.id(), kind)
     }
 
     pub fn open_files(&self) -> anyhow::Result<usize> {
@@ -121,6 +116,14 @@ impl Process {
     pub async fn ended(&mut self) -> anyhow::Result<ExitStatus> {
         until("a process to end", async || self.exit_status()?.context("it still runs")).await
     }
+}
+
+/// As `Process::memory_mib`, by its id.
+pub fn memory_mib(id: u32, kind: &str) -> anyhow::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix(kind)).context("it has no such figure")?;
+    Ok(kib.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>()? / 1024.0)
 }
 
 /// Waits as `until` does, but fails at once if one of the processes ends.

@@ -121,17 +121,7 @@ impl ControlPlane {
         cluster: Value,
         user: Value,
     ) -> anyhow::Result<PathBuf> {
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "lab",
-            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
-            "clusters": [{"name": "lab", "cluster": cluster}],
-            "users": [{"name": "lab", "user": user}],
-        });
-        let path = self.folder().join(format!("{name}.kubeconfig"));
-        fs::write(&path, config.to_string())?;
-        Ok(path)
+        write_kubeconfig(self.folder(), name, cluster, user)
     }
 
     fn write_files(&self, host: IpAddr) -> anyhow::Result<()> {
@@ -233,4 +223,23 @@ impl ControlPlane {
             async || self.admin.get("/api/v1/namespaces/default/serviceaccounts/default").await;
         until_unless_ended("the controller manager", &mut self.processes, account).await.map(drop)
     }
+}
+
+pub(crate) fn write_kubeconfig(
+    folder: &Path,
+    name: &str,
+    cluster: Value,
+    user: Value,
+) -> anyhow::Result<PathBuf> {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": user}],
+    });
+    let path = folder.join(format!("{name}.kubeconfig"));
+    fs::write(&path, config.to_string())?;
+    Ok(path)
 }

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +14,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::host::network::Network;
 use crate::kubernetes::api::Api;
-use crate::nodes::manifests::{ENGINE_PATH, PAGE, START_DELAY};
+use crate::nodes::gateway;
+use crate::nodes::manifests::{ENGINE_PATH, MODEL_SLOTS, NO_PAGE, PAGE, PROBE_LAG, START_DELAY};
 use crate::sources::exporter;
 use crate::sources::gpu_node::{GpuNode, Holding, StandInGpu};
+use crate::sources::model_server::ModelServer;
 use crate::sources::pages::{self, Response};
 use crate::sources::simulation::{Exporter, Gpu, Holder, Simulation};
 
@@ -23,8 +26,13 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) async fn run(api: Api, simulation: Arc<Simulation>, network: Arc<Network>) {
-    let mut running: HashMap<String, DropGuard> = HashMap::new();
+pub(crate) async fn run(
+    api: Api,
+    simulation: Arc<Simulation>,
+    network: Arc<Network>,
+    folder: PathBuf,
+) {
+    let mut running: HashMap<String, Running> = HashMap::new();
     loop {
         // A watch begins with every pod that exists, so a new one makes up for what a broken one
         // missed.
@@ -43,14 +51,17 @@ pub(crate) async fn run(api: Api, simulation: Arc<Simulation>, network: Arc<Netw
                     object: event["object"].take(),
                     api: api.clone(),
                     simulation: simulation.clone(),
+                    folder: folder.clone(),
                 };
                 let uid = text(&pod.object["metadata"]["uid"]).to_owned();
                 if simulation.exporter(pod.node()).is_none() {
                     continue;
                 }
-                if event["type"] == "DELETED"
-                    || pod.object["metadata"]["deletionTimestamp"].is_string()
-                {
+                let is_terminating = pod.object["metadata"]["deletionTimestamp"].is_string();
+                let has_grace = event["type"] != "DELETED" && gateway::is_gateway(&pod.object);
+                if let Some(gateway) = running.get(&uid).filter(|_| is_terminating && has_grace) {
+                    gateway.told_to_stop.cancel();
+                } else if event["type"] == "DELETED" || is_terminating {
                     if running.remove(&uid).is_some() {
                         simulation.change_gpus_of(pod.namespace(), pod.name(), |gpu| *gpu = None);
                     }
@@ -67,8 +78,16 @@ pub(crate) async fn run(api: Api, simulation: Arc<Simulation>, network: Arc<Netw
     }
 }
 
+/// Dropping it kills the pod. Only a gateway's is given time to stop.
+struct Running {
+    _killer: DropGuard,
+    told_to_stop: CancellationToken,
+}
+
 struct Pod {
     object: Value,
+    /// The control plane's.
+    folder: PathBuf,
     api: Api,
     simulation: Arc<Simulation>,
 }
@@ -94,8 +113,11 @@ impl Pod {
         self.object["spec"]["containers"].as_array().into_iter().flatten()
     }
 
-    /// The pod runs until the guard is dropped.
-    fn start(self, address: Ipv4Addr) -> DropGuard {
+    fn annotation(&self, key: &str) -> &str {
+        text(&self.object["metadata"]["annotations"][key])
+    }
+
+    fn start(self, address: Ipv4Addr) -> Running {
         for container in self.containers() {
             let holder = Holder {
                 namespace: self.namespace().into(),
@@ -109,15 +131,54 @@ impl Pod {
             self.simulation.allocate(self.node(), &holder, count);
         }
         let stop = CancellationToken::new();
-        let guard = stop.clone().drop_guard();
+        let told_to_stop = CancellationToken::new();
+        let running =
+            Running { _killer: stop.clone().drop_guard(), told_to_stop: told_to_stop.clone() };
         tokio::spawn(async move {
-            if let Some(Err(error)) = stop.run_until_cancelled(self.live(address, &stop)).await
+            let life = async {
+                match gateway::is_gateway(&self.object) {
+                    true => self.live_as_gateway(address, &told_to_stop).await,
+                    false => self.live(address, &stop).await,
+                }
+            };
+            if let Some(Err(error)) = stop.run_until_cancelled(life).await
                 && self.api.get(&self.path()).await.is_ok()
             {
                 eprintln!("lab: cannot run pod {}: {error:#}", self.name());
             }
         });
-        guard
+        running
+    }
+
+    async fn live_as_gateway(
+        &self,
+        address: Ipv4Addr,
+        told_to_stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let mut process = gateway::start(&self.api, &self.folder, &self.object, address).await?;
+        self.simulation.add_gateway(process.id());
+        let started = now();
+        self.report(address, &started, None).await?;
+        gateway::until_ready(&mut process, &self.object, address).await?;
+        self.report(address, &started, Some(&now())).await?;
+        told_to_stop.cancelled().await;
+        gateway::stop(&mut process).await?;
+        self.api.delete(&format!("{}?gracePeriodSeconds=0", self.path())).await.map(drop)
+    }
+
+    /// `None` unless the pod asks for one.
+    async fn start_model(
+        &self,
+        address: Ipv4Addr,
+        stop: CancellationToken,
+    ) -> anyhow::Result<Option<Arc<ModelServer>>> {
+        let Ok(slots) = self.annotation(MODEL_SLOTS).parse() else { return Ok(None) };
+        let port = self.object["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64();
+        let port = port.context("the server declares no port")?.try_into()?;
+        let model = ModelServer::new(self.name(), slots, self.annotation(NO_PAGE).is_empty());
+        model.serve(TcpListener::bind((address, port)).await?, stop);
+        self.simulation.add_model(self.namespace(), model.clone());
+        Ok(Some(model))
     }
 
     async fn live(&self, address: Ipv4Addr, stop: &CancellationToken) -> anyhow::Result<()> {
@@ -144,10 +205,13 @@ impl Pod {
                 stop.child_token(),
             );
         }
+        let model = self.start_model(address, stop.child_token()).await?;
         let started = now();
         self.report(address, &started, None).await?;
-        let delay = text(&self.object["metadata"]["annotations"][START_DELAY]).parse().unwrap_or(0);
-        tokio::time::sleep(Duration::from_secs(delay)).await;
+        let seconds = |key: &str| Duration::from_secs(self.annotation(key).parse().unwrap_or(0));
+        tokio::time::sleep(seconds(START_DELAY)).await;
+        model.inspect(|model| model.finish_loading());
+        tokio::time::sleep(seconds(PROBE_LAG)).await;
         self.simulation.change_gpus_of(self.namespace(), self.name(), |gpu| {
             gpu.iter_mut().for_each(|it| it.serving = true)
         });

@@ -13,6 +13,13 @@ pub const PAGE: &str = "lab.gpuscale.dev/page";
 /// On a pod: `PORT/PATH`, where a simulated inference server has its page.
 pub const ENGINE_PATH: &str = "lab.gpuscale.dev/server";
 
+/// On a pod: the slots of a stand-in that really streams, on its first port.
+pub const MODEL_SLOTS: &str = "lab.gpuscale.dev/slots";
+/// On such a pod, with any value: it has no page.
+pub const NO_PAGE: &str = "lab.gpuscale.dev/no-page";
+/// On such a pod: the seconds from its first healthy answer until the kubelet calls it Ready.
+pub const PROBE_LAG: &str = "lab.gpuscale.dev/probe-lag";
+
 pub fn node(name: &str, pool: &str, exporter: Exporter) -> Value {
     let labels = json!({"kubernetes.io/hostname": name, "pool": pool, "exporter": (exporter != Exporter::None).to_string()});
     json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})
@@ -48,6 +55,24 @@ pub fn inference(name: &str, pool: &str, replicas: u64, port: u16) -> Value {
     template["metadata"]["annotations"][ENGINE_PATH] = format!("{port}/metrics").into();
     template["spec"]["containers"][0]["ports"] = json!([{"name": "http", "containerPort": port}]);
     deployment
+}
+
+/// A Deployment of stand-ins that stream, each with one GPU and a readiness check.
+pub fn model(name: &str, pool: &str, replicas: u64, port: u16, slots: usize) -> Value {
+    let mut deployment = deployment(name, pool, replicas, 1);
+    let template = &mut deployment["spec"]["template"];
+    template["metadata"]["annotations"][MODEL_SLOTS] = slots.to_string().into();
+    let container = &mut template["spec"]["containers"][0];
+    container["ports"] = json!([{"name": "http", "containerPort": port}]);
+    container["readinessProbe"] = json!({"httpGet": {"path": "/health", "port": "http"}});
+    deployment
+}
+
+/// For the Deployment of the same name.
+pub fn service(name: &str, target_port: u16) -> Value {
+    let spec =
+        json!({"selector": {"app": name}, "ports": [{"port": 80, "targetPort": target_port}]});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
 }
 
 /// dcgm-exporter as its chart installs it, but on a port that a real one on this machine cannot

@@ -4,5 +4,6 @@ pub mod engine;
 pub(crate) mod exporter;
 pub mod gpu_node;
 pub mod grpc;
+pub mod model_server;
 pub mod pages;
 pub mod simulation;

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::sources::engine::{self, USUAL_MODEL};
+use crate::sources::model_server::ModelServer;
 use crate::sources::pages::Response;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,9 @@ struct World {
     engines: HashMap<(String, String), Engine>,
     /// By namespace and `app` label.
     models: HashMap<(String, String), Model>,
+    /// By namespace. Those of pods that have gone stay.
+    model_servers: HashMap<String, Vec<Arc<ModelServer>>>,
+    gateway_ids: Vec<u32>,
     /// By the namespace of the pod that was read.
     reads: HashMap<String, u64>,
     /// By an exporter's node, or an engine's pod.
@@ -136,6 +140,24 @@ impl Simulation {
     /// How often the exporters and engines in this namespace have been read.
     pub fn reads(&self, namespace: &str) -> u64 {
         self.0.lock().reads.get(namespace).copied().unwrap_or(0)
+    }
+
+    /// Every one that has run in this namespace.
+    pub fn model_servers(&self, namespace: &str) -> Vec<Arc<ModelServer>> {
+        self.0.lock().model_servers.get(namespace).cloned().unwrap_or_default()
+    }
+
+    /// Of the processes that have been started as gateway pods.
+    pub fn gateway_ids(&self) -> Vec<u32> {
+        self.0.lock().gateway_ids.clone()
+    }
+
+    pub(crate) fn add_gateway(&self, process_id: u32) {
+        self.0.lock().gateway_ids.push(process_id);
+    }
+
+    pub(crate) fn add_model(&self, namespace: &str, server: Arc<ModelServer>) {
+        self.0.lock().model_servers.entry(namespace.into()).or_default().push(server);
     }
 
     pub(crate) fn respond(&self, namespace: &str, node_or_pod: &str, page: String) -> Response {

@@ -95,7 +95,7 @@ impl Pod {
         self.engine.give_up(now.saturating_sub(PATIENCE));
     }
 
-    fn edit(&mut self, change: impl FnOnce(&mut cluster::Pod)) {
+    pub fn edit(&mut self, change: impl FnOnce(&mut cluster::Pod)) {
         change(Arc::make_mut(&mut self.object));
     }
 
@@ -225,11 +225,13 @@ impl Deployment {
         while conditions.may_create && self.pods.len() < most && current(&self.pods) < replicas {
             self.create(conditions.now, self.created);
         }
-        // Like the ReplicaSet controller: those that are not Ready first, and then the newest.
+        // Like the ReplicaSet controller: those that are not Ready first, then those with a cost, and then the newest.
         let first_to_go = |pods: &[Pod], outdated: bool| {
             let candidates =
                 (0..pods.len()).filter(|at| (pods[*at].template != template) == outdated);
-            candidates.max_by_key(|at| (!pods[*at].object.ready, *at))
+            candidates.max_by_key(|at| {
+                (!pods[*at].object.ready, pods[*at].object.deletion_cost.is_some(), *at)
+            })
         };
         while current(&self.pods) > replicas {
             self.pods.remove(first_to_go(&self.pods, false).unwrap());

@@ -7,6 +7,7 @@
 
 mod deployment;
 mod fault;
+mod gateway;
 mod judge;
 mod scaler;
 mod scenario;
@@ -26,8 +27,8 @@ const SEEDS_OF_A_TWIN: u64 = 4;
 /// pass fails the test too, so that it comes off this list.
 const UNMENDED: [u64; 2] = [61, 302];
 
-fn seeds() -> Range<u64> {
-    let text = std::env::var("SEEDS").unwrap_or("0..500".into());
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else { return usual };
     let number = |text: &str| text.parse().expect("SEEDS is a number, or a range such as 0..500");
     match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),
@@ -56,7 +57,7 @@ fn failures(twin_seed: u64, seeds: &Range<u64>) -> Vec<(u64, String)> {
 
 #[test]
 fn but_for_the_unmended_seeds_no_fault_shrinks_it_or_runs_it_away_and_it_comes_back() {
-    let seeds = seeds();
+    let seeds = seeds(0..500);
     let twins = Mutex::new(seeds.start / SEEDS_OF_A_TWIN..seeds.end.div_ceil(SEEDS_OF_A_TWIN));
     let all = Mutex::new(Vec::new());
     std::thread::scope(|scope| {

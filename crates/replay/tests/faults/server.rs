@@ -24,8 +24,8 @@ pub struct Figures {
 
 pub struct Server {
     names: Names,
-    cluster: Cluster,
-    store: Store,
+    pub cluster: Cluster,
+    pub store: Store,
     /// By name.
     watched: BTreeMap<String, Watched>,
 }

@@ -1,53 +1,24 @@
-//! `gpuscale demo`.
+//! A stock HPA follows a load.
 
 use std::io::{Write, stdout};
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use gpuscale_lab::Lab;
-use gpuscale_lab::host::programs;
 use gpuscale_lab::kubernetes::control_plane::HpaTiming;
 use gpuscale_lab::nodes::manifests;
 use gpuscale_lab::sources::simulation::Exporter;
 
-use crate::process::told_to_stop;
-
-const HPA: &str = include_str!("../examples/hpa-gpu-utilization.yaml");
+const HPA: &str = include_str!("../../examples/hpa-gpu-utilization.yaml");
 const TIMING: HpaTiming =
     HpaTiming { period: Duration::from_secs(5), scale_down_window: Duration::from_secs(10) };
 /// Each load, where 100 keeps one GPU busy, and the replicas that it takes at the HPA's target of
 /// 60.
 const STEPS: [(f64, u64); 3] = [(40.0, 1), (280.0, 5), (40.0, 1)];
-/// From when the programs are on disk.
-const TIME_LIMIT: Duration = Duration::from_secs(200);
 const NAMESPACE: &str = "default";
 const APP: &str = "inference";
 
-pub async fn run() -> anyhow::Result<()> {
-    programs::check_platform()?;
-    let stop = told_to_stop()?;
-    let demo = async {
-        for program in ["etcd", "kube-apiserver"] {
-            programs::find(program).await?;
-        }
-        match tokio::time::timeout(TIME_LIMIT, show()).await {
-            Ok(outcome) => outcome,
-            Err(_) => {
-                bail!("the replicas did not follow the load within {} s", TIME_LIMIT.as_secs())
-            }
-        }
-    };
-    // Either way the lab is dropped, which ends its processes.
-    tokio::select! {
-        outcome = demo => outcome,
-        () = stop => bail!("interrupted"),
-    }
-}
-
-async fn show() -> anyhow::Result<()> {
-    eprintln!(
-        "Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler and gpuscale on loopback..."
-    );
+pub async fn show() -> anyhow::Result<()> {
     let lab = Lab::start(TIMING).await?;
     lab.add_nodes("gpu", 2, 4, Exporter::Usual).await?;
     let mut server = lab.start_server(&std::env::current_exe()?, &["--window=5s"]).await?;

@@ -1,19 +1,20 @@
 //! One step: look at the pods, ask the policy, and say what to write.
 
-use std::cmp::Ordering;
+mod act;
+
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec};
 use gpuscale_api::autoscaler::{ConditionKind, GpuAutoscaler, LearnedFrom, Mode, Spec};
 use gpuscale_policy::{Basis, Decision, Learned, Policy, Step, Timeliness, Workload};
 
+use self::act::Action;
 use crate::autoscaler::{
-    describe_target, drain_timeout, settings, stored_attainment, stored_figures, stored_sleep,
+    describe_target, settings, status_of_this_target, stored_attainment, stored_figures,
     stored_template,
 };
 use crate::conditions::{self, Attendance};
-use crate::deletion_cost;
-use crate::gateway::{self, AtZero, Drain, Progress, Shrink, Sleep};
+use crate::gateway::{Drain, Sleep};
 use crate::input::{GatewaySnapshot, Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
 use crate::observer::{Observation, Observer};
@@ -50,19 +51,11 @@ pub struct Controller {
     awaits_second_sample: bool,
 }
 
-/// What an active autoscaler does in one step.
-enum Action {
-    /// With the reason of the condition `Active`.
-    Keep(ConditionReason),
-    /// It waits for pods to be empty.
-    Drain,
-    Rescale(Rescale),
-}
-
 impl Controller {
     /// It goes on from what the object's status holds.
     pub fn new(autoscaler: &GpuAutoscaler, options: Options) -> Self {
         let policy = |settings| Policy::new(settings, stored_figures(autoscaler));
+        let stored = status_of_this_target(autoscaler);
         Self {
             options,
             uid: autoscaler.metadata.uid.clone(),
@@ -73,8 +66,8 @@ impl Controller {
             attendance: Attendance::default(),
             score: Score::new(stored_attainment(autoscaler)),
             reporter: Reporter::new(autoscaler),
-            drain: Drain::default(),
-            sleep: Sleep::new(stored_sleep(autoscaler)),
+            drain: Drain::new(stored.and_then(|it| it.draining.clone()).unwrap_or_default()),
+            sleep: Sleep::new(stored.and_then(|it| it.asleep_since.clone())),
             has_looked: false,
             awaits_second_sample: false,
         }
@@ -168,144 +161,6 @@ impl Controller {
         }
     }
 
-    /// Fails with the reason why the autoscaler is not active.
-    fn act(&mut self, input: &Input<'_>) -> Result<Action, Trouble> {
-        let spec = &input.autoscaler.spec;
-        let target = input.target.as_ref().map_err(|why| no_target(spec, why))?;
-        self.reporter.set_current_replicas(target.replicas);
-        self.set_gateway_available(input.now, gateway::condition(target.gateway.as_ref(), spec));
-        if target.replicas == 0 {
-            return self.act_at_zero(input.now, target);
-        }
-        if self.sleep.note_replicas() {
-            let decision =
-                Decision::for_cause(target.replicas, Step::Wake, "by its gateway, or by hand");
-            self.reporter.add_scaling(input.now, &Rescale::new(0, decision));
-        }
-        let action = self.act_on_pods(input.now, target);
-        if !self.drain.leads_to_sleep() || !matches!(action, Ok(Action::Drain | Action::Rescale(_)))
-        {
-            self.sleep.call_off(input.now);
-        }
-        action
-    }
-
-    fn act_at_zero(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
-        let (decision, action) = match self.sleep.at_zero(now, &self.spec, target) {
-            AtZero::Paused => {
-                let message =
-                    "the target has 0 replicas; it is left alone until someone raises that";
-                return Err(Trouble::new(ConditionReason::ScaledToZero, message));
-            }
-            AtZero::Asleep => (Sleep::decision(), Action::Keep(ConditionReason::Asleep)),
-            AtZero::Wake(decision) => (decision, Action::Rescale(Rescale::new(0, decision))),
-        };
-        self.has_looked = true;
-        self.score.count(now, Timeliness::default());
-        self.reporter.set_decision(now, decision);
-        self.set_objective_met(
-            now,
-            self.spec.objective.as_ref().map(|_| Ok(ConditionReason::NoRequests)),
-        );
-        // These are about pods.
-        use ConditionKind::{GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits};
-        for kind in [GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits] {
-            self.reporter.remove_condition(&kind);
-        }
-        Ok(action)
-    }
-
-    fn act_on_pods(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
-        let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
-        let observation = self.observer.observe(now.wall, pods, target.is_incomplete());
-        let decision = self.decide(now, target, &observation)?;
-        self.check_conditions(now, target, &observation, &decision);
-        let is_sleepy = self.sleep.is_due(now, &self.spec, target, &observation.pods);
-
-        let keep = |reason| match decision.basis {
-            Basis::Nothing => Action::Keep(ConditionReason::WaitingForReadings),
-            _ => Action::Keep(reason),
-        };
-        if self.spec.mode == Mode::Recommend {
-            return Ok(keep(ConditionReason::Recommending));
-        }
-        if let Some(rival) = &target.rival {
-            let message = format!("{rival} has the same target; delete one, or use mode Recommend");
-            return Err(Trouble::new(ConditionReason::OtherAutoscaler, message));
-        }
-        let decision = if is_sleepy { Sleep::decision() } else { decision };
-        self.reporter.set_decision(now, decision);
-        Ok(match (decision.replicas.cmp(&target.replicas), &target.gateway) {
-            (Ordering::Equal, _) => keep(ConditionReason::Scaling),
-            (Ordering::Greater, _) => Action::Rescale(Rescale::new(target.replicas, decision)),
-            (Ordering::Less, None) => self.shrink_at_once(target, &observation, decision),
-            (Ordering::Less, Some(gateway)) => {
-                self.shrink_behind(gateway, now, target, &observation, decision)
-            }
-        })
-    }
-
-    fn shrink_at_once(
-        &self,
-        target: &Snapshot,
-        observation: &Observation<'_>,
-        decision: Decision,
-    ) -> Action {
-        let mut rescale = Rescale::new(target.replicas, decision);
-        if self.options.deletion_cost && self.spec.scale_target_ref.kind == "Deployment" {
-            let chosen =
-                deletion_cost::choose(&observation.pods, decision.replicas, deletion_cost::load);
-            rescale.cost_changes = deletion_cost::changes(&observation.pods, &chosen);
-        }
-        Action::Rescale(rescale)
-    }
-
-    fn shrink_behind(
-        &mut self,
-        gateway: &GatewaySnapshot,
-        now: Now,
-        target: &Snapshot,
-        observation: &Observation<'_>,
-        decision: Decision,
-    ) -> Action {
-        let shrink = Shrink {
-            from: target.replicas,
-            to: decision.replicas,
-            pods: &observation.pods,
-            gateway,
-            may_set_costs: self.options.deletion_cost,
-            timeout: drain_timeout(&self.spec),
-            is_forced: i64::from(target.replicas) > self.spec.max_replicas.into(),
-        };
-        let progress = self.drain.advance(now, &shrink);
-        if self.drain.leads_to_sleep() {
-            self.sleep.announce(now);
-        }
-        match progress {
-            Progress::Waiting => Action::Drain,
-            Progress::Postponed(why) => {
-                self.set_gateway_available(
-                    now,
-                    Some(Err(Trouble::new(ConditionReason::CannotDrain, why))),
-                );
-                Action::Keep(ConditionReason::Scaling)
-            }
-            Progress::Impossible => self.shrink_at_once(target, observation, decision),
-            Progress::Drained { to, cost_changes } => {
-                if to == 0 {
-                    self.sleep.note_try(now);
-                }
-                let decision = Decision { replicas: to, ..decision };
-                Action::Rescale(Rescale {
-                    from: target.replicas,
-                    decision,
-                    cost_changes,
-                    is_drained: true,
-                })
-            }
-        }
-    }
-
     fn set_gateway_available(&mut self, now: Now, verdict: Option<Verdict>) {
         match verdict {
             Some(verdict) => {
@@ -395,7 +250,7 @@ impl Controller {
 
     fn report(&mut self, now: Now, active: Verdict) -> Report {
         self.reporter.set_condition(now, ConditionKind::Active, active);
-        self.reporter.set_orders(self.drain.pods(now), self.sleep.mark());
+        self.reporter.set_orders(self.drain.pods(), self.sleep.mark());
         let mut report = self.reporter.report(now);
         if let Some(status) = &mut report.status {
             status.attainment = self.score.attainment();

@@ -1,0 +1,76 @@
+//! A backend that costs next to nothing, and the requests that it understands.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use gpuscale_lab::host::network::Network;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, interval_at};
+
+/// Every body, and every event, ends with this.
+pub const END: u8 = b'~';
+pub const EVENTS: usize = 150;
+const EVENT_GAP: Duration = Duration::from_millis(20);
+
+fn body(size: usize) -> String {
+    "x".repeat(size - 1) + "~"
+}
+
+/// `path` is `/small`, `/stream` or `/never`.
+pub fn request(path: &str, size: usize) -> Vec<u8> {
+    let head = format!(
+        "POST {path} HTTP/1.1\r\nHost: chat.test\r\nUser-Agent: OpenAI/Python 1.99.0\r\nAccept: application/json\r\n\
+         Authorization: Bearer 0123456789abcdef\r\nContent-Type: application/json\r\nContent-Length: {size}\r\n\r\n"
+    );
+    (head + &body(size)).into_bytes()
+}
+
+pub async fn start(network: &Network) -> Result<SocketAddr> {
+    let listener = TcpListener::bind((network.host(), 0)).await?;
+    let address = listener.local_addr()?;
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(serve(socket));
+        }
+    });
+    Ok(address)
+}
+
+fn head(rest: &str) -> String {
+    format!(
+        "HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nServer: uvicorn\r\n{rest}\r\n\r\n"
+    )
+}
+
+async fn serve(mut socket: TcpStream) -> Result<()> {
+    socket.set_nodelay(true)?;
+    let small = head("Content-Type: application/json\r\nContent-Length: 200") + &body(200);
+    let mut request = Vec::with_capacity(4096);
+    while socket.read_buf(&mut request).await? > 0 {
+        if request.last() != Some(&END) {
+            continue;
+        }
+        if request.starts_with(b"POST /small") {
+            socket.write_all(small.as_bytes()).await?;
+        } else if request.starts_with(b"POST /stream") {
+            stream(&mut socket).await?;
+        }
+        request.clear();
+    }
+    Ok(())
+}
+
+async fn stream(socket: &mut TcpStream) -> Result<()> {
+    socket
+        .write_all(head("Content-Type: text/event-stream\r\nTransfer-Encoding: chunked").as_bytes())
+        .await?;
+    let event = format!("c8\r\n{}\r\n", body(200));
+    let mut ticks = interval_at(Instant::now() + EVENT_GAP.mul_f64(fastrand::f64()), EVENT_GAP);
+    for _ in 0..EVENTS {
+        ticks.tick().await;
+        socket.write_all(event.as_bytes()).await?;
+    }
+    Ok(socket.write_all(b"0\r\n\r\n").await?)
+}

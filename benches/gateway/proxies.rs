@@ -1,0 +1,135 @@
+//! The three, set up alike: one thread, least requests with a limit for the backend, kept-alive
+//! connections, forwarding headers, no buffering of answers and no access log.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use gpuscale_lab::host::network::Network;
+use gpuscale_lab::host::process::{Process, until_unless_ended};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Gpuscale,
+    Haproxy,
+    Nginx,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Gpuscale, Self::Haproxy, Self::Nginx];
+}
+
+pub struct Proxy {
+    pub process: Process,
+    pub address: SocketAddr,
+    _folder: TempDir,
+}
+
+impl Proxy {
+    pub async fn start(
+        kind: Kind,
+        network: &Network,
+        backend: SocketAddr,
+        concurrency: u32,
+    ) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let address = SocketAddr::from((network.host(), network.free_port()?));
+        let settings = folder.path().join("settings");
+        let mut command = Command::new("taskset");
+        command.args(["-c", "0"]).current_dir(folder.path());
+        match kind {
+            Kind::Gpuscale => {
+                command.args([env!("CARGO_BIN_EXE_gpuscale"), "gateway"]);
+                command.args([
+                    format!("--listen={address}"),
+                    format!("--backend={backend}"),
+                    format!("--concurrency={concurrency}"),
+                ]);
+            }
+            Kind::Haproxy => {
+                fs::write(&settings, haproxy(address, backend, concurrency))?;
+                command.args(["haproxy", "-db", "-f"]).arg(&settings);
+            }
+            Kind::Nginx => {
+                fs::write(&settings, nginx(address, backend, concurrency))?;
+                command.args(["nginx", "-e", "stderr", "-p", "./", "-c"]).arg(&settings);
+            }
+        }
+        let mut process = Process::spawn(&mut command, &folder.path().join("proxy.log"))?;
+        let listens = async || Ok(TcpStream::connect(address).await?);
+        until_unless_ended("a proxy", std::slice::from_mut(&mut process), listens).await?;
+        Ok(Self { process, address, _folder: folder })
+    }
+
+    /// Its CPU time, with the kernel's part, for each of the things that the load counts.
+    pub async fn microseconds_each(
+        &self,
+        load: impl Future<Output = Result<usize>>,
+    ) -> Result<f64> {
+        let before = self.process.cpu_time()?;
+        let count = load.await?;
+        Ok((self.process.cpu_time()? - before).as_secs_f64() * 1e6 / count as f64)
+    }
+
+    /// In MiB, once it has stopped growing.
+    pub async fn settled_memory(&self) -> Result<f64> {
+        let mut last = 0.0;
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let mib = self.process.memory_mib("VmRSS")?;
+            if std::mem::replace(&mut last, mib) >= mib {
+                return Ok(mib);
+            }
+        }
+    }
+}
+
+fn haproxy(address: SocketAddr, backend: SocketAddr, concurrency: u32) -> String {
+    format!(
+        "global
+           nbthread 1
+           maxconn 8000
+         listen chat
+           mode http
+           bind {address}
+           timeout connect 2s
+           timeout client 10m
+           timeout server 10m
+           timeout queue 10m
+           option forwardfor
+           http-request set-header X-Forwarded-Proto http
+           http-request set-header X-Forwarded-Host %[req.hdr(host)]
+           http-reuse always
+           balance leastconn
+           server pod {backend} maxconn {concurrency}\n"
+    )
+}
+
+fn nginx(address: SocketAddr, backend: SocketAddr, concurrency: u32) -> String {
+    let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|it| format!("{it}_temp_path {it};"))
+        .concat();
+    format!(
+        "daemon off; master_process off; pid nginx.pid;
+         events {{ worker_connections 8000; }}
+         http {{
+           access_log off; keepalive_requests 1000000; {folders}
+           upstream pods {{
+             least_conn; server {backend} max_conns={concurrency}; keepalive 256; keepalive_requests 1000000;
+           }}
+           server {{
+             listen {address};
+             location / {{
+               proxy_pass http://pods; proxy_http_version 1.1; proxy_buffering off;
+               proxy_set_header Connection ''; proxy_set_header Host $http_host;
+               proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+               proxy_set_header X-Forwarded-Proto $scheme; proxy_set_header X-Forwarded-Host $http_host;
+             }}
+           }}
+         }}"
+    )
+}

@@ -1,0 +1,137 @@
+//! HTTP/2 and gRPC. The system suite has clients that are not ours.
+
+use bytes::Bytes;
+use h2::client::{ResponseFuture, SendRequest};
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+use http::{HeaderMap, Request, Response};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+
+use crate::wire::*;
+
+type Call = (Request<RecvStream>, SendResponse<Bytes>);
+
+async fn connect(gateway: &Gateway) -> SendRequest<Bytes> {
+    let socket = TcpStream::connect(gateway.address).await.unwrap();
+    let mut builder = h2::client::Builder::new();
+    let (sender, connection) =
+        builder.initial_connection_window_size(1 << 30).handshake(socket).await.unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
+fn call(client: &mut SendRequest<Bytes>, path: &str) -> (ResponseFuture, SendStream<Bytes>) {
+    let request =
+        Request::post(format!("http://chat{path}")).header("content-type", "application/grpc");
+    client.send_request(request.header("te", "trailers").body(()).unwrap(), false).unwrap()
+}
+
+fn serve(pod: Pod) -> mpsc::UnboundedReceiver<Call> {
+    let (calls, received) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = pod.0.accept().await {
+            let calls = calls.clone();
+            tokio::spawn(async move {
+                let Ok(mut connection) = h2::server::handshake(socket).await else { return };
+                while let Some(Ok(call)) = connection.accept().await {
+                    calls.send(call).unwrap();
+                }
+            });
+        }
+    });
+    received
+}
+
+fn status(code: u16) -> HeaderMap {
+    HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.into())])
+}
+
+#[tokio::test]
+async fn a_dialogue_goes_frame_by_frame_and_ends_with_its_trailers() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
+    let mut calls = serve(pod);
+    let (answer, mut up) = call(&mut connect(&gateway).await, "/chat.Chat/Talk");
+    let (mut request, mut respond) = calls.recv().await.unwrap();
+    assert_eq!(request.uri(), "http://chat/chat.Chat/Talk");
+    assert_eq!(request.headers()["te"], "trailers");
+    let mut down = respond.send_response(Response::new(()), false).unwrap();
+    let mut answer = answer.await.unwrap().into_body();
+    for word in ["one", "two"] {
+        up.send_data(word.into(), false).unwrap();
+        down.send_data(request.body_mut().data().await.unwrap().unwrap(), false).unwrap();
+        assert_eq!(answer.data().await.unwrap().unwrap(), word);
+    }
+    down.send_trailers(status(9)).unwrap();
+    assert!(answer.data().await.is_none());
+    assert_eq!(answer.trailers().await.unwrap().unwrap()["grpc-status"], "9");
+}
+
+#[tokio::test]
+async fn one_connection_can_have_500_held_and_they_do_not_hold_up_the_one_that_runs() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
+    let mut calls = serve(pod);
+    let mut client = connect(&gateway).await;
+    let (answer, mut up) = call(&mut client, "/first");
+    let (mut request, _respond) = calls.recv().await.unwrap();
+    let mut held = Vec::new();
+    for _ in 0..500 {
+        client = client.ready().await.unwrap();
+        let (answer, mut up) = call(&mut client, "/held");
+        up.send_data(vec![0; 20_000].into(), false).unwrap();
+        held.push((answer, up));
+    }
+    gateway.wait_for("requests_held", 500).await;
+    up.send_data("still".into(), false).unwrap();
+    assert_eq!(request.body_mut().data().await.unwrap().unwrap(), "still");
+
+    drop(held.drain(1..));
+    gateway.wait_for("requests_held", 1).await;
+    drop((answer, up));
+    assert_eq!(calls.recv().await.unwrap().0.uri().path(), "/held");
+}
+
+#[tokio::test]
+async fn a_stream_that_is_not_read_loses_its_slot_while_its_connection_lives() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
+    let mut calls = serve(pod);
+    let mut client = connect(&gateway).await;
+    let _deaf = call(&mut client, "/deaf");
+    let (_request, mut respond) = calls.recv().await.unwrap();
+    let mut down = respond.send_response(Response::new(()), false).unwrap();
+    down.send_data(vec![0; 4 << 20].into(), false).unwrap();
+    let _next = call(&mut client, "/next");
+    assert_eq!(calls.recv().await.unwrap().0.uri().path(), "/next");
+}
+
+#[tokio::test]
+async fn a_refusal_and_a_health_check_with_no_pod_are_in_grpcs_terms() {
+    let gateway = Gateway::start(1, "--hold-timeout 100ms").await;
+    let mut client = connect(&gateway).await;
+    let (answer, _up) = call(&mut client, "/chat.Chat/Talk");
+    let answer = answer.await.unwrap();
+    assert_eq!(answer.headers()["grpc-status"], "14");
+    assert!(answer.body().is_end_stream());
+
+    let (answer, _up) = call(&mut client, "/grpc.health.v1.Health/Check");
+    let mut body = answer.await.unwrap().into_body();
+    assert_eq!(body.data().await.unwrap().unwrap(), [0, 0, 0, 0, 2, 8, 1].as_slice());
+    assert_eq!(body.trailers().await.unwrap().unwrap(), status(0));
+}
+
+#[tokio::test]
+async fn a_pod_that_speaks_only_http1_gets_that() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let request =
+        Request::post("http://chat.test/v1/chat").header("cookie", "a=1").header("cookie", "b=2");
+    let (answer, mut up) =
+        connect(&gateway).await.send_request(request.body(()).unwrap(), false).unwrap();
+    up.send_data("abc".into(), true).unwrap();
+    pod.next().await.0.send("HTTP/1.1 400 Bad Request\r\n\r\n").await;
+    let (mut served, head) = pod.next().await;
+    let parts = ["post /v1/chat http/1.1", "host: chat.test", "cookie: a=1; b=2"];
+    assert!(parts.iter().all(|part| head.contains(part)), "{head}");
+    served.until("abc").await;
+    served.send(OK).await;
+    assert_eq!(answer.await.unwrap().into_body().data().await.unwrap().unwrap(), "ok");
+}

@@ -1,0 +1,9 @@
+//! `gpuscale gateway --backend`, with clients and pods that are scripted byte by byte.
+#![allow(clippy::unwrap_used)]
+
+mod abuse;
+mod http2;
+mod protocols;
+mod queueing;
+mod stopping;
+mod wire;

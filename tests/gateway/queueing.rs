@@ -1,0 +1,176 @@
+//! Who gets a slot, and who a refusal.
+
+use crate::wire::*;
+
+/// Each is held before the next is sent.
+async fn hold(gateway: &Gateway, paths: &[&str]) -> Vec<Wire> {
+    let mut clients = Vec::new();
+    for path in paths {
+        clients.push(gateway.send(get(path)).await);
+        gateway.wait_for("requests_held", clients.len()).await;
+    }
+    clients
+}
+
+/// With one slot, which is taken until the second wire answers.
+async fn full(flags: &str) -> (Gateway, Pod, [Wire; 2]) {
+    let (gateway, pod) = Gateway::before_a_pod(&format!("--concurrency 1 {flags}")).await;
+    let client = gateway.send(GET).await;
+    let (served, _) = pod.next().await;
+    (gateway, pod, [client, served])
+}
+
+#[tokio::test]
+async fn a_pod_that_comes_up_takes_over_the_backlog_in_order_and_one_at_a_time() {
+    let gateway = Gateway::start(2, "--concurrency 1").await;
+    let busy = gateway.pod(0).await;
+    let mut clients = vec![gateway.send(GET).await];
+    let _kept = busy.next().await;
+    clients.extend(hold(&gateway, &["/1", "/2", "/3"]).await);
+    let new = gateway.pod(1).await;
+    for (path, left) in [("/1", 2), ("/2", 1), ("/3", 0)] {
+        let (mut served, head) = new.next().await;
+        assert!(head.starts_with(&format!("get {path} ")), "{head}");
+        assert_eq!(gateway.figure("requests_held").await.unwrap(), left);
+        served.send(OK).await;
+    }
+    for client in &mut clients[1..] {
+        client.expect_ok().await;
+    }
+}
+
+#[tokio::test]
+async fn a_request_goes_to_the_pod_with_the_fewest() {
+    let gateway = Gateway::start(2, "").await;
+    let (slow, quick) = (gateway.pod(0).await, gateway.pod(1).await);
+    let _clients = [gateway.send(GET).await, gateway.send(GET).await];
+    let _kept = slow.next().await;
+    quick.answer().await;
+    gateway.wait_for(&format!("backend_requests{{backend=\"{}\"}}", gateway.backends[1]), 0).await;
+    for _ in 0..5 {
+        let mut client = gateway.send(GET).await;
+        quick.answer().await;
+        client.expect_ok().await;
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_a_pod_may_have_seen_is_not_sent_again() {
+    let gateway = Gateway::start(2, "").await;
+    let pods = [gateway.pod(0).await, gateway.pod(1).await];
+    let mut client = gateway.send(get("/once")).await;
+    let (served, _) = tokio::select! { it = pods[0].next() => it, it = pods[1].next() => it };
+    drop(served);
+    client.expect_refusal(502, "pod_failed").await;
+    client.send(get("/next")).await;
+    let path = tokio::select! { it = pods[0].answer() => it, it = pods[1].answer() => it };
+    assert_eq!(path, "/next");
+}
+
+#[tokio::test]
+async fn a_client_that_gives_up_frees_its_place_even_behind_a_large_body() {
+    let (gateway, pod, [client, mut served]) = full("").await;
+    let mut waiting = hold(&gateway, &["/gone"]).await;
+    waiting.push(gateway.send([post(3 << 20).into_bytes(), vec![b'x'; 3 << 20]].concat()).await);
+    gateway.wait_for("requests_held", 2).await;
+    drop(waiting);
+    gateway.wait_for("requests_held", 0).await;
+
+    let _next = hold(&gateway, &["/next"]).await;
+    drop(client);
+    assert_eq!(served.rest().await, "");
+    assert_eq!(pod.answer().await, "/next");
+}
+
+#[tokio::test]
+async fn past_the_limit_of_requests_the_newest_is_refused_with_the_cause() {
+    let (gateway, pod, [_client, mut served]) = full("--max-held 2").await;
+    let _held = hold(&gateway, &["/1", "/2"]).await;
+    let head = gateway.send(GET).await.expect_refusal(503, "already holds 2 requests").await;
+    assert!(head.contains("retry-after: "), "{head}");
+    assert_eq!(gateway.figure("refusals_total{cause=\"too_many_held\"}").await.unwrap(), 1);
+    served.send(OK).await;
+    assert_eq!([pod.answer().await, pod.answer().await], ["/1", "/2"]);
+}
+
+#[tokio::test]
+async fn past_the_limit_of_bytes_it_refuses_and_afterwards_has_all_its_room_back() {
+    let (gateway, _pod, _busy) = full("--max-held-mib 1").await;
+    let request = [post(60_000).into_bytes(), vec![b'x'; 60_000]].concat();
+    for _ in 0..2 {
+        let mut held = Vec::new();
+        for count in 1..=8 {
+            held.push(gateway.send(&request).await);
+            gateway.wait_for("requests_held", count).await;
+        }
+        for _ in 0..20 {
+            held.push(gateway.send(&request).await);
+        }
+        held.last_mut().unwrap().expect_refusal(503, "take 1 MiB").await;
+        drop(held);
+        gateway.wait_for("requests_held", 0).await;
+    }
+}
+
+#[tokio::test]
+async fn bodies_that_together_pass_the_limit_are_held_at_their_clients() {
+    let gateway = Gateway::start(1, "--concurrency 1 --max-held-mib 8").await;
+    let request = [post(5 << 20).into_bytes(), vec![b'x'; 5 << 20]].concat();
+    let ask = async || gateway.send(&request).await.expect_ok().await;
+    let serve = async {
+        gateway.wait_for("requests_held", 10).await;
+        let pod = gateway.pod(0).await;
+        for _ in 0..10 {
+            let (mut served, _) = pod.next().await;
+            served.skip(5 << 20).await;
+            served.send(OK).await;
+        }
+    };
+    tokio::join!(futures::future::join_all((0..10).map(|_| ask())), serve);
+}
+
+#[tokio::test]
+async fn past_the_limit_of_time_it_refuses() {
+    let gateway = Gateway::start(1, "--hold-timeout 200ms").await;
+    let head = gateway.send(GET).await.expect_refusal(503, "within 200ms").await;
+    assert!(head.contains("retry-after: "), "{head}");
+}
+
+#[tokio::test]
+async fn passive_requests_take_no_slot_and_are_not_counted() {
+    let (gateway, pod, _busy) = full("").await;
+    let of_balancer = get("/").replace("\r\n\r\n", "\r\nUser-Agent: GoogleHC/1.0\r\n\r\n");
+    for request in [get("/health"), get("/metrics?a=b"), get("/v2/health/ready"), of_balancer] {
+        let mut client = gateway.send(request).await;
+        pod.answer().await;
+        client.expect_ok().await;
+    }
+    assert_eq!(gateway.figure("requests_total").await.unwrap(), 1);
+    let _held = gateway.send(post(0).replace("/v1/chat", "/v1/models")).await;
+    gateway.wait_for("requests_held", 1).await;
+}
+
+#[tokio::test]
+async fn the_list_of_passive_paths_can_be_changed() {
+    let (gateway, pod, _busy) = full("--passive-paths /status/*").await;
+    let _held = hold(&gateway, &["/health"]).await;
+    let _client = gateway.send(get("/status/gpu")).await;
+    assert_eq!(pod.answer().await, "/status/gpu");
+}
+
+#[tokio::test]
+async fn with_no_pod_the_last_list_of_models_goes_only_to_whom_it_was_shown() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let with_key = |key: &str| {
+        get("/v1/models").replace("\r\n\r\n", &format!("\r\nAuthorization: {key}\r\n\r\n"))
+    };
+    let mut client = gateway.send(with_key("right")).await;
+    pod.answer().await;
+    client.expect_ok().await;
+    drop(pod);
+    gateway.send(with_key("right")).await.expect_ok().await;
+    for request in [with_key("wrong"), get("/v1/models")] {
+        gateway.send(request).await.until(r#""data":[]"#).await;
+    }
+    assert!(gateway.send(get("/health")).await.head().await.starts_with("http/1.1 200"));
+}

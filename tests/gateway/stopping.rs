@@ -1,0 +1,66 @@
+//! SIGTERM, and arguments that cannot work.
+
+use std::process::Command;
+
+use anyhow::ensure;
+use gpuscale_lab::host::wait::until;
+use tokio::net::TcpStream;
+
+use crate::wire::*;
+
+#[tokio::test]
+async fn it_ends_only_once_its_streams_and_its_held_requests_have() {
+    let (mut gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
+    let mut idle = gateway.send(GET).await;
+    pod.answer().await;
+    idle.expect_ok().await;
+    let mut streaming = gateway.send(GET).await;
+    let (mut served, _) = pod.next().await;
+    served.send(STREAM).await;
+    let mut held = gateway.send(GET).await;
+    gateway.wait_for("requests_held", 1).await;
+
+    gateway.process.signal("TERM").unwrap();
+    assert_eq!(idle.rest().await, "");
+    let is_closed = async || Ok(ensure!(TcpStream::connect(gateway.address).await.is_err()));
+    until("it to stop listening", is_closed).await.unwrap();
+    served.send(chunk("last") + "0\r\n\r\n").await;
+    assert!(streaming.rest().await.ends_with("last\r\n0\r\n\r\n"));
+    pod.answer().await;
+    assert!(held.rest().await.contains("connection: close"));
+    assert!(gateway.process.ended().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn during_its_delay_it_still_accepts_and_has_clients_connect_anew() {
+    let (gateway, pod) = Gateway::before_a_pod("--shutdown-delay 10m").await;
+    gateway.process.signal("TERM").unwrap();
+    let has_heard = async || Ok(ensure!(gateway.process.log().contains("stopping")));
+    until("the signal", has_heard).await.unwrap();
+    let mut client = gateway.send(GET).await;
+    pod.answer().await;
+    assert!(client.rest().await.starts_with("HTTP/1.1 200"));
+}
+
+#[test]
+fn wrong_arguments_name_their_cause() {
+    for (line, cause) in [
+        ("--listen 127.0.0.1:1", "NAME"),
+        ("chat --listen 127.0.0.1:1", "--target-port"),
+        ("chat --listen 127.0.0.1:1 --target-port 1 --target-port 2", "one --listen for each"),
+        ("chat --listen 127.0.0.1:1 --target-port 70000", "1 to 65535"),
+        ("a,b=c --listen 127.0.0.1:1 --target-port 1", "object's name"),
+        ("chat --listen 127.0.0.1:1 --target-port 1 --concurrency 2", "cannot be used with"),
+        ("--backend 127.0.0.1:1 --listen 127.0.0.1:1", "own address"),
+        ("--backend 127.0.0.1:2 --listen 127.0.0.1:1 --concurrency 0", "--concurrency"),
+        ("--backend 127.0.0.1:2 --listen 127.0.0.1:1 --passive-paths health", "starts with /"),
+    ] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gpuscale"));
+        let output = command.arg("gateway").args(line.split(' ')).env_clear().output().unwrap();
+        let complaint = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            output.status.code() == Some(2) && complaint.contains(cause),
+            "{line}: {complaint}"
+        );
+    }
+}
