@@ -97,6 +97,12 @@ async fn compare() -> Result<()> {
     print_row("added latency, p99, µs", &of(|it| &it.p99_added));
     print_row("memory when idle, MiB", &idle);
     print_row(&format!("memory with {HELD} requests held, MiB"), &held);
+    let event = of(|it| &it.event_cpu);
+    println!(
+        "\nHAProxy's default, which delays events by up to 200 ms, takes {:.1} µs for each. The ratio to that is {:.2}.",
+        event[3],
+        event[0] / event[3]
+    );
     Ok(())
 }
 

@@ -15,12 +15,15 @@ use tokio::net::TcpStream;
 #[derive(Clone, Copy)]
 pub enum Kind {
     Gpuscale,
+    /// With `option http-no-delay`, so that it passes each event on at once, as the others do.
     Haproxy,
     Nginx,
+    /// Without it, the kernel holds a stream's events back for 200 ms, and sends them together.
+    CorkedHaproxy,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Gpuscale, Self::Haproxy, Self::Nginx];
+    pub const ALL: [Self; 4] = [Self::Gpuscale, Self::Haproxy, Self::Nginx, Self::CorkedHaproxy];
 }
 
 pub struct Proxy {
@@ -50,8 +53,10 @@ impl Proxy {
                     format!("--concurrency={concurrency}"),
                 ]);
             }
-            Kind::Haproxy => {
-                fs::write(&settings, haproxy(address, backend, concurrency))?;
+            Kind::Haproxy | Kind::CorkedHaproxy => {
+                let option =
+                    if matches!(kind, Kind::Haproxy) { "option http-no-delay\n" } else { "" };
+                fs::write(&settings, haproxy(address, backend, concurrency) + option)?;
                 command.args(["haproxy", "-db", "-f"]).arg(&settings);
             }
             Kind::Nginx => {

@@ -85,10 +85,18 @@ async fn put_to_sleep(lab: &Lab, number: usize) -> Result<String> {
         .patch(status, json!({"status": {"asleepSince": format!("2026-01-01T00:00:{number:02}Z")}}))
         .await?;
     lab.api.patch(&format!("{DEPLOYMENTS}/chat/scale"), json!({"spec": {"replicas": 0}})).await?;
+    // So that a pod does not become healthy in step with the gateway's checks.
+    let start = json!({manifests::START_DELAY: (1.0 + fastrand::f64()).to_string()});
+    lab.api
+        .patch(
+            &format!("{DEPLOYMENTS}/chat"),
+            json!({"spec": {"template": {"metadata": {"annotations": start}}}}),
+        )
+        .await?;
     let pods = "/api/v1/namespaces/default/pods?labelSelector=app%3Dchat";
     until("its pod to go", async || Ok(ensure!(lab.api.items(pods).await?.is_empty()))).await?;
-    // For the control plane to come to rest, and so that no phase repeats.
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(1000..1500))).await;
+    // For the control plane to come to rest.
+    tokio::time::sleep(Duration::from_secs(1)).await;
     let deployment = lab.api.get(&format!("{DEPLOYMENTS}/chat")).await?;
     Ok(deployment["metadata"]["resourceVersion"].as_str().context("it has no version")?.to_owned())
 }

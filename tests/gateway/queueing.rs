@@ -174,3 +174,43 @@ async fn with_no_pod_the_last_list_of_models_goes_only_to_whom_it_was_shown() {
     }
     assert!(gateway.send(get("/health")).await.head().await.starts_with("http/1.1 200"));
 }
+
+/// Most of these are parked.
+#[tokio::test]
+async fn a_long_queue_keeps_its_order_its_bodies_and_its_connections_and_sees_who_leaves() {
+    let (mut gateway, pod, [_client, mut served]) = full("").await;
+    let mut clients = Vec::new();
+    for number in 0..60 {
+        clients.push(gateway.send(format!("{}{number:03}{}", post(3), get("/health"))).await);
+        gateway.wait_for("requests_held", number + 1).await;
+    }
+    clients.push(gateway.send(post(3) + "end").await);
+    gateway.wait_for("requests_held", 61).await;
+    clients.pop();
+    gateway.wait_for("requests_held", 60).await;
+
+    served.send(OK).await;
+    let mut bodies = Vec::new();
+    for _ in 0..2 * 60 {
+        let (mut served, head) = pod.next().await;
+        if head.starts_with("post") {
+            bodies.push(served.take(3).await);
+        }
+        served.send(OK).await;
+    }
+    assert_eq!(bodies, Vec::from_iter((0..60).map(|number| format!("{number:03}"))));
+    for client in &mut clients {
+        client.expect_ok().await;
+        client.expect_ok().await;
+    }
+    assert_eq!(gateway.figure("requests_total").await.unwrap(), 62);
+    gateway.process.check_running().unwrap();
+}
+
+#[tokio::test]
+async fn each_request_of_a_long_queue_is_refused_at_the_limit_of_time() {
+    let gateway = Gateway::start(1, "--hold-timeout 2s").await;
+    let ask = async |_| gateway.send(GET).await.expect_refusal(503, "within 2s").await;
+    futures::future::join_all((0..100).map(ask)).await;
+    assert_eq!(gateway.figure("refusals_total{cause=\"held_too_long\"}").await.unwrap(), 100);
+}

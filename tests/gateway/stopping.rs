@@ -17,8 +17,11 @@ async fn it_ends_only_once_its_streams_and_its_held_requests_have() {
     let mut streaming = gateway.send(GET).await;
     let (mut served, _) = pod.next().await;
     served.send(STREAM).await;
-    let mut held = gateway.send(GET).await;
-    gateway.wait_for("requests_held", 1).await;
+    let mut held = Vec::new();
+    for _ in 0..50 {
+        held.push(gateway.send(GET).await);
+    }
+    gateway.wait_for("requests_held", 50).await;
 
     gateway.process.signal("TERM").unwrap();
     assert_eq!(idle.rest().await, "");
@@ -26,8 +29,12 @@ async fn it_ends_only_once_its_streams_and_its_held_requests_have() {
     until("it to stop listening", is_closed).await.unwrap();
     served.send(chunk("last") + "0\r\n\r\n").await;
     assert!(streaming.rest().await.ends_with("last\r\n0\r\n\r\n"));
-    pod.answer().await;
-    assert!(held.rest().await.contains("connection: close"));
+    for _ in 0..50 {
+        pod.answer().await;
+    }
+    for mut client in held {
+        assert!(client.rest().await.ends_with("ok"));
+    }
     assert!(gateway.process.ended().await.unwrap().success());
 }
 

@@ -170,6 +170,13 @@ impl Wire {
         self.until("\r\n\r\n").await.to_lowercase()
     }
 
+    pub async fn take(&mut self, length: usize) -> String {
+        while self.unread.len() < length {
+            assert!(self.read_more().await, "it ended early");
+        }
+        String::from_utf8(self.unread.drain(..length).collect()).unwrap()
+    }
+
     /// Reads so many bytes, and keeps none.
     pub async fn skip(&mut self, mut length: usize) {
         loop {

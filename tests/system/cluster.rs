@@ -133,6 +133,16 @@ impl Cluster {
         )
     }
 
+    /// Runs a line as a user would type it, with `gpuscale` and `kubectl` on the PATH.
+    pub async fn shell(&self, line: &str) -> Result<String> {
+        let programs = [Path::new(env!("CARGO_BIN_EXE_gpuscale")), &self.programs[0].1];
+        let mut command = Command::new("/bin/bash");
+        command.args(["-o", "pipefail", "-c", line]).env_clear().current_dir(self.folder());
+        command.env("PATH", env::join_paths(programs.map(|it| it.parent().unwrap()))?);
+        command.env("HOME", self.folder()).env("KUBECONFIG", self.lab.plane.admin_kubeconfig());
+        tokio::task::spawn_blocking(move || output(&mut command)).await?
+    }
+
     /// Sets the utilisation of every GPU.
     pub fn set_busy(&self, busy: u32) -> Result<()> {
         NODES.into_iter().try_for_each(|node| {

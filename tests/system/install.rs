@@ -18,7 +18,7 @@ const AS_SERVER: &str = "--as=system:serviceaccount:gpuscale:gpuscale";
 const SERVERS: &str =
     "/api/v1/namespaces/gpuscale/pods?labelSelector=app.kubernetes.io/component%3Dserver";
 
-fn install(cluster: &Cluster, more: &str) -> Result<String> {
+pub fn install(cluster: &Cluster, more: &str) -> Result<String> {
     let release = format!(
         "gpuscale {} -n gpuscale --create-namespace -f tests/system/values.yaml",
         cluster.chart

@@ -1,5 +1,6 @@
 //! A real llama.cpp server on the CPU, with a tiny model of random weights.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -11,6 +12,13 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, output};
+
+pub fn write_model(cluster: &Cluster) -> Result<PathBuf> {
+    let model = cluster.folder().join("tiny.gguf");
+    let python = format!("{}/python", std::env::var("GPUSCALE_LLAMA_BIN")?);
+    output(Command::new(python).arg("tests/system/tiny_model.py").arg(&model))?;
+    Ok(model)
+}
 
 pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(
     cluster: &Cluster,
@@ -30,10 +38,7 @@ pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(
         .unwrap()
         .to_owned();
 
-    let model = cluster.folder().join("tiny.gguf");
-    output(
-        Command::new(format!("{programs}/python")).arg("tests/system/tiny_model.py").arg(&model),
-    )?;
+    let model = write_model(cluster)?;
     let mut command = Command::new(format!("{programs}/llama-server"));
     command
         .args([

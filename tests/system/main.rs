@@ -6,6 +6,7 @@
 
 mod chart;
 mod cluster;
+mod gateway;
 mod install;
 mod llama;
 mod tools;
@@ -48,6 +49,7 @@ fn main() -> Result<ExitCode> {
     }
     tests![
         tools::promtool_minds_only_dcgms_own_names,
+        tools::promtool_accepts_a_gateways_page_and_pythons_grpc_and_websocket_clients_work_through_it,
         tools::check_agent_tells_agreement_from_a_difference,
         tools::the_release_workflow_passes_actionlint,
         tools::the_alerts_pass_promtools_tests,
@@ -60,6 +62,7 @@ fn main() -> Result<ExitCode> {
         install::no_request_fails_in_an_upgrade_or_a_renewal,
         install::answers_return_after_a_replica_is_killed,
         install::the_controller_scales_with_the_charts_rights_and_may_patch_only_the_cost,
+        gateway::llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails,
         install::uninstalling_leaves_nothing,
         install::beside_another_adapter_it_waits_its_turn,
         llama::two_slots_and_five_requests_read_2_running_and_3_waiting,

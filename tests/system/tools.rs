@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use gpuscale_lab::host::pki::http_client;
+use gpuscale_lab::host::process::Process;
 use gpuscale_lab::host::programs;
 use gpuscale_lab::host::wait::until;
 use gpuscale_lab::sources::gpu_node::{GpuNode, GpuProcess, Holding, Instance, StandInGpu};
@@ -104,5 +105,41 @@ pub async fn the_alerts_pass_promtools_tests(_: &Cluster) -> Result<()> {
     let verdict =
         output(Command::new("promtool").args(["test", "rules", "tests/system/alerts-test.yaml"]))?;
     ensure!(verdict.contains("SUCCESS"), "{verdict}");
+    Ok(())
+}
+
+pub async fn promtool_accepts_a_gateways_page_and_pythons_grpc_and_websocket_clients_work_through_it(
+    cluster: &Cluster,
+) -> Result<()> {
+    let network = &cluster.lab.plane.network;
+    let free = || anyhow::Ok(format!("{}:{}", network.host(), network.free_port()?));
+    for protocol in ["grpc", "websocket"] {
+        let (listen, backend, admin) = (free()?, free()?, free()?);
+        let mut command = Command::new(GPUSCALE);
+        command.args([
+            "gateway",
+            "--concurrency=2",
+            "--listen",
+            &listen,
+            "--backend",
+            &backend,
+            "--admin-listen",
+            &admin,
+        ]);
+        let _gateway = Process::spawn(&mut command, &cluster.folder().join("gateway.log"))?;
+        let client = http_client().no_proxy().build()?;
+        let read =
+            async || Ok(client.get(format!("http://{admin}/metrics")).send().await?.text().await?);
+        until("the gateway", &read).await?;
+        output(
+            Command::new("/usr/bin/python3")
+                .args(["tests/system/clients.py", protocol, &listen, &backend])
+                .env_clear(),
+        )?;
+
+        let page = cluster.folder().join("gateway.prom");
+        fs::write(&page, read().await?)?;
+        output(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(page)?))?;
+    }
     Ok(())
 }

@@ -43,6 +43,7 @@ pub type Turn = oneshot::Receiver<Arc<Backend>>;
 pub struct Ticket {
     board: Arc<Switchboard>,
     request: RequestId,
+    arrived: Moment,
 }
 
 impl Switchboard {
@@ -106,7 +107,7 @@ impl Switchboard {
     pub fn enter(self: &Arc<Self>) -> (Ticket, Turn) {
         self.change(|state, now| {
             let request = state.queue.arrive(now);
-            (Ticket { board: self.clone(), request }, state.turn_of(request))
+            (Ticket { board: self.clone(), request, arrived: now }, state.turn_of(request))
         })
     }
 
@@ -245,6 +246,10 @@ impl State {
 }
 
 impl Ticket {
+    pub fn arrived(&self) -> Instant {
+        self.board.began + Duration::from_nanos(self.arrived.unsigned_abs())
+    }
+
     /// Gives its slot back, and waits again.
     pub fn requeue(&self) -> Turn {
         self.board.change(|state, now| {

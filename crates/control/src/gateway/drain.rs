@@ -119,8 +119,8 @@ impl Drain {
         let to = shrink.to.max(earlier.unwrap_or(0));
         let is_overdue =
             self.forced_since.is_some_and(|since| now.steady - since >= shrink.timeout);
-        if self.attempt.is_none() && (now.steady < self.rests_until || !self.written_off.is_empty())
-        {
+        let awaits_last_write = to > 0 && !self.written_off.is_empty();
+        if self.attempt.is_none() && (now.steady < self.rests_until || awaits_last_write) {
             return Progress::Waiting;
         }
         let Some(leaving) = self.leaving(now, shrink, to) else { return Progress::Impossible };

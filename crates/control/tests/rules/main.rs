@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod faults;
+mod gateway;
 mod learning;
 mod objective;
 mod reporting;

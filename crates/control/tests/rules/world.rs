@@ -11,7 +11,7 @@ use gpuscale_control::{
 };
 use gpuscale_core::catalog::{Names, SourceId};
 use gpuscale_core::cluster::{Cluster, Phase, Pod, Reference};
-use gpuscale_core::parse::Page;
+use gpuscale_core::parse::{GatewayPage, Page};
 use gpuscale_core::query::View;
 use gpuscale_core::store::Store;
 use serde_json::{Value, json};
@@ -74,6 +74,8 @@ pub struct World {
     pub store: Store,
     /// By pod.
     pub engines: BTreeMap<String, Engine>,
+    /// By pod. One with none is not heard.
+    pub gateways: BTreeMap<String, Option<GatewayPage>>,
     /// Of the Deployment. No pod comes or goes unless the test says so.
     pub replicas: u32,
     /// Pods that exist, and that the watch has not shown.
@@ -105,6 +107,7 @@ impl World {
             cluster: Cluster::default(),
             store: Store::new(Duration::from_secs(30)),
             engines: BTreeMap::new(),
+            gateways: BTreeMap::new(),
             replicas: running.len() as u32,
             unseen: 0,
             scale_failure: None,
@@ -174,6 +177,7 @@ impl World {
             self.now.wall += 1000;
             self.now.steady += Duration::from_secs(1);
             self.read_engines();
+            self.read_gateways();
             self.step();
         }
         self.replicas
@@ -194,14 +198,31 @@ impl World {
         }
     }
 
+    /// Each does what the status says, and is idle for as long as it has no request.
+    fn read_gateways(&mut self) {
+        let status = self.autoscaler.status.clone().unwrap_or_default();
+        for (name, page) in &mut self.gateways {
+            let Some(page) = page else { continue };
+            page.would_wake = status.asleep_since.is_some();
+            page.backends.values_mut().for_each(|backend| backend.is_draining = false);
+            for pod in status.draining.iter().flatten() {
+                page.backends.entry(pod.clone()).or_default().is_draining = true;
+            }
+            let is_busy = page.held > 0.0 || page.backends.values().any(|it| it.in_flight > 0.0);
+            page.idle_seconds = if is_busy { 0.0 } else { page.idle_seconds + 1.0 };
+            self.store.record_gateway(&("n".into(), name.clone()), Ok(page.clone()), self.now.wall);
+        }
+    }
+
     fn step(&mut self) {
         let names = Names::default();
         let view =
             View { names: &names, cluster: &self.cluster, store: &self.store, now: self.now.wall };
         let scale = Scale {
             replicas: self.replicas,
-            existing: self.cluster.namespace("n").all_pods().filter(|pod| pod.is_alive()).count()
-                as u32
+            existing: (self.cluster.namespace("n").all_pods())
+                .filter(|pod| pod.is_alive() && pod.labels.contains_key("app"))
+                .count() as u32
                 + self.unseen,
             selector: "app=llm".parse().unwrap(),
             failure: None,

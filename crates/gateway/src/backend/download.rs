@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::http1::{Connection, Pool, poll_driving};
+use super::http1::{Connection, Pool};
 
 pub struct Download {
     body: Incoming,
@@ -36,7 +36,7 @@ impl Body for Download {
         let Self { body, lent, has_ended, .. } = &mut *self;
         let mut poll = |cx: &mut Context<'_>| Pin::new(&mut *body).poll_frame(cx);
         let frame = ready!(match lent {
-            Some((connection, _)) => poll_driving(connection, cx, poll),
+            Some((connection, _)) => connection.poll_driving(cx, poll),
             None => poll(cx),
         });
         *has_ended = frame.is_none();

@@ -8,9 +8,12 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use futures::task::AtomicWaker;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
@@ -32,19 +35,40 @@ pub struct Connection {
     sender: SendRequest<Upload>,
     /// `None` once it has ended.
     driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+    relay: Arc<Relay>,
+    /// The same as a waker.
+    waker: Waker,
+}
+
+/// Passes the connection's wake-ups on to the task that drives it. hyper also wakes a connection
+/// whenever a piece of the body is taken. Here the taker drives it next in any case, so that one is
+/// muted, and an event costs one poll of the task in place of two.
+#[derive(Default)]
+struct Relay {
+    task: AtomicWaker,
+    is_muted: AtomicBool,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        if !self.is_muted.load(Relaxed) {
+            self.task.wake();
+        }
+    }
 }
 
 impl Connection {
     pub async fn open(to: SocketAddr, from: Option<IpAddr>) -> io::Result<Self> {
         let stream = TokioIo::new(net::connect(to, from).await?);
-        let handshake = Builder::new().max_buf_size(BUFFER_LIMIT).handshake(stream);
+        let handshake = Builder::new().max_buf_size(BUFFER_LIMIT).writev(false).handshake(stream);
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
-        Ok(Self { sender, driver: Some(Box::pin(driver.with_upgrades())) })
-    }
-
-    /// Its errors show in the answer, or in that one's body.
-    pub fn drive(&mut self, cx: &mut Context<'_>) {
-        self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
+        let relay = Arc::new(Relay::default());
+        Ok(Self {
+            sender,
+            driver: Some(Box::pin(driver.with_upgrades())),
+            waker: relay.clone().into(),
+            relay,
+        })
     }
 
     /// The error has the request if nothing of it was sent.
@@ -58,11 +82,34 @@ impl Connection {
 
     pub async fn drive_until<T>(&mut self, future: impl Future<Output = T>) -> T {
         let mut future = pin!(future);
-        poll_fn(|cx| {
-            self.drive(cx);
-            future.as_mut().poll(cx)
-        })
-        .await
+        poll_fn(|cx| self.poll_driving(cx, |cx| future.as_mut().poll(cx))).await
+    }
+
+    /// `poll` is of something that only this connection makes ready, such as its answer's body. The
+    /// connection's errors show there too.
+    pub fn poll_driving<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let mut poll_muted = |relay: &Relay| {
+            relay.is_muted.store(true, Relaxed);
+            let outcome = poll(&mut Context::from_waker(Waker::noop()));
+            relay.is_muted.store(false, Relaxed);
+            outcome
+        };
+        if let Poll::Ready(outcome) = poll_muted(&self.relay) {
+            return Poll::Ready(outcome);
+        }
+        self.relay.task.register(cx.waker());
+        self.drive();
+        poll_muted(&self.relay)
+    }
+
+    fn drive(&mut self) {
+        self.driver.take_if(|driver| {
+            driver.as_mut().poll(&mut Context::from_waker(&self.waker)).is_ready()
+        });
     }
 
     pub async fn finish(self) {
@@ -71,9 +118,8 @@ impl Connection {
         }
     }
 
-    /// Also takes the last task's waker off it.
     fn is_usable(&mut self) -> bool {
-        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.drive();
         self.driver.is_some() && self.sender.is_ready()
     }
 }
@@ -103,6 +149,7 @@ impl Pool {
     }
 
     pub fn put(&self, connection: Connection, was_streamed: bool) {
+        connection.relay.task.take();
         self.0.lock().push_back(Resting { connection, since: Instant::now(), was_streamed });
     }
 
@@ -111,17 +158,4 @@ impl Pool {
         let mut resting = self.0.lock();
         while resting.pop_front_if(|it| it.since.elapsed() >= LONGEST_REST).is_some() {}
     }
-}
-
-/// Drives the connection only where the body has nothing ready.
-pub fn poll_driving<T>(
-    connection: &mut Connection,
-    cx: &mut Context<'_>,
-    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
-) -> Poll<T> {
-    if let Poll::Ready(outcome) = poll(cx) {
-        return Poll::Ready(outcome);
-    }
-    connection.drive(cx);
-    poll(cx)
 }

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use http::{Request, Response, StatusCode};
+use http::{Request, Response, StatusCode, Version};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy, split};
-use tokio::time::Instant;
 
 use super::activity::Activity;
 use super::headers;
 use super::hold::Hold;
+use super::parking::Parking;
 use super::refusal::Refusal;
 use super::reply::Reply;
+use super::stream::ClientStream;
 use crate::backend::{Backend, Download, SendError, Upload};
-use crate::switchboard::{Switchboard, Ticket};
+use crate::switchboard::{Switchboard, Ticket, Turn};
 
 /// A pod that accepts connections and closes them at once would be tried without end.
 const MOST_UNSENT: u32 = 5;
@@ -24,6 +25,8 @@ pub struct Route<'a> {
     pub board: &'a Arc<Switchboard>,
     pub hold: &'a Hold,
     pub activity: &'a Arc<Activity>,
+    pub stream: &'a ClientStream,
+    pub parking: &'a Parking,
     /// A position among the gateway's.
     pub port: usize,
 }
@@ -50,18 +53,16 @@ impl Route<'_> {
         &self,
         mut request: Request<Upload>,
     ) -> Result<(Ticket, Response<Download>), Refusal> {
-        let (ticket, mut turn) = self.board.enter();
-        let mut since = None;
+        let (mut ticket, mut outcome) = match self.parking.take_resumed() {
+            Some(resumed) => resumed,
+            None => {
+                let (ticket, turn) = self.board.enter();
+                self.take_turn(ticket, turn, &mut request).await
+            }
+        };
         let mut unsent = 0;
         loop {
-            let backend = match turn.try_recv() {
-                Ok(backend) => backend,
-                Err(_) => {
-                    let since = *since.get_or_insert_with(Instant::now);
-                    let waited = self.hold.wait(self.board, turn, &mut request, since).await;
-                    waited.inspect_err(|_| ticket.note_refused())?
-                }
-            };
+            let backend = outcome.inspect_err(|_| ticket.note_refused())?;
             match backend.connect(self.port, request.version()).await {
                 Ok(line) => {
                     ticket.note_forwarded();
@@ -77,8 +78,30 @@ impl Route<'_> {
             if unsent > MOST_UNSENT {
                 return Err(Refusal::PodFailed("it closes its connections at once".into()));
             }
-            turn = ticket.requeue();
+            let turn = ticket.requeue();
+            (ticket, outcome) = self.take_turn(ticket, turn, &mut request).await;
         }
+    }
+
+    async fn take_turn(
+        &self,
+        ticket: Ticket,
+        mut turn: Turn,
+        request: &mut Request<Upload>,
+    ) -> (Ticket, Result<Arc<Backend>, Refusal>) {
+        if let Ok(backend) = turn.try_recv() {
+            return (ticket, Ok(backend));
+        }
+        let mut wait = self.hold.begin(turn, &ticket);
+        let is_http1 = request.version() != Version::HTTP_2;
+        let may_park = || is_http1 && self.stream.can_rewind();
+        let Some(outcome) =
+            self.hold.wait(self.board, &mut wait, request, may_park).await.transpose()
+        else {
+            self.parking.park(ticket, wait);
+            return std::future::pending().await;
+        };
+        (ticket, outcome)
     }
 
     /// Takes the pod out of service, unless it is only this port that it does not serve.

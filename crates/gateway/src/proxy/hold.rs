@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use http::Request;
 use hyper::body::Body;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, timeout_at};
 
+use super::parking::LONG_QUEUE;
 use super::refusal::Refusal;
 use crate::backend::{Backend, Budget, Upload};
-use crate::switchboard::{Switchboard, Turn};
+use crate::switchboard::{Switchboard, Ticket, Turn};
 
 /// So much of a body is in memory in any case, or on its way there.
 const FIRST_PART: usize = 64 << 10;
@@ -29,6 +30,19 @@ pub struct Hold {
     pub budget: Arc<Budget>,
 }
 
+pub struct Wait {
+    turn: Turn,
+    deadline: Instant,
+    limit: Duration,
+}
+
+impl Wait {
+    pub async fn until_over(&mut self) -> Result<Arc<Backend>, Refusal> {
+        let turn = timeout_at(self.deadline, &mut self.turn).await;
+        turn.map_err(|_| Refusal::HeldTooLong(self.limit))?.map_err(|_| Refusal::Paused)
+    }
+}
+
 impl Hold {
     pub fn new(limits: Limits) -> Self {
         Self { limits, budget: Arc::new(Budget::new(limits.bytes)) }
@@ -46,33 +60,42 @@ impl Hold {
         Ok(())
     }
 
+    pub fn begin(&self, turn: Turn, ticket: &Ticket) -> Wait {
+        Wait {
+            turn,
+            deadline: Instant::from_std(ticket.arrived()) + self.limits.time,
+            limit: self.limits.time,
+        }
+    }
+
     /// Reads the body meanwhile, since a client's leaving shows only behind all that it has sent.
+    /// Gives `None` if the request has been read whole, and `may_park`.
     pub async fn wait(
         &self,
         board: &Switchboard,
-        mut turn: Turn,
+        wait: &mut Wait,
         request: &mut Request<Upload>,
-        since: Instant,
-    ) -> Result<Arc<Backend>, Refusal> {
+        may_park: impl Fn() -> bool,
+    ) -> Result<Option<Arc<Backend>>, Refusal> {
         let _head = self.budget.claim(head_size(request));
-        if board.view(|queue, _| queue.held()) > self.limits.requests {
+        let held = board.view(|queue, _| queue.held());
+        if held > self.limits.requests {
             return Err(Refusal::TooManyHeld(self.limits.requests));
         }
-        self.check_bytes()?;
         let upload = request.body_mut();
-        let mut deadline = std::pin::pin!(sleep_until(since + self.limits.time));
-        loop {
+        self.check_bytes()?;
+        while !(upload.is_all_read() && held > LONG_QUEUE && may_park()) {
             let may_read = self.may_read_on(upload);
             tokio::select! {
                 biased;
-                backend = &mut turn => return backend.map_err(|_| Refusal::Paused),
-                () = &mut deadline => return Err(Refusal::HeldTooLong(self.limits.time)),
+                backend = wait.until_over() => return backend.map(Some),
                 read = upload.read_ahead(&self.budget), if may_read => {
                     read.map_err(|error| Refusal::from(&error))?;
                     self.check_bytes()?;
                 }
             }
         }
+        Ok(None)
     }
 
     /// The request that goes over the limit is refused, and the earlier ones stay.

@@ -1,35 +1,30 @@
 //! The clients' side: their connections, and each request's way through the gateway.
 //!
 //! ```text
-//! stream ─► activity, head      headers ─┬─► passive ─────────┬─► reply, refusal
-//!                                        └─► forward ─► hold ─┘
+//! client ─┬─► stream ─► activity ─► head
+//!         └─► headers ─┬─► passive ──────────────────┬─► reply, refusal
+//!                      └─► forward ─► hold, parking ─┘
 //! ```
 
 mod activity;
+mod client;
 mod forward;
 mod head;
 mod headers;
 mod hold;
+mod parking;
 mod passive;
 mod refusal;
 mod reply;
 mod stream;
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::task::Poll;
 use std::time::Duration;
 
-use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, Version};
-use hyper::body::Incoming;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioExecutor;
 use hyper_util::server::conn::auto::Builder;
 use parking_lot::Mutex;
 use strum::VariantNames;
@@ -37,15 +32,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 
 use self::activity::Activity;
-use self::forward::Route;
+use self::client::Client;
 use self::hold::Hold;
 pub use self::hold::Limits;
+use self::parking::Parking;
 pub use self::passive::PASSIVE_PATHS;
 use self::passive::Passive;
 use self::refusal::Refusal;
 pub use self::reply::Reply;
 use self::stream::ClientStream;
-use crate::backend::{CONNECTION_WINDOW, STREAM_WINDOW, Upload};
+use crate::backend::{CONNECTION_WINDOW, STREAM_WINDOW};
 use crate::net;
 use crate::switchboard::Switchboard;
 
@@ -65,15 +61,6 @@ pub struct Proxy {
     /// By cause.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
     is_stopping: AtomicBool,
-}
-
-/// One connection.
-struct Client {
-    proxy: Arc<Proxy>,
-    activity: Arc<Activity>,
-    address: HeaderValue,
-    /// A position among the gateway's.
-    port: usize,
 }
 
 impl Proxy {
@@ -119,8 +106,16 @@ impl Proxy {
         let Ok(address) = address.to_string().try_into() else { return };
         let activity = Arc::new(Activity::default());
         self.connections.lock().push(Arc::downgrade(&activity));
-        let client = Client { proxy: self.clone(), activity: activity.clone(), address, port };
-        activity.set_task(tokio::spawn(Arc::new(client).converse(socket)).abort_handle());
+        let stream = ClientStream::new(socket, activity.clone(), self.hold.budget.clone());
+        let client = Client {
+            proxy: self.clone(),
+            activity: activity.clone(),
+            stream,
+            parking: Parking::default(),
+            address,
+            port,
+        };
+        activity.set_task(tokio::spawn(Arc::new(client).converse()).abort_handle());
     }
 
     pub async fn watch_connections(self: Arc<Self>) {
@@ -160,60 +155,5 @@ impl Proxy {
 
     pub async fn learn_models(self: Arc<Self>) {
         self.passive.learn_models(&self.board).await;
-    }
-}
-
-impl Client {
-    async fn converse(self: Arc<Self>, socket: TcpStream) {
-        let Self { proxy, activity, .. } = &*self;
-        let stream = ClientStream::new(socket, activity.clone(), proxy.hold.budget.clone());
-        let service = service_fn({
-            let client = self.clone();
-            move |request| client.clone().answer(request)
-        });
-        let mut connection =
-            pin!(proxy.protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));
-        poll_fn(|cx| Poll::Ready(activity.set_waker(cx.waker()))).await;
-        let ended = poll_fn(|cx| {
-            if activity.take_order_to_close() {
-                connection.as_mut().graceful_shutdown();
-            }
-            connection.as_mut().poll(cx)
-        });
-        if let Err(error) = ended.await {
-            tracing::debug!(%error, "a client's connection has failed");
-        }
-    }
-
-    async fn answer(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> Result<Response<Reply>, Infallible> {
-        let (in_service, head) = self.activity.begin_request();
-        let is_http2 = request.version() == Version::HTTP_2;
-        let is_grpc = headers::is_grpc(&request);
-        let outcome = match headers::check(&request, &head) {
-            Ok(()) => self.pass_on(request.map(|body| Upload::new(body, is_grpc))).await,
-            Err(refusal) => Err(refusal),
-        };
-        let mut answer = outcome.unwrap_or_else(|refusal| {
-            *self.proxy.refusals.lock().entry((&refusal).into()).or_default() += 1;
-            tracing::debug!(%refusal, "refused");
-            refusal.answer(is_grpc)
-        });
-        if self.proxy.is_stopping() && !is_http2 {
-            answer.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
-        }
-        answer.body_mut().in_service = Some(in_service);
-        Ok(if is_http2 { answer.map(Reply::with_stall_limit) } else { answer })
-    }
-
-    async fn pass_on(&self, mut request: Request<Upload>) -> Result<Response<Reply>, Refusal> {
-        let Proxy { board, hold, passive, .. } = &*self.proxy;
-        headers::prepare_request(&mut request, &self.address);
-        if passive.includes(&request) {
-            return Box::pin(passive.answer(board, self.port, request)).await;
-        }
-        Route { board, hold, activity: &self.activity, port: self.port }.forward(request).await
     }
 }

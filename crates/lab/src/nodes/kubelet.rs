@@ -208,7 +208,8 @@ impl Pod {
         let model = self.start_model(address, stop.child_token()).await?;
         let started = now();
         self.report(address, &started, None).await?;
-        let seconds = |key: &str| Duration::from_secs(self.annotation(key).parse().unwrap_or(0));
+        let seconds =
+            |key: &str| Duration::from_secs_f64(self.annotation(key).parse().unwrap_or(0.0));
         tokio::time::sleep(seconds(START_DELAY)).await;
         model.inspect(|model| model.finish_loading());
         tokio::time::sleep(seconds(PROBE_LAG)).await;

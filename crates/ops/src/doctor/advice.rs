@@ -179,7 +179,7 @@ pub fn on_target(findings: &Findings<'_>) -> Vec<Check> {
     found
 }
 
-/// For a workload with no gateway. vLLM and llama.cpp end their answers at SIGTERM.
+/// For a workload whose pods go undrained. vLLM and llama.cpp end their answers at SIGTERM.
 pub fn on_streams(findings: &Findings<'_>) -> Option<Check> {
     let engine = llm_engine(findings).filter(|_| findings.autoscaler.acts())?;
     let waits = |container: &Value| container["lifecycle"]["preStop"].is_object();

@@ -53,7 +53,9 @@ pub async fn walk(
         checks.extend(objective::check(&findings));
         checks.extend(advice::on_rivals(autoscaler, all));
         checks.extend(advice::on_target(&findings));
-        checks.extend(advice::on_streams(&findings).filter(|_| gateway.is_absent()));
+        // An HPA does not wait for a gateway.
+        let is_undrained = gateway.is_absent() || autoscaler.is_hpa();
+        checks.extend(advice::on_streams(&findings).filter(|_| is_undrained));
     }
     checks
 }

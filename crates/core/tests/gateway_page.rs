@@ -1,0 +1,50 @@
+//! A gateway's page, written and read.
+#![allow(clippy::unwrap_used)]
+
+use gpuscale_core::parse::{Backend, GatewayPage};
+
+fn page() -> GatewayPage {
+    GatewayPage {
+        held: 3.0,
+        arrived: 12.0,
+        forwarded: 8.0,
+        waits: vec![(0.5, 7.0), (f64::INFINITY, 9.0)],
+        wait_seconds: 4.25,
+        idle_seconds: 0.0,
+        would_wake: true,
+        backends: [("a\"b".into(), Backend { in_flight: 2.0, completed: 6.0, is_draining: true })]
+            .into(),
+    }
+}
+
+fn read(text: &str) -> Result<GatewayPage, String> {
+    GatewayPage::read(text.as_bytes(), 1 << 20).map_err(|error| error.to_string())
+}
+
+#[test]
+fn it_reads_back_whole_also_beside_a_later_releases_series() {
+    assert_eq!(read(&format!("gpuscale_gateway_new 1\nother -1\n{}", page())), Ok(page()));
+}
+
+#[test]
+fn a_page_that_is_cut_at_any_line_is_not_used() {
+    let text = page().to_string();
+    for (end, _) in text.trim_end().match_indices('\n') {
+        assert!(read(&text[..=end]).is_err(), "{end}");
+    }
+}
+
+#[test]
+fn one_impossible_figure_spoils_the_page() {
+    for (right, wrong) in [
+        ("held 3", "held NaN"),
+        ("held 3", "held -1"),
+        ("idle_seconds 0", "idle_seconds +Inf"),
+        ("} 9", "} 6"),
+        ("le=\"0.5\"", "le=\"NaN\""),
+        ("requests{backend=", "requests{pod="),
+    ] {
+        let complaint = read(&page().to_string().replace(right, wrong)).unwrap_err();
+        assert!(complaint.starts_with("the page is not a gateway's"), "{complaint}");
+    }
+}

@@ -1,0 +1,225 @@
+//! Real llama.cpp pods behind a real Service, taken through the steps of `docs/gateway.md`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::api::Api;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::readers::client::client;
+use reqwest::Client;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, JoinSet};
+
+use crate::cluster::Cluster;
+use crate::install::install;
+use crate::llama::write_model;
+
+const NAMESPACE: &str = "llm";
+const AUTOSCALER: &str = "/apis/gpuscale.dev/v1alpha1/namespaces/llm/gpuautoscalers/chat";
+const TOKENS: usize = 400;
+
+/// Without a `preStop`, so that only the gateway keeps its streams whole. The image has no more than
+/// a shell, so the program and its libraries are the node's.
+fn deployment(model: &Path) -> Result<Value> {
+    let programs = std::env::var("GPUSCALE_LLAMA_BIN")?;
+    let prefix = Path::new(&programs).parent().context("it has no parent")?;
+    let mounts = [prefix, model, Path::new("/lib"), Path::new("/lib64")];
+    let named = |field: &str, of: fn(&Path) -> Value| {
+        Value::from_iter(
+            mounts
+                .iter()
+                .zip(["a", "b", "c", "d"])
+                .map(|(path, name)| json!({"name": name, field: of(path)})),
+        )
+    };
+    let mut deployment = manifests::model("chat", "real", 1, 8080, 2);
+    let pod = &mut deployment["spec"]["template"]["spec"];
+    pod["volumes"] = named("hostPath", |path| json!({"path": path}));
+    let container = &mut pod["containers"][0];
+    container["volumeMounts"] = named("mountPath", |path| json!(path));
+    container["image"] = "localhost/sleep:test".into();
+    container["command"] = json!([format!("{programs}/llama-server"), "-m", model]);
+    container["args"] =
+        "--host 0.0.0.0 --port 8080 --metrics --parallel 2 --threads 1".split(' ').collect();
+    Ok(deployment)
+}
+
+/// It fails unless the whole answer comes.
+async fn complete(client: Client, url: String) -> Result<()> {
+    let body = json!({"prompt": "a", "n_predict": TOKENS, "stream": true, "ignore_eos": true, "grammar": "root ::= [a-z]+"});
+    let text =
+        client.post(url).body(body.to_string()).send().await?.error_for_status()?.text().await?;
+    let last =
+        text.trim().lines().last().and_then(|line| line.strip_prefix("data: ")).unwrap_or_default();
+    let last: Value =
+        serde_json::from_str(last).with_context(|| format!("the stream was cut: {last}"))?;
+    Ok(ensure!(
+        last["stop"] == true && last["tokens_predicted"] == TOKENS,
+        "the stream was cut: {last}"
+    ))
+}
+
+/// A client that asks again and again, on a new connection each time or on one that it keeps.
+struct Steady {
+    stop: oneshot::Sender<()>,
+    answers: JoinHandle<Result<usize>>,
+}
+
+impl Steady {
+    fn start(url: &str, keeps_connection: bool) -> Self {
+        let (stop, mut stopped) = oneshot::channel();
+        let url = url.to_owned();
+        let answers = tokio::spawn(async move {
+            let kept = client()?;
+            let mut answers = 0;
+            while answers == 0 || stopped.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
+                complete(if keeps_connection { kept.clone() } else { client()? }, url.clone())
+                    .await?;
+                answers += 1;
+            }
+            Ok(answers)
+        });
+        Self { stop, answers }
+    }
+
+    async fn finish(self, during: &str) -> Result<()> {
+        drop(self.stop);
+        let answers =
+            self.answers.await?.with_context(|| format!("a request failed during {during}"))?;
+        println!("{answers} whole answers during {during}");
+        Ok(())
+    }
+}
+
+/// Sooner after the change than `until` would be.
+async fn catch(api: &Api, path: &str, has_come: impl Fn(&Value) -> bool) -> Result<()> {
+    let look = async {
+        while !has_come(&api.get(path).await?) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(Duration::from_secs(300), look)
+        .await
+        .with_context(|| format!("{path} did not change"))?
+}
+
+async fn wait_until_asleep(api: &Api) -> Result<()> {
+    catch(api, "/api/v1/namespaces/llm/pods?labelSelector=app%3Dchat", |pods| {
+        pods["items"] == json!([])
+    })
+    .await
+}
+
+pub async fn llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails(
+    cluster: &Cluster,
+) -> Result<()> {
+    let api = &cluster.lab.api;
+    let url = deploy(cluster).await?;
+
+    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
+    cluster.shell("gpuscale expose chat --service chat -n llm 2>steps | kubectl apply --warnings-as-errors -f -").await?;
+    let steps = std::fs::read_to_string(cluster.folder().join("steps"))?;
+    let [wait, switch, way_back] =
+        Vec::from_iter(steps.lines().filter(|line| line.starts_with("  kubectl")))[..]
+    else {
+        anyhow::bail!("{steps}");
+    };
+    cluster.shell(wait).await?;
+    cluster.shell(switch).await?;
+    let doctor = async || cluster.shell("gpuscale doctor -n llm chat").await;
+    until("doctor to find the path whole", async || {
+        Ok(ensure!(doctor().await?.contains("2 pods are Ready behind")))
+    })
+    .await?;
+    for client in clients {
+        client.finish("the switch").await?;
+    }
+
+    ask_as_it_goes_to_sleep(api, &url).await?;
+    wake_grow_and_shrink(api, &url).await?;
+
+    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
+    cluster.shell("kubectl rollout restart -n llm deployment/chat-gateway").await?;
+    cluster.shell(wait).await?;
+    let gateways = "/api/v1/namespaces/llm/pods?labelSelector=gpuscale.dev/gateway";
+    catch(api, gateways, |pods| pods["items"].as_array().is_some_and(|it| it.len() == 2)).await?;
+    for client in clients {
+        client.finish("the gateway's upgrade").await?;
+    }
+    wait_until_asleep(api).await?;
+
+    api.patch(AUTOSCALER, json!({"spec": {"minReplicas": 1, "maxReplicas": 1}})).await?;
+    api.wait_for_replicas(NAMESPACE, "chat", 1, 1).await?;
+    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
+    cluster.shell(way_back).await?;
+    cluster.shell("kubectl delete -n llm deployment/chat-gateway --cascade=foreground").await?;
+    for client in clients {
+        client.finish("the way back").await?;
+    }
+    cluster
+        .shell("kubectl delete -n llm gpa,deployments,services --all --cascade=foreground")
+        .await
+        .map(drop)
+}
+
+/// Gives the URL for completions.
+async fn deploy(cluster: &Cluster) -> Result<String> {
+    let api = &cluster.lab.api;
+    install(cluster, "--set controller.enabled=true,controller.podDeletionCost=true")?;
+    api.namespace(NAMESPACE).await?;
+    api.apply(NAMESPACE, deployment(&write_model(cluster)?)?).await?;
+    let service = api.apply(NAMESPACE, manifests::service("chat", 8080)).await?;
+    api.wait_for_replicas(NAMESPACE, "chat", 1, 1).await?;
+    // It grows only once the gateway is there, so that no pod goes undrained.
+    api.apply_yaml(NAMESPACE, include_str!("../../examples/gpuautoscaler-sleep.yaml")).await?;
+    api.patch(
+        AUTOSCALER,
+        json!({"spec": {"idleTimeout": "30s", "concurrency": 2, "maxReplicas": 1}}),
+    )
+    .await?;
+    cluster.shell("kubectl label namespace llm pod-security.kubernetes.io/warn=restricted").await?;
+    let url = format!(
+        "http://{}/completion",
+        service["spec"]["clusterIP"].as_str().context("it has no address")?
+    );
+    until("the Service", async || complete(client()?, url.clone()).await).await?;
+    Ok(url)
+}
+
+/// Once the sleep is announced, and once the 0 is written and the pod is being stopped.
+async fn ask_as_it_goes_to_sleep(api: &Api, url: &str) -> Result<()> {
+    catch(api, AUTOSCALER, |it| it["status"]["asleepSince"].is_string()).await?;
+    complete(client()?, url.into()).await.context("a request as the sleep was announced")?;
+    catch(api, "/apis/apps/v1/namespaces/llm/deployments/chat", |it| it["spec"]["replicas"] == 0)
+        .await?;
+    complete(client()?, url.into()).await.context("a request as the pod was stopped")?;
+    wait_until_asleep(api).await
+}
+
+async fn wake_grow_and_shrink(api: &Api, url: &str) -> Result<()> {
+    let workload = "/apis/apps/v1/namespaces/llm/deployments/chat";
+    api.patch(AUTOSCALER, json!({"spec": {"maxReplicas": 3}})).await?;
+    let mut burst = JoinSet::new();
+    for _ in 0..50 {
+        burst.spawn(complete(client()?, url.into()));
+    }
+    // However fast this machine is, there is load until it has grown.
+    let crowd = Vec::from_iter((0..6).map(|_| Steady::start(url, false)));
+    catch(api, workload, |it| it["status"]["readyReplicas"] == 3).await?;
+    burst
+        .join_all()
+        .await
+        .into_iter()
+        .collect::<Result<()>>()
+        .context("one of 50 requests at 0 replicas")?;
+    for client in crowd {
+        client.finish("its growth").await?;
+    }
+    let client = Steady::start(url, false);
+    catch(api, workload, |it| it["status"]["replicas"].as_u64() < Some(3)).await?;
+    client.finish("its shrinking").await
+}
