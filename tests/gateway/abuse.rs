@@ -119,3 +119,32 @@ async fn a_pod_that_answers_nonsense_gives_502() {
     }
     assert_unharmed(&gateway, &pod).await;
 }
+
+#[tokio::test]
+async fn bodies_that_stall_make_room_when_memory_is_short() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1 --max-held-mib 1").await;
+    let mut stalled = Vec::new();
+    for _ in 0..40 {
+        stalled.push(gateway.send(post(64_000) + &"a".repeat(30_000)).await);
+    }
+    let began = std::time::Instant::now();
+    let first_408 = stalled.iter_mut().map(|client| {
+        Box::pin(async { client.head().await.contains(" 408 ").then_some(()).ok_or(()) })
+    });
+    futures::future::select_ok(first_408).await.unwrap();
+    assert!(began.elapsed().as_secs() < 19, "it has waited for the usual limit of 20 s");
+    let mut client = gateway.send(post(2000) + &"a".repeat(2000)).await;
+    pod.answer().await;
+    client.expect_ok().await;
+}
+
+#[tokio::test]
+async fn a_flood_of_scrapes_reaches_the_pod_only_in_part_and_a_health_check_is_still_answered() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
+    let mut stuck = Vec::new();
+    for _ in 0..16 {
+        stuck.push((gateway.send(get("/metrics")).await, pod.next().await));
+    }
+    gateway.send(get("/health")).await.until("the gateway has answered").await;
+    assert_unharmed(&gateway, &pod).await;
+}

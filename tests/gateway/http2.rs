@@ -27,13 +27,16 @@ fn call(client: &mut SendRequest<Bytes>, path: &str) -> (ResponseFuture, SendStr
     client.send_request(request.header("te", "trailers").body(()).unwrap(), false).unwrap()
 }
 
+/// It takes four calls on a connection.
 fn serve(pod: Pod) -> mpsc::UnboundedReceiver<Call> {
     let (calls, received) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         while let Ok((socket, _)) = pod.0.accept().await {
             let calls = calls.clone();
             tokio::spawn(async move {
-                let Ok(mut connection) = h2::server::handshake(socket).await else { return };
+                let handshake =
+                    h2::server::Builder::new().max_concurrent_streams(4).handshake(socket);
+                let Ok(mut connection) = handshake.await else { return };
                 while let Some(Ok(call)) = connection.accept().await {
                     calls.send(call).unwrap();
                 }
@@ -134,4 +137,49 @@ async fn a_pod_that_speaks_only_http1_gets_that() {
     served.until("abc").await;
     served.send(OK).await;
     assert_eq!(answer.await.unwrap().into_body().data().await.unwrap().unwrap(), "ok");
+}
+
+#[tokio::test]
+async fn a_pods_limit_on_streams_is_no_hidden_queue() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let mut calls = serve(pod);
+    let mut client = connect(&gateway).await;
+    let mut open = Vec::new();
+    for _ in 0..10 {
+        open.push((call(&mut client, "/chat.Chat/Talk"), calls.recv().await.unwrap()));
+    }
+    assert_eq!(gateway.figure("requests_forwarded_total").await.unwrap(), 10);
+}
+
+#[tokio::test]
+async fn a_pod_that_was_too_busy_to_greet_is_asked_again() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let mut client = connect(&gateway).await;
+    let request = || Request::get("http://chat/v1/chat").body(()).unwrap();
+    let (answer, _) = client.send_request(request(), true).unwrap();
+    let _ungreeted = pod.next().await;
+    drop(pod.next().await);
+    assert_eq!(answer.await.unwrap().status(), 502);
+    let mut calls = serve(pod);
+    let (answer, _) = client.send_request(request(), true).unwrap();
+    tokio::select! {
+        answer = answer => panic!("{answer:?}"),
+        call = calls.recv() => assert_eq!(call.unwrap().0.uri().path(), "/v1/chat"),
+    }
+}
+
+#[tokio::test]
+async fn heads_whose_bodies_never_come_count_against_the_limit_of_bytes() {
+    let gateway = Gateway::start(1, "--concurrency 1 --max-held-mib 1").await;
+    let mut client = connect(&gateway).await;
+    let mut streams = Vec::new();
+    for _ in 0..200 {
+        let request = Request::post("http://chat/").header("content-length", 10);
+        let request = request.header("x", "a".repeat(16_000)).body(()).unwrap();
+        client = client.ready().await.unwrap();
+        streams.push(client.send_request(request, false).unwrap());
+    }
+    let answers = futures::future::join_all(streams.iter_mut().map(|(answer, _)| answer)).await;
+    let mut statuses = answers.into_iter().map(|answer| answer.unwrap().status().as_u16());
+    assert!(statuses.any(|status| status == 503));
 }

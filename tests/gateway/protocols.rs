@@ -157,3 +157,32 @@ async fn a_pod_that_closes_after_a_stream_without_saying_so_fails_no_request() {
     drop(served);
     second.expect_ok().await;
 }
+
+#[tokio::test]
+async fn a_pod_that_answers_early_and_reads_on_gets_the_whole_body_and_the_connection_lives() {
+    for length in [1000, 20 << 20] {
+        let (gateway, pod) = Gateway::before_a_pod("--max-held-mib 1").await;
+        let mut client = gateway.send(post(length) + "x").await;
+        let (mut served, _) = pod.next().await;
+        served.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").await;
+        client.expect_ok().await;
+        tokio::join!(client.send(vec![b'x'; length - 1]), served.skip(length));
+        client.send(GET).await;
+        pod.answer().await;
+        client.expect_ok().await;
+    }
+}
+
+#[tokio::test]
+async fn one_connection_to_a_pod_serves_one_request_after_another() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
+    let request = post(3) + "abc";
+    let mut client = gateway.send(&request).await;
+    let (mut served, _) = pod.next().await;
+    client.send(&request).await;
+    for _ in 0..2 {
+        served.until("abc").await;
+        served.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").await;
+        client.expect_ok().await;
+    }
+}

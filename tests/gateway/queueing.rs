@@ -214,3 +214,31 @@ async fn each_request_of_a_long_queue_is_refused_at_the_limit_of_time() {
     futures::future::join_all((0..100).map(ask)).await;
     assert_eq!(gateway.figure("refusals_total{cause=\"held_too_long\"}").await.unwrap(), 100);
 }
+
+#[tokio::test]
+async fn in_a_long_queue_a_client_that_does_not_wait_for_its_100_is_served() {
+    let gateway = Gateway::start(1, "--concurrency 1").await;
+    let _earlier = hold(&gateway, &["/earlier"; 40]).await;
+    let head = post(3).replace("\r\n\r\n", "\r\nExpect: 100-continue\r\n\r\n");
+    let mut client = gateway.send(head + "abc").await;
+    client.until("100 Continue\r\n\r\n").await;
+    let pod = gateway.pod(0).await;
+    for _ in 0..=40 {
+        pod.answer().await;
+    }
+    client.expect_ok().await;
+}
+
+#[tokio::test]
+async fn a_list_of_models_that_comes_in_chunks_is_kept_and_a_huge_one_passes_whole() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    for list in ["llama".to_owned(), "x".repeat(600_000)] {
+        let mut client = gateway.send(get("/api/tags")).await;
+        let (mut served, _) = pod.next().await;
+        let answer = format!("{STREAM}{}{}0\r\n\r\n", chunk(&list), chunk("END"));
+        let (_, passed) = tokio::join!(served.send(answer), client.until("END"));
+        assert!(passed.len() > list.len());
+    }
+    drop(pod);
+    gateway.send(get("/api/tags")).await.until("llamaEND").await;
+}

@@ -71,3 +71,13 @@ fn wrong_arguments_name_their_cause() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_idle_http2_client_that_reads_nothing_does_not_keep_it() {
+    let mut gateway = Gateway::start(1, "").await;
+    let mut client = gateway.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await;
+    client.skip(9).await;
+    gateway.process.signal("TERM").unwrap();
+    client.rest().await;
+    assert!(gateway.process.ended().await.unwrap().success());
+}

@@ -52,12 +52,20 @@ impl Admin {
 
     fn answer(&self, request: Request<Incoming>, from: IpAddr) -> Response<Reply> {
         match (request.uri().path(), &self.membership) {
+            // The server must not take its figures for the new target's.
+            ("/metrics", Some(membership)) if let Some(why) = membership.why_astray() => {
+                text(StatusCode::SERVICE_UNAVAILABLE, &why)
+            }
             ("/metrics", _) => Reply::whole("text/plain; version=0.0.4", self.page()),
             ("/healthz" | "/livez", _) => text(StatusCode::OK, "ok"),
             ("/readyz", _) => match self.obstacle() {
                 None => text(StatusCode::OK, "ok"),
                 Some(why) => text(StatusCode::SERVICE_UNAVAILABLE, &why),
             },
+            // It may not know the pods' limit yet.
+            (LINK_PATH, Some(membership)) if let Some(why) = membership.obstacle() => {
+                text(StatusCode::SERVICE_UNAVAILABLE, &why)
+            }
             (LINK_PATH, Some(membership)) => match membership.peers.accept(request, from) {
                 Ok(switch) => switch.map(|()| Reply::empty()),
                 Err((status, why)) => text(status, why),

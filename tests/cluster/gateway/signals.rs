@@ -73,3 +73,16 @@ async fn a_forged_page_moves_no_workload_in_another_namespace(scene: Scene) -> R
     scene.wait_for_values("pods/*/requests_in_flight", &[0.0]).await?;
     scene.assert_never_scaled(APP).await
 }
+
+#[apply(cluster_test!)]
+async fn a_gateway_that_may_not_read_a_new_target_does_not_speak_for_it(
+    scene: Scene,
+) -> Result<()> {
+    let gateways = scene.deploy_all(1, fixed(1, 2), &[]).await?;
+    scene.apply(manifests::model("other", &scene.name, 1, scene.port()?, 8)).await?;
+    scene.edit_spec(json!({"scaleTargetRef": {"name": "other"}})).await?;
+    scene.status("GatewayUnheard").await?;
+    complete(gateways[0], 1, QUICK).await?;
+    scene.edit_spec(json!({"scaleTargetRef": {"name": APP}})).await?;
+    scene.status(r#""reason":"Heard""#).await.map(drop)
+}

@@ -27,6 +27,10 @@ impl Budget {
         Claim(Some((self.clone(), bytes)))
     }
 
+    pub fn is_nearly_used(&self) -> bool {
+        self.used() > self.limit / 4 * 3
+    }
+
     pub fn is_overdrawn(&self) -> bool {
         self.used() > self.limit
     }

@@ -7,21 +7,26 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::http1::{Connection, Pool};
+use super::{http1, http2};
 
 pub struct Download {
     body: Incoming,
-    /// Of HTTP/1.1. It goes back to its pool only after a whole answer. Otherwise it is closed, which
-    /// tells the pod that the client has left.
-    lent: Option<(Connection, Arc<Pool>)>,
+    loan: Option<Loan>,
     is_streamed: bool,
     has_ended: bool,
 }
 
+/// A connection goes back to its pool only after a whole answer. Otherwise it is closed, which tells
+/// the pod that the client has left.
+pub(super) enum Loan {
+    Http1(http1::Connection, Arc<http1::Pool>),
+    Http2(http2::Connection, Arc<http2::Pool>),
+}
+
 impl Download {
-    pub(super) fn new(body: Incoming, lent: Option<(Connection, Arc<Pool>)>) -> Self {
+    pub(super) fn new(body: Incoming, loan: Option<Loan>) -> Self {
         let is_streamed = body.size_hint().exact().is_none();
-        Self { body, lent, is_streamed, has_ended: false }
+        Self { body, loan, is_streamed, has_ended: false }
     }
 }
 
@@ -33,11 +38,11 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { body, lent, has_ended, .. } = &mut *self;
+        let Self { body, loan, has_ended, .. } = &mut *self;
         let mut poll = |cx: &mut Context<'_>| Pin::new(&mut *body).poll_frame(cx);
-        let frame = ready!(match lent {
-            Some((connection, _)) => connection.poll_driving(cx, poll),
-            None => poll(cx),
+        let frame = ready!(match loan {
+            Some(Loan::Http1(connection, _)) => connection.poll_driving(cx, poll),
+            _ => poll(cx),
         });
         *has_ended = frame.is_none();
         Poll::Ready(frame)
@@ -54,10 +59,10 @@ impl Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if let Some((connection, pool)) = self.lent.take()
-            && (self.has_ended || self.body.is_end_stream())
-        {
-            pool.put(connection, self.is_streamed);
+        match self.loan.take().filter(|_| self.has_ended || self.body.is_end_stream()) {
+            Some(Loan::Http1(connection, pool)) => pool.put(connection, self.is_streamed),
+            Some(Loan::Http2(connection, pool)) => pool.put(connection),
+            None => {}
         }
     }
 }

@@ -15,11 +15,12 @@ use std::time::{Duration, Instant};
 
 use futures::task::AtomicWaker;
 use http::{Request, Response};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::upload::Upload;
 use crate::net;
@@ -30,6 +31,10 @@ const BUFFER_LIMIT: usize = 64 << 10;
 const LONGEST_REST: Duration = Duration::from_secs(1);
 /// Some servers close after a streamed answer without saying so. By then that has shown.
 const REST_AFTER_STREAM: Duration = Duration::from_millis(100);
+/// A socket takes this much of a request at once.
+const SMALL_BODY: u64 = 16 << 10;
+/// For the rest of a request's body, once the pod has answered it.
+const LONGEST_FINISH: Duration = Duration::from_secs(600);
 
 pub struct Connection {
     sender: SendRequest<Upload>,
@@ -38,6 +43,8 @@ pub struct Connection {
     relay: Arc<Relay>,
     /// The same as a waker.
     waker: Waker,
+    /// Whether the end of its request may be in hyper's buffer, which hyper does not say.
+    may_be_unflushed: bool,
 }
 
 /// Passes the connection's wake-ups on to the task that drives it. hyper also wakes a connection
@@ -68,6 +75,7 @@ impl Connection {
             driver: Some(Box::pin(driver.with_upgrades())),
             waker: relay.clone().into(),
             relay,
+            may_be_unflushed: false,
         })
     }
 
@@ -76,6 +84,8 @@ impl Connection {
         &mut self,
         request: Request<Upload>,
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>> {
+        let size = request.body().size_hint().exact();
+        self.may_be_unflushed = size.is_none_or(|size| size > SMALL_BODY);
         let answer = self.sender.try_send_request(request);
         self.drive_until(answer)
     }
@@ -112,9 +122,10 @@ impl Connection {
         });
     }
 
-    pub async fn finish(self) {
+    /// In a task of its own, it sends what is left of its request, and ends.
+    pub fn finish(self) {
         if let Some(driver) = self.driver {
-            let _ = driver.await;
+            tokio::spawn(timeout(LONGEST_FINISH, driver));
         }
     }
 
@@ -148,7 +159,11 @@ impl Pool {
         }
     }
 
+    /// A pod may have answered before it has the whole request, and read on.
     pub fn put(&self, connection: Connection, was_streamed: bool) {
+        if connection.may_be_unflushed || !connection.sender.is_ready() {
+            return connection.finish();
+        }
         connection.relay.task.take();
         self.0.lock().push_back(Resting { connection, since: Instant::now(), was_streamed });
     }

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use http::header::{COOKIE, HOST, TRANSFER_ENCODING};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use hyper::body::Body;
-use hyper::client::conn::http2::SendRequest;
 
 pub use self::budget::{Budget, Claim};
 pub use self::download::Download;
+use self::download::Loan;
 pub use self::http1::Connection;
 pub use self::http2::{CONNECTION_WINDOW, STREAM_WINDOW};
 pub use self::upload::{Upload, UploadError};
@@ -32,7 +32,7 @@ pub struct Backend {
 struct Port {
     address: SocketAddr,
     http1: Arc<http1::Pool>,
-    http2: http2::Shared,
+    http2: Arc<http2::Pool>,
 }
 
 /// A way to a pod that is ready for one request.
@@ -43,7 +43,15 @@ pub struct Line<'a> {
 
 enum Protocol {
     Http1(Connection),
-    Http2(SendRequest<Upload>),
+    Http2(http2::Connection),
+}
+
+/// The protocols in which a request can go on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    Http1,
+    Either,
+    Http2,
 }
 
 pub enum SendError {
@@ -54,19 +62,19 @@ pub enum SendError {
 
 impl Backend {
     pub fn new(name: PodName, addresses: impl IntoIterator<Item = Option<SocketAddr>>) -> Self {
-        let port = |address| Port { address, http1: Arc::default(), http2: Default::default() };
+        let port = |address| Port { address, http1: Arc::default(), http2: Arc::default() };
         Self { name, ports: addresses.into_iter().map(|address| address.map(port)).collect() }
     }
 
     /// `port` is a position among the gateway's.
-    pub async fn connect(&self, port: usize, version: Version) -> io::Result<Line<'_>> {
+    pub async fn connect(&self, port: usize, needs: Needs) -> io::Result<Line<'_>> {
         let no_port = || io::Error::other("it has no port of that name");
         let port = self.ports.get(port).and_then(Option::as_ref).ok_or_else(no_port)?;
-        let kept = if version == Version::HTTP_2 { None } else { port.http1.take() };
+        let kept = if needs == Needs::Http1 { port.http1.take() } else { None };
         let protocol = match kept {
             Some(connection) => Protocol::Http1(connection),
             // Boxed, since every held request would otherwise have room for it.
-            None => Box::pin(port.connect(version)).await?,
+            None => Box::pin(port.connect(needs)).await?,
         };
         Ok(Line { port, protocol })
     }
@@ -83,14 +91,19 @@ impl Backend {
     }
 
     pub fn close_old_connections(&self) {
-        self.ports.iter().flatten().for_each(|port| port.http1.close_old());
+        for port in self.ports.iter().flatten() {
+            port.http1.close_old();
+            port.http2.close_old();
+        }
     }
 }
 
 impl Port {
-    async fn connect(&self, version: Version) -> io::Result<Protocol> {
-        if version == Version::HTTP_2 && self.http2.is_spoken(self.address).await? {
-            return self.http2.sender(self.address).await.map(Protocol::Http2);
+    async fn connect(&self, needs: Needs) -> io::Result<Protocol> {
+        if needs == Needs::Http2
+            || (needs == Needs::Either && self.http2.is_spoken(self.address).await?)
+        {
+            return self.http2.take_or_open(self.address).await.map(Protocol::Http2);
         }
         match self.http1.take() {
             Some(connection) => Ok(Protocol::Http1(connection)),
@@ -101,25 +114,29 @@ impl Port {
 
 impl Line<'_> {
     pub async fn send(self, mut request: Request<Upload>) -> Result<Response<Download>, SendError> {
-        let (answer, connection) = match self.protocol {
-            Protocol::Http2(mut sender) => (sender.try_send_request(request).await, None),
+        let (answer, loan) = match self.protocol {
+            Protocol::Http2(mut connection) => {
+                let answer = connection.try_send_request(request).await;
+                (answer, Loan::Http2(connection, self.port.http2.clone()))
+            }
             Protocol::Http1(mut connection) => {
                 make_http1(&mut request, self.port.address);
-                (connection.send(request).await, Some(connection))
+                (connection.send(request).await, Loan::Http1(connection, self.port.http1.clone()))
             }
         };
         let answer = answer.map_err(|mut error| match error.take_message() {
             Some(request) => SendError::Unsent(request.into()),
             None => SendError::Failed(error.into_error()),
         })?;
-        let mut lent = connection.map(|connection| (connection, self.port.http1.clone()));
-        if answer.status() == StatusCode::SWITCHING_PROTOCOLS
-            && let Some((connection, _)) = lent.take()
-        {
-            // It hands its socket over to the answer as it ends.
-            tokio::spawn(connection.finish());
-        }
-        Ok(answer.map(|body| Download::new(body, lent)))
+        let loan = match loan {
+            Loan::Http1(connection, _) if answer.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                // It hands its socket over to the answer as it ends.
+                connection.finish();
+                None
+            }
+            loan => Some(loan),
+        };
+        Ok(answer.map(|body| Download::new(body, loan)))
     }
 }
 

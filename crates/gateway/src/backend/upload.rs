@@ -32,6 +32,7 @@ pub struct Upload {
     claim: Claim,
     trailers: Option<Box<HeaderMap>>,
     rest: Option<Incoming>,
+    kept: Option<Box<dyn Send>>,
     /// `None` where any pause is in order.
     patience: Option<Duration>,
     pause: Option<Pin<Box<Sleep>>>,
@@ -43,6 +44,13 @@ impl Upload {
             rest: Some(body).filter(|body| !body.is_end_stream()),
             patience: (!may_pause).then_some(LONGEST_PAUSE),
             ..Self::default()
+        }
+    }
+
+    /// Keeps something until the client has sent all, which can be after the answer.
+    pub fn keep_while_reading<T: Send + 'static>(&mut self, make: impl FnOnce() -> T) {
+        if self.rest.is_some() {
+            self.kept = Some(Box::new(make()));
         }
     }
 
@@ -79,6 +87,7 @@ impl Upload {
         };
         if frame.is_none() || rest.is_end_stream() {
             self.rest = None;
+            self.kept = None;
         }
         if let Some(Ok(frame)) = &frame {
             self.earn_patience(frame.data_ref().map_or(0, Bytes::len));

@@ -54,11 +54,17 @@ pub struct Membership {
     pub peers: Arc<Peers>,
     /// Why it is not ready. Once it has listed its pods, it stays so.
     obstacle: Mutex<Option<String>>,
+    /// Why it still serves the pods of an earlier target.
+    astray: Mutex<Option<String>>,
 }
 
 impl Membership {
     pub fn obstacle(&self) -> Option<String> {
         self.obstacle.lock().clone()
+    }
+
+    pub fn why_astray(&self) -> Option<String> {
+        self.astray.lock().clone()
     }
 
     fn explain(&self, why: String) {
@@ -83,7 +89,11 @@ pub fn start(workload: Workload, proxy: &Arc<Proxy>, tasks: &mut JoinSet<()>) ->
     tasks.spawn(mirror.run(take_orders(proxy.clone(), targets)));
 
     let obstacle = format!("it has not seen the GpuAutoscaler {name} in namespace {namespace}");
-    let membership = Arc::new(Membership { peers, obstacle: Mutex::new(Some(obstacle)) });
+    let membership = Arc::new(Membership {
+        peers,
+        obstacle: Mutex::new(Some(obstacle)),
+        astray: Mutex::default(),
+    });
     tasks.spawn(follow_target(workload, proxy.board.clone(), membership.clone(), newest_target));
     membership
 }
@@ -124,6 +134,7 @@ async fn follow_target(
     mut targets: watch::Receiver<Option<TargetRef>>,
 ) {
     let mut watching: Option<AbortOnDropHandle<()>> = None;
+    let mut served: Option<TargetRef> = None;
     while let Ok(Some(reference)) = targets.wait_for(Option::is_some).await.map(|it| it.clone()) {
         let target = match Target::find(&workload.client, &workload.namespace, &reference).await {
             Ok(target) => target,
@@ -133,11 +144,15 @@ async fn follow_target(
                     reference.kind, reference.name
                 );
                 tracing::warn!("{why}");
+                let is_astray = served.as_ref().is_some_and(|served| *served != reference);
+                *membership.astray.lock() = is_astray.then(|| why.clone());
                 membership.explain(why);
                 sleep(RETRY).await;
                 continue;
             }
         };
+        served = Some(reference);
+        *membership.astray.lock() = None;
         if let Some(earlier) = watching.take() {
             earlier.abort();
             let _ = earlier.await;

@@ -19,6 +19,8 @@ const LONGEST_SILENCE: u32 = 60;
 const LONGEST_IDLE: u32 = 620;
 /// In place of those three, while there are nearly too many connections.
 const WHILE_CROWDED: u32 = 2;
+/// Once it has been told to close. An HTTP/2 client that makes no call may not read that.
+const WHILE_CLOSING: u32 = 5;
 /// For a client that does not read its answer.
 pub const LONGEST_STALL: u32 = 60;
 /// For a connection that is being closed.
@@ -42,6 +44,7 @@ struct State {
     task: Option<AbortHandle>,
     waker: Option<Waker>,
     must_close: bool,
+    is_closing: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -73,6 +76,8 @@ impl State {
 
     fn close_gracefully(&mut self) {
         self.must_close = true;
+        self.is_closing = true;
+        self.seconds = 0;
         self.waker.iter().for_each(Waker::wake_by_ref);
     }
 }
@@ -155,6 +160,7 @@ impl Activity {
             _ if is_crowded => WHILE_CROWDED,
             Phase::New => LONGEST_SILENCE,
             Phase::Head => LONGEST_HEAD,
+            Phase::Idle if state.is_closing => WHILE_CLOSING,
             Phase::Idle => LONGEST_IDLE,
         };
         // An answer's last bytes may still be on their way out.

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use http::header::CONNECTION;
+use http::header::{CONNECTION, EXPECT};
 use http::{HeaderValue, Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -38,7 +38,8 @@ impl Client {
         poll_fn(|cx| Poll::Ready(self.activity.set_waker(cx.waker()))).await;
         while let Some((ticket, mut wait)) = Box::pin(self.speak_http()).await {
             let _in_service = self.activity.begin_request().0;
-            let _claim = self.proxy.hold.budget.claim(self.stream.rewind());
+            let Some(size) = self.stream.rewind() else { return };
+            let _claim = self.proxy.hold.budget.claim(size);
             tokio::select! {
                 biased;
                 () = poll_fn(|cx| self.stream.poll_closed(cx)) => return,
@@ -100,8 +101,14 @@ impl Client {
 
     async fn pass_on(&self, mut request: Request<Upload>) -> Result<Response<Reply>, Refusal> {
         let Proxy { board, hold, passive, .. } = &*self.proxy;
+        request.body_mut().keep_while_reading(|| self.activity.begin_request().0);
+        if request.headers().contains_key(EXPECT) {
+            // hyper is about to write its `100 Continue`.
+            self.stream.stop_recording();
+        }
         headers::prepare_request(&mut request, &self.address);
         if passive.includes(&request) {
+            let _claim = hold.admit(&request)?;
             return Box::pin(passive.answer(board, self.port, request)).await;
         }
         let Self { activity, stream, parking, port, .. } = self;

@@ -12,7 +12,7 @@ use super::headers;
 use super::hold::Hold;
 use super::parking::Parking;
 use super::refusal::Refusal;
-use super::reply::Reply;
+use super::reply::{Kept, Reply};
 use super::stream::ClientStream;
 use crate::backend::{Backend, Download, SendError, Upload};
 use crate::switchboard::{Switchboard, Ticket, Turn};
@@ -35,13 +35,10 @@ impl Route<'_> {
     pub async fn forward(&self, mut request: Request<Upload>) -> Result<Response<Reply>, Refusal> {
         let upgrade = request.extensions_mut().remove::<OnUpgrade>();
         let upgrade = upgrade.filter(|_| headers::is_websocket(request.headers()));
-        if self.board.view(|queue, _| queue.has_limit()) {
-            self.hold.gather(request.body_mut()).await?;
-        }
         let (ticket, mut answer) = self.exchange(request).await?;
         headers::prepare_answer(&mut answer);
         if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(answer.map(|download| Reply::of_pod(download, Some(ticket))));
+            return Ok(answer.map(|download| Reply::of_pod(download, Kept::Slot(ticket))));
         }
         let unasked = || Refusal::PodFailed("it switched protocols unasked".into());
         self.tunnel(upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut answer), ticket);
@@ -56,6 +53,9 @@ impl Route<'_> {
         let (mut ticket, mut outcome) = match self.parking.take_resumed() {
             Some(resumed) => resumed,
             None => {
+                if self.board.view(|queue, _| queue.has_limit()) {
+                    self.hold.gather(&mut request).await?;
+                }
                 let (ticket, turn) = self.board.enter();
                 self.take_turn(ticket, turn, &mut request).await
             }
@@ -63,7 +63,7 @@ impl Route<'_> {
         let mut unsent = 0;
         loop {
             let backend = outcome.inspect_err(|_| ticket.note_refused())?;
-            match backend.connect(self.port, request.version()).await {
+            match backend.connect(self.port, headers::needs(&request)).await {
                 Ok(line) => {
                     ticket.note_forwarded();
                     match line.send(request).await {

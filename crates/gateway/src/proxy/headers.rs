@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Status
 
 use super::head::Head;
 use super::refusal::Refusal;
+use crate::backend::Needs;
 
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -39,6 +40,14 @@ pub fn check<B>(request: &Request<B>, head: &Head) -> Result<(), Refusal> {
 pub fn is_grpc<B>(request: &Request<B>) -> bool {
     let kind = || request.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
     request.version() == Version::HTTP_2 && kind().starts_with(b"application/grpc")
+}
+
+pub fn needs<B>(request: &Request<B>) -> Needs {
+    match request.version() {
+        Version::HTTP_2 if is_grpc(request) => Needs::Http2,
+        Version::HTTP_2 => Needs::Either,
+        _ => Needs::Http1,
+    }
 }
 
 /// No other upgrade is passed on. One to HTTP/2 would take any number of requests past the queue.

@@ -5,17 +5,22 @@ use std::time::Duration;
 
 use http::Request;
 use hyper::body::Body;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::parking::LONG_QUEUE;
 use super::refusal::Refusal;
-use crate::backend::{Backend, Budget, Upload};
+use crate::backend::{Backend, Budget, Claim, Upload};
 use crate::switchboard::{Switchboard, Ticket, Turn};
 
 /// So much of a body is in memory in any case, or on its way there.
 const FIRST_PART: usize = 64 << 10;
 /// No one body takes more than this part of the budget.
 const LARGEST_SHARE: usize = 8;
+/// What a request that is not yet in the queue takes beside its bytes.
+const OVERHEAD: usize = 4 << 10;
+/// While the budget is nearly used up, a body must grow by this much in each period.
+const LEAST_PROGRESS: usize = 16 << 10;
+const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
 /// Of one gateway pod.
 #[derive(Clone, Copy)]
@@ -48,14 +53,35 @@ impl Hold {
         Self { limits, budget: Arc::new(Budget::new(limits.bytes)) }
     }
 
+    /// For a request that waits outside the queue, where no limit on their number holds.
+    pub fn admit(&self, request: &Request<Upload>) -> Result<Claim, Refusal> {
+        let claim = self.budget.claim(OVERHEAD + head_size(request));
+        self.check_bytes().map(|()| claim)
+    }
+
     /// Before a request asks for a slot, so that a slow client does not keep one idle. A body of no
     /// stated length may be one side of a dialogue, and is not waited for.
-    pub async fn gather(&self, upload: &mut Upload) -> Result<(), Refusal> {
-        while upload.size_hint().exact().is_some()
-            && self.may_read_on(upload)
-            && !self.budget.is_overdrawn()
-        {
+    pub async fn gather(&self, request: &mut Request<Upload>) -> Result<(), Refusal> {
+        if request.body().is_all_read() || request.body().size_hint().exact().is_none() {
+            return Ok(());
+        }
+        let _claim = self.admit(request)?;
+        let upload = request.body_mut();
+        loop {
+            let before = upload.bytes_ahead();
+            if let Ok(outcome) = timeout(PROGRESS_PERIOD, self.read_enough(upload)).await {
+                return outcome;
+            }
+            if self.budget.is_nearly_used() && upload.bytes_ahead() - before < LEAST_PROGRESS {
+                return Err(Refusal::SlowBody);
+            }
+        }
+    }
+
+    async fn read_enough(&self, upload: &mut Upload) -> Result<(), Refusal> {
+        while self.may_read_on(upload) {
             upload.read_ahead(&self.budget).await.map_err(|error| Refusal::from(&error))?;
+            self.check_bytes()?;
         }
         Ok(())
     }

@@ -2,19 +2,24 @@
 //! keep it awake. With no pod to ask, the gateway answers them itself.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Body;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use hyper::body::Frame;
 use parking_lot::Mutex;
 use ring::digest::{Context, SHA256};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::headers;
 use super::refusal::Refusal;
-use super::reply::Reply;
-use crate::backend::{Download, SendError, Upload};
+use super::reply::{Kept, Reply};
+use crate::backend::{SendError, Upload};
 use crate::switchboard::Switchboard;
 
 const MODELS: &str = "/v1/models";
@@ -42,11 +47,15 @@ const HEALTH_CHECKERS: [&str; 4] = ["kube-probe/", "GoogleHC/", "ELB-HealthCheck
 const CREDENTIALS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
 const LIST_LIMIT: usize = 256 << 10;
 const LISTS_LIMIT: usize = 32;
+/// So many are at the pods at once. A further one waits this long, and the gateway then answers it.
+const AT_ONCE: usize = 16;
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Passive {
     paths: Vec<String>,
     /// The pods' last answers.
     lists: Mutex<BTreeMap<ListKey, Bytes>>,
+    room: Arc<Semaphore>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +68,7 @@ struct ListKey {
 
 impl Passive {
     pub fn new(paths: Vec<String>) -> Self {
-        Self { paths, lists: Mutex::default() }
+        Self { paths, lists: Mutex::default(), room: Arc::new(Semaphore::new(AT_ONCE)) }
     }
 
     pub fn includes(&self, request: &Request<Upload>) -> bool {
@@ -94,11 +103,11 @@ impl Passive {
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
         let is_whole_list = is_list && request.uri().query().is_none();
-        match ask_a_pod(board, port, request).await? {
-            Some(answer) if is_whole_list && is_worth_keeping(&answer) => {
+        match self.ask_a_pod(board, port, request).await? {
+            Some(answer) if is_whole_list && answer.status() == StatusCode::OK => {
                 self.keep(key, answer).await
             }
-            Some(answer) => Ok(answer.map(|download| Reply::of_pod(download, None))),
+            Some(answer) => Ok(answer),
             None if board.view(|queue, _| queue.expects_pods()) => Ok(self.own_answer(key)),
             None => Err(Refusal::NoPods),
         }
@@ -112,19 +121,51 @@ impl Passive {
         }
     }
 
+    /// `None` if none can be reached.
+    async fn ask_a_pod(
+        &self,
+        board: &Switchboard,
+        port: usize,
+        request: Request<Upload>,
+    ) -> Result<Option<Response<Reply>>, Refusal> {
+        let room = timeout(LONGEST_WAIT, self.room.clone().acquire_owned()).await;
+        let (Ok(Ok(permit)), Some(backend)) = (room, board.any_backend()) else { return Ok(None) };
+        let Ok(line) = backend.connect(port, headers::needs(&request)).await else {
+            return Ok(None);
+        };
+        match line.send(request).await {
+            Ok(mut answer) => {
+                headers::prepare_answer(&mut answer);
+                Ok(Some(answer.map(|download| Reply::of_pod(download, Kept::Passive(permit)))))
+            }
+            Err(SendError::Unsent(_)) => Ok(None),
+            Err(SendError::Failed(error)) => Err(error.into()),
+        }
+    }
+
+    /// One that is too long is only passed on.
     async fn keep(
         &self,
         key: ListKey,
-        answer: Response<Download>,
+        answer: Response<Reply>,
     ) -> Result<Response<Reply>, Refusal> {
-        let (head, download) = answer.into_parts();
-        let list = Limited::new(download, LIST_LIMIT).collect().await;
-        let list = list.map_err(|error| Refusal::PodFailed(error.to_string()))?.to_bytes();
+        let (head, mut rest) = answer.into_parts();
+        let mut list = Vec::new();
+        while let Some(frame) = rest.frame().await {
+            let frame = frame.map_err(|error| Refusal::PodFailed(error.to_string()))?;
+            list.extend(frame.into_data().unwrap_or_default());
+            if list.len() > LIST_LIMIT {
+                let frames =
+                    stream::iter([Ok(Frame::data(list.into()))]).chain(BodyStream::new(rest));
+                return Ok(Response::from_parts(head, Reply::of(StreamBody::new(frames))));
+            }
+        }
+        let list = Bytes::from(list);
         let mut lists = self.lists.lock();
         if lists.len() >= LISTS_LIMIT {
             lists.pop_last();
         }
-        lists.insert(key, Bytes::copy_from_slice(&list));
+        lists.insert(key, list.clone());
         Ok(Response::from_parts(head, Reply::of(Full::new(list))))
     }
 
@@ -139,33 +180,10 @@ impl Passive {
             // A page of metrics may consist of a comment.
             (None, _) => Reply::whole(
                 "text/plain; version=0.0.4",
-                "# gpuscale: no pod is serving; a request would be held\n",
+                "# gpuscale: no pod could be asked, so the gateway has answered\n",
             ),
         }
     }
-}
-
-/// `None` if none can be reached.
-async fn ask_a_pod(
-    board: &Switchboard,
-    port: usize,
-    request: Request<Upload>,
-) -> Result<Option<Response<Download>>, Refusal> {
-    let Some(backend) = board.any_backend() else { return Ok(None) };
-    let Ok(line) = backend.connect(port, request.version()).await else { return Ok(None) };
-    match line.send(request).await {
-        Ok(mut answer) => {
-            headers::prepare_answer(&mut answer);
-            Ok(Some(answer))
-        }
-        Err(SendError::Unsent(_)) => Ok(None),
-        Err(SendError::Failed(error)) => Err(error.into()),
-    }
-}
-
-fn is_worth_keeping(answer: &Response<Download>) -> bool {
-    let fits = answer.body().size_hint().exact().is_some_and(|size| size <= LIST_LIMIT as u64);
-    answer.status() == StatusCode::OK && fits
 }
 
 fn credentials(headers: &HeaderMap) -> Vec<u8> {

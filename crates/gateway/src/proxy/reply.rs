@@ -10,7 +10,7 @@ use http::{HeaderValue, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Empty, Full, StreamBody};
 use hyper::body::{Body, Frame, SizeHint};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::activity::{InService, LONGEST_STALL};
 use crate::backend::Download;
@@ -27,14 +27,20 @@ enum Source {
     /// In this order, so that the connection is free before the next request gets the slot.
     Pod {
         download: Download,
-        _ticket: Option<Ticket>,
+        _kept: Kept,
     },
     Other(UnsyncBoxBody<Bytes, BoxError>),
 }
 
+/// For as long as the answer lasts. Each is given back by being dropped.
+pub enum Kept {
+    Slot(Ticket),
+    Passive(OwnedSemaphorePermit),
+}
+
 impl Reply {
-    pub fn of_pod(download: Download, ticket: Option<Ticket>) -> Self {
-        Self { source: Source::Pod { download, _ticket: ticket }, in_service: None }
+    pub fn of_pod(download: Download, kept: Kept) -> Self {
+        Self { source: Source::Pod { download, _kept: kept }, in_service: None }
     }
 
     pub fn of(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {

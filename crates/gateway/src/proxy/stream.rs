@@ -53,11 +53,15 @@ impl ClientStream {
         self.0.lock().recording.is_some()
     }
 
+    pub fn stop_recording(&self) {
+        self.0.lock().recording = None;
+    }
+
     /// Its next reader gets all from the start. Gives the bytes that this keeps in memory.
-    pub fn rewind(&self) -> usize {
+    pub fn rewind(&self) -> Option<usize> {
         let mut inner = self.0.lock();
-        inner.replay = inner.recording.take().unwrap_or_default().into_boxed_slice().into();
-        inner.replay.len()
+        inner.replay = inner.recording.take()?.into_boxed_slice().into();
+        Some(inner.replay.len())
     }
 
     /// While it has no reader. A client that sends more is still there.
