@@ -52,6 +52,31 @@ async fn a_new_leader_takes_over_with_no_dip(_: Scene) -> Result<()> {
 }
 
 #[apply(cluster_test!)]
+async fn a_new_leader_whose_watch_lags_loses_nothing_of_the_status(_: Scene) -> Result<()> {
+    let lab = own_lab().await?;
+    let api = &lab.api;
+    let leader = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
+    lab.simulation.set_load("default", "web", 100.0);
+    api.apply("default", manifests::deployment("web", "gpu", 2, 1)).await?;
+    api.apply("default", gpu_autoscaler("web", target("gpu_utilization", 50.0))).await?;
+    status_with(api, "default", "web", "2 is enough").await?;
+    let relay = Relay::start(&lab.plane).await?;
+    let _follower =
+        lab.start_server_with(GPUSCALE.as_ref(), &relay.kubeconfig, &["--controller"]).await?;
+    lab.simulation.set_load("default", "web", 150.0);
+    status_with(api, "default", "web", "3 is enough").await?;
+
+    relay.hold(|line| line.contains("v1alpha1/gpuautoscalers?"));
+    lab.simulation.set_load("default", "web", 200.0);
+    let history = status_with(api, "default", "web", "4 is enough").await?["history"].take();
+    drop(leader);
+    lab.simulation.set_load("default", "web", 250.0);
+    let status = status_with(api, "default", "web", "5 is enough").await?;
+    assert!(status["history"].as_array().unwrap().starts_with(history.as_array().unwrap()));
+    Ok(())
+}
+
+#[apply(cluster_test!)]
 async fn it_starts_beside_a_time_in_9999_and_makes_its_lease_again(_: Scene) -> Result<()> {
     let lab = own_lab().await?;
     let api = &lab.api;

@@ -8,7 +8,8 @@ use gpuscale_control::{
     Controller, Input, Now, Options, Outcome, Output, Rescale, Snapshot, needs_engines,
 };
 use gpuscale_core::schedule::since_tick;
-use kube::Client;
+use kube::api::ListParams;
+use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -36,6 +37,7 @@ pub struct Driver {
     /// The object's namespace and name.
     key: (String, String),
     controller: Controller,
+    has_taken_over: bool,
     scale: ScaleClient,
     began: Instant,
 }
@@ -45,6 +47,7 @@ impl Driver {
         Self {
             controller: Controller::new(autoscaler, context.options),
             scale: ScaleClient::new(&context.client, &key.0, &autoscaler.spec.scale_target_ref),
+            has_taken_over: false,
             began: Instant::now(),
             context,
             key,
@@ -71,6 +74,9 @@ impl Driver {
     }
 
     async fn round(&mut self, autoscaler: &GpuAutoscaler) {
+        if !self.has_taken_over && !self.take_over(autoscaler).await {
+            return;
+        }
         let target = self.snapshot(autoscaler).await;
         let now = Now { wall: state::now(), steady: self.began.elapsed() };
         let input = Input { now, autoscaler, target };
@@ -85,6 +91,27 @@ impl Driver {
         if self.context.term.lasts() {
             report::write(&self.context.client, autoscaler, report).await;
         }
+    }
+
+    /// Goes on from the stored status, and says whether it could. The watch may not have shown an
+    /// earlier leader's last write, and to lose `asleepSince` would turn a sleep into a pause.
+    async fn take_over(&mut self, watched: &GpuAutoscaler) -> bool {
+        let (namespace, name) = &self.key;
+        let api = Api::<GpuAutoscaler>::namespaced(self.context.client.clone(), namespace);
+        // The role allows a list, and no get.
+        let only_this = ListParams::default().fields(&format!("metadata.name={name}"));
+        let stored = match api.list(&only_this).await {
+            Ok(list) => list.items.into_iter().find(|it| it.metadata.uid == watched.metadata.uid),
+            Err(error) => {
+                tracing::warn!(namespace, name, %error, "cannot read a GpuAutoscaler");
+                None
+            }
+        };
+        let Some(GpuAutoscaler { status, .. }) = stored else { return false };
+        let autoscaler = GpuAutoscaler { status, ..watched.clone() };
+        self.controller = Controller::new(&autoscaler, self.context.options);
+        self.has_taken_over = true;
+        true
     }
 
     async fn snapshot(&mut self, autoscaler: &GpuAutoscaler) -> Result<Snapshot, String> {
