@@ -216,12 +216,26 @@ fn replay_prints_what_the_readme_shows_and_json() {
         &["replay", "-", "--policy=static", "-o", "json"],
         b"timestamp,duration\n0,1\n659,1\n",
     );
-    let result = json!({"policy": "static", "gpuHours": 0.1, "latePercent": 0.0, "podStarts": 0});
+    let result = json!({"policy": "static", "gpuHours": 0.1, "latePercent": 0.0, "coldPercent": 0.0, "podStarts": 0});
     assert_eq!(
         (status, serde_json::from_str::<Value>(&out).unwrap()),
         (0, json!({"results": [result]}))
     );
     assert!(error.contains("The first 5 minutes are not scored"), "{error}");
+}
+
+#[test]
+fn replay_lets_a_workload_sleep_only_behind_a_gateway() {
+    let replay = |flags: &str| {
+        let line = format!("replay - --policy=gpuscale -o json --cold-start 1m {flags}");
+        let trace = b"timestamp,duration\n0,1\n7200,1\n7400,1\n";
+        gpuscale(&line.split(' ').collect::<Vec<_>>(), trace)
+    };
+    let (_, out, _) = replay("--routing gateway --min-replicas 0 --idle-timeout 10m");
+    let result = &serde_json::from_str::<Value>(&out).unwrap()["results"][0];
+    assert!(result["coldPercent"] == 50.0 && result["gpuHours"].as_f64() < Some(0.3), "{result}");
+    assert!(replay("--min-replicas 0").2.contains("needs --routing gateway"));
+    assert!(replay("--routing gateway --idle-timeout 1m").2.contains("needs --min-replicas 0"));
 }
 
 #[test]

@@ -57,6 +57,10 @@ pub struct Snapshot {
 pub struct GatewaySnapshot {
     /// Whether requests come through it.
     pub is_in_path: bool,
+    /// Whether its counts stand in for a pod's own.
+    pub stands_in: bool,
+    /// Whether a `target`'s metric includes the requests that it holds.
+    pub is_in_metric: bool,
     /// Those that may have requests.
     pub pods: Vec<GatewayPod>,
 }

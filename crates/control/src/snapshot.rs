@@ -34,6 +34,13 @@ impl Signal {
             Self::Queue => true,
         }
     }
+
+    fn includes_held(&self) -> bool {
+        match self {
+            Self::Metric(metric) => metric.includes_held(),
+            Self::Queue => true,
+        }
+    }
 }
 
 /// Whether the pods' own pages must be read for this spec.
@@ -50,35 +57,46 @@ impl Snapshot {
         let seen = Vec::from_iter(selected.iter().map(|pod| pod.as_ref()));
         let watched = objects.group(&target).and_then(|group| group.scale.as_ref());
         let gateway = objects.gateway(autoscaler.metadata.name.as_deref().unwrap_or_default());
+        let signal = Signal::of(&autoscaler.spec, view.names);
+        let is_in_metric = signal.as_ref().is_ok_and(Signal::includes_held);
         Self {
             replicas: scale.replicas,
             failure: scale.failure.clone(),
             is_ordered: watched.is_some_and(|scale| scale.is_ordered),
             has_unseen_pods: has_unseen_pods(&target, scale.replicas, scale.existing, &seen),
             is_stale: view.cluster.is_stale(view.now),
-            pods: Signal::of(&autoscaler.spec, view.names)
-                .map(|it| measure_all(view, selected, &it, gateway.as_ref())),
+            pods: signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())),
             rival: rival(objects, autoscaler),
-            gateway: gateway.map(|gateway| hear_all(view, &gateway)),
+            gateway: gateway.map(|gateway| hear_all(view, &gateway, &seen, is_in_metric)),
         }
     }
 }
 
-fn hear_all(view: View<'_>, gateway: &Gateway<'_>) -> GatewaySnapshot {
+fn hear_all(
+    view: View<'_>,
+    gateway: &Gateway<'_>,
+    backends: &[&Pod],
+    is_in_metric: bool,
+) -> GatewaySnapshot {
     let hear = |pod: &&Pod| GatewayPod {
         id: id(pod),
         is_ready: pod.ready && !pod.terminating,
         heard: view.store.hear(pod, view.now).cloned(),
     };
+    let is_counted = |pod: &&Pod| {
+        measure_queue(view, pod).is_err_and(|why| view.store.is_counted_by(gateway, pod, &why))
+    };
     GatewaySnapshot {
         is_in_path: gateway.is_in_path(),
+        stands_in: backends.iter().any(is_counted),
+        is_in_metric,
         pods: gateway.running.iter().map(hear).collect(),
     }
 }
 
 fn measure_all(
     view: View<'_>,
-    pods: Vec<&Arc<Pod>>,
+    pods: &[&Arc<Pod>],
     signal: &Signal,
     gateway: Option<&Gateway<'_>>,
 ) -> Vec<PodSnapshot> {

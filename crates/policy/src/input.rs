@@ -71,6 +71,10 @@ pub struct Gateway<'a> {
     pub is_in_path: bool,
     /// The requests that it gives one pod at once, where a user has stated that.
     pub concurrency: Option<f64>,
+    /// Whether its counts stand in for a pod's own. What waits at that pod then seems to run.
+    pub stands_in: bool,
+    /// Whether a `Load`'s value includes the requests that it holds.
+    pub is_in_metric: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

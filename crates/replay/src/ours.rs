@@ -155,7 +155,9 @@ impl Scaler for Ours {
             heard: Ok(Heard { time: now as i64, page: page.into() }),
         };
         let pods = Vec::from_iter(pages().into_iter().zip(0..).map(hear));
-        self.gateway = (!pods.is_empty()).then_some(GatewaySnapshot { is_in_path: true, pods });
+        let gateway =
+            GatewaySnapshot { is_in_path: true, stands_in: false, is_in_metric: true, pods };
+        self.gateway = Some(gateway).filter(|gateway| !gateway.pods.is_empty());
     }
 
     fn take_orders(&mut self) -> Option<Orders> {

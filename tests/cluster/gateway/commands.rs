@@ -88,6 +88,12 @@ async fn expose_keeps_every_port_prints_the_same_after_the_switch_and_refuses_wh
     scene.api.point_service(&scene.name, "many", json!({LABEL: APP})).await?;
     assert_eq!(scene.expose("many").await?, (0, manifests, steps));
 
+    let scrapes =
+        json!({"selector": {LABEL: APP}, "ports": [{"port": 1, "targetPort": "gpuscale"}]});
+    with("scrapes", scrapes).await?;
+    let (_, both, _) = with("second", json!({"ports": [{"port": 7000}]})).await?;
+    assert!(both.contains("--target-port=84") && both.contains("--target-port=7000"), "{both}");
+
     for (name, spec, cause) in [
         ("headless", json!({"clusterIP": "None"}), "is headless"),
         ("other", json!({"selector": {"app": "other"}}), "they lack app=other"),
@@ -109,7 +115,11 @@ async fn doctor_follows_the_path_from_no_gateway_to_a_whole_one(scene: Scene) ->
     scene.deploy_model(1, spec, &[]).await?;
     scene.doctor_names(&["NoGateway", "NoPreStop"]).await?;
     scene.deploy_gateway().await?;
+    let mut scrapes = manifests::service("scrapes", USUAL_PORT);
+    scrapes["spec"]["selector"] = json!({LABEL: APP});
+    scene.apply(scrapes).await?;
     scene.doctor_names(&["NotInPath"]).await?;
+    scene.status("NotInPath").await?;
     scene.api.point_service(&scene.name, APP, json!({LABEL: APP, "app": APP})).await?;
     scene.doctor_names(&["SelectorMerged!"]).await?;
     scene.api.point_service(&scene.name, APP, json!({LABEL: APP})).await?;

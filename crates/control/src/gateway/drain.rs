@@ -32,8 +32,8 @@ pub struct Shrink<'a> {
 
 pub enum Progress {
     Waiting,
-    /// Nothing is removed for now, for this reason.
-    Postponed(&'static str),
+    /// Nothing is removed for now.
+    Postponed,
     Drained {
         to: u32,
         cost_changes: Vec<CostChange>,
@@ -51,6 +51,7 @@ pub struct Drain {
     rests_until: Duration,
     /// Since when it is over `maxReplicas`. After the timeout that holds whatever stands in the way.
     forced_since: Option<Duration>,
+    trouble: Option<&'static str>,
 }
 
 struct Attempt {
@@ -72,6 +73,16 @@ impl Drain {
     /// For the status.
     pub fn pods(&self) -> &[String] {
         self.attempt.as_ref().map_or(&self.written_off, |attempt| &attempt.pods)
+    }
+
+    /// Why pods that should go cannot be drained. It stands through the next attempt, until that works.
+    pub fn trouble(&self) -> Option<&'static str> {
+        self.trouble
+    }
+
+    /// For a step that wants no fewer replicas.
+    pub fn forget_trouble(&mut self) {
+        self.trouble = None;
     }
 
     /// Pods stay closed until they have gone, which an ordered StatefulSet's do one at a time.
@@ -123,16 +134,22 @@ impl Drain {
         if self.attempt.is_none() && (now.steady < self.rests_until || awaits_last_write) {
             return Progress::Waiting;
         }
-        let Some(leaving) = self.leaving(now, shrink, to) else { return Progress::Impossible };
+        let Some(leaving) = self.leaving(now, shrink, to) else {
+            self.trouble =
+                Some("it cannot tell which pod of this kind of workload goes, so it drains none");
+            return Progress::Impossible;
+        };
         if let Some(why) = Self::obstacle(shrink, to, &leaving) {
             self.let_go(now);
-            return if is_overdue { Progress::Impossible } else { Progress::Postponed(why) };
+            self.trouble = Some(why);
+            return if is_overdue { Progress::Impossible } else { Progress::Postponed };
         }
         let attempt = self.name(now, to, &leaving);
         let is_closed = shrink.gateway.pods.iter().all(|pod| attempt.is_closed_by(pod, now));
         if is_closed {
             attempt.confirmed = now.steady;
             let closed = *attempt.closed.get_or_insert(now.steady);
+            self.trouble = None;
             if now.steady - closed < shrink.timeout && !shrink.are_empty(&leaving) {
                 return Progress::Waiting;
             }
@@ -140,7 +157,8 @@ impl Drain {
             return Progress::Waiting;
         } else if !is_overdue {
             self.let_go(now);
-            return Progress::Postponed("the gateway does not confirm that it has closed the pods");
+            self.trouble = Some("the gateway does not confirm that it has closed the pods");
+            return Progress::Postponed;
         }
         let names = Vec::from_iter(leaving.iter().map(|pod| pod.name.as_str()));
         let sets_costs = shrink.may_set_costs && to > 0 && shrink.is_controlled_by("ReplicaSet");
@@ -174,9 +192,11 @@ impl Drain {
     }
 
     fn obstacle(shrink: &Shrink<'_>, to: u32, leaving: &[&Pod]) -> Option<&'static str> {
-        let stays = |pod: &&Observed<'_>| !leaving.iter().any(|it| it.name == pod.object.name);
-        let closes_all = leaving.iter().any(|pod| pod.ready)
-            && !shrink.pods.iter().filter(stays).any(|pod| pod.object.ready);
+        let ready = shrink.pods.iter().filter(|pod| pod.object.ready).count();
+        let left_open = ready - leaving.iter().filter(|pod| pod.ready).count();
+        let is_left_to_chance = shrink.pods.len() - leaving.len() < to as usize;
+        let fewest_open = if is_left_to_chance { to as usize } else { 1 };
+        let closes_too_many = left_open < fewest_open.min(ready);
         let has_requests = shrink.gateway.held() > 0.0 || !shrink.are_empty(leaving);
         if to == 0 {
             None
@@ -186,10 +206,10 @@ impl Drain {
             .any(|pair| pair[0].object.controller != pair[1].object.controller)
         {
             Some("it removes no replica during a rollout, since it cannot tell which pod would go")
-        } else if closes_all && has_requests {
+        } else if closes_too_many && has_requests {
             Some(
-                "any of the pods might go, so it waits until all are empty; with \
-                 controller.podDeletionCost=true it chooses one",
+                "too few pods would serve if it closed all that might go, so it waits until those \
+                 are empty; with controller.podDeletionCost=true it chooses among a Deployment's",
             )
         } else {
             None
@@ -214,10 +234,10 @@ impl Attempt {
     fn is_closed_by(&self, gateway_pod: &GatewayPod, now: Now) -> bool {
         let Ok(Heard { time, page }) = &gateway_pod.heard else { return false };
         let is_closed = |pod: &String| page.backends.get(pod).is_some_and(|it| it.is_draining);
-        *time > self.named.wall
-            && now.wall - time <= FRESH
-            && self.pods.iter().all(is_closed)
-            && (self.to > 0 || page.would_wake)
+        let has_obeyed = self.pods.iter().all(is_closed) && (self.to > 0 || page.would_wake);
+        // As one of a rollout that is stuck.
+        let has_never_served = !gateway_pod.is_ready && page.arrived == 0.0;
+        *time > self.named.wall && now.wall - time <= FRESH && (has_obeyed || has_never_served)
     }
 }
 

@@ -1,6 +1,8 @@
 //! What the gateway's pods say together.
 
-use gpuscale_api::autoscaler::ConditionReason::{GatewayUnheard, Heard, NoGateway, NotInPath};
+use gpuscale_api::autoscaler::ConditionReason::{
+    CannotDrain, GatewayUnheard, Heard, NoGateway, NotInPath,
+};
 use gpuscale_api::autoscaler::Spec;
 use gpuscale_core::parse::GatewayPage;
 use gpuscale_policy::{Gateway, GatewayLoad};
@@ -12,6 +14,12 @@ impl GatewaySnapshot {
     /// Of those that are heard.
     pub(crate) fn pages(&self) -> impl Iterator<Item = &GatewayPage> {
         self.pods.iter().filter_map(|pod| Some(&*pod.heard.as_ref().ok()?.page))
+    }
+
+    /// Of those that the Service sends to.
+    pub(crate) fn ready_pages(&self) -> impl Iterator<Item = &GatewayPage> {
+        let ready = self.pods.iter().filter(|pod| pod.is_ready);
+        ready.filter_map(|pod| Some(&*pod.heard.as_ref().ok()?.page))
     }
 
     pub(crate) fn is_all_heard(&self) -> bool {
@@ -41,6 +49,8 @@ impl GatewaySnapshot {
             is_all_heard: self.is_all_heard(),
             is_in_path: self.is_in_path && !self.pods.is_empty(),
             concurrency: spec.concurrency.map(|it| it.max(1).into()),
+            stands_in: self.stands_in,
+            is_in_metric: self.is_in_metric,
         }
     }
 }
@@ -61,7 +71,11 @@ fn load(pod: &GatewayPod) -> Option<GatewayLoad<'_>> {
 }
 
 /// The condition `GatewayAvailable`. There is none where there is no gateway, and none is needed.
-pub fn condition(gateway: Option<&GatewaySnapshot>, spec: &Spec) -> Option<Verdict> {
+pub fn condition(
+    gateway: Option<&GatewaySnapshot>,
+    spec: &Spec,
+    why_undrained: Option<&str>,
+) -> Option<Verdict> {
     let Some(gateway) = gateway else {
         let message = "minReplicas 0 and concurrency take effect only behind a gateway; gpuscale \
                        expose prints one";
@@ -80,6 +94,8 @@ pub fn condition(gateway: Option<&GatewaySnapshot>, spec: &Spec) -> Option<Verdi
             NotInPath,
             "no Service selects the gateway's pods, so the workload does not sleep",
         ))
+    } else if let Some(why) = why_undrained {
+        Err(Trouble::new(CannotDrain, why))
     } else {
         Ok(Heard)
     })

@@ -17,6 +17,8 @@ use crate::status::timestamp;
 const WRITE_IN_DOUBT: Duration = Duration::from_secs(60);
 /// For the gateway's pods to see a mark.
 const NOTICE: Duration = Duration::from_secs(10);
+/// A pod that has not come up by then keeps its GPU no longer than an idle one.
+const LONGEST_START: Duration = Duration::from_secs(3600);
 
 pub struct Sleep {
     mark: Option<Mark>,
@@ -25,6 +27,8 @@ pub struct Sleep {
     /// What the pods' own pages showed at the last step.
     completed: f64,
     had_requests: bool,
+    /// Since when pods have been starting, and none has served.
+    starting_since: Option<Duration>,
 }
 
 struct Mark {
@@ -55,7 +59,7 @@ impl Sleep {
     pub fn new(stored_mark: Option<String>) -> Self {
         let mark =
             stored_mark.map(|since| Mark::new(since, Write::Inherited { has_seen_zero: false }));
-        Self { mark, quiet_since: None, completed: 0.0, had_requests: false }
+        Self { mark, quiet_since: None, completed: 0.0, had_requests: false, starting_since: None }
     }
 
     pub fn decision() -> Decision {
@@ -68,6 +72,7 @@ impl Sleep {
 
     pub fn at_zero(&mut self, now: Now, spec: &Spec, target: &Snapshot) -> AtZero {
         self.quiet_since = None;
+        self.starting_since = None;
         self.mark.take_if(|mark| mark.write == Write::NotTried);
         self.check_heeded(now, target.gateway.as_ref());
         let Some(mark) = &mut self.mark else { return AtZero::Paused };
@@ -91,16 +96,19 @@ impl Sleep {
     }
 
     /// A gateway drops a mark once it has seen the workload awake. If that was while no controller
-    /// ran, the 0 since is a user's. If this one has watched it all, the gateway is mistaken.
+    /// ran, the 0 since is a user's. If this one has watched it all, or the gateway's pods disagree, one
+    /// of them is mistaken, and gets a new mark.
     fn check_heeded(&mut self, now: Now, gateway: Option<&GatewaySnapshot>) {
         let Some(mark) = &mut self.mark else { return };
         let dependable = gateway.filter(|gateway| gateway.is_dependable());
-        let is_unheeded = dependable.is_some_and(|it| it.pages().any(|page| !page.would_wake));
+        let pages = || dependable.into_iter().flat_map(GatewaySnapshot::ready_pages);
+        let is_unheeded = pages().any(|page| !page.would_wake);
         let since = mark.unheeded_since.unwrap_or(now.steady);
         mark.unheeded_since = is_unheeded.then_some(since);
         if is_unheeded && now.steady - since >= NOTICE {
             let is_inherited = matches!(mark.write, Write::Inherited { .. });
-            self.mark = (!is_inherited).then(|| Mark::new(timestamp(now), Write::Made));
+            let is_users = is_inherited && pages().all(|page| !page.would_wake);
+            self.mark = (!is_users).then(|| Mark::new(timestamp(now), Write::Made));
         }
     }
 
@@ -119,7 +127,7 @@ impl Sleep {
         target: &Snapshot,
         pods: &[Observed<'_>],
     ) -> bool {
-        let is_busy = self.pods_are_busy(pods);
+        let is_busy = self.pods_are_busy(now, pods);
         let Some(gateway) = target.gateway.as_ref().filter(|gateway| gateway.is_in_path) else {
             self.quiet_since = None;
             return false;
@@ -141,7 +149,7 @@ impl Sleep {
 
     /// With requests that went past the gateway, or with a start that nobody has had the use of. A
     /// health check can show as a request for one sample.
-    fn pods_are_busy(&mut self, pods: &[Observed<'_>]) -> bool {
+    fn pods_are_busy(&mut self, now: Now, pods: &[Observed<'_>]) -> bool {
         let completed = |pod: &Observed<'_>| match pod.seen.state {
             State::Serving { load, .. } => load?.completed,
             _ => None,
@@ -152,7 +160,10 @@ impl Sleep {
         let had_requests = std::mem::replace(&mut self.had_requests, has_requests);
         let is_starting = pods.iter().any(|pod| pod.seen.state == State::Starting)
             && !pods.iter().any(|pod| matches!(pod.seen.state, State::Serving { .. }));
-        has_ended_some || (has_requests && had_requests) || is_starting
+        self.starting_since = is_starting.then(|| self.starting_since.unwrap_or(now.steady));
+        let may_come_up =
+            self.starting_since.is_some_and(|since| now.steady - since < LONGEST_START);
+        has_ended_some || (has_requests && had_requests) || may_come_up
     }
 
     pub fn announce(&mut self, now: Now) {

@@ -21,6 +21,8 @@ pub enum Action {
     Keep(ConditionReason),
     /// It waits for pods to be empty.
     Drain,
+    /// It would remove pods, and cannot drain them.
+    Postpone,
     Rescale(Rescale),
 }
 
@@ -30,20 +32,29 @@ impl Controller {
         let spec = &input.autoscaler.spec;
         let target = input.target.as_ref().map_err(|why| no_target(spec, why))?;
         self.reporter.set_current_replicas(target.replicas);
-        self.set_gateway_available(input.now, gateway::condition(target.gateway.as_ref(), spec));
         self.drain.follow(input.now, target, spec.max_replicas);
-        if target.replicas == 0 {
-            return self.act_at_zero(input.now, target);
+        let action = match target.replicas {
+            0 => self.act_at_zero(input.now, target),
+            _ => self.act_awake(input.now, target),
+        };
+        if matches!(action, Ok(Action::Keep(_)) | Err(_)) {
+            self.drain.forget_trouble();
         }
+        let available = gateway::condition(target.gateway.as_ref(), spec, self.drain.trouble());
+        self.set_gateway_available(input.now, available);
+        action
+    }
+
+    fn act_awake(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
         if self.sleep.note_replicas() {
             let decision =
                 Decision::for_cause(target.replicas, Step::Wake, "by its gateway, or by hand");
-            self.reporter.add_scaling(input.now, &Rescale::new(0, decision));
+            self.reporter.add_scaling(now, &Rescale::new(0, decision));
         }
-        let action = self.act_on_pods(input.now, target);
+        let action = self.act_on_pods(now, target);
         if !self.drain.leads_to_sleep() || !matches!(action, Ok(Action::Drain | Action::Rescale(_)))
         {
-            self.sleep.call_off(input.now);
+            self.sleep.call_off(now);
         }
         action
     }
@@ -140,13 +151,7 @@ impl Controller {
         }
         match progress {
             Progress::Waiting => Action::Drain,
-            Progress::Postponed(why) => {
-                self.set_gateway_available(
-                    now,
-                    Some(Err(Trouble::new(ConditionReason::CannotDrain, why))),
-                );
-                Action::Keep(ConditionReason::Scaling)
-            }
+            Progress::Postponed => Action::Postpone,
             Progress::Impossible => self.shrink_at_once(target, observation, decision),
             Progress::Drained { to, cost_changes } => {
                 if to == 0 {

@@ -84,6 +84,7 @@ impl Controller {
         }
         let active = match action {
             Ok(Action::Drain) => Ok(ConditionReason::Draining),
+            Ok(Action::Postpone) => Ok(ConditionReason::Scaling),
             Ok(Action::Rescale(rescale)) => return Output::Rescale(rescale),
             Ok(Action::Keep(reason)) => Ok(reason),
             Err(trouble) => Err(trouble),

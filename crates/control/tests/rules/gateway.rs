@@ -237,3 +237,116 @@ fn a_capacity_that_was_learned_too_low_rises_while_the_gateway_holds_requests() 
     }
     assert_eq!(world.autoscaler.pod_limit(), Some(36));
 }
+
+#[test]
+fn a_capacity_does_not_grow_on_the_gateways_own_counts_while_the_engine_is_unread() {
+    let mut world = asleep(objective());
+    world.autoscaler.spec.max_replicas = 1;
+    world.wake_with(100.0, json!({"podCapacity": 8}));
+    world.make_ready("new", Engine { stalls: true, ..Engine::default() });
+    for _ in 0..600 {
+        let given = f64::from(world.autoscaler.pod_limit().unwrap());
+        world.gateway("g0").backends.entry("new".into()).or_default().in_flight = given;
+        world.run(1);
+    }
+    assert_eq!(world.autoscaler.pod_limit(), Some(9));
+}
+
+#[test]
+fn a_gateway_pod_that_has_never_served_stops_neither_a_sleep_nor_the_waking() {
+    let mut world = behind_gateway(sleepy(objective()), &[0.0]);
+    world.edit_pod("g1", |pod| (pod.ready, pod.all_containers_running) = (false, true));
+    world.deaf = vec!["g1"];
+    assert_eq!(world.run(125), 0);
+    world.change_leader();
+    world.run(60);
+    world.gateway("g0").held = 1.0;
+    assert_eq!(world.run(1), 1);
+}
+
+#[test]
+fn a_new_leader_takes_a_0_for_a_pause_only_if_no_gateway_pod_would_wake_it() {
+    for (deaf, is_asleep) in [(vec!["g1"], true), (vec!["g0", "g1"], false)] {
+        let mut world = asleep(objective());
+        world.deaf = deaf;
+        world.change_leader();
+        world.run(60);
+        assert_eq!(world.status().asleep_since.is_some(), is_asleep);
+    }
+}
+
+#[test]
+fn a_service_for_scrapes_of_the_gateway_does_not_put_it_in_the_path() {
+    for port in ["gpuscale", "9410"] {
+        let mut world = behind_gateway(sleepy(objective()), &[0.0]);
+        for name in ["g0", "g1"] {
+            world.edit_pod(name, |pod| pod.scrape_target.ports = vec![("gpuscale".into(), 9410)]);
+        }
+        world.point_service_at("app=llm");
+        let selector = "gpuscale.dev/gateway=llm".parse().ok();
+        let scrapes = Group { selector, only_port: Some(port.into()), ..Group::default() };
+        world.cluster.set_group(GroupKind::Service, "n", "scrapes", Some(scrapes));
+        assert_eq!(world.run(600), 1);
+    }
+}
+
+#[test]
+fn a_pod_that_never_comes_up_is_given_an_hour() {
+    let mut world = asleep(objective());
+    world.wake_with(0.0, json!({}));
+    assert_eq!([world.run(3700), world.run(30)], [1, 0]);
+}
+
+#[test]
+fn it_does_not_leave_one_pod_with_the_requests_of_three() {
+    let mut world = behind_gateway(target(100.0), &[0.0; 4]);
+    world.autoscaler.spec.min_replicas = 3;
+    world.forbid_deletion_costs();
+    world.edit_pod("p0", |pod| pod.ready_changed = Some(0));
+    for pod in ["p0", "p1", "p2", "p3"] {
+        world.gateway("g0").backends.entry(pod.into()).or_default().in_flight = 1.0;
+    }
+    for _ in 0..900 {
+        assert_eq!((world.run(1), &world.status().draining), (4, &None));
+    }
+    assert_eq!(*world.gateway_reason(), ConditionReason::CannotDrain);
+    world.gateway("g0").backends.clear();
+    assert_eq!(world.run(5), 3);
+}
+
+#[test]
+fn a_gateway_that_never_confirms_is_one_lasting_trouble() {
+    let mut world = behind_gateway(target(100.0), &[0.0; 2]);
+    world.deaf = vec!["g1"];
+    world.run(600);
+    let since = world.condition(ConditionKind::GatewayAvailable).last_transition_time.clone();
+    for _ in 0..120 {
+        assert_eq!(world.run(1), 2);
+        assert_eq!(*world.gateway_reason(), ConditionReason::CannotDrain);
+    }
+    assert_eq!(world.condition(ConditionKind::GatewayAvailable).last_transition_time, since);
+    assert_eq!(world.events.len(), 1, "{:?}", world.events);
+    world.deaf.clear();
+    assert_eq!(world.run(30), 1);
+    assert_eq!(*world.gateway_reason(), ConditionReason::Heard);
+}
+
+#[test]
+fn pods_of_a_kind_that_it_cannot_drain_go_with_a_warning() {
+    let mut world = behind_gateway(target(100.0), &[0.0; 2]);
+    for pod in ["p0", "p1"] {
+        world.edit_pod(pod, |pod| pod.controller = Some(Reference::new("Deployment", "llm")));
+    }
+    assert_eq!(world.run(600), 1);
+    assert!(format!("{:?}", world.events).contains("so it drains none"), "{:?}", world.events);
+}
+
+#[test]
+fn held_requests_add_a_pod_only_where_the_targets_metric_leaves_them_out() {
+    for (metric, replicas) in [("requests_running", 3), ("requests_waiting", 2)] {
+        let spec = json!({"minReplicas": 2, "target": {"metric": metric, "averageValue": 10}});
+        let mut world = behind_gateway(spec, &[4.0, 4.0]);
+        world.gateway("g0").held = 5.0;
+        assert_eq!([world.run(10), world.run(600)], [2, replicas], "{metric}");
+    }
+}

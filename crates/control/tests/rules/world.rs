@@ -76,6 +76,8 @@ pub struct World {
     pub engines: BTreeMap<String, Engine>,
     /// By pod. One with none is not heard.
     pub gateways: BTreeMap<String, Option<GatewayPage>>,
+    /// Gateway pods that do not see the status.
+    pub deaf: Vec<&'static str>,
     /// Of the Deployment. No pod comes or goes unless the test says so.
     pub replicas: u32,
     /// Pods that exist, and that the watch has not shown.
@@ -108,6 +110,7 @@ impl World {
             store: Store::new(Duration::from_secs(30)),
             engines: BTreeMap::new(),
             gateways: BTreeMap::new(),
+            deaf: Vec::new(),
             replicas: running.len() as u32,
             unseen: 0,
             scale_failure: None,
@@ -171,6 +174,10 @@ impl World {
         self.controller = Controller::new(&self.autoscaler, OPTIONS);
     }
 
+    pub fn forbid_deletion_costs(&mut self) {
+        self.controller = Controller::new(&self.autoscaler, Options { deletion_cost: false });
+    }
+
     /// Gives the replicas at the end.
     pub fn run(&mut self, seconds: u32) -> u32 {
         for _ in 0..seconds {
@@ -200,9 +207,10 @@ impl World {
 
     /// Each does what the status says, and is idle for as long as it has no request.
     fn read_gateways(&mut self) {
-        let status = self.autoscaler.status.clone().unwrap_or_default();
         for (name, page) in &mut self.gateways {
             let Some(page) = page else { continue };
+            let status = self.autoscaler.status.clone().filter(|_| !self.deaf.contains(&&**name));
+            let status = status.unwrap_or_default();
             page.would_wake = status.asleep_since.is_some();
             page.backends.values_mut().for_each(|backend| backend.is_draining = false);
             for pod in status.draining.iter().flatten() {

@@ -76,6 +76,11 @@ impl Metric {
         &self.fields[0].0
     }
 
+    /// Whether the requests that a gateway holds are added to it.
+    pub fn includes_held(&self) -> bool {
+        [field::WAITING, field::IN_FLIGHT].contains(self.preferred_field())
+    }
+
     pub fn origin(&self) -> Origin {
         self.preferred_field().origin()
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use gpuscale_api::gateway::PORT_NAME;
+
 use super::autoscaler::Autoscaler;
 use super::group::{Group, GroupKind};
 use super::pod::{Phase, Pod};
@@ -46,9 +48,19 @@ impl<'a> Gateway<'a> {
     /// lead past it.
     pub fn is_in_path(&self) -> bool {
         let services = self.groups.range((GroupKind::Service, String::new())..);
-        let mut selectors =
-            services.filter_map(|(_, service)| service.selector.as_ref()).peekable();
-        selectors.peek().is_none()
-            || selectors.any(|selector| self.pods.iter().any(|pod| selector.matches(&pod.labels)))
+        let mut services = services.map(|(_, it)| it).filter(|it| it.selector.is_some()).peekable();
+        services.peek().is_none()
+            || services.any(|service| self.pods.iter().any(|pod| brings_requests(service, pod)))
     }
+}
+
+/// A Service that is only for scrapes of the gateway's page brings none.
+fn brings_requests(service: &Group, pod: &Pod) -> bool {
+    let is_page = |port: &str| {
+        let mut declared = pod.scrape_target.ports.iter();
+        port == PORT_NAME
+            || declared.any(|(name, number)| name == PORT_NAME && port.parse() == Ok(*number))
+    };
+    service.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+        && !service.only_port.as_deref().is_some_and(is_page)
 }

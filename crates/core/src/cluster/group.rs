@@ -11,6 +11,8 @@ pub struct Group {
     pub controller: Option<Reference>,
     /// Of a kind that has `/scale`.
     pub scale: Option<Box<GroupScale>>,
+    /// Of a Service that has one port: its `targetPort`, a name or a number.
+    pub only_port: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

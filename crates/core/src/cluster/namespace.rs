@@ -23,6 +23,8 @@ pub struct Namespace {
     by_labels: BTreeMap<Arc<Labels>, PodSet>,
     /// The pods that have a gateway's label, by its value.
     gateways: BTreeMap<String, PodSet>,
+    /// How many pods serve, by their own controller.
+    serving: BTreeMap<Reference, usize>,
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
@@ -33,6 +35,7 @@ impl Namespace {
         pods: PodSet::EMPTY,
         by_labels: BTreeMap::new(),
         gateways: BTreeMap::new(),
+        serving: BTreeMap::new(),
         groups: BTreeMap::new(),
         autoscalers: BTreeMap::new(),
     };
@@ -58,6 +61,14 @@ impl Namespace {
                 self.gateways.remove(name);
             }
         }
+        if let Some(controller) = old.controller.as_ref().filter(|_| old.is_serving())
+            && let Some(count) = self.serving.get_mut(controller)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.serving.remove(controller);
+            }
+        }
         Some(old)
     }
 
@@ -67,6 +78,9 @@ impl Namespace {
         alike.or_default().insert(pod.clone());
         if let Some(name) = pod.labels.get(LABEL) {
             self.gateways.entry(name.clone()).or_default().insert(pod.clone());
+        }
+        if let Some(controller) = pod.controller.as_ref().filter(|_| pod.is_serving()) {
+            *self.serving.entry(controller.clone()).or_default() += 1;
         }
         self.pods.insert(pod.clone());
         pod
@@ -92,7 +106,15 @@ impl Namespace {
     }
 
     pub fn gateway_before(&self, pod: &Pod) -> Option<Gateway<'_>> {
-        self.gateways().find(|gateway| self.controllers(pod).any(|owner| owner.is(gateway.target)))
+        if self.gateways.is_empty() {
+            return None;
+        }
+        let owners = Vec::from_iter(self.controllers(pod));
+        let is_before = |name: &&String| {
+            let autoscaler = self.autoscalers.get(&Autoscaler::own_key(name));
+            autoscaler.is_some_and(|it| owners.iter().any(|owner| owner.is(&it.target)))
+        };
+        self.gateways.keys().filter(is_before).find_map(|name| self.gateway(name))
     }
 
     pub fn group(&self, reference: &Reference) -> Option<&Group> {
@@ -138,14 +160,19 @@ impl Namespace {
     }
 
     pub fn serving_pods_of(&self, workload: &Reference) -> usize {
-        let is_own = |pod: &&Pod| self.controllers(pod).any(|owner| owner.is(workload));
-        self.all_pods().filter(|pod| pod.is_serving()).filter(is_own).count()
+        let is_own = |controller| self.chain(Some(controller)).any(|owner| owner.is(workload));
+        let own = self.serving.iter().filter(|(controller, _)| is_own(*controller));
+        own.map(|(_, count)| count).sum()
     }
 
     /// The pod's controller, that one's controller, and so on.
     pub fn controllers<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Reference> {
+        self.chain(pod.controller.as_ref())
+    }
+
+    fn chain<'a>(&'a self, first: Option<&'a Reference>) -> impl Iterator<Item = &'a Reference> {
         let controller_of = |owned: &&Reference| self.group(owned)?.controller.as_ref();
-        std::iter::successors(pod.controller.as_ref(), controller_of).take(OWNER_DEPTH_LIMIT)
+        std::iter::successors(first, controller_of).take(OWNER_DEPTH_LIMIT)
     }
 
     /// The pod's top-level workload. A bare pod is its own.

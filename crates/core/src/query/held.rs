@@ -6,7 +6,7 @@ use gpuscale_api::metrics::Row;
 
 use super::question::{Query, Resolved, Subject};
 use super::view::View;
-use crate::catalog::{Metric, field};
+use crate::catalog::Metric;
 use crate::cluster::Reference;
 use crate::sample::Sample;
 use crate::store::Scope;
@@ -24,8 +24,7 @@ impl View<'_> {
             Subject::Target(target) => (*target).clone(),
             _ => return None,
         };
-        let is_of_held =
-            [field::WAITING, field::IN_FLIGHT].contains(resolved.scope.metric.preferred_field());
+        let is_of_held = resolved.scope.metric.includes_held();
         let objects = self.cluster.namespace(query.namespace);
         let gateway = objects.gateways().find(|gateway| gateway.target.is(&workload))?;
         let is_all = gateway.is_in_path()

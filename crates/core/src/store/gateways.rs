@@ -116,7 +116,7 @@ impl Store {
         scope: &Scope,
     ) -> Result<Sample, Absence> {
         let field = scope.metric.preferred_field();
-        let includes_held = [field::WAITING, field::IN_FLIGHT].contains(field);
+        let includes_held = scope.metric.includes_held();
         let is_of_requests = includes_held || *field == field::RUNNING;
         let at_pod = match self.engine_value(pod, scope) {
             Err(absence) if is_of_requests && self.is_counted_by(gateway, pod, &absence) => {

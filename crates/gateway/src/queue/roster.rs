@@ -15,6 +15,8 @@ const ORDERS_LAST: Moment = 75 * SECOND;
 pub struct Orders {
     pub limit: Option<u32>,
     pub draining: Vec<String>,
+    /// The target's, as the controller has last seen or written them.
+    pub replicas: Option<usize>,
     /// It differs from one sleep to the next.
     pub asleep_since: Option<String>,
 }
@@ -25,6 +27,7 @@ impl Orders {
         Self {
             limit: autoscaler.pod_limit(),
             draining: status.and_then(|it| it.draining.clone()).unwrap_or_default(),
+            replicas: status.and_then(|it| it.current_replicas?.try_into().ok()),
             asleep_since: status.and_then(|it| it.asleep_since.clone()),
         }
     }
@@ -37,6 +40,8 @@ pub struct Roster {
     /// By the names in the orders.
     drains: BTreeMap<PodName, Drain>,
     ordered_at: Moment,
+    /// Whether the replicas have been lowered, so that the draining pods go even with no controller.
+    is_written: bool,
     asleep_since: Option<String>,
     sleep: Sleep,
 }
@@ -86,6 +91,7 @@ impl Roster {
 
     pub fn set_orders(&mut self, now: Moment, orders: &Orders) {
         self.ordered_at = now;
+        self.is_written = orders.replicas.is_some_and(|replicas| replicas < self.pods.len());
         if self.asleep_since != orders.asleep_since {
             self.asleep_since.clone_from(&orders.asleep_since);
             self.sleep = if self.asleep_since.is_some() { Sleep::Announced } else { Sleep::Over };
@@ -125,6 +131,7 @@ impl Roster {
     }
 
     fn is_draining(&self, now: Moment, pod: &str) -> bool {
-        self.drains.get(pod) == Some(&Drain::InForce) && now - self.ordered_at < ORDERS_LAST
+        let stands = self.is_written || now - self.ordered_at < ORDERS_LAST;
+        self.drains.get(pod) == Some(&Drain::InForce) && stands
     }
 }

@@ -53,7 +53,9 @@ pub fn inference(name: &str, pool: &str, replicas: u64, port: u16) -> Value {
     let mut deployment = deployment(name, pool, replicas, 1);
     let template = &mut deployment["spec"]["template"];
     template["metadata"]["annotations"][ENGINE_PATH] = format!("{port}/metrics").into();
-    template["spec"]["containers"][0]["ports"] = json!([{"name": "http", "containerPort": port}]);
+    let container = &mut template["spec"]["containers"][0];
+    container["ports"] = json!([{"name": "http", "containerPort": port}]);
+    container["lifecycle"] = json!({"preStop": {"exec": {"command": ["sleep", "20"]}}});
     deployment
 }
 

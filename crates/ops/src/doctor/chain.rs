@@ -18,6 +18,9 @@ use crate::cluster::Cluster;
 /// The links that gpuscale's own answer tells of.
 const FROM_POD_TO_METRIC: [Link; 4] = [Link::Pods, Link::Source, Link::Readings, Link::Metric];
 
+/// Of any other, it may not be known which pod would go.
+const DRAINABLE_KINDS: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
+
 pub async fn walk(
     cluster: &Cluster,
     installation: &Installation,
@@ -54,7 +57,8 @@ pub async fn walk(
         checks.extend(advice::on_rivals(autoscaler, all));
         checks.extend(advice::on_target(&findings));
         // An HPA does not wait for a gateway.
-        let is_undrained = gateway.is_absent() || autoscaler.is_hpa();
+        let is_drainable = DRAINABLE_KINDS.contains(&autoscaler.target.kind.as_str());
+        let is_undrained = gateway.is_absent() || autoscaler.is_hpa() || !is_drainable;
         checks.extend(advice::on_streams(&findings).filter(|_| is_undrained));
     }
     checks

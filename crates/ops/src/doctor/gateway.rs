@@ -1,7 +1,7 @@
 //! A request's way from a Service through the gateway to a pod.
 
 use gpuscale_api::autoscaler::{ConditionKind, ConditionReason};
-use gpuscale_api::gateway::LABEL;
+use gpuscale_api::gateway::{LABEL, PORT_NAME};
 use gpuscale_core::cluster::selector::{Labels, Selector};
 use serde::Deserialize;
 use serde_json::Value;
@@ -81,8 +81,11 @@ impl Gateway {
             Ok(services) => services,
             Err(why) => return vec![Check::unchecked(Link::Gateway, "list Services", &why)],
         };
-        let (before, beside) =
-            services.iter().partition(|service| pods.iter().any(|pod| selects(service, pod)));
+        let is_for_clients = |service: &&Value| {
+            !pods.iter().any(|pod| selects(service, pod) && is_only_for_page(service, pod))
+        };
+        let (before, beside) = (services.iter().filter(is_for_clients))
+            .partition(|service| pods.iter().any(|pod| selects(service, pod)));
         let path = Path { findings, own, pods, before, beside };
         let faults = [
             path.too_few_ready(),
@@ -157,11 +160,7 @@ impl Path<'_> {
     }
 
     fn port_not_served(&self) -> Option<Check> {
-        let serves = |pod: &Value, target: &Value| {
-            let mut ports =
-                items(&pod["spec"]["containers"]).iter().flat_map(|it| items(&it["ports"]));
-            ports.any(|port| port["containerPort"] == *target || port["name"] == *target)
-        };
+        let serves = |pod: &Value, target: &Value| ports_for(target, pod).next().is_some();
         self.before.iter().find_map(|service| {
             let ports = items(&service["spec"]["ports"]);
             let port = ports
@@ -202,7 +201,8 @@ impl Path<'_> {
             }
             ConditionReason::CannotDrain => {
                 let fix = format!(
-                    "If it lasts, and no rollout is under way:\n{UPGRADE} --set controller.podDeletionCost=true"
+                    "If it lasts, and no rollout is under way:\n{UPGRADE} --set controller.podDeletionCost=true\n\
+                     If the gateway does not confirm, read its log, and apply this release's CRD."
                 );
                 Some(Check::warning(Link::Gateway, "CannotDrain", message, fix))
             }
@@ -314,6 +314,17 @@ fn labels(pod: &Value) -> Labels {
 fn selects(service: &Value, pod: &Value) -> bool {
     let selector = Labels::deserialize(&service["spec"]["selector"]).unwrap_or_default();
     !selector.is_empty() && Selector::from(selector).matches(&labels(pod))
+}
+
+fn is_only_for_page(service: &Value, gateway_pod: &Value) -> bool {
+    let [port] = items(&service["spec"]["ports"]) else { return false };
+    ports_for(&port["targetPort"], gateway_pod).any(|port| port["name"] == PORT_NAME)
+}
+
+/// Those of the pod's that a Service's `targetPort` leads to.
+fn ports_for<'a>(target: &'a Value, pod: &'a Value) -> impl Iterator<Item = &'a Value> {
+    let ports = items(&pod["spec"]["containers"]).iter().flat_map(|it| items(&it["ports"]));
+    ports.filter(move |port| port["containerPort"] == *target || port["name"] == *target)
 }
 
 fn matches(selector: &str, pod: &Value) -> bool {

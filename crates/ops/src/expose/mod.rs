@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::manifests::PODS_OF;
 use self::manifests::Plan;
-use self::ports::Ports;
+use self::ports::{Ports, is_only_for_page};
 use crate::cluster::{Cluster, Failure, encode, items, printable, text};
 
 /// Of a Service's name, and of a label's value.
@@ -64,7 +64,7 @@ pub async fn expose(
         )));
     }
 
-    let mut notes = notes(&spec, &service);
+    let mut notes = notes(&spec, &service, &selector, &target);
     let image = match image {
         Some(image) => image,
         None => servers_image(cluster).await.unwrap_or_else(|| {
@@ -80,8 +80,7 @@ pub async fn expose(
         target_group: reference.api_version.split_once('/').map_or("", |(group, _)| group),
         target_resource: &resource,
         target_name: &reference.name,
-        ports: Ports::of(&service)
-            .map_err(|why| refusal(format!("Service {service_name} {why}")))?,
+        ports: ports(cluster, namespace, name, service_name).await?,
         pods_service: &pods_service,
         service: &service,
         selector: &selector,
@@ -89,6 +88,23 @@ pub async fn expose(
     let manifests = serde_saphyr::to_string_multiple(&plan.objects())
         .map_err(|error| refusal(error.to_string()))?;
     Ok(Exposure { manifests, steps: steps(&plan, service_name, &notes) })
+}
+
+/// Those of this Service, and of each that already leads to the gateway.
+async fn ports(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    service_name: &str,
+) -> Result<Ports, Failure> {
+    let services = cluster.list("/api/v1", Some(namespace), "services", "").await;
+    let services = services
+        .map_err(|why| refusal(format!("cannot list the Services of {namespace}: {why}")))?;
+    let is_served = |service: &&Value| {
+        service["metadata"]["name"] == service_name
+            || (service["spec"]["selector"][LABEL] == name && !is_only_for_page(service))
+    };
+    Ports::of(&Vec::from_iter(services.iter().filter(is_served))).map_err(refusal)
 }
 
 fn refusal(why: String) -> Failure {
@@ -116,7 +132,9 @@ fn check_service(
     }
 }
 
-fn notes(spec: &Spec, service: &Value) -> Vec<&'static str> {
+fn notes(spec: &Spec, service: &Value, selector: &Value, target: &Value) -> Vec<&'static str> {
+    let own_labels = target["spec"]["selector"]["matchLabels"].as_object();
+    let is_wider = own_labels.is_some_and(|own| own.keys().any(|key| selector[key].is_null()));
     let all = [
         (spec.min_replicas > 0, "For the workload to sleep, set minReplicas to 0."),
         (
@@ -126,6 +144,10 @@ fn notes(spec: &Spec, service: &Value) -> Vec<&'static str> {
         (
             service["spec"]["sessionAffinity"] == "ClientIP",
             "The Service has sessionAffinity, which the gateway does not keep.",
+        ),
+        (
+            is_wider,
+            "The Service selects by fewer labels than the workload. Other pods behind it, such as a canary's, will get no more requests.",
         ),
     ];
     all.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect()

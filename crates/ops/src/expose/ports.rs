@@ -1,5 +1,5 @@
-//! The ports of a gateway's pods. They are what the Service's `targetPort`s already say, so that only
-//! its selector changes.
+//! The ports of a gateway's pods. They are what its Services' `targetPort`s already say, so that only
+//! their selectors change.
 
 use gpuscale_api::gateway::{PORT_NAME, USUAL_PORT};
 use serde_json::Value;
@@ -30,10 +30,15 @@ impl Served {
 }
 
 impl Ports {
-    /// Or what about the Service stands in the way.
-    pub fn of(service: &Value) -> Result<Self, String> {
-        let ports = items(&service["spec"]["ports"]);
-        ports.iter().try_for_each(check)?;
+    /// Or what about a Service stands in the way.
+    pub fn of(services: &[&Value]) -> Result<Self, String> {
+        let mut ports = Vec::new();
+        for service in services {
+            let name = text(&service["metadata"]["name"]);
+            let own = items(&service["spec"]["ports"]);
+            own.iter().try_for_each(check).map_err(|why| format!("Service {name} {why}"))?;
+            ports.extend(own);
+        }
         let mut taken = Vec::from_iter(ports.iter().filter_map(|port| port["targetPort"].as_u64()));
         let mut take_free = |from: u64| {
             let free = (from..).find(|number| !taken.contains(number)).unwrap_or(from);
@@ -52,6 +57,12 @@ impl Ports {
         }
         Ok(Self { served, admin: take_free(USUAL_PORT.into()) })
     }
+}
+
+/// Of a Service that selects the gateway: whether it is there to scrape the gateway's own page.
+pub fn is_only_for_page(service: &Value) -> bool {
+    let [port] = items(&service["spec"]["ports"]) else { return false };
+    port["targetPort"] == PORT_NAME || port["targetPort"] == USUAL_PORT
 }
 
 fn check(port: &Value) -> Result<(), String> {

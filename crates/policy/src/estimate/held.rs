@@ -18,7 +18,9 @@ pub struct Held {
     pub requests: f64,
     /// The seconds since it last held none.
     pub lasting: f64,
+    /// As in `Gateway`.
     pub concurrency: Option<f64>,
+    pub stands_in: bool,
     /// From when no pod serves until the requests of that time have been passed on.
     pub is_waking: bool,
     /// Of the requests that it has ceased to hold since the last look. Some were never forwarded.
@@ -66,6 +68,7 @@ impl HeldWatch {
             requests,
             lasting: if requests > 0.0 { lasting + look.seconds() } else { 0.0 },
             concurrency: gateway.concurrency.filter(|_| gateway.is_in_path),
+            stands_in: gateway.stands_in,
             is_waking: look.census.serving == 0 || (is_waking && before > 0.0),
             ..Held::default()
         };

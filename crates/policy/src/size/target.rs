@@ -20,6 +20,8 @@ const JITTER_MEMORY: f64 = 60.0;
 const JITTERS: f64 = 4.0;
 /// The seconds that an average needs before it can ask for a replica.
 const WARM_UP: f64 = 5.0;
+/// Requests that a gateway holds for this long show that the pods are too few.
+const LONG_HELD: f64 = 15.0;
 
 pub struct Target {
     target: f64,
@@ -42,7 +44,18 @@ impl Target {
         }
     }
 
-    pub fn need(
+    pub fn need(&mut self, look: &Look<'_>, estimates: &Estimates<'_>) -> Need {
+        let need = self.need_by_metric(look, estimates);
+        let one_more = f64::from(look.census.serving + 1);
+        if need.least >= one_more || !is_kept_under_target(look, estimates) {
+            return need;
+        }
+        let basis =
+            Basis::Cause("the gateway goes on holding requests, which the metric does not show");
+        Need { least: one_more, most: need.most.max(one_more), basis, ..need }
+    }
+
+    fn need_by_metric(
         &mut self,
         look: &Look<'_>,
         Estimates { traffic, held, .. }: &Estimates<'_>,
@@ -86,4 +99,13 @@ impl Target {
     fn replicas_for(&self, total: f64) -> f64 {
         total / self.target / (1.0 + TARGET_TOLERANCE)
     }
+}
+
+/// A gateway gives a pod no more than its limit, at which such a metric as the GPU's utilization may
+/// never reach its target.
+fn is_kept_under_target(look: &Look<'_>, estimates: &Estimates<'_>) -> bool {
+    look.gateway.is_some_and(|gateway| !gateway.is_in_metric)
+        && estimates.held.lasting >= LONG_HELD
+        && estimates.traffic.pods().all(|pod| pod.serving_for >= LONG_HELD)
+        && !estimates.is_disturbed
 }

@@ -105,6 +105,10 @@ impl Reader {
 
     async fn read(&self, endpoint: &mut Endpoint) -> Result<GatewayPage, ReadFailure> {
         let parse = |body: &[u8], limit| Ok(GatewayPage::read(body, limit)?);
-        Ok(self.pool.read(endpoint, Some(&self.share), parse).await?)
+        let mut page: GatewayPage = self.pool.read(endpoint, Some(&self.share), parse).await?;
+        // Each has a history in the store, and a forged page can name any number.
+        let cluster = self.state.cluster.read();
+        page.backends.retain(|name, _| cluster.namespace(&self.pod.0).pod(name).is_some());
+        Ok(page)
     }
 }

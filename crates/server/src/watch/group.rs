@@ -9,6 +9,7 @@ use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Client;
 use tokio::task::JoinSet;
 
@@ -67,8 +68,16 @@ fn job(job: Job) -> Group {
 }
 
 fn service(service: Service) -> Group {
-    let labels = service.spec.and_then(|spec| spec.selector).filter(|labels| !labels.is_empty());
-    group(service.metadata, labels.map(Selector::from))
+    let spec = service.spec.unwrap_or_default();
+    let labels = spec.selector.filter(|labels| !labels.is_empty());
+    let only_port = match spec.ports.as_deref() {
+        Some([port]) => port.target_port.as_ref().map(|port| match port {
+            IntOrString::Int(number) => number.to_string().into(),
+            IntOrString::String(name) => name.as_str().into(),
+        }),
+        _ => None,
+    };
+    Group { only_port, ..group(service.metadata, labels.map(Selector::from)) }
 }
 
 fn counts(wanted: Option<i32>, existing: Option<i32>) -> GroupScale {
@@ -84,5 +93,5 @@ fn scalable(mut metadata: ObjectMeta, pods: LabelSelector, scale: GroupScale) ->
 
 fn group(metadata: ObjectMeta, selector: Option<Selector>) -> Group {
     let controller = controller_reference(&metadata);
-    Group { labels: metadata.labels.unwrap_or_default(), selector, controller, scale: None }
+    Group { labels: metadata.labels.unwrap_or_default(), selector, controller, ..Group::default() }
 }

@@ -67,7 +67,7 @@ impl Capacity {
     }
 
     /// Pods of an earlier template say nothing of the present one's.
-    pub fn learn(&mut self, read: &[&PodRecord], seconds: f64) {
+    pub fn learn(&mut self, read: &[&PodRecord], sees_queues: bool, seconds: f64) {
         let read = || read.iter().copied();
         self.highest_now = read().map(|pod| pod.figures.running.believed()).fold(0.0, f64::max);
         self.most_running *= 1.0 - seconds / DAY;
@@ -79,7 +79,7 @@ impl Capacity {
             self.most_running = self.most_running.max(running);
             self.doubted.take_if(|doubted| running > doubted.ceil());
             let is_over_learned = self.learned().is_some_and(|learned| running > learned);
-            if self.was_full(interval) || is_over_learned {
+            if self.was_full(interval) || (is_over_learned && sees_queues) {
                 self.when_full.add(running, seconds, MEMORY);
             }
         }

@@ -96,8 +96,11 @@ impl Engine {
 
     pub fn learn(&mut self, pods: &[&PodRecord], flow: &Flow, held: &Held, seconds: f64) {
         self.concurrency = held.concurrency;
-        self.capacity.learn(pods, seconds);
-        if held.is_lasting() && held.concurrency.is_none() {
+        // The gateway gives a pod a little more than was learned. Were that taken for what the pod
+        // runs, each would raise the other without end.
+        let sees_queues = !held.stands_in;
+        self.capacity.learn(pods, sees_queues, seconds);
+        if held.is_lasting() && held.concurrency.is_none() && sees_queues {
             self.capacity.learn_from_room(pods);
         }
         self.learn_slowdown(pods);
