@@ -10,7 +10,7 @@ use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::{Value, json};
 
 use crate::controller::{scalings, status_with, target};
-use crate::relay::Relay;
+use crate::scene::relay::Relay;
 use crate::scene::{GPUSCALE, Scene, TIMING};
 
 async fn own_lab() -> Result<Lab> {

@@ -33,7 +33,6 @@ mod objective;
 mod platforms;
 mod prometheus;
 mod reasons;
-mod relay;
 mod scaling;
 mod scene;
 mod trust;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use gpuscale_lab::host::process::Process;
 
 use super::*;
-use crate::relay::Relay;
 use crate::scene::Cluster;
+use crate::scene::relay::Relay;
 
 impl Scene {
     async fn gateway_pod_at(&self, address: SocketAddr) -> Result<String> {

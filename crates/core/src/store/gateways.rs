@@ -1,8 +1,6 @@
 //! What the gateways' pods have said, and what that adds to a pod's requests (value rule 10).
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
+use super::gateway_source::{GatewaySource, Heard};
 use super::history::History;
 use super::scope::Scope;
 use super::sources::Store;
@@ -14,37 +12,6 @@ use crate::sample::Sample;
 /// A gateway pod is read every second, and is unheard after this long.
 const LONGEST_SILENCE_MS: i64 = 5000;
 
-/// One gateway pod's newest page.
-#[derive(Clone, Debug)]
-pub struct Heard {
-    /// When the read began.
-    pub time: i64,
-    pub page: Arc<GatewayPage>,
-}
-
-#[derive(Debug)]
-pub(super) struct GatewaySource {
-    heard: Option<Heard>,
-    failure: Option<ReadFailure>,
-    held: History,
-    /// By the backend's name.
-    in_flight: BTreeMap<String, History>,
-}
-
-impl GatewaySource {
-    fn record(&mut self, page: GatewayPage, now: i64) {
-        self.held.push(Ok(page.held), None, now);
-        self.in_flight.retain(|name, _| page.backends.contains_key(name));
-        for (name, backend) in &page.backends {
-            let history = self.in_flight.entry(name.clone());
-            let history = history.or_insert_with(|| History::new(field::IN_FLIGHT, true));
-            history.push(Ok(backend.in_flight), None, now);
-        }
-        self.heard = Some(Heard { time: now, page: page.into() });
-        self.failure = None;
-    }
-}
-
 impl Store {
     /// Takes the outcome of a read that began at `now`.
     pub fn record_gateway(
@@ -53,12 +20,7 @@ impl Store {
         outcome: Result<GatewayPage, ReadFailure>,
         now: i64,
     ) {
-        let source = self.gateways.entry(pod.clone()).or_insert_with(|| GatewaySource {
-            heard: None,
-            failure: None,
-            held: History::new(field::WAITING, true),
-            in_flight: BTreeMap::new(),
-        });
+        let source = self.gateways.entry(pod.clone()).or_insert_with(GatewaySource::new);
         match outcome {
             Ok(page) => source.record(page, now),
             Err(failure) => source.failure = Some(failure),

@@ -3,13 +3,14 @@
 //! ```text
 //! Page ─► sources ─► source ─┬─► devices ─► history ─► attribution ─► aggregate ─► gpu_value
 //!                            └────────────► history ─────────────────────────────► engine_value ─┐
-//! GatewayPage ─► gateways ◄──────────────────────────────────────────────────────────────────────┘
+//! GatewayPage ─► gateway_source ─► gateways ◄────────────────────────────────────────────────────┘
 //! ```
 
 mod aggregate;
 mod attribution;
 mod devices;
 mod engine_value;
+mod gateway_source;
 mod gateways;
 mod gpu_value;
 mod history;
@@ -22,7 +23,7 @@ mod windows;
 
 pub(crate) use self::aggregate::{Aggregate, DeviceValue};
 pub use self::engine_value::Queue;
-pub use self::gateways::Heard;
+pub use self::gateway_source::Heard;
 pub use self::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};
 pub use self::scope::Scope;
 pub use self::sources::{SourceHealth, Store};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::gateways::GatewaySource;
+use super::gateway_source::GatewaySource;
 use super::source::Source;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId};
 use crate::cluster::Pod;

@@ -7,11 +7,12 @@ use http::Request;
 use hyper::body::Body;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::parking::LONG_QUEUE;
 use super::refusal::Refusal;
 use crate::backend::{Backend, Budget, Claim, Upload};
 use crate::switchboard::{Switchboard, Ticket, Turn};
 
+/// In a shorter queue a request is not parked, since it is not worth reading twice.
+const LONG_QUEUE: usize = 32;
 /// So much of a body is in memory in any case, or on its way there.
 const FIRST_PART: usize = 64 << 10;
 /// No one body takes more than this part of the budget.

@@ -13,9 +13,6 @@ use super::refusal::Refusal;
 use crate::backend::Backend;
 use crate::switchboard::Ticket;
 
-/// In a shorter queue a request is not worth reading twice.
-pub const LONG_QUEUE: usize = 32;
-
 /// Between one connection's task and its request, which that task polls.
 #[derive(Default)]
 pub struct Parking(Mutex<Option<Handover>>);

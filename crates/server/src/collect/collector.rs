@@ -13,12 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::SourceSettings;
 use super::candidate::PageAddress;
 use super::discovery::Candidates;
-use super::endpoint::Endpoint;
-use super::fetcher::{Fetcher, address};
-use super::pool::Pool;
+use super::http::endpoint::Endpoint;
+use super::http::fetcher::{Fetcher, address};
+use super::http::pool::Pool;
+use super::http::response::READ_LIMIT;
 use super::prometheus::Prometheus;
 use super::reader::{Reader, Route, Untried};
-use super::response::READ_LIMIT;
 use crate::readiness::Obstacle;
 use crate::state::State;
 

@@ -15,10 +15,10 @@ use reqwest::StatusCode;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::budget::Budget;
-use super::endpoint::Endpoint;
-use super::pool::Pool;
-use super::response::FetchError;
+use super::http::budget::Budget;
+use super::http::endpoint::Endpoint;
+use super::http::pool::Pool;
+use super::http::response::FetchError;
 use crate::state::{self, State};
 
 /// Between two searches for a pod's page.

@@ -14,9 +14,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::SourceSettings;
-use super::budget::Budget;
 use super::engine_reader::EngineReader;
-use super::pool::Pool;
+use super::http::budget::Budget;
+use super::http::pool::Pool;
 use crate::state::State;
 
 /// How long a pod is read after the last query about it. Longer than any autoscaler's usual period.

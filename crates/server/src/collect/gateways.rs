@@ -15,9 +15,9 @@ use gpuscale_core::schedule::since_tick;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::budget::Budget;
-use super::endpoint::Endpoint;
-use super::pool::Pool;
+use super::http::budget::Budget;
+use super::http::endpoint::Endpoint;
+use super::http::pool::Pool;
 use crate::state::{self, State};
 
 /// Whatever `--read-interval` says, since a pod is removed only on a fresh page.

@@ -7,20 +7,16 @@
 //! flags ──────────────────► collector ─► reader ─► prometheus, fetcher           a URL
 //! ```
 
-mod budget;
 mod candidate;
 mod collector;
 mod demand;
 mod discovery;
-mod endpoint;
 mod engine_reader;
 mod engines;
-mod fetcher;
 mod gateways;
-mod pool;
+mod http;
 mod prometheus;
 mod reader;
-mod response;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -29,7 +25,7 @@ use reqwest::Url;
 
 pub use self::collector::start;
 pub use self::demand::Demand;
-pub use self::fetcher::{Fetcher, address};
+pub use self::http::fetcher::{Fetcher, address};
 pub use self::prometheus::PrometheusSettings;
 
 /// What the administrator says about the sources.

@@ -14,8 +14,8 @@ use gpuscale_core::text::excerpt;
 use reqwest::{Certificate, StatusCode, Url};
 use serde::Deserialize;
 
-use super::fetcher::Fetcher;
-use super::response::FetchError;
+use super::http::fetcher::Fetcher;
+use super::http::response::FetchError;
 
 const GPU_NAMES: &str = "DCGM_FI_.+|dcgm_.+|[^:]*gpu_gfx_activity|[^:]*gpu_used_vram";
 

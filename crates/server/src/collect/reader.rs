@@ -12,11 +12,11 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::endpoint::Endpoint;
-use super::fetcher::Fetcher;
-use super::pool::Pool;
+use super::http::endpoint::Endpoint;
+use super::http::fetcher::Fetcher;
+use super::http::pool::Pool;
+use super::http::response::FetchError;
 use super::prometheus::Prometheus;
-use super::response::FetchError;
 use crate::state::{self, State};
 
 /// Held by a reader until its first read has ended.

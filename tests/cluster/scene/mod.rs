@@ -1,5 +1,7 @@
 //! One test's corner of the shared cluster.
 
+pub mod relay;
+
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
