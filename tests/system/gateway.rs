@@ -102,9 +102,10 @@ async fn catch(api: &Api, path: &str, has_come: impl Fn(&Value) -> bool) -> Resu
         }
         Ok(())
     };
-    tokio::time::timeout(Duration::from_secs(300), look)
-        .await
-        .with_context(|| format!("{path} did not change"))?
+    match tokio::time::timeout(Duration::from_secs(300), look).await {
+        Ok(outcome) => outcome,
+        Err(_) => anyhow::bail!("{path} did not change: {}", api.get(AUTOSCALER).await?["status"]),
+    }
 }
 
 async fn wait_until_asleep(api: &Api) -> Result<()> {
@@ -219,6 +220,9 @@ async fn wake_grow_and_shrink(api: &Api, url: &str) -> Result<()> {
     for client in crowd {
         client.finish("its growth").await?;
     }
+    // An objective's margin would remember the burst for many minutes.
+    let target = json!({"metric": "requests_in_flight", "averageValue": 2});
+    api.patch(AUTOSCALER, json!({"spec": {"objective": null, "target": target}})).await?;
     let client = Steady::start(url, false);
     catch(api, workload, |it| it["status"]["replicas"].as_u64() < Some(3)).await?;
     client.finish("its shrinking").await
