@@ -35,7 +35,7 @@ pub struct Client {
 
 impl Client {
     pub async fn converse(self: Arc<Self>) {
-        poll_fn(|cx| Poll::Ready(self.activity.set_waker(cx.waker()))).await;
+        self.activity.set_waker(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         while let Some((ticket, mut wait)) = Box::pin(self.speak_http()).await {
             let _in_service = self.activity.begin_request().0;
             let Some(size) = self.stream.rewind() else { return };

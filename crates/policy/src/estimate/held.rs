@@ -139,9 +139,9 @@ impl Held {
         if self.waits.len() != new.waits.len() {
             return;
         }
-        let rises = new.waits.iter().zip(&old.waits).map(|(new, old)| (new.1 - old.1).max(0.0));
+        let mut rises = new.waits.iter().zip(&old.waits).map(|(new, old)| (new.1 - old.1).max(0.0));
         self.waits.iter_mut().zip(rises.clone()).for_each(|((_, sum), rise)| *sum += rise);
         let forwarded = new.counts.forwarded - old.counts.forwarded;
-        self.unserved += (rises.last().unwrap_or(0.0) - forwarded).max(0.0);
+        self.unserved += (rises.next_back().unwrap_or(0.0) - forwarded).max(0.0);
     }
 }
