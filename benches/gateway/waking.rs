@@ -94,7 +94,11 @@ async fn put_to_sleep(lab: &Lab, number: usize) -> Result<String> {
         )
         .await?;
     let pods = "/api/v1/namespaces/default/pods?labelSelector=app%3Dchat";
-    until("its pod to go", async || Ok(ensure!(lab.api.items(pods).await?.is_empty()))).await?;
+    until("its pod to go", async || {
+        ensure!(lab.api.items(pods).await?.is_empty());
+        Ok(())
+    })
+    .await?;
     // For the control plane to come to rest.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let deployment = lab.api.get(&format!("{DEPLOYMENTS}/chat")).await?;

@@ -25,7 +25,10 @@ async fn it_ends_only_once_its_streams_and_its_held_requests_have() {
 
     gateway.process.signal("TERM").unwrap();
     assert_eq!(idle.rest().await, "");
-    let is_closed = async || Ok(ensure!(TcpStream::connect(gateway.address).await.is_err()));
+    let is_closed = async || {
+        ensure!(TcpStream::connect(gateway.address).await.is_err());
+        Ok(())
+    };
     until("it to stop listening", is_closed).await.unwrap();
     served.send(chunk("last") + "0\r\n\r\n").await;
     assert!(streaming.rest().await.ends_with("last\r\n0\r\n\r\n"));
@@ -42,7 +45,10 @@ async fn it_ends_only_once_its_streams_and_its_held_requests_have() {
 async fn during_its_delay_it_still_accepts_and_has_clients_connect_anew() {
     let (gateway, pod) = Gateway::before_a_pod("--shutdown-delay 10m").await;
     gateway.process.signal("TERM").unwrap();
-    let has_heard = async || Ok(ensure!(gateway.process.log().contains("stopping")));
+    let has_heard = async || {
+        ensure!(gateway.process.log().contains("stopping"));
+        Ok(())
+    };
     until("the signal", has_heard).await.unwrap();
     let mut client = gateway.send(GET).await;
     pod.answer().await;

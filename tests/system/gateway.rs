@@ -56,10 +56,11 @@ async fn complete(client: Client, url: String) -> Result<()> {
         text.trim().lines().last().and_then(|line| line.strip_prefix("data: ")).unwrap_or_default();
     let last: Value =
         serde_json::from_str(last).with_context(|| format!("the stream was cut: {last}"))?;
-    Ok(ensure!(
+    ensure!(
         last["stop"] == true && last["tokens_predicted"] == TOKENS,
         "the stream was cut: {last}"
-    ))
+    );
+    Ok(())
 }
 
 /// A client that asks again and again, on a new connection each time or on one that it keeps.
@@ -133,7 +134,8 @@ pub async fn llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails(
     cluster.shell(switch).await?;
     let doctor = async || cluster.shell("gpuscale doctor -n llm chat").await;
     until("doctor to find the path whole", async || {
-        Ok(ensure!(doctor().await?.contains("2 pods are Ready behind")))
+        ensure!(doctor().await?.contains("2 pods are Ready behind"));
+        Ok(())
     })
     .await?;
     for client in clients {

@@ -91,14 +91,19 @@ impl Scene {
 
     async fn wait_until_asleep(&self) -> Result<()> {
         self.status(r#""reason":"Asleep""#).await?;
-        until("its pods to go", async || Ok(ensure!(self.pods(APP).await?.is_empty()))).await
+        until("its pods to go", async || {
+            ensure!(self.pods(APP).await?.is_empty());
+            Ok(())
+        })
+        .await
     }
 
     async fn wait_for_requests_at_pods(&self, count: usize) -> Result<()> {
         until("the requests to reach the pods", async || {
             let pods = self.lab().simulation.model_servers(&self.name);
             let each = Vec::from_iter(pods.iter().map(|pod| pod.in_flight()));
-            Ok(ensure!(each.iter().sum::<usize>() == count, "{each:?}"))
+            ensure!(each.iter().sum::<usize>() == count, "{each:?}");
+            Ok(())
         })
         .await
     }
@@ -134,7 +139,8 @@ async fn wait_for_sum(gateways: &[SocketAddr], name: &str, wanted: usize) -> Res
                 .find_map(|line| line.strip_prefix(&format!("gpuscale_gateway_{name} ")));
             sum += figure.context(page.clone())?.parse::<usize>()?;
         }
-        Ok(ensure!(sum == wanted, "it is {sum}"))
+        ensure!(sum == wanted, "it is {sum}");
+        Ok(())
     })
     .await
 }

@@ -31,7 +31,11 @@ async fn with_the_server_down_it_wakes_and_routes_and_a_later_0_is_a_pause(
     all_answered(send(&gateways, 10, 3, QUICK)).await?;
 
     scene.scale(0).await?;
-    until("its pod to go", async || Ok(ensure!(scene.pods(APP).await?.is_empty()))).await?;
+    until("its pod to go", async || {
+        ensure!(scene.pods(APP).await?.is_empty());
+        Ok(())
+    })
+    .await?;
     let refusal = complete(gateways[0], 1, QUICK).await.unwrap_err().to_string();
     assert!(refusal.contains("paused"), "{refusal}");
     Ok(())
@@ -58,8 +62,11 @@ async fn with_the_api_server_silent_it_serves_the_pods_that_it_knows(scene: Scen
     until("the gateway", async || complete(address, 1, QUICK).await).await?;
 
     relay.hold(|_| true);
-    until("its watches to fail", async || Ok(ensure!(gateway.log().contains("gone silent"))))
-        .await?;
+    until("its watches to fail", async || {
+        ensure!(gateway.log().contains("gone silent"));
+        Ok(())
+    })
+    .await?;
     let mut pods = all_answered(send(&[address], 10, 3, QUICK)).await?;
     pods.sort();
     pods.dedup();

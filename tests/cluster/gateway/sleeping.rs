@@ -19,7 +19,8 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
     };
     until("it to sleep", async || {
         check().await?;
-        Ok(ensure!(scene.api.replicas(&scene.name, APP).await?.0 == 0))
+        ensure!(scene.api.replicas(&scene.name, APP).await?.0 == 0);
+        Ok(())
     })
     .await?;
     scene.wait_until_asleep().await?;
@@ -88,7 +89,8 @@ async fn shrink_with_requests_on_every_pod(scene: &Scene) -> Result<()> {
         streams = Vec::from_iter((0..3).map(|_| send(&gateways[..1], 1, 1, FOR_EVER)));
         scene.wait_for_requests_at_pods(3).await?;
         let pods = scene.lab().simulation.model_servers(&scene.name);
-        Ok(ensure!(pods.iter().all(|pod| pod.in_flight() == 1)))
+        ensure!(pods.iter().all(|pod| pod.in_flight() == 1));
+        Ok(())
     })
     .await?;
     let mut long = send(&gateways, 3, 150, Duration::from_millis(100));
