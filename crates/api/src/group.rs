@@ -1,5 +1,8 @@
 //! The API groups that the server offers.
 
+/// A header of a discovery document, for `helm test`: whether any source of GPU readings is up.
+pub const HAS_SOURCE: &str = "gpuscale-has-source";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApiGroup {
     Custom,

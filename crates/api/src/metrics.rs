@@ -43,6 +43,9 @@ pub struct Answer {
     pub metric: String,
     /// Whether a value over several pods is their total.
     pub total: bool,
+    /// Whether an HPA gets this name from the adapter behind gpuscale, and not what is said here.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub forwarded: bool,
     pub values: Vec<f64>,
     pub reason: Option<Reason>,
     /// The pods that have no value.

@@ -17,12 +17,8 @@ const USUAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// As every replica of the server keeps it, whether or not it leads.
 pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
     let spec = &autoscaler.spec;
-    let question = Question {
-        metric: spec.metric().into(),
-        selector: Default::default(),
-        about: Some(target(spec)),
-        target: None,
-    };
+    let question =
+        Question { metric: spec.metric().into(), about: Some(target(spec)), ..Question::default() };
     Autoscaler {
         target: target(spec),
         metrics: vec![question],

@@ -6,8 +6,8 @@ use std::time::Duration;
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_core::catalog::{Absence, UnknownMetric};
 use gpuscale_core::cluster::Pod;
-use gpuscale_core::cluster::selector::Selector;
 use gpuscale_core::parse::Counters;
+use gpuscale_core::selector::Selector;
 use gpuscale_core::store::Heard;
 
 pub struct Input<'a> {

@@ -26,5 +26,5 @@ pub use crate::input::{
     GatewayPod, GatewaySnapshot, Input, Measurement, Now, Outcome, PodSnapshot, Scale, Snapshot,
 };
 pub use crate::output::{CostChange, Event, Output, Report, Rescale};
-pub use crate::snapshot::needs_engines;
+pub use crate::snapshot::pages_needed;
 pub use crate::step::{Controller, Options};

@@ -9,7 +9,7 @@ use gpuscale_core::cluster::{Autoscaler, Gateway, Namespace, Pod, has_unseen_pod
 use gpuscale_core::parse::Counters;
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
-use gpuscale_core::store::{Queue, Scope};
+use gpuscale_core::store::{Need, Queue, Scope};
 
 use crate::autoscaler::target;
 use crate::input::{GatewayPod, GatewaySnapshot, Measurement, PodSnapshot, Scale, Snapshot};
@@ -24,7 +24,8 @@ enum Signal {
 impl Signal {
     fn of(spec: &Spec, names: &Names) -> Result<Self, UnknownMetric> {
         let Some(target) = &spec.target else { return Ok(Self::Queue) };
-        let asked = names.resolve(&target.metric).ok_or_else(|| names.unknown(&target.metric))?;
+        let asked =
+            names.resolve_any(&target.metric).ok_or_else(|| names.unknown(&target.metric))?;
         Ok(Self::Metric(asked.metric))
     }
 
@@ -43,9 +44,15 @@ impl Signal {
     }
 }
 
-/// Whether the pods' own pages must be read for this spec.
-pub fn needs_engines(spec: &Spec, names: &Names) -> bool {
-    Signal::of(spec, names).is_ok_and(|signal| signal.is_of_engines())
+/// What must be read of the pods' own pages for this spec.
+pub fn pages_needed<'a>(view: View<'a>, spec: &Spec, pods: Vec<&'a Pod>) -> Vec<Need<'a>> {
+    let metric = match Signal::of(spec, view.names) {
+        Ok(Signal::Metric(metric)) => metric,
+        Ok(Signal::Queue) => Metric::waiting(),
+        Err(_) => return Vec::new(),
+    };
+    let scope = Scope::new(metric, Duration::ZERO, view.now);
+    pods.into_iter().flat_map(|pod| view.store.needs(pod, &scope)).collect()
 }
 
 impl Snapshot {
@@ -65,7 +72,8 @@ impl Snapshot {
             is_ordered: watched.is_some_and(|scale| scale.is_ordered),
             has_unseen_pods: has_unseen_pods(&target, scale.replicas, scale.existing, &seen),
             is_stale: view.cluster.is_stale(view.now),
-            pods: signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())),
+            pods: (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
+                .and_then(|pods| unless_misspelled(pods, view.names)),
             rival: rival(objects, autoscaler),
             gateway: gateway.map(|gateway| hear_all(view, &gateway, &seen, is_in_metric)),
         }
@@ -113,6 +121,25 @@ fn measure_all(
     pods.iter().copied().map(snapshot).collect()
 }
 
+/// A name that no page has is a slip in the spec if it is close to another. Any other may still
+/// come, as a counter does with its first request.
+fn unless_misspelled(
+    pods: Vec<PodSnapshot>,
+    names: &Names,
+) -> Result<Vec<PodSnapshot>, UnknownMetric> {
+    let slip = |pod: &PodSnapshot| {
+        let Err(Absence::UnknownMetric(unknown)) = &pod.measurement else { return None };
+        let is_on_page = names.resolve(&unknown.name).is_none();
+        let closest = unknown.closest.clone().or(names.unknown(&unknown.name).closest)?;
+        is_on_page.then(|| UnknownMetric { closest: Some(closest), ..unknown.clone() })
+    };
+    let mut slips = pods.iter().filter(|it| it.pod.is_serving()).map(slip);
+    match slips.next().flatten() {
+        Some(unknown) if slips.all(|it| it.is_some()) => Err(unknown),
+        _ => Ok(pods),
+    }
+}
+
 fn rival(objects: &Namespace, autoscaler: &GpuAutoscaler) -> Option<String> {
     let own_key = Autoscaler::own_key(autoscaler.metadata.name.as_deref().unwrap_or_default());
     let own_target = target(&autoscaler.spec);
@@ -132,7 +159,7 @@ fn measure(
         None => measure_queue(view, pod),
     };
     let Signal::Metric(metric) = signal else { return queue() };
-    let is_in_flight = *metric.preferred_field() == field::IN_FLIGHT;
+    let is_in_flight = metric.is(&field::IN_FLIGHT);
     let Sample { value, time } = match newest(view, pod, metric.clone()) {
         // It is in doubt then, and may still grow on what the pods show.
         Err(Absence::GatewayUnheard { .. }) if is_in_flight => return queue(),

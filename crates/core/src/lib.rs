@@ -19,4 +19,5 @@ pub mod store;
 
 pub mod sample;
 pub mod schedule;
+pub mod selector;
 pub mod text;

@@ -2,9 +2,12 @@
 
 /// Outside text made fit for a reason, a log or a terminal: short, with control characters escaped.
 pub fn excerpt(text: &str) -> String {
-    const LONGEST: usize = 100;
+    excerpt_of(text, 100)
+}
+
+pub fn excerpt_of(text: &str, longest: usize) -> String {
     let mut escaped = text.escape_debug();
-    let mut short: String = escaped.by_ref().take(LONGEST).collect();
+    let mut short: String = escaped.by_ref().take(longest).collect();
     if escaped.next().is_some() {
         short.push_str("...");
     }

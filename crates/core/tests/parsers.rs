@@ -1,10 +1,10 @@
 //! Seeded property tests of the two hand-written parsers.
 #![allow(clippy::unwrap_used)]
 
-use gpuscale_core::cluster::selector::{Labels, Requirement, Selector, Test};
 use gpuscale_core::parse::Page;
 use gpuscale_core::parse::exposition;
 use gpuscale_core::query::Report;
+use gpuscale_core::selector::{Labels, Requirement, Selector, Test};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

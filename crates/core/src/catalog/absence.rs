@@ -131,6 +131,12 @@ pub enum Absence {
     GatewayUnheard { pod: String, why: String },
     #[error("{engine} does not publish {metric}; it has {offered}")]
     EngineLacks { engine: &'static str, metric: String, offered: String },
+    #[error("its page has {series}, but {why}")]
+    UnusableSeries { series: String, why: &'static str },
+    #[error("a rate takes readings over 2 s, and it has not been read for that long")]
+    NoRateYet,
+    #[error("what it would be divided by is 0, as when requests wait and none ends")]
+    NoDivisor,
     #[error("its reading of {field} is dropped, because {fault}")]
     Dropped { field: String, fault: Fault },
     #[error(
@@ -205,9 +211,9 @@ impl Absence {
             Self::NoEngine => Code::NoEngine,
             Self::GatewayUnheard { .. } => Code::GatewayUnheard,
             Self::EngineLacks { .. } => Code::EngineLacks,
-            Self::Dropped { .. } => Code::Dropped,
+            Self::Dropped { .. } | Self::UnusableSeries { .. } | Self::NoDivisor => Code::Dropped,
             Self::OldSamples { .. } => Code::OldSamples,
-            Self::NoSampleSinceStart => Code::NoSampleSinceStart,
+            Self::NoSampleSinceStart | Self::NoRateYet => Code::NoSampleSinceStart,
         }
     }
 
@@ -245,7 +251,7 @@ impl Absence {
             Self::NoGpu | Self::NoContainer => 1,
             Self::Pending => 2,
             Self::Loading | Self::ContainerDown | Self::NodeLost => 3,
-            Self::NoSource { .. } | Self::NoEngine => 4,
+            Self::NoSource { .. } | Self::NoEngine | Self::UnknownMetric(_) => 4,
             Self::Untrusted { .. } => 5,
             Self::NotReadYet(_) | Self::NoGpuMetrics(_) => 6,
             Self::NamesNoPods(_)

@@ -14,6 +14,13 @@ pub enum Role {
     Completed,
     /// The buckets of a histogram of seconds in the queue.
     Waits,
+    /// Its sum. Triton has one for the requests that it has completed, and no histogram.
+    WaitSeconds,
+    WaitMicroseconds,
+    /// The same from their arrival to their end.
+    RequestMicroseconds,
+    /// A counter of the tokens in answers.
+    GeneratedTokens,
     /// The same of the time from a request's arrival to its first token.
     FirstTokens,
     FirstTokensInMilliseconds,
@@ -56,6 +63,8 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "vllm:gpu_cache_usage_perc"),
         (Completed, "vllm:request_success_total"),
         (Waits, "vllm:request_queue_time_seconds_bucket"),
+        (WaitSeconds, "vllm:request_queue_time_seconds_sum"),
+        (GeneratedTokens, "vllm:generation_tokens_total"),
         (FirstTokens, "vllm:time_to_first_token_seconds_bucket"),
         (FirstTokenSeconds, "vllm:time_to_first_token_seconds_sum"),
         (TimesPerToken, "vllm:request_time_per_output_token_seconds_bucket"),
@@ -70,6 +79,8 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "sglang:token_usage"),
         (Completed, "sglang:num_requests_total"),
         (Waits, "sglang:queue_time_seconds_bucket"),
+        (WaitSeconds, "sglang:queue_time_seconds_sum"),
+        (GeneratedTokens, "sglang:generation_tokens_total"),
         // An answer that is not streamed has its first output only after 50 tokens.
         (FirstTokens, r#"sglang:time_to_first_token_seconds_bucket{is_streaming="true"}"#),
         (FirstTokenSeconds, r#"sglang:time_to_first_token_seconds_sum{is_streaming="true"}"#),
@@ -84,6 +95,8 @@ pub static ENGINES: &[Engine] = &[
         (Waiting, "tgi_queue_size"),
         (Completed, "tgi_request_success"),
         (Waits, "tgi_request_queue_duration_bucket"),
+        (WaitSeconds, "tgi_request_queue_duration_sum"),
+        (GeneratedTokens, "tgi_request_generated_tokens_sum"),
         (PrefillSeconds, r#"tgi_batch_inference_duration_sum{method="prefill"}"#),
         (Prefills, r#"tgi_batch_inference_duration_count{method="prefill"}"#),
         (TimesPerToken, "tgi_request_mean_time_per_token_duration_bucket"),
@@ -100,6 +113,8 @@ pub static ENGINES: &[Engine] = &[
     ]},
     Engine { name: "Triton", serves_llms: false, series: &[
         (Waiting, "nv_inference_pending_request_count"),
+        (WaitMicroseconds, "nv_inference_queue_duration_us"),
+        (RequestMicroseconds, "nv_inference_request_duration_us"),
         (Completed, "nv_inference_request_success"),
     ]},
     Engine { name: "TensorRT-LLM", serves_llms: true, series: &[
@@ -108,6 +123,7 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "trtllm_kv_cache_utilization"),
         (Completed, "trtllm_request_success_total"),
         (Waits, "trtllm_request_queue_time_seconds_bucket"),
+        (WaitSeconds, "trtllm_request_queue_time_seconds_sum"),
         (FirstTokens, "trtllm_time_to_first_token_seconds_bucket"),
         (FirstTokenSeconds, "trtllm_time_to_first_token_seconds_sum"),
         (TimesPerToken, "trtllm_time_per_output_token_seconds_bucket"),
@@ -120,12 +136,14 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "llamacpp:kv_cache_usage_ratio"),
         (TokenSeconds, "llamacpp:tokens_predicted_seconds_total"),
         (Tokens, "llamacpp:tokens_predicted_total"),
+        (GeneratedTokens, "llamacpp:tokens_predicted_total"),
     ]},
     Engine { name: "NIM", serves_llms: true, series: &[
         (Running, "num_requests_running"),
         (Waiting, "num_requests_waiting"),
         (KvCache, "gpu_cache_usage_perc"),
         (Completed, "request_finish_total"),
+        (GeneratedTokens, "generation_tokens_total"),
         (FirstTokens, "time_to_first_token_seconds_bucket"),
         (FirstTokenSeconds, "time_to_first_token_seconds_sum"),
         (TokenSeconds, "time_per_output_token_seconds_sum"),

@@ -136,8 +136,18 @@ catalogue! {
         WAITING "requests_waiting" Requests;
         IN_FLIGHT "requests_in_flight" Requests;
         KV_CACHE "kv_cache_utilization" Percent;
+        REQUEST_RATE "requests_per_second" Other;
+        TOKEN_RATE "tokens_per_second" Other;
+        QUEUE_WAIT "queue_wait_seconds" Other;
+        FIRST_TOKEN "first_token_seconds" Other;
+        TIME_PER_TOKEN "time_per_token_seconds" Other;
+        ON_PAGE "the series" Other;
     }
 }
+
+/// What follows from an engine's counters.
+pub const OF_COUNTERS: &[Field] =
+    &[REQUEST_RATE, TOKEN_RATE, QUEUE_WAIT, FIRST_TOKEN, TIME_PER_TOKEN];
 
 /// Each listed field of DCGM, with the other names that sources publish it under.
 pub fn of_dcgm() -> impl Iterator<Item = &'static (Field, &'static [&'static str])> {

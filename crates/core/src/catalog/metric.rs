@@ -2,12 +2,25 @@
 
 use super::field::{self, Aggregation, Field, Origin};
 
+/// What a name asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Asked {
+    pub metric: Metric,
+    /// Over several pods: their total, not the total for each Ready pod.
+    pub total: bool,
+}
+
 /// Something that a pod has one value of.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metric {
     name: String,
     /// At least one, in order of preference, each with the factor that converts its unit.
     fields: Vec<(Field, f64)>,
+    /// Its name on a pod's own page, where it can be read from there as it is.
+    series: Option<String>,
+    /// Both are an alias's.
+    factor: f64,
+    divisor: Option<Box<Metric>>,
 }
 
 type Definition = (&'static str, &'static [(Field, f64)]);
@@ -31,7 +44,25 @@ static PORTABLE: &[Definition] = &[
 
 impl Metric {
     fn defined_as((name, fields): &Definition) -> Self {
-        Self { name: (*name).to_owned(), fields: fields.to_vec() }
+        Self::new(name, fields.to_vec())
+    }
+
+    fn new(name: &str, fields: Vec<(Field, f64)>) -> Self {
+        Self { name: name.to_owned(), fields, series: None, factor: 1.0, divisor: None }
+    }
+
+    /// One that a page may also have under this name. `factor` converts the field's unit.
+    pub(super) fn also_on_page(name: &str, field: Field, factor: f64) -> Self {
+        Self { series: Some(name.to_owned()), ..Self::new(name, vec![(field, factor)]) }
+    }
+
+    pub(super) fn on_page(name: &str) -> Self {
+        Self::also_on_page(name, field::ON_PAGE, 1.0)
+    }
+
+    pub(super) fn derived(self, name: &str, factor: f64, divisor: Option<Self>) -> Self {
+        let divisor = divisor.map(Box::new).or(self.divisor);
+        Self { name: name.to_owned(), factor: self.factor * factor, divisor, ..self }
     }
 
     pub fn portable() -> impl Iterator<Item = Self> {
@@ -81,6 +112,29 @@ impl Metric {
         [field::WAITING, field::IN_FLIGHT].contains(self.preferred_field())
     }
 
+    /// Whether its value is that field's, with no factor and no divisor.
+    pub fn is(&self, field: &Field) -> bool {
+        self.preferred_field() == field && self.factor == 1.0 && self.divisor.is_none()
+    }
+
+    pub(crate) fn series(&self) -> Option<&str> {
+        self.series.as_deref()
+    }
+
+    pub(crate) fn factor(&self) -> f64 {
+        self.factor
+    }
+
+    pub(crate) fn divisor(&self) -> Option<&Self> {
+        self.divisor.as_deref()
+    }
+
+    /// The most that it can read, if it is a percentage or a ratio.
+    pub fn ceiling(&self) -> Option<f64> {
+        let (field, unit) = &self.fields[0];
+        Some(field.ceiling().filter(|_| self.divisor.is_none())? * unit * self.factor)
+    }
+
     pub fn origin(&self) -> Origin {
         self.preferred_field().origin()
     }
@@ -105,6 +159,6 @@ impl Metric {
 
 impl From<Field> for Metric {
     fn from(field: Field) -> Self {
-        Self { name: field.name().to_owned(), fields: vec![(field, 1.0)] }
+        Self::new(field.name(), vec![(field.clone(), 1.0)])
     }
 }

@@ -2,16 +2,18 @@
 //! for, the engines, the kinds of source, and the reasons for having no value.
 
 mod absence;
+mod alias;
 pub mod engine;
 pub mod field;
 mod metric;
 mod names;
 mod source;
+mod spelling;
 
 pub use self::absence::{Absence, Doubt};
+pub use self::alias::AliasError;
 pub use self::field::{Aggregation, Fault, Field, Origin};
-pub use self::metric::Metric;
-pub use self::names::{
-    AliasError, Asked, DESIRED_REPLICAS, Names, UnknownMetric, is_recommendation,
-};
+pub use self::metric::{Asked, Metric};
+pub use self::names::{DESIRED_REPLICAS, Names, UnknownMetric, is_recommendation};
 pub use self::source::{PodKey, ReadFailure, SourceId};
+pub(crate) use self::spelling::{is_same_series, role_of};

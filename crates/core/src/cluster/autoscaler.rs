@@ -2,8 +2,8 @@
 
 use super::group::GroupKind;
 use super::reference::Reference;
-use super::selector::Selector;
 use crate::sample::Sample;
+use crate::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Autoscaler {
@@ -20,7 +20,7 @@ pub struct Autoscaler {
 }
 
 /// What an autoscaler asks again and again.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Question {
     pub metric: String,
     pub selector: Selector,
@@ -28,12 +28,18 @@ pub struct Question {
     pub about: Option<Reference>,
     /// For an HPA that sizes its workload by a total: how much of it makes one replica.
     pub target: Option<f64>,
+    /// Whether that is a `Value`, for which the HPA multiplies the answer by its Ready pods.
+    pub is_value: bool,
 }
 
 impl Autoscaler {
     /// A GpuAutoscaler's name among a namespace's autoscalers.
     pub fn own_key(name: &str) -> String {
         format!("GpuAutoscaler/{name}")
+    }
+
+    pub fn is_own_key(key: &str) -> bool {
+        key.starts_with("GpuAutoscaler/")
     }
 
     pub fn hpa(target: Reference, metrics: Vec<Question>) -> Self {

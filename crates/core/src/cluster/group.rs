@@ -1,7 +1,7 @@
 //! The objects that stand for a set of pods.
 
 use super::reference::Reference;
-use super::selector::{Labels, Selector};
+use crate::selector::{Labels, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {

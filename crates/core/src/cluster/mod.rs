@@ -8,7 +8,6 @@ mod pod;
 mod pod_set;
 mod reference;
 mod scrape_target;
-pub mod selector;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use super::group::{Group, GroupKind};
 use super::pod::Pod;
 use super::pod_set::PodSet;
 use super::reference::Reference;
-use super::selector::{Labels, Selector};
+use crate::selector::{Labels, Selector};
 
 /// Owners can form a cycle.
 const OWNER_DEPTH_LIMIT: usize = 8;

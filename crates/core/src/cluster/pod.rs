@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::reference::Reference;
 use super::scrape_target::ScrapeTarget;
-use super::selector::Labels;
 use crate::catalog::{Absence, PodKey};
+use crate::selector::Labels;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {

@@ -14,6 +14,15 @@ pub struct Counters {
     /// Of each request's mean.
     pub times_per_token: Histogram,
     pub token_times: Option<Sum>,
+    pub wait_times: Option<Sum>,
+    pub generated_tokens: Option<f64>,
+    /// What the completed requests have taken together, without their waits.
+    pub running_seconds: Option<f64>,
+}
+
+/// All that it has counted.
+pub fn count_of(histogram: &Histogram) -> Option<f64> {
+    histogram.last().map(|(_, count)| *count)
 }
 
 /// How long a number of things took together.

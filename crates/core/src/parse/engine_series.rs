@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::counters::{Counters, Histogram, Sum};
+use super::counters::{Counters, Histogram, Sum, count_of};
 use super::exposition::Series;
 use super::identity::LabelSet;
 use super::pattern::Pattern;
@@ -100,7 +100,8 @@ impl<'a> EngineSeries<'a> {
 impl<'a> Found<'a> {
     fn new(pattern: &'a Pattern, series: &Series<'_>, labels: &LabelSet<'_>) -> Self {
         // SGLang's schedulers keep its waits, and each rank repeats them as it does the gauges.
-        let is_of_queue = pattern.role.is_gauge() || pattern.role == Role::Waits;
+        let is_of_queue =
+            pattern.role.is_gauge() || matches!(pattern.role, Role::Waits | Role::WaitSeconds);
         let queue = if pattern.engine.is_none() || !is_of_queue {
             labels.key(|name| !REPEATING_LABELS.contains(&name))
         } else {
@@ -159,8 +160,16 @@ fn counters(found: &[Found<'_>]) -> Counters {
         let prefill = prefills.seconds / prefills.count;
         first_tokens.extend(waits.iter().map(|(bound, count)| (bound + prefill, *count)));
     }
+    let completed = counter(Role::Completed);
+    let of_microseconds = |role: Role| counter(role).map(|sum| sum / 1e6);
+    let waited = of_microseconds(Role::WaitMicroseconds);
+    let wait_times = count_of(&waits).zip(counter(Role::WaitSeconds)).or(completed.zip(waited));
     Counters {
-        completed: counter(Role::Completed),
+        completed,
+        wait_times: wait_times.map(|(count, seconds)| Sum { count, seconds }),
+        generated_tokens: counter(Role::GeneratedTokens),
+        running_seconds: (of_microseconds(Role::RequestMicroseconds).zip(waited))
+            .map(|(whole, waited)| whole - waited),
         waits,
         first_tokens,
         first_token_seconds: counter(Role::FirstTokenSeconds)

@@ -3,6 +3,7 @@
 //! ```text
 //! decode ─► exposition ─┬─► gpu_series ─► identity ─► device ─┬─► page
 //!                       └─► pattern ─► engine_series ─────────┘
+//! wanted: any one metric of a pod's own page
 //! page_values: the short way, for a page that differs from the last only in its values
 //! gateway_page: a gateway's, which has nothing of the above
 //! ```
@@ -19,8 +20,10 @@ mod page;
 mod page_values;
 mod pattern;
 mod reading;
+mod wanted;
 mod warning;
 
+pub(crate) use self::counters::count_of;
 pub use self::counters::{Counters, Histogram, Sum};
 pub(crate) use self::device::{check_on_device, is_busy};
 pub(crate) use self::engine_series::EngineReadings;
@@ -31,4 +34,6 @@ pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};
 pub use self::page_values::PageValues;
 pub use self::pattern::Pattern;
 pub(crate) use self::reading::Reading;
+pub use self::wanted::Wanted;
+pub(crate) use self::wanted::{Finding, SERIES_LIMIT};
 pub use self::warning::{Topic, Warnings};

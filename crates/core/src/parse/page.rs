@@ -8,6 +8,7 @@ use super::exposition::{self, LineError, Series};
 use super::gpu_series::{DeviceReadings, GpuSeries};
 use super::pattern::Pattern;
 use super::reading::Reading;
+use super::wanted::{Finding, Wanted};
 use super::warning::{Topic, Warnings};
 use crate::catalog::{PodKey, field};
 
@@ -16,11 +17,13 @@ pub const DISCOVERED_LIMIT: usize = 16 << 20;
 /// The same for a source that the administrator named, and for `inspect`.
 pub const NAMED_LIMIT: usize = 256 << 20;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Page {
     /// Sorted, so that those of one device are adjacent. Each has one reading for each field.
     pub(crate) devices: Vec<DeviceReadings>,
     pub(crate) engines: Vec<EngineReadings>,
+    /// Of a page that was read for one metric.
+    pub(crate) finding: Option<Finding>,
     /// Whether each GPU line gave a reading of its own, and no other line matters. Of a later page
     /// with the same shape, `PageValues` is then enough.
     pub is_plain: bool,
@@ -89,7 +92,7 @@ impl Page {
         let is_plain = readings.filter(|it| it.timestamp.is_none()).count() == gpu_lines
             && lines.first_broken.is_none()
             && !has_engine_series;
-        let mut page = Self { devices, engines, is_plain, warnings };
+        let mut page = Self { devices, engines, finding: None, is_plain, warnings };
         page.warn_if_useless();
         Ok(page)
     }
@@ -114,7 +117,17 @@ impl Page {
             check_is_metrics(&text, &each_series(&text, &mut warnings, |_, _, _| {}))?;
         }
         let engines = engine_series.finish(&mut warnings);
-        Ok(Self { devices: Vec::new(), engines, is_plain: false, warnings })
+        Ok(Self { engines, warnings, ..Self::default() })
+    }
+
+    /// The same for one metric of any name.
+    pub fn read_for(bytes: &[u8], limit: usize, wanted: &Wanted) -> Result<Self, PageError> {
+        let text = decode(bytes, limit)?;
+        let page = Self { finding: Some(wanted.find(&text)), ..Self::default() };
+        if !page.has_what_was_sought() {
+            check_is_metrics(&text, &each_series(&text, &mut Warnings::default(), |_, _, _| {}))?;
+        }
+        Ok(page)
     }
 
     /// What `read_own` makes of a vLLM's page with these figures, for a simulation that cannot
@@ -132,11 +145,14 @@ impl Page {
             line: 0,
         });
         let engine = EngineReadings { pod, engine: "vLLM", readings: readings.into(), counters };
-        Self {
-            devices: Vec::new(),
-            engines: vec![engine],
-            is_plain: false,
-            warnings: Warnings::default(),
+        Self { engines: vec![engine], ..Self::default() }
+    }
+
+    /// Of a pod's own page.
+    pub fn has_what_was_sought(&self) -> bool {
+        match &self.finding {
+            Some(finding) => !matches!(finding, Finding::Lacking { .. }),
+            None => self.has_engine(),
         }
     }
 

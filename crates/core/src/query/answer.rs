@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use gpuscale_api::reason::{Code, Reason};
+
 use super::question::{Query, Resolved, Subject, Which};
 use super::selection::{NamedSet, Selection};
 use super::total::Total;
@@ -9,6 +11,7 @@ use super::view::View;
 use crate::catalog::{Absence, Metric, UnknownMetric, is_recommendation};
 use crate::cluster::Reference;
 use crate::sample::Sample;
+use crate::store::Scope;
 
 /// The controller renews its answer every 30 s.
 pub const RECOMMENDATION_LIMIT_MS: i64 = 90_000;
@@ -24,7 +27,11 @@ impl<'a> View<'a> {
         }
         let resolved = query.resolve(self).ok_or_else(|| self.names.unknown(query.metric))?;
         self.values(query, &resolved).map_err(|absence| {
-            self.misspelling(query.metric, &resolved.scope.metric).map_or(absence, Absence::from)
+            let unknown = match self.names.resolve(query.metric) {
+                Some(_) => self.misspelling(query.metric, &resolved.scope.metric),
+                None => self.on_no_page(query, &resolved.scope, &absence),
+            };
+            unknown.map_or(absence, Absence::from)
         })
     }
 
@@ -71,6 +78,20 @@ impl<'a> View<'a> {
             return None;
         }
         Some(self.names.unknown(name)).filter(|unknown| unknown.closest.is_some())
+    }
+
+    /// Any other name may be on a pod's page. It is unknown if none has had it, and they have
+    /// been read or it is close to a known one.
+    fn on_no_page(&self, query: &Query<'_>, scope: &Scope, why: &Absence) -> Option<UnknownMetric> {
+        let pods = self.selected_pods(query, scope);
+        if pods.iter().any(|pod| self.store.has_shown(pod, scope) == Some(true)) {
+            return None;
+        }
+        let Reason { code, details, .. } = why.reason();
+        let unknown = self.names.unknown(query.metric);
+        let closest = details.suggestion.or(unknown.closest);
+        (code == Code::UnknownMetric || closest.is_some())
+            .then_some(UnknownMetric { closest, ..unknown })
     }
 
     /// The highest recent answer of the GpuAutoscalers with this target.

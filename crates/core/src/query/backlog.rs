@@ -52,7 +52,7 @@ impl View<'_> {
     }
 
     fn is_much_waiting(&self, pods: &[&Pod], Resolved { scope, mix, .. }: &Resolved) -> bool {
-        if ![field::IN_FLIGHT, field::WAITING].contains(scope.metric.preferred_field()) {
+        if !scope.metric.is(&field::IN_FLIGHT) && !scope.metric.is(&field::WAITING) {
             return false;
         }
         let total = |scope: &Scope| self.total(pods, scope, *mix).map(|it| it.sample.value).ok();

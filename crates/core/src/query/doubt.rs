@@ -50,7 +50,7 @@ impl View<'_> {
         let objects = self.cluster.namespace(query.namespace);
         for hpa in objects.autoscalers.values() {
             let questions = hpa.metrics.iter().filter(|it| asks(it, query, name));
-            for each in questions.filter_map(|question| question.target) {
+            for each in questions.filter_map(|it| for_each_replica(it, resolved, objects, hpa)) {
                 let scale = objects.group(&hpa.target).and_then(|it| it.scale.as_ref());
                 let replicas = scale.map_or(total.alive, |scale| scale.wanted as usize);
                 let case = Case { objects, hpa, resolved, pods, total, each, replicas };
@@ -116,6 +116,22 @@ impl View<'_> {
         let longer = self.total(case.pods, &scope, case.resolved.mix);
         longer.is_ok_and(|it| case.demand().ceil() < (it.sample.value / case.each).ceil())
     }
+}
+
+/// How much of the total makes one replica. An answer that is not the total has been divided by the
+/// Ready pods, which cancels out.
+fn for_each_replica(
+    question: &Question,
+    resolved: &Resolved,
+    objects: &Namespace,
+    hpa: &Autoscaler,
+) -> Option<f64> {
+    let target = question.target?;
+    if !(question.is_value && resolved.wants_total) {
+        return Some(target);
+    }
+    let ready = objects.pods_of(&hpa.target).iter().filter(|pod| pod.counts_as_ready()).count();
+    Some(target / ready.max(1) as f64)
 }
 
 fn asks(question: &Question, query: &Query<'_>, name: &str) -> bool {

@@ -6,7 +6,7 @@ use gpuscale_api::metrics::Row;
 
 use super::question::{Query, Resolved, Subject};
 use super::view::View;
-use crate::catalog::Metric;
+use crate::catalog::{Metric, field};
 use crate::cluster::Reference;
 use crate::sample::Sample;
 use crate::store::Scope;
@@ -24,7 +24,9 @@ impl View<'_> {
             Subject::Target(target) => (*target).clone(),
             _ => return None,
         };
-        let is_of_held = resolved.scope.metric.includes_held();
+        let is_of_held =
+            [field::WAITING, field::IN_FLIGHT].iter().any(|it| resolved.scope.metric.is(it))
+                && resolved.scope.labels.0.is_empty();
         let objects = self.cluster.namespace(query.namespace);
         let gateway = objects.gateways().find(|gateway| gateway.target.is(&workload))?;
         let is_all = gateway.is_in_path()

@@ -14,6 +14,7 @@ mod explain;
 mod held;
 mod inspection;
 mod needs;
+mod options;
 mod question;
 mod rows;
 mod selection;
@@ -22,5 +23,6 @@ mod view;
 
 pub use self::answer::{RECOMMENDATION_LIMIT_MS, Values};
 pub use self::inspection::{PodReport, Report};
-pub use self::question::{OptionError, Options, Query, Subject, Which};
+pub use self::options::{OptionError, Options};
+pub use self::question::{Query, Subject, Which};
 pub use self::view::View;

@@ -1,11 +1,12 @@
 //! What must be collected and kept for a question to have its answer.
 
-use super::question::{Options, Query, Subject};
+use super::options::Options;
+use super::question::{Query, Subject};
 use super::view::View;
 use crate::catalog::Origin;
-use crate::cluster::Pod;
-use crate::cluster::selector::Selector;
-use crate::store::{LONGEST_WINDOW, Scope, SeriesKey};
+use crate::cluster::{Autoscaler, Pod, Question};
+use crate::selector::Selector;
+use crate::store::{LONGEST_WINDOW, Need, Scope, SeriesKey};
 
 /// A list of more serving pods shows only the engines that are read anyway. One look at 10,000 pods
 /// would otherwise start 10,000 readers.
@@ -18,29 +19,41 @@ impl<'a> View<'a> {
         &self,
         namespace: &'a str,
     ) -> impl Iterator<Item = Query<'a>> + use<'a> {
-        let autoscalers = self.cluster.namespace(namespace).autoscalers.values();
-        autoscalers.flat_map(|autoscaler| &autoscaler.metrics).filter_map(move |question| {
+        let names = self.names;
+        let autoscalers = self.cluster.namespace(namespace).autoscalers.iter();
+        let questions = autoscalers.flat_map(move |(key, autoscaler)| {
+            // Any other name may well be another adapter's, and no reason to search a namespace.
+            let may_be_ours = move |Question { metric, about, .. }: &&Question| {
+                Autoscaler::is_own_key(key)
+                    || (!names.is_forwarded(metric)
+                        && (about.is_some() || names.resolve(metric).is_some()))
+            };
+            autoscaler.metrics.iter().filter(may_be_ours)
+        });
+        questions.filter_map(move |question| {
             let options = Options::new(question.selector.clone(), LONGEST_WINDOW).ok()?;
             let subject = question.about.as_ref().map_or(Subject::Namespace, Subject::Target);
             Some(Query { namespace, subject, metric: &question.metric, options })
         })
     }
 
-    /// The pods whose engines must be read to answer this.
-    pub fn engines_asked(&self, query: &Query<'_>) -> Vec<&'a Pod> {
+    /// What must be read of the pods' own pages to answer this.
+    pub fn pages_asked(&self, query: &Query<'_>) -> Vec<Need<'a>> {
         match query.resolve(self) {
             Some(it) if it.scope.metric.origin() == Origin::Engine => {
-                self.serving_pods(query, &it.scope)
+                let pods = self.serving_pods(query, &it.scope).into_iter();
+                pods.flat_map(|pod| self.store.needs(pod, &it.scope)).collect()
             }
             _ => Vec::new(),
         }
     }
 
     /// The same for a list of one namespace or of all.
-    pub fn engines_listed(&self, only: Option<&str>, selector: &Selector) -> Vec<&'a Pod> {
-        let serving: Vec<&Pod> = (self.cluster.namespaces(only))
+    pub fn engines_listed(&self, only: Option<&str>, selector: &Selector) -> Vec<Need<'a>> {
+        let serving: Vec<Need<'a>> = (self.cluster.namespaces(only))
             .flat_map(|namespace| self.gpu_pods(namespace, selector))
             .filter(|pod| pod.is_serving())
+            .map(|pod| Need { pod, series: None })
             .take(LISTED_ENGINES_LIMIT + 1)
             .collect();
         if serving.len() > LISTED_ENGINES_LIMIT { Vec::new() } else { serving }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::options::Options;
 use super::question::{Query, Subject, Which};
 use super::view::View;
 use crate::catalog::Absence;
-use crate::cluster::selector::Selector;
 use crate::cluster::{Group, GroupKind, Namespace, Phase, Pod, Reference};
+use crate::selector::Selector;
 use crate::store::{Scope, Store};
 use crate::text::excerpt;
 
@@ -32,7 +33,7 @@ impl<'a> View<'a> {
         scope: &Scope,
     ) -> Result<Selection<'a>, Absence> {
         let objects = self.cluster.namespace(query.namespace);
-        let finder = Finder { objects, store: self.store, scope, narrowing: &query.options.pods };
+        let finder = Finder { objects, store: self.store, scope, options: &query.options };
         let sets = match &query.subject {
             Subject::Pods(which) => return finder.pods(which).map(Selection::Each),
             Subject::Namespace | Subject::External => {
@@ -64,8 +65,7 @@ struct Finder<'a, 'q> {
     objects: &'a Namespace,
     store: &'a Store,
     scope: &'q Scope,
-    /// From the metric's selector.
-    narrowing: &'q Selector,
+    options: &'q Options,
 }
 
 impl<'a> Finder<'a, '_> {
@@ -95,8 +95,8 @@ impl<'a> Finder<'a, '_> {
     }
 
     fn narrow(&self, mut pods: Vec<&'a Pod>) -> Pods<'a> {
-        pods.retain(|pod| self.narrowing.matches(&pod.labels));
-        at_least_one(pods, || no_match(self.narrowing))
+        pods.retain(|pod| self.options.admits(self.objects, pod, &self.scope.metric));
+        at_least_one(pods, || no_match(&self.options.narrowing))
     }
 
     /// The common guides describe the exporter's Service, and mean the workload that the HPA

@@ -111,7 +111,7 @@ impl View<'_> {
         match (scope.metric.origin(), mix) {
             (Origin::Gpu, _) => self.with_gpus(pods, scope),
             (Origin::Engine, Mix::OneApplication) => pods.to_vec(),
-            (Origin::Engine, Mix::AnyApplications) => self.of_workloads_with_engines(pods),
+            (Origin::Engine, Mix::AnyApplications) => self.of_workloads_that_have(pods, scope),
         }
     }
 
@@ -130,9 +130,12 @@ impl View<'_> {
         pods.iter().copied().filter(|pod| has_sibling_with_gpu(pod) || holds_gpu(pod)).collect()
     }
 
-    fn of_workloads_with_engines<'p>(&self, pods: &[&'p Pod]) -> Vec<&'p Pod> {
+    fn of_workloads_that_have<'p>(&self, pods: &[&'p Pod], scope: &Scope) -> Vec<&'p Pod> {
+        let may_have = |pod: &Pod| {
+            self.store.has_shown(pod, scope).unwrap_or_else(|| self.may_have_engine(pod))
+        };
         let workloads: BTreeSet<Reference> = (pods.iter())
-            .filter(|pod| self.may_have_engine(pod))
+            .filter(|pod| may_have(pod))
             .map(|pod| self.cluster.workload(pod))
             .collect();
         pods.iter().copied().filter(|pod| workloads.contains(&self.cluster.workload(pod))).collect()

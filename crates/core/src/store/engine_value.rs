@@ -20,6 +20,18 @@ pub struct Queue<'a> {
     pub counters: &'a Counters,
 }
 
+/// Where nothing has happened, nothing has taken any time. With no such 0 an idle workload would
+/// never shrink. It does not hold for a pod whose requests only fail to end.
+pub(super) fn ratio(above: Sample, below: Sample, is_stuck: bool) -> Result<Sample, Absence> {
+    if below.value > 0.0 {
+        Ok(above.times(1.0 / below.value))
+    } else if above.value == 0.0 && !is_stuck {
+        Ok(above)
+    } else {
+        Err(Absence::NoDivisor)
+    }
+}
+
 impl EngineHistory {
     fn mean(
         &self,
@@ -31,9 +43,31 @@ impl EngineHistory {
         if let Some(history) = self.histories.iter().find(|it| it.field == *field) {
             return history.mean(pod.first_sample_time(), window, now);
         }
+        Err(self.lacks(field))
+    }
+
+    fn counted(&self, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {
+        let Scope { window, now, .. } = *scope;
+        let field = scope.metric.preferred_field();
+        let counted = if *field == field::IN_FLIGHT { &field::RUNNING } else { field };
+        let rates = self.rates.of(counted, pod.first_sample_time(), window, now);
+        let rates = rates.ok_or_else(|| self.lacks(field))??;
+        if *field == field::IN_FLIGHT {
+            let waiting = self.mean(&field::WAITING, pod, window, now)?;
+            return Ok(Sample { value: rates.above.value + waiting.value, ..waiting });
+        }
+        let has = |gauge: &Field| {
+            self.mean(gauge, pod, Duration::ZERO, now).is_ok_and(|it| it.value > 0.0)
+        };
+        let is_stuck =
+            has(&field::WAITING) || (*field == field::TIME_PER_TOKEN && has(&field::RUNNING));
+        rates.below.map_or(Ok(rates.above), |below| ratio(rates.above, below, is_stuck))
+    }
+
+    fn lacks(&self, field: &Field) -> Absence {
         let offered: Vec<&str> = self.histories.iter().map(|it| it.field.name()).collect();
         let metric = field.name().to_owned();
-        Err(Absence::EngineLacks { engine: self.name, metric, offered: offered.join(", ") })
+        Absence::EngineLacks { engine: self.name, metric, offered: offered.join(", ") }
     }
 }
 
@@ -80,6 +114,11 @@ impl Store {
     pub(super) fn engine_value(&self, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {
         let field = scope.metric.preferred_field();
         self.ask_engine(pod, scope.now, |engine| engine.mean(field, pod, scope.window, scope.now))
+    }
+
+    /// What the engine has no gauge of.
+    pub(super) fn counted_value(&self, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {
+        self.ask_engine(pod, scope.now, |engine| engine.counted(pod, scope))
     }
 
     /// What `ask` makes of the pod's engine, from the first source with which it succeeds.

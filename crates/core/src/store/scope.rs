@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::devices::Holding;
 use crate::catalog::Metric;
-use crate::cluster::selector::Test;
+use crate::selector::{Selector, Test};
 
 #[derive(Clone, Debug)]
 pub struct Scope {
@@ -12,13 +12,21 @@ pub struct Scope {
     pub window: Duration,
     /// Tests that a container's name must pass.
     pub container: Vec<Test>,
+    /// The rest of the metric selector, for a metric that a page may have in several series.
+    pub labels: Selector,
     pub now: i64,
 }
 
 impl Scope {
     /// Over all of a pod's containers. A window of zero takes the newest sample.
     pub fn new(metric: Metric, window: Duration, now: i64) -> Self {
-        Self { metric, window, container: Vec::new(), now }
+        Self { metric, window, container: Vec::new(), labels: Selector::default(), now }
+    }
+
+    /// Of a ratio.
+    pub(super) fn of_divisor(&self) -> Option<Self> {
+        let metric = self.metric.divisor()?.clone();
+        Some(Self { metric, ..self.clone() })
     }
 
     pub(super) fn admits(&self, container: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::counted::{EngineRates, SeriesHistory};
 use super::devices::{Devices, Holding};
 use super::history::{self, History};
 use super::progress::Progress;
@@ -21,6 +22,8 @@ pub(super) struct Source {
     pub devices: Devices,
     /// In order of pod.
     engines: Vec<EngineHistory>,
+    /// Of a pod's page that is read for one metric, and not for its engine.
+    pub series: Option<Box<SeriesHistory>>,
 }
 
 /// The history of one pod's engine.
@@ -31,6 +34,7 @@ pub(super) struct EngineHistory {
     pub histories: Vec<History>,
     pub counters: Counters,
     pub progress: Progress,
+    pub rates: EngineRates,
 }
 
 impl Source {
@@ -41,11 +45,15 @@ impl Source {
             failure: None,
             devices: Devices::default(),
             engines: Vec::new(),
+            series: None,
         }
     }
 
     pub fn record(&mut self, page: Page, now: i64, keep_all_windows: bool) {
         self.record_engines(page.engines, now);
+        if let Some((series, finding)) = self.series.as_mut().zip(page.finding) {
+            series.record(finding, now);
+        }
         let mut devices = page.devices;
         // A discovered source is on its node, whatever its page calls that.
         if let Some(node) = self.id.node() {
@@ -76,15 +84,17 @@ impl Source {
         for new in engines {
             while old.next_if(|old| old.pod < new.pod).is_some() {}
             let known = old.next_if(|old| old.pod == new.pod);
-            let (histories, mut progress) =
-                known.map(|old| (old.histories, old.progress)).unwrap_or_default();
+            let (histories, mut progress, mut rates) =
+                known.map(|old| (old.histories, old.progress, old.rates)).unwrap_or_default();
+            let timestamp = new.readings.first().and_then(|reading| reading.timestamp);
+            rates.add(&new.counters, timestamp.map_or(now, |time| time.min(now)));
             match counts(&new, now) {
                 Some(counts) => progress.add(counts),
                 None => progress = Progress::default(),
             }
             let EngineReadings { pod, engine: name, readings, counters } = new;
             let histories = history::extend(histories, readings, now, true);
-            self.engines.push(EngineHistory { pod, name, histories, counters, progress });
+            self.engines.push(EngineHistory { pod, name, histories, counters, progress, rates });
         }
     }
 

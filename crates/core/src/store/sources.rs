@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::counted::SeriesHistory;
 use super::gateway_source::GatewaySource;
 use super::source::Source;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId};
 use crate::cluster::Pod;
-use crate::parse::{Page, PageValues};
+use crate::parse::{Page, PageValues, Wanted};
 
 /// Up to this size every field keeps a window. Beyond it only the usual ones do, and those given to
 /// `keep_windows`.
@@ -63,6 +64,14 @@ impl Store {
         if let Err(position) = sources.binary_search_by(|source| source.id.cmp(&id)) {
             sources.reserve_exact(1);
             sources.insert(position, Source::new(id));
+        }
+    }
+
+    /// For a pod's page that is read for one metric.
+    pub fn add_for(&mut self, id: SourceId, wanted: Wanted) {
+        self.add(id.clone());
+        if let Some(source) = self.source_mut(&id) {
+            source.series = Some(SeriesHistory::new(wanted).into());
         }
     }
 
@@ -126,8 +135,13 @@ impl Store {
 
     /// The same for the readings of a pod's engine.
     pub(super) fn engine_sources(&self, pod: &Pod) -> impl Iterator<Item = &Source> {
+        self.own_sources(pod).filter(|source| source.series.is_none()).chain(&self.named)
+    }
+
+    /// The readers of the pod's own page.
+    pub(super) fn own_sources(&self, pod: &Pod) -> impl Iterator<Item = &Source> {
         let is_in_namespace = |source: &&Source| matches!(&source.id, SourceId::Engine { pod: (namespace, _), .. } if *namespace == pod.namespace);
-        self.of_pod.get(&pod.name).into_iter().flatten().filter(is_in_namespace).chain(&self.named)
+        self.of_pod.get(&pod.name).into_iter().flatten().filter(is_in_namespace)
     }
 
     fn all(&self) -> impl Iterator<Item = &Source> {

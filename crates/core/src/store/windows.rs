@@ -18,7 +18,12 @@ pub struct SeriesKey {
 
 impl Scope {
     pub(crate) fn may_lack_window(&self) -> bool {
-        !self.metric.fields().iter().all(|(field, _)| always_keeps_window(field))
+        !self.fields().all(always_keeps_window)
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &Field> {
+        let metrics = [&self.metric].into_iter().chain(self.metric.divisor());
+        metrics.flat_map(|metric| metric.fields()).map(|(field, _)| field)
     }
 }
 
@@ -34,8 +39,7 @@ impl Store {
         for source in self.gpu_sources(&pod.node) {
             let Ok(attribution) = self.attribute(source, cluster, pod, scope) else { continue };
             for holding in attribution.holdings {
-                let histories =
-                    scope.metric.fields().iter().filter_map(|it| holding.history(&it.0));
+                let histories = scope.fields().filter_map(|field| holding.history(field));
                 keys.extend(histories.filter(|it| !it.has_window()).map(|history| SeriesKey {
                     source: source.id.clone(),
                     identity: holding.identity.clone(),

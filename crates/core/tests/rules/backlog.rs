@@ -27,8 +27,13 @@ fn after_a_minute(
     world.cluster.set_group(Deployment, "n", "a", Some(group));
     let target = reference("Deployment", "a");
     let about = Some(target.clone());
-    let question =
-        Question { metric: SUM.into(), selector: Default::default(), about, target: Some(6.0) };
+    let question = Question {
+        metric: SUM.into(),
+        selector: Default::default(),
+        about,
+        target: Some(6.0),
+        is_value: false,
+    };
     world.cluster.set_autoscaler("n", "hpa", Some(Autoscaler::hpa(target, vec![question])));
 
     for second in 1..=60 {

@@ -104,5 +104,12 @@ fn llama_cpp_has_only_the_mean_time_per_token() {
         "llamacpp:requests_deferred 0\nllamacpp:tokens_predicted_total 10\n\
          llamacpp:tokens_predicted_seconds_total 4\n",
     );
-    assert_eq!(it, Counters { token_times: TEN_IN_FOUR_SECONDS, ..Counters::default() });
+    assert_eq!(
+        it,
+        Counters {
+            token_times: TEN_IN_FOUR_SECONDS,
+            generated_tokens: Some(10.0),
+            ..Counters::default()
+        }
+    );
 }

@@ -4,6 +4,8 @@
 mod backlog;
 mod counters;
 mod history;
+mod names;
+mod own_pages;
 mod pods;
 mod scale;
 mod totals;

@@ -112,7 +112,7 @@ proptest! {
             all.insert(name.to_string(), pod.clone());
             cluster.set_pod("n", &name.to_string(), pod);
         }
-        let selector: gpuscale_core::cluster::selector::Selector = terms.join(",").parse().unwrap();
+        let selector: gpuscale_core::selector::Selector = terms.join(",").parse().unwrap();
         let matching = Vec::from_iter(all.values().flatten().filter(|pod| selector.matches(&pod.labels)));
         prop_assert_eq!(cluster.namespace("n").matching(&selector), matching);
     }

@@ -40,6 +40,7 @@ fn a_total_with_an_unread_pod_can_grow_a_workload_but_not_shrink_it() {
         let question = Question {
             metric: SUM.into(),
             selector: Default::default(),
+            is_value: false,
             about,
             target: Some(each),
         };
@@ -63,6 +64,7 @@ fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_ch
         let question = Question {
             metric: SUM.into(),
             selector: Default::default(),
+            is_value: false,
             about,
             target: Some(60.0),
         };
@@ -95,8 +97,13 @@ fn an_hpa_can_shrink_on_the_total_of_another_workload() {
         Group { selector: "app=front".parse().ok(), scale: Some(scale.into()), ..Group::default() };
     world.cluster.set_group(Deployment, "n", "front", Some(front));
     let about = Some(reference("Deployment", "a"));
-    let question =
-        Question { metric: SUM.into(), selector: Default::default(), about, target: Some(30.0) };
+    let question = Question {
+        metric: SUM.into(),
+        selector: Default::default(),
+        about,
+        target: Some(30.0),
+        is_value: false,
+    };
     let target = reference("Deployment", "front");
     let hpa = Autoscaler::hpa(target, vec![question]);
     world.cluster.set_autoscaler("n", "hpa", Some(hpa));
@@ -157,6 +164,7 @@ fn the_exporters_service_stands_for_the_workload_that_is_meant() {
         let metrics = vec![Question {
             metric: UTIL.into(),
             selector: Default::default(),
+            is_value: false,
             about,
             target: None,
         }];

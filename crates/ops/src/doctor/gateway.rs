@@ -2,7 +2,7 @@
 
 use gpuscale_api::autoscaler::{ConditionKind, ConditionReason};
 use gpuscale_api::gateway::{LABEL, PORT_NAME};
-use gpuscale_core::cluster::selector::{Labels, Selector};
+use gpuscale_core::selector::{Labels, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_control::{Controller, Input, Now, Options, Outcome, Output, Scale, Snapshot};
-use gpuscale_core::cluster::selector::Selector;
 use gpuscale_core::cluster::{Autoscaler, Question, Reference};
 use gpuscale_core::query::{self, Query, Subject};
+use gpuscale_core::selector::Selector;
 use serde_json::json;
 
 use crate::deployment::{Deployment, wall};
@@ -129,6 +129,7 @@ impl Hpa {
         let question = Question {
             metric: metric.clone(),
             selector: Selector::default(),
+            is_value: false,
             about: Some(workload.clone()),
             target: Some(target),
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_control::{
-    Controller, Input, Now, Options, Outcome, Output, Rescale, Snapshot, needs_engines,
+    Controller, Input, Now, Options, Outcome, Output, Rescale, Snapshot, pages_needed,
 };
 use gpuscale_core::schedule::since_tick;
 use kube::api::ListParams;
@@ -124,10 +124,12 @@ impl Driver {
         if scale.replicas > 0 && self.controller.needs_fresh_replicas() {
             scale = self.scale.fresh().await?;
         }
-        if scale.replicas > 0 && needs_engines(&autoscaler.spec, &state.names) {
-            demand
-                .read_engines(|view| view.cluster.namespace(namespace).matching(&scale.selector))
-                .await;
+        if scale.replicas > 0 {
+            let reading = demand.read_pages(|view| {
+                let pods = view.cluster.namespace(namespace).matching(&scale.selector);
+                pages_needed(view, &autoscaler.spec, pods)
+            });
+            reading.await;
         }
         Ok(state.view(|view| Snapshot::take(view, autoscaler, &scale)))
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpuscale_api::autoscaler::TargetRef;
 use gpuscale_control::{Outcome, Scale};
-use gpuscale_core::cluster::selector::Selector;
+use gpuscale_core::selector::Selector;
 use gpuscale_core::cluster::{Cluster, GroupKind, Reference};
 use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::discovery::{Scope, pinned_kind};

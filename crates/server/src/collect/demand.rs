@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_core::cluster::Pod;
 use gpuscale_core::query::{Query, View};
-use gpuscale_core::store::SeriesKey;
+use gpuscale_core::store::{Need, SeriesKey};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -36,12 +35,12 @@ impl Demand {
     }
 
     pub async fn prepare_for(&self, query: &Query<'_>) {
-        self.read_engines(|view| view.engines_asked(query)).await;
+        self.read_pages(|view| view.pages_asked(query)).await;
         self.keep_windows(&self.state.view(|view| view.series_without_window(query)));
     }
 
-    /// Has the chosen pods' engines read from now on, and waits a moment for those that are new.
-    pub async fn read_engines(&self, choose: impl for<'a> FnOnce(View<'a>) -> Vec<&'a Pod>) {
+    /// Has the chosen pods' pages read from now on, and waits a moment for those that are new.
+    pub async fn read_pages(&self, choose: impl for<'a> FnOnce(View<'a>) -> Vec<Need<'a>>) {
         self.engines.ask(choose).await;
     }
 

@@ -1,4 +1,4 @@
-//! Finds the page of one pod's engine, and reads it again and again, into the store.
+//! Finds the page that has one pod's engine, or one metric of it, and reads it again and again, into the store.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use gpuscale_api::reason::FailureKind;
 use gpuscale_core::catalog::{PodKey, ReadFailure, SourceId};
 use gpuscale_core::cluster::{PortToTry, ScrapeTarget, ScrapeTargetError};
-use gpuscale_core::parse::{Page, PageError, Pattern};
+use gpuscale_core::parse::{Page, PageError, Pattern, Wanted};
 use gpuscale_core::schedule::since_tick;
 use reqwest::StatusCode;
 use tokio::sync::watch;
@@ -32,7 +32,16 @@ pub struct EngineReader {
     pub pod: PodKey,
     pub serial: u64,
     pub target: ScrapeTarget,
+    /// `None` is the engine.
+    pub series: Option<Wanted>,
     pub interval: Duration,
+}
+
+#[derive(Clone)]
+enum Sought {
+    /// With the series that the pod's annotations name.
+    Engine(Arc<[Pattern]>),
+    Series(Arc<Wanted>),
 }
 
 /// A source that is in the store until this is dropped. Both ends take the store's lock, which
@@ -43,8 +52,11 @@ struct Registered<'a> {
 }
 
 impl<'a> Registered<'a> {
-    fn new(state: &'a State, id: SourceId) -> Self {
-        state.store.write().add(id.clone());
+    fn new(state: &'a State, id: SourceId, series: Option<Wanted>) -> Self {
+        match series {
+            Some(wanted) => state.store.write().add_for(id.clone(), wanted),
+            None => state.store.write().add(id.clone()),
+        }
         Self { state, id }
     }
 }
@@ -55,7 +67,7 @@ impl Drop for Registered<'_> {
     }
 }
 
-/// A page of metrics, though perhaps not an engine's.
+/// A page of metrics, though perhaps not the right one.
 struct Found {
     endpoint: Endpoint,
     page: Page,
@@ -66,15 +78,18 @@ impl EngineReader {
     pub async fn run(self, trying: watch::Sender<()>) {
         let id = SourceId::Engine { pod: self.pod.clone(), serial: self.serial };
         let pulse = self.state.liveness.pulse();
-        let source = Registered::new(&self.state, id);
-        let patterns = self.target.patterns().map(Arc::from).map_err(no_page);
+        let source = Registered::new(&self.state, id, self.series.clone());
+        let sought = match &self.series {
+            Some(wanted) => Ok(Sought::Series(wanted.clone().into())),
+            None => self.target.patterns().map(|it| Sought::Engine(it.into())).map_err(no_page),
+        };
         let mut trying = Some(trying);
         let mut endpoint = None;
         let mut search_pause = self.interval;
         loop {
             let began = state::now();
-            let outcome = match &patterns {
-                Ok(patterns) => self.read_or_search(&mut endpoint, patterns).await,
+            let outcome = match &sought {
+                Ok(sought) => self.read_or_search(&mut endpoint, sought).await,
                 Err(failure) => Err(failure.clone()),
             };
             self.state.store.write().record(&source.id, outcome, began);
@@ -97,47 +112,44 @@ impl EngineReader {
         self.interval.saturating_sub(since_tick(name, self.interval, state::now()))
     }
 
-    /// Sets `endpoint` once the engine's page is found.
+    /// Sets `endpoint` once the right page is found.
     async fn read_or_search(
         &self,
         endpoint: &mut Option<Endpoint>,
-        patterns: &Arc<[Pattern]>,
+        sought: &Sought,
     ) -> Result<Page, ReadFailure> {
         if let Some(endpoint) = endpoint {
-            return Ok(self.read(endpoint, patterns).await?);
+            return Ok(self.read(endpoint, sought).await?);
         }
-        let found = self.search(patterns).await?;
-        if found.page.has_engine() {
+        let found = self.search(sought).await?;
+        if found.page.has_what_was_sought() {
             *endpoint = Some(found.endpoint);
         }
         Ok(found.page)
     }
 
-    async fn read(
-        &self,
-        endpoint: &mut Endpoint,
-        patterns: &Arc<[Pattern]>,
-    ) -> Result<Page, FetchError> {
+    async fn read(&self, endpoint: &mut Endpoint, sought: &Sought) -> Result<Page, FetchError> {
         let (namespace, name) = self.pod.clone();
-        let patterns = patterns.clone();
-        let parse = move |body: &[u8], limit| {
-            Ok(Page::read_own(body, limit, (&namespace, &name), &patterns)?)
+        let sought = sought.clone();
+        let parse = move |body: &[u8], limit| match &sought {
+            Sought::Engine(all) => Ok(Page::read_own(body, limit, (&namespace, &name), all)?),
+            Sought::Series(wanted) => Ok(Page::read_for(body, limit, wanted)?),
         };
         self.pool.read(endpoint, Some(&self.share), parse).await
     }
 
-    /// Tries all ports at once. Failing an engine's page, it gives the outcome on the likeliest.
-    async fn search(&self, patterns: &Arc<[Pattern]>) -> Result<Found, ReadFailure> {
+    /// Tries all ports at once. Failing the right page, it gives the outcome on the likeliest.
+    async fn search(&self, sought: &Sought) -> Result<Found, ReadFailure> {
         let ports = self.target.ports_to_try().map_err(no_page)?;
         let ip = self.target.ip.ok_or_else(|| no_page(ScrapeTargetError::NoAddress))?;
         let mut searches = FuturesUnordered::new();
         for it in &ports {
-            searches.push(async move { (it.port, self.search_port(ip, it, patterns).await) });
+            searches.push(async move { (it.port, self.search_port(ip, it, sought).await) });
         }
         let mut likeliest = Err(no_page(ScrapeTargetError::NoPort));
         while let Some((port, outcome)) = searches.next().await {
             match outcome {
-                Ok(found) if found.page.has_engine() => return Ok(found),
+                Ok(found) if found.page.has_what_was_sought() => return Ok(found),
                 _ if port == ports[0].port => {
                     likeliest = outcome.map_err(|error| {
                         ReadFailure::new(error.kind(), format_args!("on port {port}, {error}"))
@@ -149,18 +161,18 @@ impl EngineReader {
         likeliest
     }
 
-    /// Tries the paths in turn. Failing an engine's page, it gives the most telling outcome.
+    /// Tries the paths in turn. Failing the right page, it gives the most telling outcome.
     async fn search_port(
         &self,
         ip: IpAddr,
         PortToTry { port, paths }: &PortToTry<'_>,
-        patterns: &Arc<[Pattern]>,
+        sought: &Sought,
     ) -> Result<Found, FetchError> {
         let mut best = Err(FetchError::Status(StatusCode::NOT_FOUND));
         for path in paths {
             let mut endpoint = Endpoint::new(SocketAddr::new(ip, *port), path);
-            match self.read(&mut endpoint, patterns).await {
-                Ok(page) if page.has_engine() => return Ok(Found { endpoint, page }),
+            match self.read(&mut endpoint, sought).await {
+                Ok(page) if page.has_what_was_sought() => return Ok(Found { endpoint, page }),
                 // Another path would fare no better.
                 Err(error) if error.kind() != FailureKind::NoPage => return best.or(Err(error)),
                 Err(FetchError::Page(PageError::Empty)) => {

@@ -1,4 +1,4 @@
-//! Keeps a reader running for each pod whose engine someone asks about, for as long as they do.
+//! Keeps a reader running for each thing on a pod's page that someone asks about, for as long as they do.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use gpuscale_core::catalog::PodKey;
 use gpuscale_core::cluster::{Pod, ScrapeTarget};
+use gpuscale_core::parse::Wanted;
 use gpuscale_core::query::View;
+use gpuscale_core::store::Need;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -25,6 +27,15 @@ const AFTER_QUERY: Duration = Duration::from_secs(120);
 const AFTER_AUTOSCALER: Duration = Duration::from_secs(5);
 /// How long a query waits for the first read of a pod.
 const FIRST_READ: Duration = Duration::from_secs(2);
+/// The metrics that are read from one pod by their names: so many for autoscalers, and as many for
+/// other queries, which therefore cannot crowd those out.
+const SERIES_LIMIT: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Asker {
+    Query,
+    Autoscaler,
+}
 
 pub struct Engines {
     state: Arc<State>,
@@ -34,11 +45,14 @@ pub struct Engines {
     /// Each namespace's part of the pool, so that one tenant cannot hold up another.
     shares: Mutex<HashMap<String, Arc<Budget>>>,
     interval: Duration,
-    running: Mutex<HashMap<PodKey, Running>>,
+    running: Mutex<HashMap<PodKey, Vec<Running>>>,
     serial: AtomicU64,
 }
 
 struct Running {
+    /// `None` is the engine.
+    series: Option<Wanted>,
+    asker: Asker,
     until: Instant,
     /// With either changed, the page is looked for anew.
     target: ScrapeTarget,
@@ -60,8 +74,8 @@ impl Engines {
         }
     }
 
-    pub async fn ask(&self, choose: impl for<'a> FnOnce(View<'a>) -> Vec<&'a Pod>) {
-        let untried = self.state.view(|view| self.keep_reading(choose(view), AFTER_QUERY));
+    pub async fn ask(&self, choose: impl for<'a> FnOnce(View<'a>) -> Vec<Need<'a>>) {
+        let untried = self.state.view(|view| self.keep_reading(choose(view), Asker::Query));
         let tried = async {
             for mut reader in untried {
                 while reader.changed().await.is_ok() {}
@@ -77,8 +91,8 @@ impl Engines {
             let began = Instant::now();
             let follow = |view: View<'_>, namespace: &str| {
                 let queries = view.standing_queries(namespace);
-                let pods = queries.flat_map(|query| view.engines_asked(&query));
-                self.keep_reading(pods.collect(), AFTER_AUTOSCALER);
+                let needs = queries.flat_map(|query| view.pages_asked(&query));
+                self.keep_reading(needs.collect(), Asker::Autoscaler);
             };
             self.state.view_each(None, follow).await;
             self.state.view(|view| self.stop_unwanted(view, began));
@@ -87,33 +101,49 @@ impl Engines {
     }
 
     fn stop_unwanted(&self, view: View<'_>, now: Instant) {
-        self.running.lock().retain(|(namespace, name), reader| {
+        self.running.lock().retain(|(namespace, name), readers| {
             let pod = view.cluster.namespace(namespace).pod(name);
-            reader.until > now && pod.is_some_and(Pod::is_serving)
+            readers.retain(|reader| reader.until > now);
+            !readers.is_empty() && pod.is_some_and(Pod::is_serving)
         });
         self.shares.lock().retain(|_, share| Arc::strong_count(share) > 1);
     }
 
     /// Gives a channel for each of the pods whose first read has not ended.
-    fn keep_reading(&self, pods: Vec<&Pod>, duration: Duration) -> Vec<watch::Receiver<()>> {
+    fn keep_reading(&self, needs: Vec<Need<'_>>, asker: Asker) -> Vec<watch::Receiver<()>> {
         let mut untried = Vec::new();
-        let Some(pool) = self.pool.as_ref().filter(|_| !pods.is_empty()) else { return untried };
+        let Some(pool) = self.pool.as_ref().filter(|_| !needs.is_empty()) else { return untried };
+        let duration = if asker == Asker::Query { AFTER_QUERY } else { AFTER_AUTOSCALER };
         let until = Instant::now() + duration;
         let mut running = self.running.lock();
-        for pod in pods.into_iter().filter(|pod| pod.is_serving()) {
-            let reader = running.entry(pod.key()).or_insert_with(|| self.start(pod, pool));
-            if reader.target != pod.scrape_target || reader.started != pod.started {
-                *reader = self.start(pod, pool);
+        for need in needs.into_iter().filter(|need| need.pod.is_serving()) {
+            let Need { pod, series } = &need;
+            let readers = running.entry(pod.key()).or_default();
+            readers.retain(|it| it.target == pod.scrape_target && it.started == pod.started);
+            let has_room = series.is_none() || series_of(readers, asker).count() < SERIES_LIMIT;
+            if !readers.iter().any(|reader| reader.series == *series) {
+                if !has_room && asker == Asker::Autoscaler {
+                    continue;
+                } else if !has_room {
+                    drop_stalest_query(readers);
+                }
+                readers.reserve_exact(1);
+                readers.push(self.start(&need, pool));
             }
-            reader.until = reader.until.max(until);
-            if reader.untried.has_changed().is_ok() {
-                untried.push(reader.untried.clone());
+            for reader in readers.iter_mut().filter(|reader| reader.series == *series) {
+                if has_room && asker == Asker::Autoscaler {
+                    reader.asker = asker;
+                }
+                reader.until = reader.until.max(until);
+                if reader.untried.has_changed().is_ok() {
+                    untried.push(reader.untried.clone());
+                }
             }
         }
         untried
     }
 
-    fn start(&self, pod: &Pod, pool: &Arc<Pool>) -> Running {
+    fn start(&self, Need { pod, series }: &Need<'_>, pool: &Arc<Pool>) -> Running {
         let (trying, untried) = watch::channel(());
         let mut shares = self.shares.lock();
         let share =
@@ -125,14 +155,29 @@ impl Engines {
             pod: pod.key(),
             serial: self.serial.fetch_add(1, Ordering::Relaxed),
             target: pod.scrape_target.clone(),
+            series: series.clone(),
             interval: self.interval,
         };
         Running {
+            series: series.clone(),
+            asker: Asker::Query,
             until: Instant::now(),
             target: pod.scrape_target.clone(),
             started: pod.started,
             untried,
             _reader: AbortOnDropHandle::new(tokio::spawn(reader.run(trying))),
         }
+    }
+}
+
+/// The readers of metrics by their names, each with its position.
+fn series_of(readers: &[Running], asker: Asker) -> impl Iterator<Item = (usize, &Running)> {
+    readers.iter().enumerate().filter(move |(_, it)| it.series.is_some() && it.asker == asker)
+}
+
+fn drop_stalest_query(readers: &mut Vec<Running>) {
+    let stalest = series_of(readers, Asker::Query).min_by_key(|(_, reader)| reader.until);
+    if let Some((position, _)) = stalest {
+        readers.swap_remove(position);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuscale_core::cluster::selector::Selector;
+use gpuscale_core::selector::Selector;
 use gpuscale_core::query::{Options, Query, Values};
 use http::StatusCode;
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gpuscale_core::cluster::selector::Selector;
 use gpuscale_core::cluster::{Group, GroupKind, GroupScale};
+use gpuscale_core::selector::Selector;
 use gpuscale_mirror::Watched;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;

@@ -23,21 +23,19 @@ pub fn reduce(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {
 
 /// `None` for CPU and memory.
 fn question(spec: MetricSpec, target: &Reference) -> Option<Question> {
-    let (metric, about, each) = if let Some(pods) = spec.pods {
+    let (metric, about, goal) = if let Some(pods) = spec.pods {
         (pods.metric, Some(target.clone()), None)
     } else if let Some(object) = spec.object {
         let described = reference(object.described_object);
-        (
-            object.metric,
-            Some(described).filter(|it| it.kind != "Namespace"),
-            for_each_replica(object.target),
-        )
+        (object.metric, Some(described).filter(|it| it.kind != "Namespace"), Some(object.target))
     } else {
         let external = spec.external?;
-        (external.metric, None, for_each_replica(external.target))
+        (external.metric, None, Some(external.target))
     };
     let selector = selector(metric.selector.unwrap_or_default())?;
-    Some(Question { metric: metric.name, selector, about, target: each })
+    let is_value = goal.as_ref().is_some_and(|goal| goal.type_ == "Value");
+    let target = goal.and_then(for_each_replica);
+    Some(Question { metric: metric.name, selector, about, target, is_value })
 }
 
 /// With `AverageValue` the HPA divides a total by it. With `Value` it multiplies the value for each

@@ -1,7 +1,7 @@
 //! Owners and label selectors, which many kinds of object have.
 
 use gpuscale_core::cluster::Reference;
-use gpuscale_core::cluster::selector::{Requirement, Selector, Test};
+use gpuscale_core::selector::{Requirement, Selector, Test};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 
 const VALUE_LIMIT: usize = 256;

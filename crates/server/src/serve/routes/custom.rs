@@ -7,7 +7,7 @@ use axum::extract::{Path, Query as UrlQuery, State as Shared};
 use axum::response::Response;
 use gpuscale_api::group::ApiGroup;
 use gpuscale_core::catalog::is_recommendation;
-use gpuscale_core::cluster::selector::{Requirement, Selector, Test};
+use gpuscale_core::selector::{Requirement, Selector, Test};
 use gpuscale_core::cluster::{GroupKind, Reference};
 use gpuscale_core::query::{Query, Subject, Which};
 use gpuscale_core::text::excerpt;

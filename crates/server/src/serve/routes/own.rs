@@ -94,7 +94,7 @@ pub async fn list(
     if listed == Listed::Nodes {
         items.extend(app.state.view(|view| view.node_rows(window)).iter().map(item));
     } else {
-        app.demand.read_engines(|view| view.engines_listed(namespace, &selector)).await;
+        app.demand.read_pages(|view| view.engines_listed(namespace, &selector)).await;
         let add = |view: View<'_>, namespace: &str| {
             let pods = view.gpu_pods(namespace, &selector);
             let rows = match listed {

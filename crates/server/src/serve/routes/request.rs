@@ -1,7 +1,7 @@
 //! The parts of a URL that several routes take.
 
 use gpuscale_api::group::ApiGroup;
-use gpuscale_core::cluster::selector::Selector;
+use gpuscale_core::selector::Selector;
 use serde::Deserialize;
 
 use crate::serve::failure::Failure;

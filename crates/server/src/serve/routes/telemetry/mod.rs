@@ -8,7 +8,7 @@ use axum::extract::State as Shared;
 use axum::response::IntoResponse;
 use gpuscale_api::metrics::Row;
 use gpuscale_api::reason::SourceKind;
-use gpuscale_core::cluster::selector::Selector;
+use gpuscale_core::selector::Selector;
 use gpuscale_core::query::View;
 use gpuscale_core::store::SourceHealth;
 use http::StatusCode;

@@ -1,0 +1,110 @@
+//! One metric of a pod's own page: a gauge as its mean, and a counter as its rate.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::growth::{Count, Growth};
+use crate::catalog::{Absence, UnknownMetric, field};
+use crate::parse::{Finding, SERIES_LIMIT, Wanted};
+use crate::sample::Sample;
+use crate::store::history::History;
+use crate::text::excerpt;
+
+/// A series that has left the page is remembered for this many milliseconds.
+const MEMORY: i64 = 60_000;
+/// After too many have come and gone, there is no value for this long.
+const CHURN_PAUSE: i64 = 300_000;
+
+#[derive(Debug)]
+pub struct SeriesHistory {
+    pub wanted: Wanted,
+    /// Whether any page has had it.
+    pub has_shown: bool,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    Absent(Absence),
+    Gauge(History),
+    Counters(Counters),
+}
+
+#[derive(Debug, Default)]
+struct Counters {
+    /// Each with the time when it was last seen.
+    counts: BTreeMap<u64, (Count, i64)>,
+    growth: Growth,
+    churns_until: i64,
+}
+
+impl SeriesHistory {
+    pub fn new(wanted: Wanted) -> Self {
+        Self { wanted, has_shown: false, state: State::Absent(Absence::NoSampleSinceStart) }
+    }
+
+    pub fn record(&mut self, finding: Finding, now: i64) {
+        self.has_shown |= !matches!(finding, Finding::Lacking { .. });
+        let name = || excerpt(&self.wanted.name);
+        let before = std::mem::replace(&mut self.state, State::Absent(Absence::NoSampleSinceStart));
+        self.state = match finding {
+            Finding::Lacking { closest } => {
+                State::Absent(UnknownMetric { name: name(), closest }.into())
+            }
+            Finding::Unusable(why) => {
+                State::Absent(Absence::UnusableSeries { series: name(), why })
+            }
+            Finding::Counters { counts: Err(fault), .. } => {
+                State::Absent(Absence::Dropped { field: name(), fault })
+            }
+            Finding::Gauge { sum, timestamp } => {
+                let mut history = match before {
+                    State::Gauge(history) => history,
+                    _ => History::new(field::ON_PAGE, true),
+                };
+                history.push(sum, timestamp, now);
+                State::Gauge(history)
+            }
+            Finding::Counters { counts: Ok(counts), timestamp } => {
+                let mut counters = match before {
+                    State::Counters(counters) => counters,
+                    _ => Counters::default(),
+                };
+                counters.record(&counts, timestamp.map_or(now, |time| time.min(now)), now);
+                State::Counters(counters)
+            }
+        };
+    }
+
+    pub fn value(&self, started: i64, window: Duration, now: i64) -> Result<Sample, Absence> {
+        match &self.state {
+            State::Absent(absence) => Err(absence.clone()),
+            State::Gauge(history) => history.mean(started, window, now),
+            State::Counters(counters) if now < counters.churns_until => {
+                let why = "its series keep coming and going";
+                Err(Absence::UnusableSeries { series: excerpt(&self.wanted.name), why })
+            }
+            State::Counters(counters) => counters.growth.rate(started, window, now),
+        }
+    }
+}
+
+impl Counters {
+    /// As in Prometheus, a series counts from its first sample on.
+    fn record(&mut self, values: &BTreeMap<u64, f64>, time: i64, now: i64) {
+        self.counts.retain(|_, (_, seen)| now.abs_diff(*seen) <= MEMORY.unsigned_abs());
+        if !values.keys().any(|key| self.counts.contains_key(key)) {
+            self.growth = Growth::default();
+        }
+        let mut increase = 0.0;
+        for (key, value) in values {
+            let (count, seen) = self.counts.entry(*key).or_insert((Count::new(*value), now));
+            increase += count.advance(*value);
+            *seen = now;
+        }
+        self.growth.add(increase, time);
+        if self.counts.len() > 2 * SERIES_LIMIT {
+            *self = Self { churns_until: now + CHURN_PAUSE, ..Self::default() };
+        }
+    }
+}
