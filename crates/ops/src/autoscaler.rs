@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Failure, items, text};
+use crate::keda;
 
 const HPA_TOLERANCE: f64 = 0.1;
 
@@ -44,6 +45,8 @@ pub struct Metric {
     pub target: Option<f64>,
     /// Whether the target is an `AverageValue`.
     pub is_average: bool,
+    /// Whether KEDA reads it from gpuscale's Service, past the API server.
+    pub is_direct: bool,
 }
 
 #[derive(PartialEq)]
@@ -69,17 +72,30 @@ impl Cluster {
         let is_undefined =
             matches!(self.get("/apis/gpuscale.dev").await, Err(Failure::NotFound(_)));
         let own = if is_undefined { Ok(Vec::new()) } else { own };
+        let scaled_objects = match &hpas {
+            Ok(hpas) if hpas.iter().any(|hpa| keda::owner(hpa).is_some()) => {
+                self.list("/apis/keda.sh/v1alpha1", namespace, "scaledobjects", "").await
+            }
+            _ => Ok(Vec::new()),
+        };
+        let scaled_objects = scaled_objects.unwrap_or_default();
         Autoscalers {
-            hpas: hpas.map(|list| list.iter().map(Autoscaler::from_hpa).collect()),
+            hpas: hpas.map(|all| {
+                all.iter().map(|it| Autoscaler::from_hpa(it, &scaled_objects)).collect()
+            }),
             own: own.map(|list| list.iter().map(Autoscaler::from_own).collect()),
         }
     }
 }
 
 impl Autoscaler {
-    fn from_hpa(object: &Value) -> Self {
-        let spec = &object["spec"];
-        let metrics = items(&spec["metrics"]).iter().filter_map(Metric::of_hpa).collect();
+    fn from_hpa(object: &Value, scaled_objects: &[Value]) -> Self {
+        let specs = items(&object["spec"]["metrics"]).iter();
+        let unveil = |metric: Metric| match keda::question(object, &metric.name, scaled_objects) {
+            Some(question) => metric.standing_for(question),
+            None => metric,
+        };
+        let metrics = specs.filter_map(Metric::of_hpa).map(unveil).collect();
         Self::new(object, metrics, Definition::Hpa(object.clone()))
     }
 
@@ -113,7 +129,13 @@ impl Autoscaler {
     }
 
     pub fn edit_command(&self) -> String {
-        format!("kubectl edit -n {} {}", self.namespace, self.title())
+        let edited = match &self.definition {
+            Definition::Hpa(hpa) if let Some(name) = keda::owner(hpa) => {
+                format!("scaledobject/{name}")
+            }
+            _ => self.title(),
+        };
+        format!("kubectl edit -n {} {edited}", self.namespace)
     }
 
     /// Whether it writes the target's replicas.
@@ -205,6 +227,7 @@ impl Metric {
             selector: String::new(),
             target: spec.target.as_ref().map(|target| target.average_value),
             is_average: true,
+            is_direct: false,
         }
     }
 
@@ -227,7 +250,14 @@ impl Metric {
             selector: selector(&source["metric"]["selector"]),
             target: quantity(text(target)),
             is_average,
+            is_direct: false,
         })
+    }
+
+    /// Of KEDA's HPA, with what KEDA itself asks.
+    fn standing_for(self, keda::Question { described, metric, selector }: keda::Question) -> Self {
+        let subject = Subject::Object { api_version: String::new(), described };
+        Self { subject, name: metric, selector, is_direct: true, ..self }
     }
 
     /// Which an HPA asks for it.

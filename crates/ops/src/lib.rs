@@ -2,10 +2,12 @@
 //! rights.
 #![forbid(unsafe_code)]
 
+mod alias;
 mod autoscaler;
 mod cluster;
 pub mod doctor;
 pub mod expose;
+mod keda;
 pub mod migrate;
 pub mod top;
 

@@ -34,7 +34,7 @@ fn the_guides_hpas_become_v2_with_a_note_for_each_change() {
         "my-app-hpa: apps/v1beta1 of",
         "now a Pods metric",
         "kind deployment is now Deployment",
-        "--alias cuda_test_gpu_avg",
+        "cuda_test_gpu_avg is not one of gpuscale's names",
     ] {
         assert!(notes.contains(text), "{notes}");
     }
@@ -118,5 +118,29 @@ fn bad_input_is_refused_with_its_place() {
     ] {
         let error = migrate(input.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(&complaint) && error.lines().count() == 1, "{error}");
+    }
+}
+
+#[test]
+fn it_names_an_alias_where_the_name_says_which_and_none_for_an_engines_own_name() {
+    let notes = |name: &str| {
+        let metric = json!({"type": "Pods", "pods": {"metricName": name, "targetAverageValue": 1}});
+        let hpa = json!({"apiVersion": "autoscaling/v2beta1", "kind": "HorizontalPodAutoscaler", "spec": {"metrics": [metric]}});
+        migrate(hpa.to_string().as_bytes()).unwrap().notes.join("\n")
+    };
+    let advice = "--set 'server.aliases.DCGM_FI_DEV_GPU_UTIL_MEAN=DCGM_FI_DEV_GPU_UTIL'";
+    assert!(notes("DCGM_FI_DEV_GPU_UTIL_MEAN").contains(advice));
+    assert!(!notes("vllm_num_requests_running").contains("alias"));
+}
+
+#[test]
+fn a_helm_template_is_called_one() {
+    let hpa = "apiVersion: autoscaling/v2beta2\nkind: HorizontalPodAutoscaler\n";
+    for template in [
+        format!("{{{{- if .Values.on }}}}\n{hpa}{{{{- end }}}}\n"),
+        format!("{hpa}spec:\n  maxReplicas: {{{{ .Values.most }}}}\n"),
+    ] {
+        let complaint = migrate(template.as_bytes()).unwrap_err().to_string();
+        assert!(complaint.contains("it is a Helm template; render it first"), "{complaint}");
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::check::{Check, Link};
 use super::findings::Findings;
-use super::value::field_of;
+use super::value::metric_of;
 use crate::autoscaler::{Autoscaler, Definition, Metric, Subject};
 use crate::cluster::{items, text};
 
@@ -42,12 +42,14 @@ fn use_requests() -> String {
 }
 
 pub fn on_metric(findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> Vec<Check> {
-    let (Some(field), Some(target)) = (field_of(answer), metric.target) else { return Vec::new() };
+    let (Some(answered), Some(target)) = (metric_of(answer), metric.target) else {
+        return Vec::new();
+    };
     let tolerance = findings.autoscaler.tolerance();
     let warnings = [
         wrong_kind_of_target(metric, target, answer)
-            .or_else(|| target_out_of_range(&metric.name, target, field.ceiling()?, tolerance)),
-        wrong_signal_for_llm(findings, &metric.name, &field),
+            .or_else(|| target_out_of_range(&metric.name, target, answered.ceiling()?, tolerance)),
+        wrong_signal_for_llm(findings, &metric.name, answered.preferred_field()),
         ambiguous_exporter_service(findings, metric, target),
     ];
     warnings.into_iter().flatten().collect()
@@ -196,9 +198,8 @@ pub fn on_streams(findings: &Findings<'_>) -> Option<Check> {
 /// With no pod there is no reading, so only a metric from elsewhere can raise it from 0.
 fn nothing_wakes_it(autoscaler: &Autoscaler) -> Option<Check> {
     let Definition::Hpa(hpa) = &autoscaler.definition else { return None };
-    let is_from_elsewhere = |metric: &Metric| {
-        metric.subject != Subject::Pods && Names::default().resolve(&metric.name).is_none()
-    };
+    let is_from_elsewhere =
+        |metric: &Metric| metric.subject != Subject::Pods && !Names::default().knows(&metric.name);
     let can_wake = autoscaler.metrics.iter().any(is_from_elsewhere);
     (hpa["spec"]["minReplicas"] == 0 && !can_wake).then(|| {
         let message = "minReplicas is 0, but its metrics come from its own pods, so at 0 nothing \

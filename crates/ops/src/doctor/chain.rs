@@ -112,8 +112,9 @@ fn is_recent(decision: &LastDecision) -> bool {
 
 async fn walk_metric(findings: &Findings<'_>, metric: &Metric) -> Vec<Check> {
     let installation = findings.installation;
-    // A GpuAutoscaler asks no API.
-    let api = findings.autoscaler.is_hpa().then(|| installation.api(metric.group()));
+    // A GpuAutoscaler asks no API, and KEDA asks the server itself.
+    let asks_api = findings.autoscaler.is_hpa() && !metric.is_direct;
+    let api = asks_api.then(|| installation.api(metric.group()));
     let api = match api.transpose() {
         Ok(api) => api,
         // With no server at all, that is the one fault.
@@ -123,7 +124,13 @@ async fn walk_metric(findings: &Findings<'_>, metric: &Metric) -> Vec<Check> {
         Err(Unavailable::NotRegistered(check) | Unavailable::Broken(check)) => return vec![check],
     };
     let answer = value::explain(findings, metric).await;
-    let is_known = answer.as_ref().is_ok_and(|answer| !answer.metric.is_empty());
+    let is_known = answer
+        .as_ref()
+        .is_ok_and(|answer| !answer.values.is_empty() || Names::default().knows(&answer.metric));
+    if let Some(api) = api.as_ref().filter(|_| answer.as_ref().is_ok_and(|it| it.forwarded)) {
+        let message = format!("{} is answered by the adapter behind gpuscale", metric.name);
+        return vec![Check::ok(Link::Api, message), value::check(findings, metric, api).await];
+    }
     if !is_known && api.as_ref().is_some_and(|api| !api.is_ours) {
         let message = format!("{} comes from another adapter, and not from gpuscale", metric.name);
         return vec![Check::skipped(Link::Api, message)];
@@ -184,7 +191,7 @@ fn fault(findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> Option<Ch
 
 fn why_it_holds(link: Link, findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> String {
     let serving = lacking(answer).count() + answer.read;
-    let of_engine = value::field_of(answer).is_some_and(|field| field.origin() == Origin::Engine);
+    let of_engine = value::metric_of(answer).is_some_and(|it| it.origin() == Origin::Engine);
     let age = answer.age_seconds.unwrap_or(0.0).ceil();
     match link {
         Link::Pods if of_engine => format!("{serving} serving"),

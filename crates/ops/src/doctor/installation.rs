@@ -108,10 +108,27 @@ impl Installation {
         } else {
             let owner = self.owner(group);
             let message = format!("{group} belongs to {owner}, so the HPA gets that one's values");
-            let fix = "Uninstall that adapter, and gpuscale registers by itself.";
+            let fix = self.share_with(group);
             Check::warning(Link::Api, "OtherAdapter", message, fix)
         };
         Answering { root: format!("/apis/{}", text(&document["groupVersion"])), is_ours, check }
+    }
+
+    /// Other HPAs may need that adapter, in namespaces that the caller cannot see.
+    fn share_with(&self, group: ApiGroup) -> String {
+        if group == ApiGroup::External {
+            return "Use an Object or a Pods metric, or have KEDA read from gpuscale's Service."
+                .into();
+        }
+        let service = self.backends(group).pop_last().unwrap_or_else(|| "NAMESPACE/SERVICE".into());
+        let mut fix = format!(
+            "Put gpuscale before it, which passes the names that it does not know on:\n\
+             {UPGRADE} --set server.forward.to={service} --set-file server.forward.ca=ITS_CA.crt"
+        );
+        if matches!(self.external, Err(Failure::NotFound(_))) {
+            fix += &format!("\nOr use an External metric:\n{}", switch_on(ApiGroup::External));
+        }
+        fix
     }
 
     fn split(&self, group: ApiGroup) -> Check {

@@ -6,6 +6,7 @@ use gpuscale_core::catalog::Names;
 use super::check::{Check, Link, UPGRADE};
 use super::findings::Findings;
 use super::platform::{Flavor, has_sidecar};
+use crate::alias::alias_setting;
 
 pub const RESTART_ENGINE: &str =
     "Delete that pod. A liveness probe that sends a request does so by itself.";
@@ -22,6 +23,10 @@ const POINT_TO_PAGE: &str = "\
 Switch the server's metrics on, and annotate its pods:
 gpuscale.dev/port: \"PORT\"
 gpuscale.dev/path: /metrics";
+const FIND_ITS_SOURCE: &str = "\
+If the pods publish it, annotate them with gpuscale.dev/port and gpuscale.dev/path.
+If it comes from a recording rule or an adapter's rule, look up what that computes, and give
+gpuscale the same in server.aliases. Or keep that adapter behind gpuscale, with server.forward.to.";
 const RESTART_SOURCE: &str = "\
 Read the log of that source, and restart it. To find its pod:
 kubectl get pods -A --field-selector spec.nodeName=NODE";
@@ -107,9 +112,10 @@ fn usual_fix(
             format!("kubectl describe pods -n {namespace} -l '{}'", findings.selector)
         }
         NoGpu => "Give the container a GPU:\nresources: {limits: {nvidia.com/gpu: 1}}".into(),
-        UnknownMetric if !is_misspelling(metric, details) => {
-            format!("{UPGRADE} --set server.aliases.{metric}=gpu_utilization")
+        UnknownMetric | Unsupported if let Some(flag) = alias_setting(metric) => {
+            format!("{UPGRADE} {flag}")
         }
+        UnknownMetric if !is_misspelling(metric, details) => FIND_ITS_SOURCE.into(),
         NoSource | Untrusted => format!(
             "{UPGRADE} --set agent.enabled=true\n\
              kubectl label node NODE nvidia.com/gpu.present=true"

@@ -2,7 +2,7 @@
 
 use gpuscale_api::metrics::Answer;
 use gpuscale_api::quantity::quantity;
-use gpuscale_core::catalog::{Field, Names};
+use gpuscale_core::catalog::{self, Names};
 use serde::Deserialize;
 
 use super::check::{Check, Link};
@@ -11,9 +11,10 @@ use super::installation::Answering;
 use crate::autoscaler::{Metric, Subject};
 use crate::cluster::{Failure, OWN_API, encode, items, text};
 
-/// The preferred field of the metric that was answered.
-pub fn field_of(answer: &Answer) -> Option<Field> {
-    Some(Names::default().resolve(&answer.metric)?.metric.preferred_field().clone())
+/// The one that was answered.
+pub fn metric_of(answer: &Answer) -> Option<catalog::Metric> {
+    let names = Names::default();
+    Some(names.resolve_any(&answer.metric).or(names.evaluate(&answer.metric).ok())?.metric)
 }
 
 pub async fn explain(findings: &Findings<'_>, metric: &Metric) -> Result<Answer, Failure> {

@@ -4,6 +4,7 @@ use gpuscale_core::catalog::Names;
 use gpuscale_core::cluster::GroupKind;
 use serde_json::{Map, Value, json};
 
+use crate::alias::alias_setting;
 use crate::cluster::{printable, text};
 
 type Object = Map<String, Value>;
@@ -137,9 +138,11 @@ fn mend_metric(metric: &mut Value, note: &mut impl FnMut(String)) -> Option<()> 
         .for_each(|described| mend_reference(described, note));
     let source = &metric[key];
     let name = text(&source["metric"]["name"]).to_owned();
-    if kind != "External" && !name.is_empty() && Names::default().resolve(&name).is_none() {
+    if let Some(flag) = alias_setting(&name) {
+        note(format!("{name} needs an alias; give the chart {flag}"));
+    } else if kind != "External" && !name.is_empty() && !Names::default().knows(&name) {
         note(format!(
-            "{name} is not one of gpuscale's names; for gpuscale to serve it, give the server --alias {name}=KNOWN"
+            "{name} is not one of gpuscale's names; unless the pods or their exporter publish it, it needs an alias or --forward-to"
         ));
     }
     if source["describedObject"]["kind"] == "Service"

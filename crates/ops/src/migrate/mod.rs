@@ -42,11 +42,20 @@ pub fn migrate(input: &[u8]) -> Result<Migration, MigrateError> {
     migration.text += if input.starts_with(BOM.as_bytes()) { BOM } else { "" };
     let mut line = 1;
     for document in json_documents(text).unwrap_or_else(|| yaml_documents(text)) {
-        let rewritten = rewrite(document, line, &mut migration.notes)?;
+        let rewritten = rewrite(document, line, &mut migration.notes)
+            .map_err(|error| as_template(document, line).unwrap_or(error))?;
         migration.text += rewritten.as_deref().unwrap_or(document);
         line += document.matches('\n').count() as u64;
     }
     Ok(migration)
+}
+
+/// For a document that cannot be read. `line` is its first.
+fn as_template(document: &str, line: u64) -> Option<MigrateError> {
+    let marks = ["{{-", "{{ .", "{{.", "{{ if ", "{{ include ", "{{ template ", "{{ range "];
+    let offset = document.lines().position(|it| marks.iter().any(|mark| it.contains(mark)))?;
+    let cause = "it is a Helm template; render it first, with helm template".into();
+    Some(MigrateError::Document { line: line + offset as u64, cause })
 }
 
 /// kubectl takes JSON objects that simply follow each other.
