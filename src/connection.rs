@@ -36,6 +36,10 @@ pub struct Place {
 
 impl Connection {
     pub async fn connect(self) -> anyhow::Result<kube::Client> {
+        client(self.config().await?)
+    }
+
+    pub async fn config(self) -> anyhow::Result<kube::Config> {
         let options = KubeConfigOptions { context: self.context, ..Default::default() };
         let config = match self.kubeconfig {
             Some(path) => match Kubeconfig::read_from(path) {
@@ -48,7 +52,7 @@ impl Connection {
                 .ok()
                 .context("no cluster found: this is not a pod, and there is no usable kubeconfig; see --kubeconfig")?),
         };
-        let config = config.map_err(|error| match error {
+        config.map_err(|error| match error {
             KubeconfigError::LoadContext(name) => {
                 anyhow!("the kubeconfig has no context \"{name}\"")
             }
@@ -57,10 +61,13 @@ impl Connection {
                 "cannot use the kubeconfig: {}",
                 other.to_string().lines().next().unwrap_or_default()
             ),
-        })?;
-        kube::Client::try_from(config)
-            .map_err(|error| anyhow!("cannot set up the Kubernetes client: {error}"))
+        })
     }
+}
+
+pub fn client(config: kube::Config) -> anyhow::Result<kube::Client> {
+    kube::Client::try_from(config)
+        .map_err(|error| anyhow!("cannot set up the Kubernetes client: {error}"))
 }
 
 impl Namespaced {

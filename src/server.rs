@@ -3,17 +3,16 @@
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Context;
 use gpuscale_api::group::ApiGroup;
 use gpuscale_core::catalog::Names;
 use gpuscale_server::{
-    CertificateSource, ControllerSettings, PrometheusSettings, Service, Settings, SourceSettings,
-    Url,
+    AdapterSettings, CertificateSource, ControllerSettings, HeaderName, HeaderValue,
+    PrometheusSettings, Service, Settings, SourceSettings, Url,
 };
 
-use crate::connection::Connection;
+use crate::connection::{self, Connection};
 use crate::process::{self, WrongUsage, duration_within, page_url};
 
 #[derive(clap::Args)]
@@ -60,6 +59,14 @@ pub struct Arguments {
     /// The same for metrics.gpuscale.dev, which `top` and `doctor` ask
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     gpuscale_metrics: bool,
+    /// The Service of an adapter that answers the names which gpuscale does not know. The server
+    /// takes its APIServices over, and gives them back with --custom-metrics=false
+    #[arg(long, value_name = "NAMESPACE/SERVICE[:PORT]", value_parser = service)]
+    forward_to: Option<Service>,
+    /// The CA of its certificate, which must name SERVICE.NAMESPACE.svc, in PEM [default: the
+    /// cluster's]
+    #[arg(long, value_name = "FILE", requires = "forward_to")]
+    forward_ca_file: Option<PathBuf>,
     /// Act on GpuAutoscalers, when elected. The Lease is named as the Service is, or else
     /// "gpuscale"
     #[arg(long)]
@@ -81,6 +88,12 @@ pub struct Arguments {
     /// scrapes can fake them
     #[arg(long, value_name = "MATCHERS", requires = "prometheus")]
     prometheus_gpu_matchers: Option<String>,
+    /// Label matchers for all its series, such as cluster="prod" in a store of several clusters
+    #[arg(long, value_name = "MATCHERS", requires = "prometheus")]
+    prometheus_matchers: Option<String>,
+    /// A header for each query, such as "X-Scope-OrgID: team"
+    #[arg(long, value_name = "NAME: VALUE", requires = "prometheus", value_parser = header)]
+    prometheus_header: Vec<(HeaderName, HeaderValue)>,
     /// Whether to read agents, exporters and inference servers in the cluster. With false, no pod
     /// is contacted
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
@@ -93,7 +106,8 @@ pub struct Arguments {
     /// pod-resources is trusted
     #[arg(long, value_name = "DIR")]
     kubelet_root: Option<PathBuf>,
-    /// Another name for a metric, such as cuda_gpu_avg=gpu_utilization
+    /// Another name for a metric, such as cuda_gpu_avg=gpu_utilization. KNOWN may also be
+    /// METRIC*FACTOR or METRIC/METRIC
     #[arg(long, value_name = "NEW=KNOWN")]
     alias: Vec<String>,
     /// A value is the mean over this long, from 1s to 60s
@@ -125,6 +139,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         )
         .into());
     }
+    if let Some((own, other)) = arguments.service.as_ref().zip(arguments.forward_to.as_ref())
+        && (&own.namespace, &own.name) == (&other.namespace, &other.name)
+    {
+        return Err(WrongUsage("--forward-to names the server's own Service".into()).into());
+    }
     let service =
         arguments.service.map(|service| Service { owner: arguments.owner_cluster_role, ..service });
     let certificate = match (arguments.tls_cert_file.zip(arguments.tls_private_key_file), &service)
@@ -145,7 +164,10 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     };
     process::start_logging();
     let stop = process::told_to_stop()?;
-    let client = arguments.connection.connect().await?;
+    let config = arguments.connection.config().await?;
+    let client = connection::client(config.clone())?;
+    let ca_file = arguments.forward_ca_file;
+    let adapter = arguments.forward_to.map(|service| AdapterSettings { service, ca_file, config });
     let usual_name = || {
         let namespace = client.default_namespace().into();
         Service { namespace, name: "gpuscale".into(), port: 443, owner: None }
@@ -167,11 +189,14 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             .filter_map(|(group, on)| on.then_some(group))
             .collect(),
         controller,
+        adapter,
         sources: SourceSettings {
             prometheus: arguments.prometheus.map(|url| PrometheusSettings {
                 url,
                 token_file: arguments.prometheus_token_file,
                 ca_file: arguments.prometheus_ca_file,
+                headers: arguments.prometheus_header.into_iter().collect(),
+                matchers: arguments.prometheus_matchers.unwrap_or_default(),
                 gpu_matchers: arguments.prometheus_gpu_matchers.unwrap_or_default(),
             }),
             direct_reads: arguments.direct_reads,
@@ -188,24 +213,16 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     gpuscale_server::run(client, settings, stop).await
 }
 
-/// Gives the server a minute, since it registers only once it is ready.
 pub async fn self_test(service: Service) -> anyhow::Result<()> {
-    let (client, began) = (Connection::default().connect().await?, Instant::now());
-    loop {
-        let attempt = tokio::time::timeout(
-            Duration::from_secs(15),
-            gpuscale_server::self_test(&client, &service),
-        );
-        match attempt
-            .await
-            .context("the API server gets no answer from gpuscale; see the install guide on ports")
-            .flatten()
-        {
-            Ok(answer) => return Ok(writeln!(std::io::stdout(), "{answer}")?),
-            Err(error) if began.elapsed() > Duration::from_secs(60) => return Err(error),
-            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
-        }
-    }
+    let client = Connection::default().connect().await?;
+    let answer = gpuscale_server::self_test(&client, &service).await?;
+    Ok(writeln!(std::io::stdout(), "{answer}")?)
+}
+
+fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let parse =
+        |(name, value): (&str, &str)| Some((name.parse().ok()?, value.trim().parse().ok()?));
+    text.split_once(':').and_then(parse).ok_or("expected NAME: VALUE, on one line")
 }
 
 pub fn service(text: &str) -> Result<Service, &'static str> {

@@ -40,8 +40,14 @@ server:
   readInterval: 1s
   # How long a stopping replica goes on answering, while the Service's endpoints catch up.
   shutdownDelaySeconds: 10
-  # More names for metrics, such as {cuda_test_gpu_avg: gpu_utilization}.
+  # More names for metrics, such as {cuda_test_gpu_avg: gpu_utilization, wait_ms: queue_wait_seconds*1000}.
   aliases: {}
+  # An adapter that stays behind gpuscale, and answers the names that it does not know. See docs/prometheus-adapter.md.
+  forward:
+    # Its Service, as NAMESPACE/NAME or NAMESPACE/NAME:PORT.
+    to: ""
+    # The CA of its certificate, in PEM. Empty means the cluster's.
+    ca: ""
   # URLs of pages to read besides those of the agents and exporters found in the cluster.
   exporters: []
   # With false, no pod is contacted, and the only sources are `exporters` and `prometheus`.
@@ -56,6 +62,10 @@ server:
     caFile: ""
     # Such as job="dcgm-exporter". Without, any pod that Prometheus scrapes can fake the GPU series of another.
     gpuMatchers: ""
+    # For all series, such as cluster="prod" in a store of several clusters.
+    matchers: ""
+    # Such as {X-Scope-OrgID: team}. They show in the pod's arguments, so give a token as tokenFile.
+    headers: {}
   logLevel: info
 
   tls:

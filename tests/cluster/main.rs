@@ -28,6 +28,7 @@ mod doctor;
 mod faults;
 mod footing;
 mod gateway;
+mod hpas;
 mod inference;
 mod objective;
 mod platforms;

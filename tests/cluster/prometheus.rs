@@ -126,6 +126,61 @@ async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> Resul
     Ok(())
 }
 
+/// A stand-in, which refuses as Google's and Mimir do.
+#[apply(cluster_test!)]
+async fn a_store_of_several_clusters_that_takes_only_exact_names_gives_this_clusters_values(
+    scene: Scene,
+) -> Result<()> {
+    scene.nodes(1, 1, Exporter::None).await?;
+    scene.deploy("web", 1, 1, 0.0).await?;
+    let (namespace, pod) = (scene.name.clone(), scene.pod_names("web").await?.remove(0));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("--prometheus=http://{}", listener.local_addr()?);
+    pages::serve(listener, Default::default(), move |head| {
+        let success =
+            |data: Value| Response::Page(json!({"status": "success", "data": data}).to_string());
+        let refusal = |why: &str| {
+            Response::Other(
+                "400 Bad Request",
+                json!({"status": "error", "error": why}).to_string().into(),
+            )
+        };
+        let series = |(cluster, waiting): (&str, &str)| {
+            let labels = json!({"__name__": "vllm:num_requests_waiting", "cluster": cluster, "namespace": namespace, "pod": pod});
+            json!({"metric": labels, "values": [[jiff::Timestamp::now().as_second(), waiting]]})
+        };
+        let all = [("prod", "2"), ("test", "50")].map(series);
+        if !head.contains("x-scope-orgid: team\r\n") {
+            Response::Other("401 Unauthorized", b"no org id".into())
+        } else if head.contains("/label/__name__/values") {
+            success(json!(["up", "vllm:num_requests_waiting"]))
+        } else if head.contains("__name__%3D%7E") {
+            refusal("=~ is an unsupported matchtype for the __name__ label")
+        } else if !head.contains("__name__%3D%22vllm%3Anum_requests_waiting%22")
+            || head.contains("broken")
+        {
+            refusal("parse error: unexpected identifier")
+        } else {
+            success(
+                json!({"result": all[..if head.contains("cluster%3D%22prod%22") { 1 } else { 2 }]}),
+            )
+        }
+    });
+    let header = "--prometheus-header=X-Scope-OrgID: team";
+    for (flags, reason) in [
+        (&[][..], "no org id"),
+        (&[header], "pick this cluster with --prometheus-matchers"),
+        (&[header, "--prometheus-matchers=broken"], "parse error: unexpected identifier"),
+    ] {
+        let server =
+            scene.lab().start_server(GPUSCALE.as_ref(), &[&[&*url], flags].concat()).await?;
+        server.admin.wait_for_reason(&scene.name, "pods/*/gpu_utilization", reason).await?;
+    }
+    let flags = [&*url, header, "--prometheus-matchers=cluster=\"prod\"", "--direct-reads=false"];
+    let server = scene.lab().start_server(GPUSCALE.as_ref(), &flags).await?;
+    server.admin.wait_for_values(&scene.name, "pods/*/requests_waiting", &[2.0]).await
+}
+
 #[apply(cluster_test!)]
 async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     scene.nodes(1, 2, Exporter::None).await?;

@@ -1,5 +1,6 @@
 {{- $name := include "gpuscale.name" . }}
 {{- $labels := include "gpuscale.labels" (list . "server") }}
+{{- $forwards := (.Values.server.forward | default dict).to }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -35,12 +36,18 @@ rules:
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     verbs: [list, watch]
-  # With an API switched off, the server may still withdraw what it registered before.
+  # With an API switched off, the server may still withdraw what it registered before, or give it back.
   {{- range $switch, $names := dict "customMetrics" "v1beta1.custom.metrics.k8s.io, v1beta2.custom.metrics.k8s.io" "externalMetrics" "v1beta1.external.metrics.k8s.io" "gpuscaleMetrics" "v1alpha1.metrics.gpuscale.dev" }}
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     resourceNames: [{{ $names }}]
-    verbs: [{{ if get $.Values.apis $switch }}create, patch, {{ end }}delete]
+    verbs: [{{ if get $.Values.apis $switch }}create, patch, {{ else if and $forwards (ne $switch "gpuscaleMetrics") }}patch, {{ end }}delete]
+  {{- end }}
+  {{- if $forwards }}
+  # The adapter behind gpuscale is asked with the server's own account, once the caller's right has been checked.
+  - apiGroups: [custom.metrics.k8s.io{{ if .Values.apis.externalMetrics }}, external.metrics.k8s.io{{ end }}]
+    resources: ["*"]
+    verbs: [get, list]
   {{- end }}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
@@ -103,8 +110,8 @@ metadata:
     {{- $labels | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  # A group that is switched off may be another adapter's, whose data this must not open.
-  - apiGroups: [metrics.gpuscale.dev{{ if .Values.apis.customMetrics }}, custom.metrics.k8s.io{{ end }}{{ if .Values.apis.externalMetrics }}, external.metrics.k8s.io{{ end }}]
+  # A group that is switched off or forwarded may have another adapter's data, which this must not open.
+  - apiGroups: [metrics.gpuscale.dev{{ if and .Values.apis.customMetrics (not $forwards) }}, custom.metrics.k8s.io{{ end }}{{ if and .Values.apis.externalMetrics (not $forwards) }}, external.metrics.k8s.io{{ end }}]
     resources: ["*"]
     verbs: [get, list]
   - apiGroups: [gpuscale.dev]

@@ -1,6 +1,8 @@
 {{- $name := include "gpuscale.name" . }}
 {{- $it := list . "server" }}
 {{- $server := .Values.server }}
+{{- $forward := $server.forward | default dict }}
+{{- $forwardCa := and $forward.to $forward.ca }}
 {{- if and $server.hostNetwork (eq (int $server.port) 10250) }}
 {{- fail "With server.hostNetwork, set server.port too: the kubelet has 10250." }}
 {{- end }}
@@ -62,10 +64,19 @@ spec:
             - --external-metrics={{ .Values.apis.externalMetrics }}
             - --gpuscale-metrics={{ .Values.apis.gpuscaleMetrics }}
             - --direct-reads={{ $server.directReads }}
-            {{- range $key, $flag := dict "url" "prometheus" "tokenFile" "prometheus-token-file" "caFile" "prometheus-ca-file" "gpuMatchers" "prometheus-gpu-matchers" }}
+            {{- range $key, $flag := dict "url" "prometheus" "tokenFile" "prometheus-token-file" "caFile" "prometheus-ca-file" "gpuMatchers" "prometheus-gpu-matchers" "matchers" "prometheus-matchers" }}
             {{- with get $server.prometheus $key }}
             - {{ printf "--%s=%s" $flag . | quote }}
             {{- end }}
+            {{- end }}
+            {{- range $header, $value := $server.prometheus.headers }}
+            - {{ printf "--prometheus-header=%s: %s" $header $value | quote }}
+            {{- end }}
+            {{- with $forward.to }}
+            - --forward-to={{ . }}
+            {{- end }}
+            {{- if $forwardCa }}
+            - --forward-ca-file=/forward/ca.crt
             {{- end }}
             {{- if .Values.controller.enabled }}
             - --controller
@@ -111,7 +122,7 @@ spec:
             timeoutSeconds: 2
           resources: {{ toJson $server.resources }}
           {{- include "gpuscale.restricted" . | nindent 10 }}
-      {{- $secrets := dict "tls" $server.tls.existingSecret "prometheus" $server.prometheus.secret }}
+      {{- $secrets := dict "tls" $server.tls.existingSecret "prometheus" $server.prometheus.secret "forward" (ternary (print $name "-forward") "" (not (empty $forwardCa))) }}
       {{- if compact (values $secrets) }}
           volumeMounts:
             {{- range $folder, $secret := $secrets }}{{ if $secret }}
@@ -145,3 +156,14 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "gpuscale.selector" $it | nindent 6 }}
+{{- if $forwardCa }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}-forward
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuscale.labels" $it | nindent 4 }}
+data:
+  ca.crt: {{ b64enc $forwardCa }}
+{{- end }}

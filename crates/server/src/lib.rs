@@ -4,10 +4,12 @@
 //! ```text
 //! API server ─► watch ─┬───────────┬─► state ─┬─► serve ─► HPA, top, doctor, Prometheus
 //!                      └─► collect ┘          └─► apply ─► /scale, status, Events
+//! adapter: another adapter, to which `serve` passes the names that it does not know
 //! register: the certificate and the APIServices, by which the API server reaches `serve`
 //! ```
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod apply;
 mod autoscalers;
 mod collect;
@@ -18,6 +20,7 @@ mod watch;
 mod crypto;
 mod liveness;
 mod readiness;
+mod service;
 mod state;
 
 use std::net::IpAddr;
@@ -27,14 +30,18 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use gpuscale_api::group::ApiGroup;
 use gpuscale_core::catalog::Names;
+pub use http::{HeaderName, HeaderValue};
 pub use reqwest::Url;
 use tokio::task::JoinSet;
 
+use crate::adapter::Adapter;
+pub use crate::adapter::AdapterSettings;
 pub use crate::apply::ControllerSettings;
 pub use crate::collect::{Fetcher, PrometheusSettings, SourceSettings, address};
 pub use crate::crypto::crypto;
 use crate::readiness::Obstacle;
-pub use crate::register::{CertificateSource, Service, self_test};
+pub use crate::register::{CertificateSource, self_test};
+pub use crate::service::Service;
 use crate::state::State;
 
 pub struct Settings {
@@ -48,6 +55,8 @@ pub struct Settings {
     pub apis: Vec<ApiGroup>,
     /// With this, the server acts on GpuAutoscalers.
     pub controller: Option<ControllerSettings>,
+    /// With this, HPAs get the names that are not known here from another adapter.
+    pub adapter: Option<AdapterSettings>,
     pub sources: SourceSettings,
     pub names: Names,
     pub window: Duration,
@@ -74,9 +83,11 @@ pub async fn run(
     };
     let tls = serve::tls_config(keeper.current.clone())?;
     let listener = serve::bind(settings.bind_address, settings.port).await?;
-    let state = Arc::new(State::new(settings.names, settings.window, settings.max_age));
+    let names = settings.names.forwarding(settings.adapter.is_some());
+    let state = Arc::new(State::new(names, settings.window, settings.max_age));
 
     let mut tasks = JoinSet::new();
+    let adapter = settings.adapter.map(|it| Adapter::start(&client, it, &mut tasks)).transpose()?;
     let gate = serve::Gate::start(&client, &state, &mut tasks);
     let candidates = collect::start(&client, &state, &settings.sources, &mut tasks)?;
     watch::start(&client, &state, &mut tasks, move |namespace, name, pod| {
@@ -88,7 +99,15 @@ pub async fn run(
     }
     if let Some(service) = settings.service {
         let authority = keeper.authority.subscribe();
-        register::start(&client, &state, service, &settings.apis, authority, &mut tasks);
+        register::start(
+            &client,
+            &state,
+            service,
+            &settings.apis,
+            authority,
+            adapter.clone(),
+            &mut tasks,
+        );
     }
     tasks.spawn(keeper.run());
 
@@ -100,7 +119,7 @@ pub async fn run(
         state.readiness.add(Obstacle::Stopping);
         tokio::time::sleep(settings.shutdown_delay).await;
     };
-    let router = serve::router(state.clone(), gate, demand);
+    let router = serve::router(state.clone(), gate, demand, adapter);
     tokio::select! {
         () = serve::serve(listener, tls, router, stop) => Ok(()),
         // Without one of these the answers would go wrong quietly, so let Kubernetes restart it.

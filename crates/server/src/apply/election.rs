@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::register::Service;
+use crate::service::Service;
 
 const LEASE: Duration = Duration::from_secs(10);
 const TERM: Duration = Duration::from_secs(7);

@@ -19,7 +19,7 @@ use self::driver::{Context, Driver};
 use self::election::Election;
 use crate::collect::Demand;
 use crate::readiness::Readiness;
-use crate::register::Service;
+use crate::service::Service;
 use crate::state::State;
 use crate::watch::gpu_autoscalers::{self, GpuAutoscalers};
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use gpuscale_api::autoscaler::TargetRef;
 use gpuscale_control::{Outcome, Scale};
-use gpuscale_core::selector::Selector;
 use gpuscale_core::cluster::{Cluster, GroupKind, Reference};
+use gpuscale_core::selector::Selector;
 use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Client};

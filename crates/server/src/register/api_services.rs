@@ -1,4 +1,4 @@
-//! Registers the server's APIServices, and never takes a group that another adapter has.
+//! Registers the server's APIServices, and takes a group only from the adapter that it forwards to.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,8 +17,10 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::service::{Service, is_of_group, taken};
+use super::handover;
+use crate::adapter::Adapter;
 use crate::readiness::Readiness;
+use crate::service::{Service, is_of_group, taken};
 use crate::state::State;
 use crate::watch::mirror;
 
@@ -36,6 +38,7 @@ pub fn start(
     service: Service,
     enabled: &[ApiGroup],
     authority: watch::Receiver<String>,
+    adapter: Option<Arc<Adapter>>,
     tasks: &mut JoinSet<()>,
 ) {
     let (changes, existing) = watch::channel(Existing::new());
@@ -59,7 +62,14 @@ pub fn start(
     for group in ApiGroup::ALL {
         let (client, service, enabled) =
             (client.clone(), service.clone(), enabled.contains(&group));
-        let registrar = Registrar { client, service, group, enabled, said: String::new() };
+        let registrar = Registrar {
+            client,
+            service,
+            group,
+            enabled,
+            adapter: adapter.clone(),
+            said: String::new(),
+        };
         tasks.spawn(registrar.run(state.readiness.clone(), existing.clone(), authority.clone()));
     }
 }
@@ -69,6 +79,7 @@ struct Registrar {
     service: Service,
     group: ApiGroup,
     enabled: bool,
+    adapter: Option<Arc<Adapter>>,
     /// The last warning, so that it is not repeated.
     said: String,
 }
@@ -117,16 +128,28 @@ impl Registrar {
         for other in &others {
             self.disown(&api, other).await?;
         }
+        let has_all_others = |adapter: &&Arc<Adapter>| {
+            !others.is_empty() && others.iter().all(|it| adapter.service().backs(it))
+        };
+        if let Some(adapter) = self.adapter.as_ref().filter(has_all_others).filter(|_| self.enabled)
+        {
+            return self.take_over(&api, adapter, &others, authority).await;
+        }
         if !self.enabled || !others.is_empty() {
             // Even one version of ours would capture every HPA, if it has the higher priority.
             for own in ours {
-                withdraw(&api, own).await?;
+                self.let_go(&api, own).await?;
             }
             let other = others.first().filter(|_| self.enabled);
             return Ok(other.map(|other| taken(self.group, other)).unwrap_or_default());
         }
+        // An HPA that had gone over to a further version would fail once that was withdrawn.
+        let is_borrowed = self.adapter.is_some() && ours.iter().any(|it| handover::was_taken(it));
         for (version, priority) in self.group.versions().iter().zip([200, 100]) {
             let old = existing.get(&format!("{version}.{}", self.group));
+            if is_borrowed && old.is_none() {
+                continue;
+            }
             let bundle = wanted_bundle(old, authority);
             let old = old.map(|(old, _)| old);
             if !old.is_some_and(|old| self.is_right(old, &bundle)) {
@@ -134,6 +157,34 @@ impl Registrar {
             }
         }
         Ok(String::new())
+    }
+
+    /// Only once the adapter is known to answer gpuscale, or its HPAs would lose their values.
+    async fn take_over(
+        &self,
+        api: &Api<APIService>,
+        adapter: &Adapter,
+        theirs: &[&APIService],
+        authority: &str,
+    ) -> anyhow::Result<String> {
+        for registration in theirs {
+            let name = registration.name_any();
+            let version = name.split('.').next().unwrap_or_default();
+            if let Err(why) = adapter.list(&format!("{}/{version}", self.group)).await {
+                return Ok(format!("{} stays with its adapter, because {why}", self.group));
+            }
+        }
+        for registration in theirs {
+            handover::take(api, registration, &self.service, &merge("", authority)).await?;
+        }
+        Ok(String::new())
+    }
+
+    async fn let_go(&self, api: &Api<APIService>, own: &APIService) -> kube::Result<()> {
+        match &self.adapter {
+            Some(adapter) if handover::give_back(api, own, adapter.service()).await? => Ok(()),
+            _ => withdraw(api, own).await,
+        }
     }
 
     fn is_right(&self, registration: &APIService, wanted_bundle: &str) -> bool {

@@ -2,10 +2,9 @@
 
 mod api_services;
 mod certificate;
+mod handover;
 mod self_test;
-mod service;
 
 pub use self::api_services::start;
 pub use self::certificate::{CertificateSource, Keeper};
 pub use self::self_test::self_test;
-pub use self::service::Service;

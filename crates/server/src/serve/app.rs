@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use gpuscale_core::selector::Selector;
 use gpuscale_core::query::{Options, Query, Values};
+use gpuscale_core::selector::Selector;
 use http::StatusCode;
 
 use super::auth::{Access, Gate, User};
 use super::failure::Failure;
 use super::statistics::Statistics;
+use crate::adapter::Adapter;
 use crate::collect::Demand;
 use crate::readiness::Obstacle;
 use crate::state::State;
@@ -18,6 +19,7 @@ pub struct App {
     pub state: Arc<State>,
     pub gate: Arc<Gate>,
     pub demand: Demand,
+    pub adapter: Option<Arc<Adapter>>,
     pub statistics: Arc<Statistics>,
 }
 

@@ -27,6 +27,7 @@ pub fn address(url: &Url) -> String {
 pub struct Fetcher {
     client: Client,
     pool: Pool,
+    quotes_errors: bool,
 }
 
 impl Fetcher {
@@ -45,7 +46,13 @@ impl Fetcher {
         Ok(Self {
             client: builder.build().context("cannot set up the HTTP client")?,
             pool: Pool::for_named(),
+            quotes_errors: false,
         })
+    }
+
+    /// For an API that says in the body why it refuses.
+    pub(crate) fn quoting_errors(self) -> Self {
+        Self { quotes_errors: true, ..self }
     }
 
     pub async fn page(&self, url: &Url) -> Result<Page, FetchError> {
@@ -78,7 +85,17 @@ impl Fetcher {
         let check_size = |size: u64| {
             if size > limit as u64 { Err(PageError::TooLarge { limit }) } else { Ok(()) }
         };
-        check_status(response.status())?;
+        let status = response.status();
+        if let Err(error) = check_status(status) {
+            return Err(
+                match response.chunk().await.ok().flatten().filter(|_| self.quotes_errors) {
+                    Some(text) if !status.is_redirection() => {
+                        FetchError::Rejected(status, text.into())
+                    }
+                    _ => error,
+                },
+            );
+        }
         check_size(response.content_length().unwrap_or(0))?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|_| FetchError::CutOff)? {

@@ -6,7 +6,9 @@ use gpuscale_api::reason::FailureKind;
 use gpuscale_core::catalog::ReadFailure;
 use gpuscale_core::parse::PageError;
 use gpuscale_core::parse::decode::is_gzip;
+use gpuscale_core::text::excerpt_of;
 use reqwest::StatusCode;
+use serde_json::Value;
 
 pub const READ_LIMIT: Duration = Duration::from_secs(5);
 pub const USER_AGENT: &str = concat!("gpuscale/", env!("CARGO_PKG_VERSION"));
@@ -24,6 +26,9 @@ pub enum FetchError {
     Redirect,
     #[error("it answered HTTP {0}")]
     Status(StatusCode),
+    /// With the beginning of the body.
+    #[error("it answered HTTP {}: {}", .0, complaint(.1))]
+    Rejected(StatusCode, Vec<u8>),
     #[error("the page was cut off in transit")]
     CutOff,
     #[error("{0}")]
@@ -38,11 +43,20 @@ impl FetchError {
             Self::Timeout => FailureKind::Timeout,
             Self::Refused => FailureKind::Refused,
             Self::Connection(_) => FailureKind::Connection,
-            Self::Redirect | Self::Status(_) | Self::CutOff | Self::Other(_) | Self::Page(_) => {
-                FailureKind::NoPage
-            }
+            Self::Redirect
+            | Self::Status(_)
+            | Self::Rejected(..)
+            | Self::CutOff
+            | Self::Other(_)
+            | Self::Page(_) => FailureKind::NoPage,
         }
     }
+}
+
+/// Prometheus' API puts it into a field.
+fn complaint(body: &[u8]) -> String {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    excerpt_of(json["error"].as_str().unwrap_or(String::from_utf8_lossy(body).trim()), 300)
 }
 
 impl From<FetchError> for ReadFailure {

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::crypto::crypto;
-use crate::register::service::Service;
+use crate::service::Service;
 
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
 /// A certificate from a new CA is served only after the API servers have had this long to learn of

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::Material;
 use super::issue::{self, Stored};
-use crate::register::service::Service;
+use crate::service::Service;
 
 /// Stored by every release, so these names stay.
 const KEYS: [&str; 4] = ["tls.crt", "tls.key", "ca.crt", "ca.key"];

@@ -23,7 +23,7 @@ impl Access {
     /// Of the custom metrics API.
     pub fn get(
         version: &str,
-        namespace: &str,
+        namespace: Option<&str>,
         resource: &str,
         name: &str,
         subresource: Option<&str>,
@@ -33,7 +33,7 @@ impl Access {
             version: Some(version.into()),
             name: Some(name.into()),
             subresource: subresource.map(String::from),
-            ..Self::attributes(ApiGroup::Custom, Some(namespace), resource)
+            ..Self::attributes(ApiGroup::Custom, namespace, resource)
         }))
     }
 

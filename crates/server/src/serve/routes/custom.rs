@@ -7,13 +7,14 @@ use axum::extract::{Path, Query as UrlQuery, State as Shared};
 use axum::response::Response;
 use gpuscale_api::group::ApiGroup;
 use gpuscale_core::catalog::is_recommendation;
-use gpuscale_core::selector::{Requirement, Selector, Test};
 use gpuscale_core::cluster::{GroupKind, Reference};
 use gpuscale_core::query::{Query, Subject, Which};
+use gpuscale_core::selector::{Requirement, Selector, Test};
 use gpuscale_core::text::excerpt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::forward;
 use super::reply::{list, quantity, timestamp};
 use super::request::{Selectors, api_version, selector};
 use crate::serve::app::App;
@@ -74,9 +75,15 @@ pub async fn values(
     UrlQuery(selectors): UrlQuery<Selectors>,
 ) -> Result<Response, Failure> {
     let api_version = api_version(ApiGroup::Custom, &version)?;
-    let path = MetricPath::parse(&path)?;
+    let parts = Vec::from_iter(path.trim_end_matches('/').split('/'));
+    if let Some((adapter, access)) = app.adapter.as_ref().zip(if_forwarded(&app, &version, &parts))
+    {
+        app.gate.authorize(&user, access).await?;
+        return forward::ask(adapter, &api_version, &parts, &selectors).await;
+    }
+    let path = MetricPath::parse(&parts)?;
     let MetricPath { namespace, resource, name, subresource } = path;
-    app.admit(&user, Access::get(&version, namespace, resource, name, subresource)).await?;
+    app.admit(&user, Access::get(&version, Some(namespace), resource, name, subresource)).await?;
 
     let guessed = path.guessed_object();
     let (subject, described) = path.subject(&selectors.label_selector, &guessed)?;
@@ -102,9 +109,25 @@ pub async fn values(
     .await
 }
 
+/// The right that the request takes, unless both its name and its kind of object are gpuscale's.
+fn if_forwarded(app: &App, version: &str, parts: &[&str]) -> Option<Access> {
+    if let [resource, name, metric] = *parts
+        && resource != "namespaces"
+    {
+        return Some(Access::get(version, None, resource, name, Some(metric)));
+    }
+    let path = MetricPath::parse(parts).ok()?;
+    let MetricPath { namespace, resource, name, subresource } = path;
+    let metric = subresource.unwrap_or(name);
+    let is_own_kind = subresource.is_none() || resource == "pods" || path.group_kind().is_some();
+    let is_own =
+        is_recommendation(metric) || (is_own_kind && !app.state.names.is_forwarded(metric));
+    (!is_own).then(|| Access::get(version, Some(namespace), resource, name, subresource))
+}
+
 impl<'a> MetricPath<'a> {
-    fn parse(path: &'a str) -> Result<Self, Failure> {
-        match path.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
+    fn parse(parts: &[&'a str]) -> Result<Self, Failure> {
+        match *parts {
             ["namespaces", namespace, "metrics", metric] => {
                 Ok(Self { namespace, resource: "metrics", name: metric, subresource: None })
             }
@@ -123,6 +146,13 @@ impl<'a> MetricPath<'a> {
         Reference::new(plural.strip_suffix('s').unwrap_or(plural), self.name)
     }
 
+    fn group_kind(&self) -> Option<GroupKind> {
+        let is_meant = |kind: &GroupKind| {
+            self.resource == kind.resource() || self.resource == plural(kind.resource())
+        };
+        GroupKind::ALL.into_iter().find(is_meant)
+    }
+
     /// With it, what each item describes but for its name.
     fn subject(
         &self,
@@ -139,10 +169,7 @@ impl<'a> MetricPath<'a> {
         let Some(metric) = self.subresource else {
             return Ok((Subject::Namespace, described("v1", "Namespace")));
         };
-        let is_meant = |kind: &GroupKind| {
-            self.resource == kind.resource() || self.resource == plural(kind.resource())
-        };
-        if let Some(kind) = GroupKind::ALL.into_iter().find(is_meant) {
+        if let Some(kind) = self.group_kind() {
             Ok((Subject::Groups(kind, which), described(kind.api_version(), kind.kind())))
         } else if is_recommendation(metric) {
             Ok((Subject::Target(guessed), described("", &guessed.kind)))

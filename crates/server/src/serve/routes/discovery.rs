@@ -1,11 +1,16 @@
 //! The API groups, and what each offers. Any authenticated caller may ask, since the aggregator has
 //! no rights.
 
+use std::collections::HashSet;
+
 use axum::Json;
 use axum::extract::{Path, State as Shared};
-use gpuscale_api::group::ApiGroup;
+use axum::response::IntoResponse;
+use gpuscale_api::group::{ApiGroup, HAS_SOURCE};
+use gpuscale_api::reason::SourceKind;
 use gpuscale_core::catalog::{DESIRED_REPLICAS, Names};
 use gpuscale_core::cluster::GroupKind;
+use gpuscale_core::query::View;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     APIGroup, APIResource, APIResourceList, GroupVersionForDiscovery,
 };
@@ -26,15 +31,15 @@ pub async fn versions(Path(name): Path<String>) -> Result<Json<APIGroup>, Failur
     Ok(Json(APIGroup { name, versions, preferred_version, ..APIGroup::default() }))
 }
 
-/// The list is fixed, whatever the sources publish, because clients take an empty one for an error.
+/// Its own list is fixed, whatever the sources publish, because clients take an empty one for an error.
 pub async fn resources(
     Shared(app): Shared<App>,
     Path((group, version)): Path<(String, String)>,
-) -> Result<Json<APIResourceList>, Failure> {
+) -> Result<impl IntoResponse, Failure> {
     let group = ApiGroup::named(&group).ok_or_else(Failure::no_route)?;
     let group_version = api_version(group, &version)?;
     let names = &app.state.names;
-    let resources = match group {
+    let mut resources = match group {
         ApiGroup::Custom => custom(names),
         ApiGroup::External => (names.listed())
             .map(|name| resource(name.to_lowercase(), "ExternalMetricValueList", "get"))
@@ -44,7 +49,17 @@ pub async fn resources(
             ..resource(listed.resource().into(), listed.kind(), "list")
         })),
     };
-    Ok(Json(APIResourceList { group_version, resources }))
+    if let Some(adapter) = &app.adapter {
+        let own = HashSet::<String>::from_iter(resources.iter().map(|it| it.name.clone()));
+        let theirs = adapter.resources(&group_version).into_iter();
+        resources.extend(theirs.filter(|resource| !own.contains(&resource.name)));
+    }
+    let has_source = app.state.view(has_gpu_source).to_string();
+    Ok(([(HAS_SOURCE, has_source)], Json(APIResourceList { group_version, resources })))
+}
+
+fn has_gpu_source(view: View<'_>) -> bool {
+    view.store.health(view.now).any(|it| it.up && it.id.kind() != SourceKind::Engine)
 }
 
 fn custom(names: &Names) -> Vec<APIResource> {

@@ -7,6 +7,7 @@ use gpuscale_api::group::ApiGroup;
 use gpuscale_core::query::{Query, Subject};
 use serde::Serialize;
 
+use super::forward;
 use super::reply::{Empty, list, quantity, timestamp};
 use super::request::{Selectors, api_version, selector};
 use crate::serve::app::App;
@@ -30,11 +31,18 @@ pub async fn values(
     UrlQuery(selectors): UrlQuery<Selectors>,
 ) -> Result<Response, Failure> {
     let api_version = api_version(ApiGroup::External, &version)?;
-    app.admit(&user, Access::list(ApiGroup::External, Some(&namespace), &name)).await?;
+    let access = Access::list(ApiGroup::External, Some(&namespace), &name);
+    let metric = app.state.names.respell(&name);
+    if let Some(adapter) = app.adapter.as_ref().filter(|_| app.state.names.is_forwarded(&metric)) {
+        app.gate.authorize(&user, access).await?;
+        let parts = ["namespaces", &namespace, &name];
+        return forward::ask(adapter, &api_version, &parts, &selectors).await;
+    }
+    app.admit(&user, access).await?;
     let query = Query {
         namespace: &namespace,
         subject: Subject::External,
-        metric: &app.state.names.respell(&name),
+        metric: &metric,
         options: app.options(selector(&selectors.label_selector)?)?,
     };
     app.answer(&query, |values| {

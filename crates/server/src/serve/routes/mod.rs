@@ -3,6 +3,7 @@
 mod custom;
 mod discovery;
 mod external;
+mod forward;
 mod own;
 mod reply;
 mod request;
@@ -23,13 +24,19 @@ use super::auth::Gate;
 use super::failure::Failure;
 use super::listen::Peer;
 use super::statistics::Statistics;
+use crate::adapter::Adapter;
 use crate::collect::Demand;
 use crate::state::State;
 
 const URL_LIMIT: usize = 16 << 10;
 
-pub fn router(state: Arc<State>, gate: Arc<Gate>, demand: Demand) -> Router {
-    let app = App { state, gate, demand, statistics: Arc::new(Statistics::new()) };
+pub fn router(
+    state: Arc<State>,
+    gate: Arc<Gate>,
+    demand: Demand,
+    adapter: Option<Arc<Adapter>>,
+) -> Router {
+    let app = App { state, gate, demand, adapter, statistics: Arc::new(Statistics::new()) };
     Router::new()
         .route("/apis/{group}", get(discovery::versions))
         .route("/apis/{group}/", get(discovery::versions))

@@ -1,4 +1,4 @@
-//! The server's own Service, and whose an APIService is.
+//! The server's own Service or an adapter's, and whose an APIService is.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +9,8 @@ use kube::api::PatchParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "gpuscale");
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "gpuscale");
 
-/// The Service in front of the server's replicas.
 #[derive(Clone, Debug)]
 pub struct Service {
     pub namespace: String,
@@ -64,8 +63,8 @@ pub fn backend(registration: &APIService) -> String {
 pub fn taken(group: ApiGroup, other: &APIService) -> String {
     format!(
         "{} belongs to {} (APIService {}), so gpuscale leaves it alone and its clients still use that adapter. To \
-         switch, uninstall it or delete its APIServices, and gpuscale registers by itself. To keep it, set the chart's \
-         apis.{3}Metrics=false (--{3}-metrics=false)",
+         have both, set the chart's server.forward.to={1} (--forward-to). If no HPA needs it, uninstall it, and gpuscale \
+         registers by itself. To keep only that one, set apis.{3}Metrics=false (--{3}-metrics=false)",
         group.name(),
         backend(other),
         other.name_any(),

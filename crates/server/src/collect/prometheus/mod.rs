@@ -1,0 +1,185 @@
+//! Prometheus, or a store with its API, as a source: the series that gpuscale can use, as a page.
+
+mod reply;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use gpuscale_core::catalog::{Field, field};
+use gpuscale_core::parse::exposition::escape;
+use gpuscale_core::parse::{NAMED_LIMIT, Page, Pattern};
+use gpuscale_core::store::TIMESTAMP_LIMIT;
+use http::HeaderMap;
+use reqwest::{Certificate, StatusCode, Url};
+
+use self::reply::Line;
+use super::http::fetcher::Fetcher;
+use super::http::pool::Parse;
+use super::http::response::FetchError;
+
+const GPU_NAMES: &str = "DCGM_FI_.+|dcgm_.+|[^:]*gpu_gfx_activity|[^:]*gpu_used_vram";
+/// For a store that is asked for each name by itself.
+const NAMES_LAST: Duration = Duration::from_secs(60);
+const NAME_LIMIT: usize = 500;
+const QUERIES_AT_ONCE: usize = 8;
+const NAMESAKES: &str = "it has pods of one name in several clusters, and those are left out; pick \
+    this cluster with --prometheus-matchers";
+
+#[derive(Clone)]
+pub struct PrometheusSettings {
+    /// What comes before `/api/v1`.
+    pub url: Url,
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub headers: HeaderMap,
+    /// PromQL label matchers that all series must pass, and further ones for those of GPUs. Either
+    /// may be "".
+    pub matchers: String,
+    pub gpu_matchers: String,
+}
+
+pub struct Prometheus {
+    fetcher: Fetcher,
+    settings: PrometheusSettings,
+    /// Of a store that refuses a regular expression for the name, as Google's does.
+    names: Option<(BTreeSet<String>, Instant)>,
+    has_namesakes: bool,
+}
+
+fn engine_names<'a>() -> impl Iterator<Item = &'a str> {
+    Pattern::known().iter().map(|pattern| pattern.name.as_str())
+}
+
+impl Prometheus {
+    pub fn new(settings: &PrometheusSettings) -> anyhow::Result<Self> {
+        let fetcher = match &settings.ca_file {
+            None => Fetcher::for_named(std::slice::from_ref(&settings.url))?,
+            Some(file) => {
+                let pem = std::fs::read(file)
+                    .with_context(|| format!("cannot read {}", file.display()))?;
+                let authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
+                ensure!(
+                    !authorities.is_empty(),
+                    "{} has no certificate in PEM form",
+                    file.display()
+                );
+                Fetcher::trusting(Some(authorities))?
+            }
+        };
+        let fetcher = fetcher.quoting_errors();
+        Ok(Self { fetcher, settings: settings.clone(), names: None, has_namesakes: false })
+    }
+
+    pub async fn page(&mut self) -> Result<Page, FetchError> {
+        let (text, has_namesakes) = reply::page(&self.lines().await?);
+        if has_namesakes && !self.has_namesakes {
+            tracing::warn!(source = "Prometheus", "{NAMESAKES}");
+        }
+        self.has_namesakes = has_namesakes;
+        if text.is_empty() {
+            let none = "it has no series of a GPU or an inference server from the last 150 s";
+            return Err(FetchError::Other(if has_namesakes { NAMESAKES } else { none }.into()));
+        }
+        let page =
+            tokio::task::spawn_blocking(move || Page::read(text.as_bytes(), NAMED_LIMIT)).await;
+        Ok(page.map_err(|error| FetchError::Other(error.to_string()))??)
+    }
+
+    async fn lines(&mut self) -> Result<Vec<Line>, FetchError> {
+        let names = match self.names.take().filter(|(_, listed)| listed.elapsed() < NAMES_LAST) {
+            Some(names) => names,
+            None => match self.query_all(self.by_patterns()).await {
+                Err(FetchError::Rejected(StatusCode::BAD_REQUEST, _)) => {
+                    (self.list_names().await, Instant::now())
+                }
+                outcome => return outcome,
+            },
+        };
+        let by_name = |name: &String| {
+            let is_of_gpus = Field::published_as(name).is_some();
+            self.selector(&format!("=\"{}\"", escape(name)), is_of_gpus)
+        };
+        let lines = self.query_all(names.0.iter().map(by_name).collect()).await;
+        self.names = Some(names);
+        lines
+    }
+
+    fn by_patterns(&self) -> Vec<String> {
+        let engines = Vec::from_iter(BTreeSet::from_iter(engine_names())).join("|");
+        let selector =
+            |names: &str, is_of_gpus| self.selector(&format!("=~\"{names}\""), is_of_gpus);
+        match self.settings.gpu_matchers.trim() {
+            "" => vec![selector(&format!("{GPU_NAMES}|{engines}"), false)],
+            _ => vec![selector(GPU_NAMES, true), selector(&engines, false)],
+        }
+    }
+
+    /// Only a range has the samples' own times. An instant query would stamp an old sample with the
+    /// present.
+    fn selector(&self, name_test: &str, is_of_gpus: bool) -> String {
+        let PrometheusSettings { matchers, gpu_matchers, .. } = &self.settings;
+        let all = [matchers.as_str(), if is_of_gpus { gpu_matchers } else { "" }];
+        let bare = all.map(|it| it.trim_matches(|c: char| "{},".contains(c) || c.is_whitespace()));
+        let rest: String =
+            bare.iter().filter(|it| !it.is_empty()).map(|it| format!(",{it}")).collect();
+        format!("{{__name__{name_test}{rest}}}[{}s]", TIMESTAMP_LIMIT.as_secs())
+    }
+
+    /// Those of use that the store has. Where it does not say, all of the catalogue.
+    async fn list_names(&self) -> BTreeSet<String> {
+        let is_of_use = |name: &String| {
+            Field::published_as(name).is_some() || engine_names().any(|known| known == name)
+        };
+        match self.ask(self.url("label/__name__/values"), reply::data::<Vec<String>>).await {
+            Ok(names) => names.into_iter().filter(is_of_use).take(NAME_LIMIT).collect(),
+            Err(_) => {
+                let of_gpus = field::of_dcgm().map(|(field, _)| field.name());
+                of_gpus.chain(engine_names()).map(String::from).collect()
+            }
+        }
+    }
+
+    async fn query_all(&self, selectors: Vec<String>) -> Result<Vec<Line>, FetchError> {
+        let query = |selector: String| {
+            let mut url = self.url("query");
+            url.query_pairs_mut().append_pair("query", &selector);
+            self.ask(url, reply::lines)
+        };
+        stream::iter(selectors).map(query).buffered(QUERIES_AT_ONCE).try_concat().await
+    }
+
+    fn url(&self, path: &str) -> Url {
+        let mut url = self.settings.url.clone();
+        url.set_path(&format!("{}/api/v1/{path}", url.path().trim_end_matches('/')));
+        url
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        url: Url,
+        parse: impl Parse<T>,
+    ) -> Result<T, FetchError> {
+        let mut request = self.fetcher.get(&url).headers(self.settings.headers.clone());
+        // Read each time, since the kubelet rotates tokens.
+        if let Some(file) = &self.settings.token_file {
+            let unreadable =
+                |error| FetchError::Other(format!("the token file cannot be read: {error}"));
+            request =
+                request.bearer_auth(std::fs::read_to_string(file).map_err(unreadable)?.trim());
+        }
+        self.fetcher.read(request, parse).await.map_err(|error| match error {
+            FetchError::Status(status) | FetchError::Rejected(status, _)
+                if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status) =>
+            {
+                FetchError::Other(format!(
+                    "it refused the credentials ({error}); see --prometheus-token-file and \
+                     --prometheus-header"
+                ))
+            }
+            other => other,
+        })
+    }
+}
