@@ -163,6 +163,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         }
     };
     process::start_logging();
+    for (alias, series) in names.unchecked_operands() {
+        tracing::info!(alias, "{series} is no name of gpuscale's; it is sought on pods' pages");
+    }
     let stop = process::told_to_stop()?;
     let config = arguments.connection.config().await?;
     let client = connection::client(config.clone())?;

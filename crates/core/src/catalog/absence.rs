@@ -133,6 +133,8 @@ pub enum Absence {
     EngineLacks { engine: &'static str, metric: String, offered: String },
     #[error("its page has {series}, but {why}")]
     UnusableSeries { series: String, why: &'static str },
+    #[error("its page has {series}, but none of its series matches the metric selector")]
+    NoSeriesMatches { series: String },
     #[error("a rate takes readings over 2 s, and it has not been read for that long")]
     NoRateYet,
     #[error("what it would be divided by is 0, as when requests wait and none ends")]
@@ -211,7 +213,10 @@ impl Absence {
             Self::NoEngine => Code::NoEngine,
             Self::GatewayUnheard { .. } => Code::GatewayUnheard,
             Self::EngineLacks { .. } => Code::EngineLacks,
-            Self::Dropped { .. } | Self::UnusableSeries { .. } | Self::NoDivisor => Code::Dropped,
+            Self::Dropped { .. }
+            | Self::UnusableSeries { .. }
+            | Self::NoSeriesMatches { .. }
+            | Self::NoDivisor => Code::Dropped,
             Self::OldSamples { .. } => Code::OldSamples,
             Self::NoSampleSinceStart | Self::NoRateYet => Code::NoSampleSinceStart,
         }

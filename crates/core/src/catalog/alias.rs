@@ -1,8 +1,8 @@
 //! The administrator's own names: `NEW=METRIC`, with a factor or a second metric to divide by.
 
+use super::field;
 use super::metric::{Asked, Metric};
 use super::names::{Names, UnknownMetric};
-use super::spelling;
 use crate::text::excerpt;
 
 /// A name this close to a known one is taken for a slip, and not for a series on a page.
@@ -102,8 +102,17 @@ impl Names {
     fn operand(&self, name: &str) -> Result<Asked, AliasError> {
         let is_slip = self.closest(name, SLIP_EDITS).is_some();
         (self.resolve(name))
-            .or_else(|| spelling::on_page(name).filter(|_| !is_slip))
+            .or_else(|| self.resolve_any(name).filter(|_| !is_slip))
             .ok_or_else(|| AliasError::Unknown(self.unknown(name)))
+    }
+
+    /// Each alias with a name that it looks for on the pods' pages. No start can check those.
+    pub fn unchecked_operands(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.aliases.iter().flat_map(|(alias, Asked { metric, .. })| {
+            let operands = [metric].into_iter().chain(metric.divisor());
+            let unchecked = operands.filter(|it| *it.preferred_field() == field::ON_PAGE);
+            unchecked.filter_map(|it| Some((alias.as_str(), it.series()?)))
+        })
     }
 
     /// What an alias of this name would have to mean, where the name itself leaves no doubt.

@@ -47,10 +47,12 @@ fn split_sum(name: &str) -> (&str, &str) {
     name.strip_suffix(SUM).map_or((name, ""), |stem| (stem, SUM))
 }
 
-/// An app that is no known engine may count the same under the same name.
+/// An app that is no known engine may count the same under the same name. As with an adapter, an
+/// object then has the total of a rate.
 fn of_counters(name: &str) -> Option<Asked> {
     let field = field::OF_COUNTERS.iter().find(|field| field.name() == name)?;
-    Some(Asked { metric: Metric::also_on_page(name, field.clone(), 1.0), total: false })
+    let total = name.ends_with("_per_second");
+    Some(Asked { metric: Metric::also_on_page(name, field.clone(), 1.0), total })
 }
 
 impl Names {

@@ -105,7 +105,7 @@ impl<'a> Found<'a> {
         let queue = if pattern.engine.is_none() || !is_of_queue {
             labels.key(|name| !REPEATING_LABELS.contains(&name))
         } else {
-            labels.key(|name| QUEUE_LABELS.contains(&name))
+            queue_of(labels)
         };
         Self {
             pattern,
@@ -116,6 +116,11 @@ impl<'a> Found<'a> {
             timestamp: series.timestamp,
         }
     }
+}
+
+/// Equal for the gauges of a known engine that are about one queue.
+pub(super) fn queue_of(labels: &LabelSet<'_>) -> String {
+    labels.key(|name| QUEUE_LABELS.contains(&name))
 }
 
 fn add_up(

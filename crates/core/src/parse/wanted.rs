@@ -5,8 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use memchr::memmem;
 
+use super::engine_series::queue_of;
 use super::exposition::{self, Series};
 use super::identity::LabelSet;
+use crate::catalog::engine::Role;
 use crate::catalog::{Fault, field, is_same_series, role_of};
 use crate::selector::Selector;
 use crate::text::excerpt;
@@ -15,9 +17,10 @@ use crate::text::excerpt;
 pub(crate) const SERIES_LIMIT: usize = 2000;
 /// Series that differ only in these say the same again, and the highest counts.
 const REPEATING_LABELS: [&str; 5] = ["tp_rank", "pp_rank", "moe_ep_rank", "le", "quantile"];
-/// For the name that was meant.
+/// For the name that was meant. A comparison costs the square of the length.
 const MOST_EDITS: usize = 2;
-const NAMES_COMPARED: usize = 5000;
+const NAMES_COMPARED: usize = 500;
+const LONGEST_COMPARED: usize = 80;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
@@ -32,9 +35,11 @@ pub(crate) enum Finding {
     Lacking {
         closest: Option<String>,
     },
+    /// It is there, in no series that the selector picks.
+    Unmatched,
     Unusable(&'static str),
     Gauge {
-        sum: Result<f64, Fault>,
+        value: Result<f64, Fault>,
         timestamp: Option<i64>,
     },
     /// By a digest of their labels.
@@ -95,10 +100,13 @@ impl Wanted {
     }
 
     fn closest(&self, text: &[u8]) -> Option<String> {
+        if self.name.len() > LONGEST_COMPARED {
+            return None;
+        }
         let mut last = "";
         let names = exposition::parse(text).filter_map(|(_, line)| Some(line.ok()?.name));
         let names = names.filter(|name| std::mem::replace(&mut last, name) != *name);
-        let forms = names.take(NAMES_COMPARED).flat_map(|name| match name.strip_suffix("_total") {
+        let forms = names.flat_map(|name| match name.strip_suffix("_total") {
             Some(stem) => vec![stem.to_owned(), format!("{stem}_per_second"), name.to_owned()],
             None => vec![name.to_owned()],
         });
@@ -106,7 +114,7 @@ impl Wanted {
         let edits = |form: &str| {
             strsim::osa_distance(&self.name.replace(':', "_"), &form.replace(':', "_"))
         };
-        let near = alike.map(|form| (edits(&form), form));
+        let near = alike.take(NAMES_COMPARED).map(|form| (edits(&form), form));
         let (_, form) = near.filter(|(edits, _)| (1..=MOST_EDITS).contains(edits)).min()?;
         Some(excerpt(&form))
     }
@@ -118,21 +126,39 @@ impl Candidate<'_> {
         let timestamp = self.matching.iter().filter_map(|series| series.timestamp).max();
         Some(match self.matching.len() {
             _ if self.must_count && !counts => return None,
-            0 => Finding::Unusable("none of its series matches the metric selector"),
+            0 => Finding::Unmatched,
             length if length > SERIES_LIMIT => {
                 Finding::Unusable("in over 2,000 series; a metric selector can pick fewer")
             }
             _ if counts => Finding::Counters { counts: self.values(), timestamp },
-            _ => Finding::Gauge { sum: self.values().map(|it| it.values().sum()), timestamp },
+            _ => Finding::Gauge { value: self.gauge(), timestamp },
         })
+    }
+
+    /// An engine's own gauges add up as they do with no selector.
+    fn gauge(&self) -> Result<f64, Fault> {
+        let values = self.values()?;
+        let sum: f64 = values.values().sum();
+        Ok(if self.role() == Some(Role::KvCache) { sum / values.len() as f64 } else { sum })
+    }
+
+    fn role(&self) -> Option<Role> {
+        role_of(self.spelled?)
     }
 
     /// A sum with a bad part would be too low.
     fn values(&self) -> Result<BTreeMap<u64, f64>, Fault> {
         let mut values = BTreeMap::new();
+        let is_of_queues = self.role().is_some_and(Role::is_gauge);
         for series in &self.matching {
+            let labels = LabelSet::of(series);
+            let key = if is_of_queues {
+                queue_of(&labels)
+            } else {
+                labels.key(|name| !REPEATING_LABELS.contains(&name))
+            };
             let mut digest = DefaultHasher::new();
-            LabelSet::of(series).key(|name| !REPEATING_LABELS.contains(&name)).hash(&mut digest);
+            key.hash(&mut digest);
             let value = field::ON_PAGE.check(series.value)?;
             let highest = values.entry(digest.finish()).or_insert(value);
             *highest = value.max(*highest);

@@ -11,7 +11,7 @@ use super::view::View;
 use crate::catalog::{Absence, Metric, UnknownMetric, is_recommendation};
 use crate::cluster::Reference;
 use crate::sample::Sample;
-use crate::store::Scope;
+use crate::store::{Scope, Shown};
 
 /// The controller renews its answer every 30 s.
 pub const RECOMMENDATION_LIMIT_MS: i64 = 90_000;
@@ -84,7 +84,7 @@ impl<'a> View<'a> {
     /// been read or it is close to a known one.
     fn on_no_page(&self, query: &Query<'_>, scope: &Scope, why: &Absence) -> Option<UnknownMetric> {
         let pods = self.selected_pods(query, scope);
-        if pods.iter().any(|pod| self.store.has_shown(pod, scope) == Some(true)) {
+        if pods.iter().any(|pod| self.store.shown(pod, scope) > Some(Shown::Nothing)) {
             return None;
         }
         let Reason { code, details, .. } = why.reason();

@@ -77,6 +77,9 @@ impl View<'_> {
         if self.cluster.is_stale(self.now) || lacks_pods {
             return Err(Doubt::Unseen);
         }
+        if self.may_lack_own_pods(case) {
+            return Err(Doubt::Unread);
+        }
         if let Some(own) = self.own_pods(case) {
             let own = self.total(&own, &resolved.scope, resolved.mix).map_err(|_| Doubt::Unread)?;
             if own.read < own.serving {
@@ -92,6 +95,14 @@ impl View<'_> {
             return Err(Doubt::FirstValue);
         }
         Ok(())
+    }
+
+    /// A workload is left out of a namespace's total until one of its pages has had the metric.
+    fn may_lack_own_pods(&self, case: &Case<'_>) -> bool {
+        let targets = case.objects.pods_of(&case.hpa.target);
+        let is_selected = |pod: &Pod| case.pods.iter().any(|it| it.name == pod.name);
+        let is_silent = |pod: &Pod| self.store.is_silent(pod, &case.resolved.scope);
+        targets.into_iter().any(|pod| is_silent(pod) && is_selected(pod))
     }
 
     /// Only the target's own pods can raise a doubt, and only in a total that is over all of them.

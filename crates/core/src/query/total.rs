@@ -7,7 +7,7 @@ use super::view::View;
 use crate::catalog::{Absence, Origin};
 use crate::cluster::{Phase, Pod, Reference};
 use crate::sample::Sample;
-use crate::store::Scope;
+use crate::store::{Scope, Shown};
 
 /// The sum over some pods.
 pub(super) struct Total {
@@ -27,6 +27,8 @@ pub(super) struct PodValues<'p> {
     pub read: Vec<(&'p Pod, Sample)>,
     /// The serving pods whose load is no demand.
     pub hung: usize,
+    /// Those whose page has the metric, in no series that the selector picks. They add nothing.
+    pub unmatched: usize,
     /// The most telling reason among the pods that have no value.
     pub unread: Option<Absence>,
 }
@@ -36,23 +38,24 @@ impl View<'_> {
         let counted = self.counted(pods, scope, mix);
         let count = |holds: fn(&Pod) -> bool| counted.iter().filter(|pod| holds(pod)).count();
         // Where no pod counts, the others say why not.
-        let PodValues { read, hung, unread } =
+        let PodValues { read, hung, unmatched, unread } =
             self.pod_values(if counted.is_empty() { pods } else { &counted }, scope)?;
         let serving = count(Pod::is_serving) - hung;
-        if let Some(cause) = unread.filter(|_| read.len() * 2 <= serving) {
-            return Err(Absence::TooFewRead { read: read.len(), serving, cause: cause.into() });
+        let known = read.len() + unmatched;
+        if let Some(cause) = unread.filter(|_| known * 2 <= serving) {
+            return Err(Absence::TooFewRead { read: known, serving, cause: cause.into() });
         }
         let sum: f64 = read.iter().map(|(_, sample)| sample.value).sum();
         // An unread pod counts at the mean of the others. As 0, three dead exporters would shrink
         // ten pods to seven.
-        let value = sum * (serving as f64 / read.len() as f64);
+        let value = sum * (serving as f64 / known as f64);
         let time = read.iter().map(|(_, sample)| sample.time).max().unwrap_or(scope.now);
         Ok(Total {
             sample: Sample { value, time },
             alive: count(Pod::is_alive),
             started: count(|pod| pod.is_alive() && pod.phase == Phase::Running),
             serving,
-            read: read.len(),
+            read: known,
             ready: count(Pod::counts_as_ready),
         })
     }
@@ -66,8 +69,11 @@ impl View<'_> {
         let mut read = Vec::with_capacity(pods.len());
         let mut telling: Option<(&Pod, Absence)> = None;
         let hung = self.hung(pods, scope);
+        let mut unmatched = 0;
         for pod in pods {
-            match self.value_unless_hung(pod, &hung, scope) {
+            let value = self.value_unless_hung(pod, &hung, scope);
+            unmatched += usize::from(matches!(value, Err(Absence::NoSeriesMatches { .. })));
+            match value {
                 Ok(sample) => read.push((*pod, sample)),
                 Err(cause) if telling.as_ref().is_none_or(|(_, it)| cause.says_more_than(it)) => {
                     telling = Some((pod, cause));
@@ -82,7 +88,7 @@ impl View<'_> {
         });
         match unread {
             Some(reason) if read.is_empty() => Err(reason),
-            unread => Ok(PodValues { read, hung: hung.len(), unread }),
+            unread => Ok(PodValues { read, hung: hung.len(), unmatched, unread }),
         }
     }
 
@@ -132,7 +138,8 @@ impl View<'_> {
 
     fn of_workloads_that_have<'p>(&self, pods: &[&'p Pod], scope: &Scope) -> Vec<&'p Pod> {
         let may_have = |pod: &Pod| {
-            self.store.has_shown(pod, scope).unwrap_or_else(|| self.may_have_engine(pod))
+            let shown = self.store.shown(pod, scope);
+            shown.map_or_else(|| self.may_have_engine(pod), |shown| shown == Shown::Series)
         };
         let workloads: BTreeSet<Reference> = (pods.iter())
             .filter(|pod| may_have(pod))

@@ -25,6 +25,7 @@ mod throughput;
 mod windows;
 
 pub(crate) use self::aggregate::{Aggregate, DeviceValue};
+pub(crate) use self::counted::Shown;
 pub use self::engine_value::Queue;
 pub use self::gateway_source::Heard;
 pub use self::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};

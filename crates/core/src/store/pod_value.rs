@@ -1,6 +1,8 @@
 //! Which source answers a metric for a pod.
 
-use super::counted::SeriesHistory;
+use gpuscale_api::reason::FailureKind;
+
+use super::counted::{SeriesHistory, Shown};
 use super::engine_value::ratio;
 use super::scope::Scope;
 use super::source::Source;
@@ -46,10 +48,24 @@ impl Store {
         all.map(|series| Need { pod, series }).collect()
     }
 
-    /// Whether the pod's page has had the metric. `None` if it is not looked for there by its name.
-    pub(crate) fn has_shown(&self, pod: &Pod, scope: &Scope) -> Option<bool> {
+    /// `None` if the metric is not looked for on the pod's page by its name.
+    pub(crate) fn shown(&self, pod: &Pod, scope: &Scope) -> Option<Shown> {
         let wanted = self.wanted(pod, scope)?;
-        Some(self.reader_of(pod, &wanted).is_some_and(|(_, series)| series.has_shown))
+        Some(self.reader_of(pod, &wanted).map_or(Shown::Nothing, |(_, series)| series.shown))
+    }
+
+    /// Whether the metric is looked for on the pod's page, and no answer says if it is there.
+    pub(crate) fn is_silent(&self, pod: &Pod, scope: &Scope) -> bool {
+        let has_port = pod.is_serving() && pod.scrape_target.ports_to_try().is_ok();
+        let Some(wanted) = self.wanted(pod, scope).filter(|_| has_port) else { return false };
+        let Some((source, _)) = self.reader_of(pod, &wanted) else { return true };
+        match self.check_fresh(source, scope.now) {
+            Ok(()) => false,
+            Err(Absence::Unreadable { failure, .. }) => {
+                matches!(failure.kind, FailureKind::Timeout | FailureKind::Refused)
+            }
+            Err(_) => true,
+        }
     }
 
     fn plain_value(&self, cluster: &Cluster, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {

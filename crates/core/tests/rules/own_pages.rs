@@ -1,6 +1,7 @@
 //! Any metric of a pod's own page, and what follows from an engine's counters.
 
 use gpuscale_core::cluster::GroupKind::Deployment;
+use gpuscale_core::cluster::{Autoscaler, GroupScale, Question};
 
 use super::*;
 
@@ -8,11 +9,13 @@ impl World {
     /// With the pods `a-0`, `a-1` and so on.
     pub fn of_apps(pods: usize) -> Self {
         let mut world = Self::new();
-        for name in (0..pods).map(|number| format!("a-{number}")) {
-            world.pod(&name, "x");
-            world.edit(&name, |pod| pod.scrape_target.ports = vec![("http".into(), 80)]);
-        }
+        (0..pods).for_each(|number| world.app(&format!("a-{number}")));
         world
+    }
+
+    fn app(&mut self, name: &str) {
+        self.pod(name, "x");
+        self.edit(name, |pod| pod.scrape_target.ports = vec![("http".into(), 80)]);
     }
 
     /// Reads what the metric needs each second, as the server does. A page is given the second.
@@ -23,13 +26,24 @@ impl World {
         seconds: u32,
         page: impl Fn(f64) -> String,
     ) {
+        self.follow_each(metric, selector, seconds, |_, second| Some(page(second)));
+    }
+
+    /// The same with a page for each pod, or no answer.
+    fn follow_each(
+        &mut self,
+        metric: &str,
+        selector: &str,
+        seconds: u32,
+        page: impl Fn(&str, f64) -> Option<String>,
+    ) {
         for _ in 0..seconds {
             self.now += 1000;
-            let text = page(((self.now - START) / 1000) as f64);
             let options = Options::new(selector.parse().unwrap(), Duration::from_secs(15)).unwrap();
             let query = Query { namespace: "n", subject: Subject::Namespace, metric, options };
             let needs = self.view().pages_asked(&query).into_iter();
             for (pod, series) in Vec::from_iter(needs.map(|it| (it.pod.key(), it.series))) {
+                let Some(text) = page(&pod.1, ((self.now - START) / 1000) as f64) else { continue };
                 let serial = format!("{series:?}")
                     .bytes()
                     .fold(0, |sum, it| (sum * 31 + u64::from(it)) % 999_983);
@@ -182,6 +196,79 @@ fn an_object_has_the_total_and_a_namespace_leaves_out_the_apps_that_lack_the_met
     world.pod("other-0", "x");
     assert_eq!(world.of(Deployment, "a", "jobs"), Ok(24.0));
     assert_eq!(world.ask(Subject::External, "jobs", ""), Ok(vec![24.0]));
+}
+
+#[test]
+fn a_pod_with_no_series_that_the_selector_picks_adds_nothing_to_a_total() {
+    let mut world = World::of_apps(3);
+    ["other-0", "other-1", "other-2"].into_iter().for_each(|name| world.app(name));
+    world.follow_each("jobs", "queue=b", 3, |pod, _| match pod {
+        "a-0" => Some("jobs{queue=\"b\"} 6\n".into()),
+        "other-2" => None,
+        _ => Some("jobs{queue=\"a\"} 100\n".into()),
+    });
+    let of_a = Subject::Groups(Deployment, Which::Named("a"));
+    assert_eq!(world.ask(of_a, "jobs", "queue=b"), Ok(vec![6.0]));
+    assert_eq!(world.ask(Subject::External, "jobs", "queue=b"), Ok(vec![6.0]));
+    let of_other = Subject::Groups(Deployment, Which::Named("other"));
+    assert_absent(world.ask(of_other, "jobs", "queue=b"), "none of its series matches");
+}
+
+#[test]
+fn a_namespaces_total_shrinks_no_workload_whose_pages_have_never_answered() {
+    let mut world = World::of_apps(3);
+    world.app("other-0");
+    let scale = Some(GroupScale { wanted: 3, existing: 3, ..GroupScale::default() }.into());
+    let group = Group { selector: "app=a".parse().ok(), scale, ..Group::default() };
+    world.cluster.set_group(Deployment, "n", "a", Some(group));
+    let question = Question {
+        metric: "jobs".into(),
+        selector: Default::default(),
+        is_value: false,
+        about: None,
+        target: Some(10.0),
+    };
+    let hpa = Autoscaler::hpa(reference("Deployment", "a"), vec![question]);
+    world.cluster.set_autoscaler("n", "hpa", Some(hpa));
+    let page = |pod: &str, own: Option<&str>| match pod {
+        "other-0" => Some("jobs 1\n".to_owned()),
+        _ => own.map(String::from),
+    };
+    world.follow_each("jobs", "", 3, |pod, _| page(pod, None));
+    assert_absent(world.ask(Subject::External, "jobs", ""), "a serving pod has no reading");
+    world.follow_each("jobs", "", 3, |pod, _| page(pod, Some("up 1\n")));
+    assert_eq!(world.ask(Subject::External, "jobs", ""), Ok(vec![1.0]));
+}
+
+#[test]
+fn an_engines_gauge_adds_up_under_a_selector_as_without() {
+    let page = |_| {
+        "vllm:kv_cache_usage_perc{model_name=\"m\",engine=\"0\"} 0.5\n\
+         vllm:kv_cache_usage_perc{model_name=\"m\",engine=\"1\"} 0.7\n\
+         sglang:num_queue_reqs{model_name=\"m\",priority=\"\"} 5\n\
+         sglang:num_queue_reqs{model_name=\"m\",priority=\"1\"} 2\n\
+         sglang:num_queue_reqs{model_name=\"m\",priority=\"2\"} 3\n"
+            .into()
+    };
+    assert_eq!(value("vllm:kv_cache_usage_perc", "model_name=m", page), Ok(0.6));
+    assert_eq!(value("sglang:num_queue_reqs", "model_name=m", page), Ok(5.0));
+    assert_eq!(value("sglang:num_queue_reqs", "priority=2", page), Ok(3.0));
+}
+
+#[test]
+fn an_object_has_the_total_of_an_engines_rate_and_the_mean_of_its_times() {
+    for (metric, expected) in [("requests_per_second", 8.0), ("queue_wait_seconds", 0.5)] {
+        let mut world = World::of_apps(2);
+        world.follow(metric, "", 30, vllm);
+        assert_eq!(world.of(Deployment, "a", metric), Ok(expected), "{metric}");
+    }
+}
+
+#[test]
+fn an_alias_says_what_it_seeks_on_pages_and_cannot_stand_for_a_recommendation() {
+    let names = Names::new(["a=gpu_utilization", "b=done/requests_running*2"]).unwrap();
+    assert_eq!(Vec::from_iter(names.unchecked_operands()), [("b", "done")]);
+    assert!(Names::new(["a=desired_replicas"]).is_err());
 }
 
 #[test]

@@ -7,3 +7,4 @@ mod series;
 
 pub(super) use self::engine_rates::EngineRates;
 pub(super) use self::series::SeriesHistory;
+pub(crate) use self::series::Shown;

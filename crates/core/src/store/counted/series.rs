@@ -18,9 +18,17 @@ const CHURN_PAUSE: i64 = 300_000;
 #[derive(Debug)]
 pub struct SeriesHistory {
     pub wanted: Wanted,
-    /// Whether any page has had it.
-    pub has_shown: bool,
+    pub shown: Shown,
     state: State,
+}
+
+/// The most that any of a pod's pages has had of a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shown {
+    Nothing,
+    /// In no series that the selector picks.
+    Name,
+    Series,
 }
 
 #[derive(Debug)]
@@ -40,29 +48,34 @@ struct Counters {
 
 impl SeriesHistory {
     pub fn new(wanted: Wanted) -> Self {
-        Self { wanted, has_shown: false, state: State::Absent(Absence::NoSampleSinceStart) }
+        Self { wanted, shown: Shown::Nothing, state: State::Absent(Absence::NoSampleSinceStart) }
     }
 
     pub fn record(&mut self, finding: Finding, now: i64) {
-        self.has_shown |= !matches!(finding, Finding::Lacking { .. });
+        self.shown = self.shown.max(match finding {
+            Finding::Lacking { .. } => Shown::Nothing,
+            Finding::Unmatched => Shown::Name,
+            _ => Shown::Series,
+        });
         let name = || excerpt(&self.wanted.name);
         let before = std::mem::replace(&mut self.state, State::Absent(Absence::NoSampleSinceStart));
         self.state = match finding {
             Finding::Lacking { closest } => {
                 State::Absent(UnknownMetric { name: name(), closest }.into())
             }
+            Finding::Unmatched => State::Absent(Absence::NoSeriesMatches { series: name() }),
             Finding::Unusable(why) => {
                 State::Absent(Absence::UnusableSeries { series: name(), why })
             }
             Finding::Counters { counts: Err(fault), .. } => {
                 State::Absent(Absence::Dropped { field: name(), fault })
             }
-            Finding::Gauge { sum, timestamp } => {
+            Finding::Gauge { value, timestamp } => {
                 let mut history = match before {
                     State::Gauge(history) => history,
                     _ => History::new(field::ON_PAGE, true),
                 };
-                history.push(sum, timestamp, now);
+                history.push(value, timestamp, now);
                 State::Gauge(history)
             }
             Finding::Counters { counts: Ok(counts), timestamp } => {
