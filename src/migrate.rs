@@ -18,13 +18,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let Migration { text, notes } = read_input(&arguments.manifests, SIZE_LIMIT, migrate)?;
+    let Migration { text, has_changed, mut notes } =
+        read_input(&arguments.manifests, SIZE_LIMIT, migrate)?;
     io::stdout().write_all(text.as_bytes())?;
     io::stdout().flush()?;
-    let notes = if notes.is_empty() {
-        "There is no HPA of autoscaling/v2beta1 or v2beta2, so nothing changed.".into()
-    } else {
-        notes.join("\n")
-    };
-    Ok(writeln!(io::stderr(), "{notes}")?)
+    if !has_changed {
+        notes.push("There is no HPA of autoscaling/v2beta1 or v2beta2, so nothing changed.".into());
+    }
+    Ok(writeln!(io::stderr(), "{}", notes.join("\n"))?)
 }

@@ -9,7 +9,7 @@ const GUIDES: &str = include_str!("../../../tests/cluster/manifests/v2beta1.yaml
 fn run(input: impl AsRef<[u8]>) -> String {
     let output = migrate(input.as_ref()).unwrap().text;
     let again = migrate(output.as_bytes()).unwrap();
-    assert_eq!((&again.text, again.notes.len()), (&output, 0));
+    assert_eq!((&again.text, again.has_changed), (&output, false));
     output
 }
 
@@ -131,6 +131,11 @@ fn it_names_an_alias_where_the_name_says_which_and_none_for_an_engines_own_name(
     let advice = "--set 'server.aliases.DCGM_FI_DEV_GPU_UTIL_MEAN=DCGM_FI_DEV_GPU_UTIL'";
     assert!(notes("DCGM_FI_DEV_GPU_UTIL_MEAN").contains(advice));
     assert!(!notes("vllm_num_requests_running").contains("alias"));
+
+    let metric = json!({"type": "Pods", "pods": {"metric": {"name": "DCGM_FI_DEV_GPU_UTIL_MEAN"}}});
+    let hpa = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "spec": {"metrics": [metric]}});
+    let current = migrate(hpa.to_string().as_bytes()).unwrap();
+    assert!(current.text == hpa.to_string() && current.notes[0].contains(advice));
 }
 
 #[test]

@@ -38,11 +38,16 @@ pub fn migrate(object: &mut Value, notes: &mut Vec<String>) -> Result<bool, Stri
         }
         return Ok(changed);
     }
-    if !is_old || kind != HPA.to_lowercase() {
+    if kind != HPA.to_lowercase() {
         return Ok(false);
     }
     let name = printable(text(&object["metadata"]["name"]));
     let mut note = |text: String| notes.push(format!("{name}: {}", printable(&text)));
+    if !is_old {
+        let metrics = object["spec"]["metrics"].as_array().into_iter().flatten();
+        metrics.filter_map(advice_on_name).for_each(note);
+        return Ok(false);
+    }
     note(format!("{version} is now autoscaling/v2"));
     (object["apiVersion"], object["kind"]) = (json!("autoscaling/v2"), json!(HPA));
     if object.as_object_mut().and_then(|it| it.remove("status")).is_some() {
@@ -138,13 +143,7 @@ fn mend_metric(metric: &mut Value, note: &mut impl FnMut(String)) -> Option<()> 
         .for_each(|described| mend_reference(described, note));
     let source = &metric[key];
     let name = text(&source["metric"]["name"]).to_owned();
-    if let Some(flag) = alias_setting(&name) {
-        note(format!("{name} needs an alias; give the chart {flag}"));
-    } else if kind != "External" && !name.is_empty() && !Names::default().knows(&name) {
-        note(format!(
-            "{name} is not one of gpuscale's names; unless the pods or their exporter publish it, it needs an alias or --forward-to"
-        ));
-    }
+    advice_on_name(metric).into_iter().for_each(&mut *note);
     if source["describedObject"]["kind"] == "Service"
         && text(&source["describedObject"]["name"]).contains("dcgm-exporter")
     {
@@ -161,6 +160,21 @@ fn mend_metric(metric: &mut Value, note: &mut impl FnMut(String)) -> Option<()> 
         *metric = json!({"type": "Pods", "pods": {"metric": {"name": name}, "target": {"type": "AverageValue", "averageValue": value}}});
     }
     Some(())
+}
+
+/// For a metric of `autoscaling/v2`.
+fn advice_on_name(metric: &Value) -> Option<String> {
+    let name_in = |source: &str| metric[source]["metric"]["name"].as_str();
+    let name = ["pods", "object", "external"].into_iter().find_map(name_in)?;
+    if let Some(flag) = alias_setting(name) {
+        return Some(format!("{name} needs an alias; give the chart {flag}"));
+    }
+    (metric["type"] != "External" && !Names::default().knows(name)).then(|| {
+        format!(
+            "{name} is not one of gpuscale's names; unless the pods or their exporter publish it, \
+             it needs an alias or --forward-to"
+        )
+    })
 }
 
 fn from_v2beta1(source: &mut Object) -> Option<()> {

@@ -16,6 +16,7 @@ const BOM: &str = "\u{feff}";
 #[derive(Debug, Default, PartialEq)]
 pub struct Migration {
     pub text: String,
+    pub has_changed: bool,
     /// What was changed, or needs attention.
     pub notes: Vec<String>,
 }
@@ -44,6 +45,7 @@ pub fn migrate(input: &[u8]) -> Result<Migration, MigrateError> {
     for document in json_documents(text).unwrap_or_else(|| yaml_documents(text)) {
         let rewritten = rewrite(document, line, &mut migration.notes)
             .map_err(|error| as_template(document, line).unwrap_or(error))?;
+        migration.has_changed |= rewritten.is_some();
         migration.text += rewritten.as_deref().unwrap_or(document);
         line += document.matches('\n').count() as u64;
     }
@@ -97,7 +99,6 @@ struct Head {
     kind: String,
 }
 
-/// `None` if there is nothing to change.
 /// `None` leaves the document as it is. `line` is its first.
 fn rewrite(
     document: &str,
