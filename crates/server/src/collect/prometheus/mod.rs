@@ -27,6 +27,8 @@ const NAME_LIMIT: usize = 500;
 const QUERIES_AT_ONCE: usize = 8;
 const NAMESAKES: &str = "it has pods of one name in several clusters, and those are left out; pick \
     this cluster with --prometheus-matchers";
+const SEVERAL_CLUSTERS: &str = "it has several clusters, so a pod that it lacks may get the value \
+    of a namesake; pick this cluster with --prometheus-matchers";
 
 #[derive(Clone)]
 pub struct PrometheusSettings {
@@ -46,7 +48,8 @@ pub struct Prometheus {
     settings: PrometheusSettings,
     /// Of a store that refuses a regular expression for the name, as Google's does.
     names: Option<(BTreeSet<String>, Instant)>,
-    has_namesakes: bool,
+    /// The last one, so that it is not repeated.
+    warning: Option<&'static str>,
 }
 
 fn engine_names<'a>() -> impl Iterator<Item = &'a str> {
@@ -70,15 +73,19 @@ impl Prometheus {
             }
         };
         let fetcher = fetcher.quoting_errors();
-        Ok(Self { fetcher, settings: settings.clone(), names: None, has_namesakes: false })
+        Ok(Self { fetcher, settings: settings.clone(), names: None, warning: None })
     }
 
     pub async fn page(&mut self) -> Result<Page, FetchError> {
-        let (text, has_namesakes) = reply::page(&self.lines().await?);
-        if has_namesakes && !self.has_namesakes {
-            tracing::warn!(source = "Prometheus", "{NAMESAKES}");
+        let lines = self.lines().await?;
+        let (text, has_namesakes) = reply::page(&lines);
+        let warning = (has_namesakes.then_some(NAMESAKES))
+            .or(reply::has_several_clusters(&lines).then_some(SEVERAL_CLUSTERS));
+        drop(lines);
+        if let Some(new) = warning.filter(|_| warning != self.warning) {
+            tracing::warn!(source = "Prometheus", "{new}");
         }
-        self.has_namesakes = has_namesakes;
+        self.warning = warning;
         if text.is_empty() {
             let none = "it has no series of a GPU or an inference server from the last 150 s";
             return Err(FetchError::Other(if has_namesakes { NAMESAKES } else { none }.into()));

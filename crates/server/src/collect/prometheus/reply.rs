@@ -100,3 +100,8 @@ pub fn page(lines: &[Line]) -> (String, bool) {
         |line: &&Line| line.place.as_ref().is_none_or(|(pod, _)| !namesakes.contains(pod));
     (lines.iter().filter(is_plain).map(|line| line.text.as_str()).collect(), !namesakes.is_empty())
 }
+
+pub fn has_several_clusters(lines: &[Line]) -> bool {
+    let mut clusters = lines.iter().filter_map(|line| Some(&line.place.as_ref()?.1));
+    clusters.next().is_some_and(|first| clusters.any(|other| other != first))
+}
