@@ -86,7 +86,9 @@ async fn start_adapter(lab: &Lab, port: u16) -> Result<(Process, Option<Promethe
         "name": {"as": "sessions"},
         "metricsQuery": "sum(<<.Series>>{<<.LabelMatchers>>}) by (<<.GroupBy>>)",
     });
-    fs::write(folder.join("adapter.json"), json!({"rules": [rule]}).to_string())?;
+    let mut shadowed = rule.clone();
+    shadowed["name"]["as"] = "requests_running".into();
+    fs::write(folder.join("adapter.json"), json!({"rules": [rule, shadowed]}).to_string())?;
     let flags = format!(
         "{serving} --config=adapter.json --prometheus-url={} --prometheus-ca-file=ca.crt --metrics-relist-interval=5s
          --metrics-max-age=1m --lister-kubeconfig=admin.kubeconfig --authentication-kubeconfig=admin.kubeconfig
@@ -182,6 +184,17 @@ impl Scene {
         .await
     }
 
+    /// What it says, having failed.
+    async fn failing_helm_test(&self) -> Result<String> {
+        let mut test = Command::new(GPUSCALE);
+        test.args(["helm-test", "default/ours"])
+            .env_clear()
+            .env("KUBECONFIG", self.lab.plane.admin_kubeconfig());
+        let output = tokio::task::spawn_blocking(move || test.output()).await??;
+        ensure!(!output.status.success(), "it has passed");
+        Ok(String::from_utf8(output.stderr)?)
+    }
+
     async fn doctor(&self) -> Result<String> {
         let mut command = Command::new(GPUSCALE);
         command
@@ -260,17 +273,34 @@ async fn an_adapter_that_it_cannot_verify_keeps_the_api_and_helm_test_names_it()
     scene.wait_for_owner("adapter").await?;
 
     let began = Instant::now();
-    let mut test = Command::new(GPUSCALE);
-    test.args(["helm-test", "default/ours"])
-        .env_clear()
-        .env("KUBECONFIG", scene.lab.plane.admin_kubeconfig());
-    let output = tokio::task::spawn_blocking(move || test.output()).await??;
-    let complaint = String::from_utf8(output.stderr)?;
-    assert!(
-        !output.status.success() && complaint.contains("belongs to default/adapter"),
-        "{complaint}"
-    );
+    let complaint = scene.failing_helm_test().await?;
+    assert!(complaint.contains("belongs to default/adapter"), "{complaint}");
     assert!(began.elapsed() < Duration::from_secs(55), "it has waited as for a server that starts");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_way_back_outlasts_an_upgrade_of_the_adapter_and_helm_test_fails_with_no_source()
+-> Result<()> {
+    let scene = Scene::start().await?;
+    let api = &scene.lab.api;
+    let before = api.get(REGISTRATION).await?;
+    let no_source = format!("--direct-reads=false --exporter={}/none", api.base());
+    let server =
+        scene.server(scene.port, &format!("--forward-ca-file=adapter-ca.crt {no_source}"))?;
+    let way_back = |it: Value| it["metadata"]["annotations"]["gpuscale.dev/way-back"].clone();
+    let first = way_back(scene.wait_for_owner("ours").await?);
+    until("the names that have changed hands", async || {
+        let is_it = |it: &str| it.contains("now answers them") && it.contains("requests_running");
+        ensure!(server.log().lines().any(is_it));
+        Ok(())
+    })
+    .await?;
+
+    api.patch(REGISTRATION, json!({"spec": {"service": before["spec"]["service"]}})).await?;
+    assert_eq!(way_back(scene.wait_for_owner("ours").await?), first);
+    let complaint = scene.failing_helm_test().await?;
+    assert!(complaint.contains("reads no agent, exporter or Prometheus"), "{complaint}");
     Ok(())
 }
 

@@ -11,6 +11,7 @@ const EVERYTHING: &str = "--set networkPolicy.enabled=true,agent.mig=true,agent.
     --set server.tls.existingSecret=s,server.exporters={http://localhost:9400},server.aliases.a=gpu_utilization \
     --set server.bindAddress=::,server.priorityClassName=p,image.pullSecrets={s},server.podLabels.team=a \
     --set server.prometheus.url=http://p,server.prometheus.secret=s,server.prometheus.tokenFile=/prometheus/token \
+    --set server.prometheus.matchers=a,server.prometheus.headers.X-A=42,server.forward.to=a/b:6443,server.forward.ca=c \
     --set controller.enabled=true,controller.podDeletionCost=true \
     --set apis.externalMetrics=true,monitoring.serviceMonitors=true,monitoring.alerts=true,monitoring.dashboard=true";
 

@@ -37,7 +37,7 @@ async fn deploy(cluster: &Cluster, namespace: &str, app: &str, gpus: u32) -> Res
 }
 
 /// Installs the chart, and starts one pod that reads 4, which is under the target of the HPAs here.
-async fn one_pod(cluster: &Cluster, namespace: &str, app: &str) -> Result<()> {
+pub async fn one_pod(cluster: &Cluster, namespace: &str, app: &str) -> Result<()> {
     install(cluster, "")?;
     cluster.set_busy(4)?;
     deploy(cluster, namespace, app, 1).await?;
@@ -200,7 +200,7 @@ async fn polling(
     Ok(poller.await?)
 }
 
-async fn wait_for_two_servers(cluster: &Cluster) -> Result<()> {
+pub async fn wait_for_two_servers(cluster: &Cluster) -> Result<()> {
     until("two Ready servers and no others", async || {
         let ready = |pod: &Value| {
             pod["status"]["containerStatuses"][0]["ready"] == true

@@ -6,6 +6,7 @@
 
 mod chart;
 mod cluster;
+mod forwarding;
 mod gateway;
 mod install;
 mod llama;
@@ -65,6 +66,7 @@ fn main() -> Result<ExitCode> {
         gateway::llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails,
         install::uninstalling_leaves_nothing,
         install::beside_another_adapter_it_waits_its_turn,
+        forwarding::no_request_fails_while_helm_hands_the_api_over_and_back,
         llama::two_slots_and_five_requests_read_2_running_and_3_waiting,
     ];
     // The tests share one release of the chart.

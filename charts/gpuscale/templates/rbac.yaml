@@ -45,7 +45,8 @@ rules:
   {{- end }}
   {{- if $forwards }}
   # The adapter behind gpuscale is asked with the server's own account, once the caller's right has been checked.
-  - apiGroups: [custom.metrics.k8s.io{{ if .Values.apis.externalMetrics }}, external.metrics.k8s.io{{ end }}]
+  # An API that is being switched off is still forwarded until it has been given back.
+  - apiGroups: [custom.metrics.k8s.io, external.metrics.k8s.io]
     resources: ["*"]
     verbs: [get, list]
   {{- end }}

@@ -70,7 +70,7 @@ spec:
             {{- end }}
             {{- end }}
             {{- range $header, $value := $server.prometheus.headers }}
-            - {{ printf "--prometheus-header=%s: %s" $header $value | quote }}
+            - {{ printf "--prometheus-header=%s: %s" $header (kindIs "string" $value | ternary $value (int64 $value) | toString) | quote }}
             {{- end }}
             {{- with $forward.to }}
             - --forward-to={{ . }}

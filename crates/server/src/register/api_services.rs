@@ -1,17 +1,16 @@
 //! Registers the server's APIServices, and takes a group only from the adapter that it forwards to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use gpuscale_api::group::ApiGroup;
 use gpuscale_mirror::Writers;
 use k8s_openapi::ByteString;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
-
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tokio::sync::watch;
@@ -19,7 +18,6 @@ use tokio::task::JoinSet;
 
 use super::handover;
 use crate::adapter::Adapter;
-use crate::readiness::Readiness;
 use crate::service::{Service, is_of_group, taken};
 use crate::state::State;
 use crate::watch::mirror;
@@ -64,18 +62,20 @@ pub fn start(
             (client.clone(), service.clone(), enabled.contains(&group));
         let registrar = Registrar {
             client,
+            state: state.clone(),
             service,
             group,
             enabled,
             adapter: adapter.clone(),
             said: String::new(),
         };
-        tasks.spawn(registrar.run(state.readiness.clone(), existing.clone(), authority.clone()));
+        tasks.spawn(registrar.run(existing.clone(), authority.clone()));
     }
 }
 
 struct Registrar {
     client: Client,
+    state: Arc<State>,
     service: Service,
     group: ApiGroup,
     enabled: bool,
@@ -87,14 +87,13 @@ struct Registrar {
 impl Registrar {
     async fn run(
         mut self,
-        readiness: Readiness,
         mut existing: watch::Receiver<Existing>,
         mut authority: watch::Receiver<String>,
     ) {
         loop {
             // An APIService with nothing behind it blocks namespace deletion, so only a ready
             // replica makes one.
-            readiness.wait_until_ready().await;
+            self.state.readiness.wait_until_ready().await;
             let (now, pem) =
                 (existing.borrow_and_update().clone(), authority.borrow_and_update().clone());
             let warning = match self.reconcile(&now, &pem).await {
@@ -138,13 +137,13 @@ impl Registrar {
         if !self.enabled || !others.is_empty() {
             // Even one version of ours would capture every HPA, if it has the higher priority.
             for own in ours {
-                self.let_go(&api, own).await?;
+                let_go(&api, own).await?;
             }
             let other = others.first().filter(|_| self.enabled);
             return Ok(other.map(|other| taken(self.group, other)).unwrap_or_default());
         }
         // An HPA that had gone over to a further version would fail once that was withdrawn.
-        let is_borrowed = self.adapter.is_some() && ours.iter().any(|it| handover::was_taken(it));
+        let is_borrowed = ours.iter().any(|it| handover::was_taken(it));
         for (version, priority) in self.group.versions().iter().zip([200, 100]) {
             let old = existing.get(&format!("{version}.{}", self.group));
             if is_borrowed && old.is_none() {
@@ -167,24 +166,30 @@ impl Registrar {
         theirs: &[&APIService],
         authority: &str,
     ) -> anyhow::Result<String> {
+        if handover::is_rolling(&self.state.cluster.read(), &self.service) {
+            return Ok(format!("{} stays with its adapter until the rollout ends", self.group));
+        }
+        let mut shadowed = BTreeSet::new();
         for registration in theirs {
             let name = registration.name_any();
             let version = name.split('.').next().unwrap_or_default();
-            if let Err(why) = adapter.list(&format!("{}/{version}", self.group)).await {
+            let group_version = format!("{}/{version}", self.group);
+            if let Err(why) = adapter.list(&group_version).await {
                 return Ok(format!("{} stays with its adapter, because {why}", self.group));
+            }
+            for resource in adapter.resources(&group_version) {
+                let metric = resource.name.rsplit('/').next().unwrap_or_default();
+                shadowed.extend(self.state.names.knows(metric).then(|| metric.to_owned()));
             }
         }
         for registration in theirs {
             handover::take(api, registration, &self.service, &merge("", authority)).await?;
         }
-        Ok(String::new())
-    }
-
-    async fn let_go(&self, api: &Api<APIService>, own: &APIService) -> kube::Result<()> {
-        match &self.adapter {
-            Some(adapter) if handover::give_back(api, own, adapter.service()).await? => Ok(()),
-            _ => withdraw(api, own).await,
+        if shadowed.is_empty() {
+            return Ok(String::new());
         }
+        let names = Vec::from_iter(shadowed).join(", ");
+        Ok(format!("the adapter has these names too, and gpuscale now answers them: {names}"))
     }
 
     fn is_right(&self, registration: &APIService, wanted_bundle: &str) -> bool {
@@ -245,6 +250,14 @@ impl Registrar {
         }
         Ok(())
     }
+}
+
+async fn let_go(api: &Api<APIService>, own: &APIService) -> anyhow::Result<()> {
+    let how = "to give it back to its adapter, the chart needs server.forward.to";
+    if !handover::give_back(api, own).await.context(how)? {
+        withdraw(api, own).await?;
+    }
+    Ok(())
 }
 
 async fn withdraw(api: &Api<APIService>, own: &APIService) -> kube::Result<()> {

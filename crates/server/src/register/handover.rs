@@ -2,6 +2,9 @@
 //!
 //! Each is one write to the object that is there, so no request finds the group missing.
 
+use std::collections::BTreeSet;
+
+use gpuscale_core::cluster::{Cluster, Phase, Reference};
 use k8s_openapi::ByteString;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::api::{Patch, PatchParams};
@@ -45,7 +48,11 @@ pub async fn take(
         },
     });
     let mut annotations = injectors(&|_| Value::Null);
-    annotations.insert(WAY_BACK.into(), way_back.to_string().into());
+    // An upgrade of the adapter points the APIService back at it, and may leave gpuscale's CA there.
+    let bundle = spec.ca_bundle.as_ref().map(|it| String::from_utf8_lossy(&it.0));
+    if !(was_taken(theirs) && bundle.is_some_and(|it| it.contains(authority.trim()))) {
+        annotations.insert(WAY_BACK.into(), way_back.to_string().into());
+    }
     let patch = json!({
         "metadata": {"annotations": annotations},
         "spec": {
@@ -59,24 +66,25 @@ pub async fn take(
     Ok(())
 }
 
-/// Says whether it was this adapter's.
-pub async fn give_back(
-    api: &Api<APIService>,
-    ours: &APIService,
-    adapter: &Service,
-) -> kube::Result<bool> {
-    let is_its = |patch: &Value| {
-        let service = &patch["spec"]["service"];
-        service["namespace"] == adapter.namespace
-            && service["name"] == adapter.name
-            && patch["metadata"]["annotations"].is_object()
-    };
+/// Says whether it was an adapter's.
+pub async fn give_back(api: &Api<APIService>, ours: &APIService) -> kube::Result<bool> {
     let stored = ours.annotations().get(WAY_BACK).and_then(|it| serde_json::from_str(it).ok());
-    let Some(mut patch) = stored.filter(is_its) else { return Ok(false) };
+    let is_sound =
+        |patch: &Value| patch.pointer("/metadata/annotations").is_some_and(Value::is_object);
+    let Some(mut patch) = stored.filter(is_sound) else { return Ok(false) };
     patch["metadata"]["annotations"][WAY_BACK] = Value::Null;
     write(api, ours, patch).await?;
     tracing::info!(apiservice = ours.name_any(), "given back");
     Ok(true)
+}
+
+/// Whether the pods behind the server's own Service are of several templates, as in a rolling
+/// update. Some of them may then not forward, and one that is terminating still answers.
+pub fn is_rolling(cluster: &Cluster, own: &Service) -> bool {
+    let service = Reference::new("Service", &own.name);
+    let pods = cluster.namespace(&own.namespace).pods_of(&service);
+    let answering = pods.iter().filter(|pod| pod.phase == Phase::Running && !pod.node_lost);
+    BTreeSet::from_iter(answering.map(|pod| pod.template())).len() > 1
 }
 
 /// Only to the very revision that was seen.
