@@ -195,7 +195,14 @@ fn measure_behind(
 }
 
 fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Measurement, Absence> {
-    let Queue { running, waiting, counters } = view.store.queue(pod, view.now)?;
+    let Queue { running, waiting, counters } = match view.store.queue(pod, view.now) {
+        Ok(queue) => queue,
+        Err(absence) => {
+            let scope = Scope::new(Metric::waiting(), Duration::ZERO, view.now);
+            let Sample { time, .. } = view.store.at_rest(view.cluster, pod, absence, &scope)?;
+            return Ok(Measurement::of_queue(time, 0.0, 0.0, Counters::default()));
+        }
+    };
     let running = match running {
         // Triton does not say what is running. Its GPU then stands for one slot.
         Err(Absence::EngineLacks { .. }) => newest(view, pod, Metric::utilization())?.value / 100.0,

@@ -36,17 +36,85 @@ fn each_engines_page_reads_6_running_and_4_waiting() {
         ("tgi", 3),
         ("llamacpp", 3),
         ("triton", 1),
+        ("lmdeploy", 4),
+        ("dynamo-frontend", 3),
+        ("tei", 1),
     ] {
         let expected =
             all[..published].iter().map(|(metric, value)| (metric.to_string(), *value)).collect();
         assert_eq!(metrics(&sample(name)), expected, "{name}");
-        let merged = format!(
-            "istio_requests_total{{version=\"v1\"}} 3\n{}",
-            sample(name).replace("sglang:", "sglang_")
-        );
+        let merged = format!("{}{}", sample("istio"), sample(name).replace("sglang:", "sglang_"));
         assert_eq!(metrics(&merged), expected, "{name}");
     }
     assert!(Page::read(sample("tgi-idle").as_bytes(), 1 << 20).is_err());
+}
+
+#[test]
+fn an_engine_with_one_gauge_reads_10_in_flight_and_nothing_else() {
+    for name in ["bentoml", "bentoml-runner", "ovms", "mlserver", "istio"] {
+        assert_eq!(metrics(&sample(name)), [("requests_in_flight".into(), 10.0)].into(), "{name}");
+    }
+}
+
+#[test]
+fn a_backlog_that_is_not_on_the_page_gives_no_value_and_points_to_the_gateway() {
+    let capped = sample("triton-trtllm").replace("} 64", "} 10");
+    let left = [("kv_cache_utilization".into(), 50.0), ("requests_running".into(), 6.0)];
+    for (page, expected) in [(sample("triton-vllm"), [].into()), (capped, left.into())] {
+        assert_eq!(metrics(&page), expected);
+        let warnings = Report::from(Page::read(page.as_bytes(), 1 << 20).unwrap()).warnings;
+        assert!(warnings.iter().any(|it| it.contains("gpuscale expose")), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_prefill_workers_backlog_counts_once_under_either_name_and_on_any_rank() {
+    let page = |names: &[&str]| {
+        let line = |name: &&str| {
+            format!("sglang:{name}{{tp_rank=\"0\"}} 7\nsglang:{name}{{tp_rank=\"1\"}} 7\n")
+        };
+        names.iter().map(line).collect::<String>() + "sglang:num_queue_reqs{tp_rank=\"0\"} 2\n"
+    };
+    let names = ["num_prefill_bootstrap_queue_reqs", "num_prefill_prealloc_queue_reqs"];
+    for names in [&names[..1], &names[1..], &names] {
+        assert_eq!(metrics(&page(names))["requests_waiting"], 9.0);
+    }
+}
+
+#[test]
+fn engines_add_up_under_any_label_and_two_scrapes_of_one_do_not() {
+    let waiting = |labels: [&str; 2]| {
+        let line = |labels: &str| format!("vllm:num_requests_waiting{{{labels}}} 3\n");
+        metrics(&labels.map(line).concat())["requests_waiting"]
+    };
+    assert_eq!(waiting([r#"shard="a""#, r#"shard="b""#]), 6.0);
+    assert_eq!(waiting([r#"priority="1""#, r#"priority="2""#]), 6.0);
+    assert_eq!(
+        waiting([r#"job="a",stage="0",replica="0""#, r#"job="a",stage="0",replica="1""#]),
+        6.0
+    );
+    assert_eq!(waiting([r#"job="a",model_name="x""#, r#"job="b",model_name="y""#]), 6.0);
+    assert_eq!(waiting([r#"attn_cp_rank="0""#, r#"attn_cp_rank="1""#]), 3.0);
+    assert_eq!(waiting([r#"job="a",endpoint="http""#, r#"job="b",app="chat""#]), 3.0);
+    assert_eq!(waiting([r#"job="a",replica="0""#, r#"job="a",replica="1""#]), 3.0);
+}
+
+#[test]
+fn kserves_port_and_path_come_first_and_istios_port_has_its_own_path() {
+    let annotations = [
+        ("prometheus.io/port", "9088"),
+        ("prometheus.kserve.io/port", "8002"),
+        ("prometheus.kserve.io/path", "/stats"),
+    ];
+    assert!(annotations.iter().all(|(key, _)| ScrapeTarget::is_annotation(key)));
+    let target = ScrapeTarget {
+        ports: vec![("http-envoy-prom".into(), 15090)],
+        annotations: annotations.map(|(key, value)| (key.into(), value.into())).into(),
+        ..ScrapeTarget::default()
+    };
+    let tried =
+        Vec::from_iter(target.ports_to_try().unwrap().iter().map(|it| (it.port, it.paths[0])));
+    assert_eq!(tried, [(8002, "/stats"), (9088, "/stats"), (15090, "/stats/prometheus")]);
 }
 
 #[test]

@@ -129,7 +129,9 @@ pub enum Absence {
     NoEngine,
     #[error("the gateway's pod {pod} is not heard: {why}")]
     GatewayUnheard { pod: String, why: String },
-    #[error("{engine} does not publish {metric}; it has {offered}")]
+    #[error(
+        "{engine} does not publish {metric}; it has {offered}, and a gateway can count any server's requests"
+    )]
     EngineLacks { engine: &'static str, metric: String, offered: String },
     #[error("its page has {series}, but {why}")]
     UnusableSeries { series: String, why: &'static str },

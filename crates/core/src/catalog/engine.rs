@@ -3,11 +3,18 @@
 use Role::*;
 
 /// What a series says about its engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Running,
     Waiting,
+    /// A further queue, which is added to `Waiting`. Series with the same word say the same.
+    WaitingIn(&'static str),
     InFlight,
+    /// The requests that `Running` and `Waiting` cover, and the most that they can.
+    Admitted,
+    MostAdmitted,
+    /// A page without it is not of this engine.
+    Mark,
     /// From 0 to 1.
     KvCache,
     /// A counter of requests.
@@ -39,8 +46,32 @@ pub enum Role {
 
 impl Role {
     pub fn is_gauge(self) -> bool {
-        matches!(self, Running | Waiting | InFlight | KvCache)
+        matches!(
+            self,
+            Running | Waiting | WaitingIn(_) | InFlight | Admitted | MostAdmitted | KvCache
+        )
     }
+}
+
+/// Where an engine's gauges are not what they seem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quirk {
+    /// It passes each request on at once, to a queue that has no gauge.
+    HidesQueue,
+    /// It sets them only when a request ends.
+    StandsStill,
+    /// They are a proxy's, which may be beside any app. A page of the app's own is better.
+    Sidecar,
+}
+
+/// The label values of health checks and the like, which are no completed requests.
+pub static PROBES: &[(&[&str], &[&str])] = &[
+    (&["exported_endpoint", "endpoint"], &["/livez", "/readyz", "/healthz"]),
+    (&["method"], &["ModelReady", "ModelMetadata", "GetModelStatus", "GetModelMetadata"]),
+];
+
+pub fn quirk_of(name: &str) -> Option<Quirk> {
+    ENGINES.iter().find(|engine| engine.name == name)?.quirk
 }
 
 pub struct Engine {
@@ -48,15 +79,16 @@ pub struct Engine {
     /// Whether it is made for LLMs, which keep a GPU busy and its memory full under any load. Plain
     /// Triton often runs one request at a time.
     pub serves_llms: bool,
-    /// Each as `name` or `name{label="value"}`.
+    pub quirk: Option<Quirk>,
+    /// Each as `name` or `name{label="value"}`. A value that ends in `*` gives only its start.
     pub series: &'static [(Role, &'static str)],
 }
 
-/// A page is of the first engine here that it has a gauge of. Triton with TensorRT-LLM also has
-/// plain Triton's.
+/// A page is of the first engine here that it has a gauge of, and any mark. Triton's backends also
+/// have plain Triton's gauge.
 #[rustfmt::skip]
 pub static ENGINES: &[Engine] = &[
-    Engine { name: "vLLM", serves_llms: true, series: &[
+    Engine { name: "vLLM", serves_llms: true, quirk: None, series: &[
         (Running, "vllm:num_requests_running"),
         (Waiting, "vllm:num_requests_waiting"),
         (KvCache, "vllm:kv_cache_usage_perc"),
@@ -73,9 +105,12 @@ pub static ENGINES: &[Engine] = &[
         // Those histograms count steps, and with speculative decoding a step gives several tokens.
         (Tokens, "vllm:generation_tokens_total"),
     ]},
-    Engine { name: "SGLang", serves_llms: true, series: &[
+    Engine { name: "SGLang", serves_llms: true, quirk: None, series: &[
         (Running, "sglang:num_running_reqs"),
         (Waiting, "sglang:num_queue_reqs"),
+        (WaitingIn("prefill"), "sglang:num_prefill_bootstrap_queue_reqs"),
+        (WaitingIn("prefill"), "sglang:num_prefill_prealloc_queue_reqs"),
+        (WaitingIn("decode"), "sglang:num_decode_prealloc_queue_reqs"),
         (KvCache, "sglang:token_usage"),
         (Completed, "sglang:num_requests_total"),
         (Waits, "sglang:queue_time_seconds_bucket"),
@@ -90,7 +125,7 @@ pub static ENGINES: &[Engine] = &[
         (TokenSeconds, "sglang:inter_token_latency_seconds_sum"),
         (Tokens, "sglang:inter_token_latency_seconds_count"),
     ]},
-    Engine { name: "TGI", serves_llms: true, series: &[
+    Engine { name: "TGI", serves_llms: true, quirk: None, series: &[
         (Running, "tgi_batch_current_size"),
         (Waiting, "tgi_queue_size"),
         (Completed, "tgi_request_success"),
@@ -103,21 +138,33 @@ pub static ENGINES: &[Engine] = &[
         (TokenSeconds, "tgi_request_mean_time_per_token_duration_sum"),
         (Tokens, "tgi_request_mean_time_per_token_duration_count"),
     ]},
-    Engine { name: "Triton with TensorRT-LLM", serves_llms: true, series: &[
+    Engine { name: "Triton with TensorRT-LLM", serves_llms: true, quirk: None, series: &[
         (Running, r#"nv_trt_llm_request_metrics{request_type="scheduled"}"#),
         (Waiting, r#"nv_trt_llm_request_metrics{request_type="waiting"}"#),
+        (Admitted, r#"nv_trt_llm_request_metrics{request_type="active"}"#),
+        (MostAdmitted, r#"nv_trt_llm_request_metrics{request_type="max"}"#),
         (KvCache, r#"nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="fraction"}"#),
         (Completed, "nv_inference_request_success"),
         (FirstTokensInMilliseconds, "nv_inference_first_response_histogram_ms_bucket"),
         (FirstTokenMilliseconds, "nv_inference_first_response_histogram_ms_sum"),
     ]},
-    Engine { name: "Triton", serves_llms: false, series: &[
+    Engine { name: "Triton with vLLM", serves_llms: true, quirk: Some(Quirk::HidesQueue), series: &[
+        (Mark, "vllm:prompt_tokens_total"),
+        (Waiting, "nv_inference_pending_request_count"),
+        (Completed, "vllm:e2e_request_latency_seconds_count"),
+        (GeneratedTokens, "vllm:generation_tokens_total"),
+        (FirstTokens, "vllm:time_to_first_token_seconds_bucket"),
+        (FirstTokenSeconds, "vllm:time_to_first_token_seconds_sum"),
+        (TokenSeconds, "vllm:time_per_output_token_seconds_sum"),
+        (Tokens, "vllm:time_per_output_token_seconds_count"),
+    ]},
+    Engine { name: "Triton", serves_llms: false, quirk: None, series: &[
         (Waiting, "nv_inference_pending_request_count"),
         (WaitMicroseconds, "nv_inference_queue_duration_us"),
         (RequestMicroseconds, "nv_inference_request_duration_us"),
         (Completed, "nv_inference_request_success"),
     ]},
-    Engine { name: "TensorRT-LLM", serves_llms: true, series: &[
+    Engine { name: "TensorRT-LLM", serves_llms: true, quirk: Some(Quirk::StandsStill), series: &[
         (Running, "trtllm_num_requests_running"),
         (Waiting, "trtllm_num_requests_waiting"),
         (KvCache, "trtllm_kv_cache_utilization"),
@@ -130,7 +177,7 @@ pub static ENGINES: &[Engine] = &[
         (TokenSeconds, "trtllm_time_per_output_token_seconds_sum"),
         (Tokens, "trtllm_time_per_output_token_seconds_count"),
     ]},
-    Engine { name: "llama.cpp", serves_llms: true, series: &[
+    Engine { name: "llama.cpp", serves_llms: true, quirk: None, series: &[
         (Running, "llamacpp:requests_processing"),
         (Waiting, "llamacpp:requests_deferred"),
         (KvCache, "llamacpp:kv_cache_usage_ratio"),
@@ -138,7 +185,7 @@ pub static ENGINES: &[Engine] = &[
         (Tokens, "llamacpp:tokens_predicted_total"),
         (GeneratedTokens, "llamacpp:tokens_predicted_total"),
     ]},
-    Engine { name: "NIM", serves_llms: true, series: &[
+    Engine { name: "NIM", serves_llms: true, quirk: None, series: &[
         (Running, "num_requests_running"),
         (Waiting, "num_requests_waiting"),
         (KvCache, "gpu_cache_usage_perc"),
@@ -148,5 +195,64 @@ pub static ENGINES: &[Engine] = &[
         (FirstTokenSeconds, "time_to_first_token_seconds_sum"),
         (TokenSeconds, "time_per_output_token_seconds_sum"),
         (Tokens, "time_per_output_token_seconds_count"),
+    ]},
+    Engine { name: "LMDeploy", serves_llms: true, quirk: None, series: &[
+        (Running, "lmdeploy:num_requests_running"),
+        (Waiting, "lmdeploy:num_requests_waiting"),
+        (WaitingIn("API"), "lmdeploy:num_api_requests_waiting"),
+        (KvCache, "lmdeploy:gpu_cache_usage_perc"),
+        (Completed, "lmdeploy:request_success_total"),
+        (Waits, "lmdeploy:request_queue_time_seconds_bucket"),
+        (WaitSeconds, "lmdeploy:request_queue_time_seconds_sum"),
+        (GeneratedTokens, "lmdeploy:generation_tokens_total"),
+        (FirstTokens, "lmdeploy:time_to_first_token_seconds_bucket"),
+        (FirstTokenSeconds, "lmdeploy:time_to_first_token_seconds_sum"),
+        (TokenSeconds, "lmdeploy:time_per_output_token_seconds_sum"),
+        (Tokens, "lmdeploy:time_per_output_token_seconds_count"),
+    ]},
+    Engine { name: "Text Embeddings Inference", serves_llms: false, quirk: None, series: &[
+        (Waiting, "te_queue_size"),
+        (Completed, "te_request_success"),
+        (Waits, "te_request_queue_duration_bucket"),
+        (WaitSeconds, "te_request_queue_duration_sum"),
+    ]},
+    Engine { name: "Dynamo's frontend", serves_llms: true, quirk: None, series: &[
+        (InFlight, "dynamo_frontend_inflight_requests"),
+        (InFlight, "dynamo_frontend_active_requests"),
+        (Waiting, "dynamo_frontend_queued_requests"),
+        (Completed, "dynamo_frontend_requests_total"),
+        (GeneratedTokens, "dynamo_frontend_output_tokens_total"),
+        (FirstTokens, "dynamo_frontend_time_to_first_token_seconds_bucket"),
+        (FirstTokenSeconds, "dynamo_frontend_time_to_first_token_seconds_sum"),
+        (TokenSeconds, "dynamo_frontend_inter_token_latency_seconds_sum"),
+        (Tokens, "dynamo_frontend_inter_token_latency_seconds_count"),
+    ]},
+    Engine { name: "BentoML", serves_llms: false, quirk: None, series: &[
+        (InFlight, "bentoml_service_request_in_progress"),
+        (Completed, "bentoml_service_request_total"),
+    ]},
+    // A request at a runner is also one at the API server before it.
+    Engine { name: "BentoML's API server", serves_llms: false, quirk: None, series: &[
+        (InFlight, "bentoml_api_server_request_in_progress"),
+        (Completed, "bentoml_api_server_request_total"),
+    ]},
+    Engine { name: "BentoML's runner", serves_llms: false, quirk: None, series: &[
+        (InFlight, "bentoml_runner_request_in_progress"),
+        (Completed, "bentoml_runner_request_total"),
+    ]},
+    Engine { name: "OpenVINO Model Server", serves_llms: false, quirk: None, series: &[
+        (InFlight, "ovms_current_requests"),
+        (InFlight, "ovms_current_graphs"),
+        (Completed, "ovms_requests_success"),
+        (Completed, "ovms_requests_accepted"),
+        (WaitMicroseconds, "ovms_wait_for_infer_req_time_us_sum"),
+    ]},
+    Engine { name: "MLServer", serves_llms: false, quirk: None, series: &[
+        (InFlight, "rest_server_requests_in_progress"),
+        (Completed, "model_infer_request_success_total"),
+    ]},
+    Engine { name: "Istio's sidecar", serves_llms: false, quirk: Some(Quirk::Sidecar), series: &[
+        (InFlight, r#"envoy_http_downstream_rq_active{http_conn_manager_prefix="inbound_*"}"#),
+        (Completed, r#"envoy_http_downstream_rq_completed{http_conn_manager_prefix="inbound_*"}"#),
     ]},
 ];

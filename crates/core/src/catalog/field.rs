@@ -77,6 +77,29 @@ pub enum Fault {
         "it stays at exactly 0 while the GPU is busy, so profiling has failed; use gpu_utilization"
     )]
     StuckAtZero,
+    #[error(
+        "Triton's vLLM backend queues requests where no gauge shows them; a gateway can count \
+         them (gpuscale expose)"
+    )]
+    HiddenQueue,
+    #[error(
+        "the TensorRT-LLM backend has admitted all that it can, and no gauge shows the rest; \
+         scale on requests_running, or let a gateway count them (gpuscale expose)"
+    )]
+    CappedQueue,
+    #[error(
+        "trtllm-serve sets its gauges only when a request ends, and none has for 30 s; a gateway \
+         can count them (gpuscale expose)"
+    )]
+    StandsStill,
+}
+
+impl Fault {
+    /// Whether it says that the true figure is not on the page, so that earlier samples are no
+    /// guide either.
+    pub fn hides_requests(self) -> bool {
+        matches!(self, Self::HiddenQueue | Self::CappedQueue | Self::StandsStill)
+    }
 }
 
 /// Each row is a constant, a name, a unit, and the other names that sources publish it under.

@@ -7,8 +7,11 @@ use crate::parse::Pattern;
 
 const PORT: &str = "gpuscale.dev/port";
 const PATH: &str = "gpuscale.dev/path";
-const PROMETHEUS_PORT: &str = "prometheus.io/port";
-const PROMETHEUS_PATH: &str = "prometheus.io/path";
+/// KServe's name the model server's page, where Prometheus' may name a proxy's.
+const LIKELY_PORTS: [&str; 2] = ["prometheus.kserve.io/port", "prometheus.io/port"];
+const LIKELY_PATHS: [&str; 2] = ["prometheus.kserve.io/path", "prometheus.io/path"];
+const ISTIOS_PORT: &str = "http-envoy-prom";
+const ISTIOS_PATH: &str = "/stats/prometheus";
 const SERIES: [(&str, Role); 4] = [
     ("gpuscale.dev/requests-running", Role::Running),
     ("gpuscale.dev/requests-waiting", Role::Waiting),
@@ -54,7 +57,7 @@ pub enum ScrapeTargetError {
 
 impl ScrapeTarget {
     pub fn is_annotation(key: &str) -> bool {
-        [PORT, PATH, PROMETHEUS_PORT, PROMETHEUS_PATH].contains(&key)
+        [[PORT, PATH], LIKELY_PORTS, LIKELY_PATHS].as_flattened().contains(&key)
             || SERIES.iter().any(|(known, _)| *known == key)
     }
 
@@ -74,7 +77,7 @@ impl ScrapeTarget {
         if ports.is_empty() {
             return Err(ScrapeTargetError::NoPort);
         }
-        Ok(ports.into_iter().map(|port| PortToTry { port, paths: self.paths() }).collect())
+        Ok(ports.into_iter().map(|port| PortToTry { port, paths: self.paths(port) }).collect())
     }
 
     /// The series that the annotations name. With none, the engine must be a known one.
@@ -109,9 +112,9 @@ impl ScrapeTarget {
     fn likely_ports(&self) -> Vec<u16> {
         let mut declared: Vec<&(String, u16)> = self.ports.iter().collect();
         declared.sort_by_key(|(name, _)| !name.contains("metrics"));
-        let annotated = self.annotation(PROMETHEUS_PORT).and_then(|text| self.port(text));
+        let annotated = LIKELY_PORTS.iter().filter_map(|key| self.port(self.annotation(key)?));
         let mut ports = Vec::new();
-        for port in annotated.into_iter().chain(declared.into_iter().map(|(_, port)| *port)) {
+        for port in annotated.chain(declared.into_iter().map(|(_, port)| *port)) {
             if ports.len() < PORT_LIMIT && !ports.contains(&port) {
                 ports.push(port);
             }
@@ -119,12 +122,19 @@ impl ScrapeTarget {
         ports
     }
 
-    fn paths(&self) -> Vec<&str> {
+    fn paths(&self, port: u16) -> Vec<&str> {
         if let Some(path) = self.annotation(PATH) {
             return vec![path];
         }
-        let annotated = self.annotation(PROMETHEUS_PATH);
-        let usual = USUAL_PATHS.into_iter().filter(|path| Some(*path) != annotated);
-        annotated.into_iter().chain(usual).collect()
+        if self.port(ISTIOS_PORT) == Some(port) {
+            return vec![ISTIOS_PATH];
+        }
+        let mut paths = Vec::new();
+        for path in LIKELY_PATHS.iter().filter_map(|key| self.annotation(key)).chain(USUAL_PATHS) {
+            if !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        paths
     }
 }

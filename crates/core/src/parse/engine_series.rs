@@ -6,18 +6,12 @@ use super::counters::{Counters, Histogram, Sum, count_of};
 use super::exposition::Series;
 use super::identity::LabelSet;
 use super::pattern::Pattern;
+use super::queues::Place;
 use super::reading::{Reading, lags};
 use super::warning::{Topic, Warnings};
-use crate::catalog::engine::Role;
+use crate::catalog::engine::{ENGINES, PROBES, Quirk, Role};
 use crate::catalog::{Fault, Field, PodKey, field};
 
-/// Labels that tell one queue of a known engine from another. Series that differ only in others
-/// repeat one queue, as tensor-parallel ranks do, or break it down beside its total, as SGLang's
-/// priorities do.
-const QUEUE_LABELS: [&str; 6] =
-    ["engine", "engine_type", "dp_rank", "model_name", "model", "version"];
-/// Where the labels are not known, or each counts its own requests, only these repeat.
-const REPEATING_LABELS: [&str; 6] = ["tp_rank", "pp_rank", "moe_ep_rank", "job", "instance", "le"];
 const BUCKET_LIMIT: usize = 100;
 /// A pod with more series than this that count has no readings.
 const SERIES_LIMIT: usize = 10_000;
@@ -28,6 +22,7 @@ pub(crate) struct EngineReadings {
     /// Both parts are empty where the page names no pod.
     pub pod: PodKey,
     pub engine: &'static str,
+    pub quirk: Option<Quirk>,
     /// Sorted by field.
     pub readings: Vec<Reading>,
     pub counters: Counters,
@@ -36,8 +31,7 @@ pub(crate) struct EngineReadings {
 /// A series that fits a pattern.
 struct Found<'a> {
     pattern: &'a Pattern,
-    /// Equal for the series that are about one queue.
-    queue: String,
+    place: Place,
     model: String,
     /// Of a bucket.
     bound: f64,
@@ -75,7 +69,7 @@ impl<'a> EngineSeries<'a> {
         for pattern in &self.candidates {
             let labels = LabelSet::of(series);
             if pattern.matches(&labels) {
-                let found = Found::new(pattern, series, &labels);
+                let found = Found::new(pattern, series, &labels, self.own_pod.is_none());
                 self.found.entry(self.pod_of(&labels)).or_default().push(found);
             }
         }
@@ -98,29 +92,28 @@ impl<'a> EngineSeries<'a> {
 }
 
 impl<'a> Found<'a> {
-    fn new(pattern: &'a Pattern, series: &Series<'_>, labels: &LabelSet<'_>) -> Self {
+    fn new(
+        pattern: &'a Pattern,
+        series: &Series<'_>,
+        labels: &LabelSet<'_>,
+        is_scraped: bool,
+    ) -> Self {
         // SGLang's schedulers keep its waits, and each rank repeats them as it does the gauges.
         let is_of_queue =
             pattern.role.is_gauge() || matches!(pattern.role, Role::Waits | Role::WaitSeconds);
-        let queue = if pattern.engine.is_none() || !is_of_queue {
-            labels.key(|name| !REPEATING_LABELS.contains(&name))
-        } else {
-            queue_of(labels)
+        let is_probe = |(names, values): &(&[&str], &[&str])| {
+            labels.first(names).is_some_and(|value| values.contains(&value))
         };
+        let is_of_probes = pattern.role == Role::Completed && PROBES.iter().any(is_probe);
         Self {
             pattern,
-            queue,
+            place: Place::of(labels, is_of_queue && pattern.engine.is_some(), is_scraped),
             model: labels.first(&["model"]).unwrap_or_default().to_owned(),
             bound: labels.first(&["le"]).and_then(|bound| bound.parse().ok()).unwrap_or(f64::NAN),
-            value: series.value,
+            value: if is_of_probes { 0.0 } else { series.value },
             timestamp: series.timestamp,
         }
     }
-}
-
-/// Equal for the gauges of a known engine that are about one queue.
-pub(super) fn queue_of(labels: &LabelSet<'_>) -> String {
-    labels.key(|name| QUEUE_LABELS.contains(&name))
 }
 
 fn add_up(
@@ -136,11 +129,15 @@ fn add_up(
     }
     let newest = found.iter().filter_map(|it| it.timestamp).max();
     found.retain(|it| !lags(it.timestamp, newest));
-    let engine = keep_one_engine(&mut found)?;
+    let first = keep_one_engine(&mut found)?;
+    let engine = first.engine_name();
+    let quirk = first.quirk();
+    keep_one_scrape(&mut found);
+    drop_parts_beside_their_total(&mut found);
     keep_counts_of_queued_models(&mut found);
 
     let mut readings = Vec::new();
-    for (field, value) in gauges(&found) {
+    for (field, value) in gauges(&found, quirk) {
         let Some(value) = value else { continue };
         if let Err(fault) = value {
             warnings
@@ -148,7 +145,7 @@ fn add_up(
         }
         readings.push(Reading { field, value, timestamp: newest, line: 0 });
     }
-    Some(EngineReadings { pod, engine, readings, counters: counters(&found) })
+    Some(EngineReadings { pod, engine, quirk, readings, counters: counters(&found) })
 }
 
 fn counters(found: &[Found<'_>]) -> Counters {
@@ -184,33 +181,85 @@ fn counters(found: &[Found<'_>]) -> Counters {
     }
 }
 
-/// The page is of the first engine in the catalogue that it has a gauge of. Gives its name.
-fn keep_one_engine(found: &mut Vec<Found<'_>>) -> Option<&'static str> {
+/// The page is of the first engine in the catalogue that it has a gauge of, and any mark.
+fn keep_one_engine<'a>(found: &mut Vec<Found<'a>>) -> Option<&'a Pattern> {
+    let marked = BTreeSet::from_iter(with_role(found, Role::Mark).map(|it| it.pattern.engine));
+    let needs_mark = |engine: usize| ENGINES[engine].series.iter().any(|it| it.0 == Role::Mark);
     let gauges = found.iter().map(|it| it.pattern).filter(|pattern| pattern.role.is_gauge());
-    let first = gauges.min_by_key(|pattern| pattern.engine)?;
+    let first = gauges
+        .filter(|it| marked.contains(&it.engine) || !it.engine.is_some_and(needs_mark))
+        .min_by_key(|pattern| pattern.engine)?;
     found.retain(|it| it.pattern.engine == first.engine);
-    Some(first.engine_name())
+    Some(first)
+}
+
+/// Two jobs may each add labels of their own. It is always the same one, so that counters only rise.
+fn keep_one_scrape(found: &mut Vec<Found<'_>>) {
+    if found.iter().all(|it| it.place.scrape == found[0].place.scrape) {
+        return;
+    }
+    let key = |it: &Found<'_>| (it.pattern.role, it.place.known.clone());
+    let mut first: BTreeMap<(Role, String), String> = BTreeMap::new();
+    for series in found.iter() {
+        let scrape = first.entry(key(series)).or_insert_with(|| series.place.scrape.clone());
+        if series.place.scrape < *scrape {
+            scrape.clone_from(&series.place.scrape);
+        }
+    }
+    found.retain(|it| first.get(&key(it)) == Some(&it.place.scrape));
+}
+
+fn drop_parts_beside_their_total(found: &mut Vec<Found<'_>>) {
+    if found.iter().all(|it| it.place.total.is_none()) {
+        return;
+    }
+    let all = BTreeSet::from_iter(found.iter().map(|it| (it.pattern.role, it.place.queue.clone())));
+    found.retain_mut(|it| {
+        it.place.total.take().is_none_or(|total| !all.contains(&(it.pattern.role, total)))
+    });
 }
 
 /// In a Triton ensemble a request also ends in each model before and after the one with the queue.
 fn keep_counts_of_queued_models(found: &mut Vec<Found<'_>>) {
     let gauges = found.iter().filter(|it| it.pattern.role.is_gauge());
     let queued: BTreeSet<String> = gauges.map(|it| it.model.clone()).collect();
-    found.retain(|it| it.pattern.role.is_gauge() || queued.contains(&it.model));
+    if queued.iter().any(|model| !model.is_empty()) {
+        found.retain(|it| it.pattern.role.is_gauge() || queued.contains(&it.model));
+    }
 }
 
 /// In order of field. A value is `None` where the page has no series for it.
-fn gauges(found: &[Found<'_>]) -> [(Field, Option<Result<f64, Fault>>); 4] {
-    let requests = |role: Role, field: Field| total(with_role(found, role), |raw| field.check(raw));
-    let running = requests(Role::Running, field::RUNNING);
-    let waiting = requests(Role::Waiting, field::WAITING);
-    let both = running.zip(waiting).map(|(running, waiting)| Ok(running? + waiting?));
+fn gauges(found: &[Found<'_>], quirk: Option<Quirk>) -> [(Field, Option<Result<f64, Fault>>); 4] {
+    let requests = |role: Role| total(with_role(found, role), |raw| field::RUNNING.check(raw));
+    let add = |a: Result<f64, Fault>, b: Result<f64, Fault>| Ok(a? + b?);
+    let mut running = requests(Role::Running);
+    let further = found.iter().map(|it| it.pattern.role);
+    let further = BTreeSet::from_iter(further.filter(|role| matches!(role, Role::WaitingIn(_))));
+    let mut waiting = requests(Role::Waiting)
+        .map(|first| further.into_iter().filter_map(requests).fold(first, add));
+    if quirk == Some(Quirk::HidesQueue) {
+        running = Some(Err(Fault::HiddenQueue));
+        waiting = running;
+    } else if has_admitted_its_most(found) {
+        waiting = Some(Err(Fault::CappedQueue));
+    }
+    let both = running.zip(waiting).map(|(running, waiting)| add(running, waiting));
+    let in_flight = requests(Role::InFlight).or(both);
+    let rest = in_flight.zip(waiting).map(|(all, waiting)| Ok((all? - waiting?).max(0.0)));
     [
         (field::KV_CACHE, mean_cache_use(found)),
-        (field::IN_FLIGHT, requests(Role::InFlight, field::IN_FLIGHT).or(both)),
-        (field::RUNNING, running),
+        (field::IN_FLIGHT, in_flight),
+        (field::RUNNING, running.or(rest)),
         (field::WAITING, waiting),
     ]
+}
+
+/// In any one model.
+fn has_admitted_its_most(found: &[Found<'_>]) -> bool {
+    let limits = with_role(found, Role::MostAdmitted).filter(|it| it.value > 0.0);
+    let limits = BTreeMap::from_iter(limits.map(|it| (&it.model, it.value)));
+    with_role(found, Role::Admitted)
+        .any(|it| limits.get(&it.model).is_some_and(|most| it.value >= *most))
 }
 
 fn with_role<'a>(found: &'a [Found<'a>], role: Role) -> impl Iterator<Item = &'a Found<'a>> {
@@ -245,7 +294,7 @@ fn for_each_queue<'a>(
     let mut queues: BTreeMap<&str, Result<f64, Fault>> = BTreeMap::new();
     for series in found {
         let value = check(series.value);
-        let best = queues.entry(&series.queue).or_insert(value);
+        let best = queues.entry(&series.place.queue).or_insert(value);
         if value.ok() > best.ok() {
             *best = value;
         }

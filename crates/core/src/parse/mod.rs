@@ -19,6 +19,7 @@ mod identity;
 mod page;
 mod page_values;
 mod pattern;
+mod queues;
 mod reading;
 mod wanted;
 mod warning;

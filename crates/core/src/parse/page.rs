@@ -10,6 +10,7 @@ use super::pattern::Pattern;
 use super::reading::Reading;
 use super::wanted::{Finding, Wanted};
 use super::warning::{Topic, Warnings};
+use crate::catalog::engine::Quirk;
 use crate::catalog::{PodKey, field};
 
 /// The most that a discovered source's page may hold, after decompression.
@@ -109,7 +110,10 @@ impl Page {
         let patterns = if annotated.is_empty() { Pattern::known() } else { annotated };
         let mut engine_series = EngineSeries::new(patterns, Some(pod));
         // Of vLLM's page, one line in twenty counts.
-        let is_wanted = |name: &[u8]| patterns.iter().any(|it| it.name.as_bytes() == name);
+        let is_wanted = |name: &[u8]| match annotated {
+            [] => Pattern::is_known_name(name),
+            _ => annotated.iter().any(|it| it.name.as_bytes() == name),
+        };
         for series in exposition::parse_only(&text, is_wanted).filter_map(|(_, line)| line.ok()) {
             engine_series.offer(&series);
         }
@@ -144,7 +148,13 @@ impl Page {
             timestamp: None,
             line: 0,
         });
-        let engine = EngineReadings { pod, engine: "vLLM", readings: readings.into(), counters };
+        let engine = EngineReadings {
+            pod,
+            engine: "vLLM",
+            quirk: None,
+            readings: readings.into(),
+            counters,
+        };
         Self { engines: vec![engine], ..Self::default() }
     }
 
@@ -154,6 +164,11 @@ impl Page {
             Some(finding) => !matches!(finding, Finding::Lacking { .. }),
             None => self.has_engine(),
         }
+    }
+
+    /// Whether another page of the pod might say more.
+    pub fn is_of_sidecar(&self) -> bool {
+        self.engines.iter().any(|engine| engine.quirk == Some(Quirk::Sidecar))
     }
 
     pub fn has_engine(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::exposition;
 use super::identity::LabelSet;
-use crate::catalog::engine::{ENGINES, Role};
+use crate::catalog::engine::{ENGINES, Quirk, Role};
 
 /// One series of one engine.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +36,16 @@ impl Pattern {
         &KNOWN
     }
 
+    pub(super) fn is_known_name(name: &[u8]) -> bool {
+        static NAMES: LazyLock<foldhash::HashSet<&[u8]>> =
+            LazyLock::new(|| Pattern::known().iter().map(|it| it.name.as_bytes()).collect());
+        NAMES.contains(name)
+    }
+
+    pub fn quirk(&self) -> Option<Quirk> {
+        ENGINES[self.engine?].quirk
+    }
+
     pub(crate) fn annotated(role: Role, text: &str) -> Option<Self> {
         Self::new(None, role, text)
     }
@@ -54,6 +64,9 @@ impl Pattern {
     }
 
     pub(super) fn matches(&self, labels: &LabelSet<'_>) -> bool {
-        self.labels.iter().all(|(name, value)| labels.first(&[name]).unwrap_or_default() == value)
+        self.labels.iter().all(|(name, wanted)| {
+            let value = labels.first(&[name]).unwrap_or_default();
+            wanted.strip_suffix('*').map_or(value == wanted, |start| value.starts_with(start))
+        })
     }
 }

@@ -5,9 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use memchr::memmem;
 
-use super::engine_series::queue_of;
 use super::exposition::{self, Series};
 use super::identity::LabelSet;
+use super::queues::Place;
 use crate::catalog::engine::Role;
 use crate::catalog::{Fault, field, is_same_series, role_of};
 use crate::selector::Selector;
@@ -150,21 +150,33 @@ impl Candidate<'_> {
     fn values(&self) -> Result<BTreeMap<u64, f64>, Fault> {
         let mut values = BTreeMap::new();
         let is_of_queues = self.role().is_some_and(Role::is_gauge);
+        let mut parts = Vec::new();
         for series in &self.matching {
             let labels = LabelSet::of(series);
             let key = if is_of_queues {
-                queue_of(&labels)
+                let Place { queue, total, .. } = Place::of(&labels, true, false);
+                parts.extend(total.map(|total| (digest(&queue), digest(&total))));
+                queue
             } else {
                 labels.key(|name| !REPEATING_LABELS.contains(&name))
             };
-            let mut digest = DefaultHasher::new();
-            key.hash(&mut digest);
             let value = field::ON_PAGE.check(series.value)?;
-            let highest = values.entry(digest.finish()).or_insert(value);
+            let highest = values.entry(digest(&key)).or_insert(value);
             *highest = value.max(*highest);
+        }
+        for (part, total) in parts {
+            if values.contains_key(&total) {
+                values.remove(&part);
+            }
         }
         Ok(values)
     }
+}
+
+fn digest(key: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    hasher.finish()
 }
 
 /// By the page's word, or else by the name.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::question::Mix;
 use super::view::View;
+use crate::catalog::engine::{Quirk, quirk_of};
 use crate::catalog::{Absence, Origin};
 use crate::cluster::{Phase, Pod, Reference};
 use crate::sample::Sample;
@@ -160,7 +161,9 @@ impl View<'_> {
                 Err(Absence::Unreadable { .. } | Absence::Overdue(_) | Absence::NotReadYet(_))
             )
         };
-        self.store.engine_name(pod).is_some()
+        // A mesh counts the requests of every app in it.
+        let is_engine = |name: &str| quirk_of(name) != Some(Quirk::Sidecar) || !pod.gpus.is_empty();
+        self.store.engine_name(pod).is_some_and(is_engine)
             || self.is_behind_gateway(pod)
             || (!pod.gpus.is_empty() && pod.scrape_target.ports_to_try().is_ok() && is_unread())
     }

@@ -4,7 +4,7 @@ use super::gateway_source::{GatewaySource, Heard};
 use super::history::History;
 use super::scope::Scope;
 use super::sources::Store;
-use crate::catalog::{Absence, Metric, PodKey, ReadFailure, field};
+use crate::catalog::{Absence, Field, PodKey, ReadFailure, field};
 use crate::cluster::{Cluster, Gateway, Pod};
 use crate::parse::GatewayPage;
 use crate::sample::Sample;
@@ -54,8 +54,11 @@ impl Store {
 
     /// Whether the gateway's counts stand in for those that this pod does not publish.
     pub fn is_counted_by(&self, gateway: &Gateway<'_>, pod: &Pod, absence: &Absence) -> bool {
-        let is_mute =
-            matches!(absence, Absence::EngineLacks { .. }) || self.engine_name(pod).is_none();
+        let is_mute = match absence {
+            Absence::EngineLacks { .. } => true,
+            Absence::Dropped { fault, .. } if fault.hides_requests() => true,
+            _ => self.engine_name(pod).is_none(),
+        };
         is_mute && pod.is_serving() && gateway.is_in_path() && !gateway.running.is_empty()
     }
 
@@ -95,7 +98,7 @@ impl Store {
         Ok(Sample { value: at_pod.value + share.value, ..at_pod })
     }
 
-    /// What a pod has been given is running, unless the pod says that it waits.
+    /// What a pod has been given is running, unless the pod says that it waits or that fewer run.
     fn value_from(
         &self,
         gateway: &Gateway<'_>,
@@ -103,8 +106,12 @@ impl Store {
         scope: &Scope,
     ) -> Result<Sample, Absence> {
         let forwarded = self.forwarded(gateway, pod, scope)?;
-        let waiting = self.engine_value(pod, &Scope { metric: Metric::waiting(), ..scope.clone() });
-        let waiting = waiting.map_or(0.0, |sample| sample.value);
+        let own = |field: Field| {
+            let sample = self.engine_value(pod, &Scope { metric: field.into(), ..scope.clone() });
+            sample.ok().map(|sample| sample.value)
+        };
+        let beyond_running = || Some((forwarded.value - own(field::RUNNING)?).max(0.0));
+        let waiting = own(field::WAITING).or_else(beyond_running).unwrap_or(0.0);
         let value = match scope.metric.preferred_field() {
             field if *field == field::WAITING => waiting,
             field if *field == field::RUNNING => (forwarded.value - waiting).max(0.0),

@@ -158,7 +158,9 @@ impl History {
         let newest = self.newest.filter(|newest| newest.time >= started);
         let has_had_only_faults =
             newest.is_none_or(|it| it.time <= before_window && it.time < self.fault_time);
-        if let Some(fault) = self.fault.filter(|_| has_had_only_faults) {
+        let is_newest = newest.is_none_or(|it| it.time < self.fault_time);
+        let decides = |fault: &Fault| has_had_only_faults || (is_newest && fault.hides_requests());
+        if let Some(fault) = self.fault.filter(decides) {
             return Err(self.dropped(fault));
         }
         let is_old = self.newest.is_some_and(|it| now - it.time > millis(TIMESTAMP_LIMIT));

@@ -21,6 +21,7 @@ mod progress;
 mod scope;
 mod source;
 mod sources;
+mod stillness;
 mod throughput;
 mod windows;
 

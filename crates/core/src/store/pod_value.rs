@@ -1,5 +1,7 @@
 //! Which source answers a metric for a pod.
 
+use std::time::Duration;
+
 use gpuscale_api::reason::FailureKind;
 
 use super::counted::{SeriesHistory, Shown};
@@ -7,12 +9,14 @@ use super::engine_value::ratio;
 use super::scope::Scope;
 use super::source::Source;
 use super::sources::Store;
-use crate::catalog::{Absence, Origin, UnknownMetric, field};
+use crate::catalog::{Absence, Fault, Metric, Origin, UnknownMetric, field};
 use crate::cluster::{Cluster, Pod};
 use crate::parse::Wanted;
 use crate::sample::Sample;
 use crate::selector::Selector;
 use crate::text::excerpt;
+
+const RESTING_WINDOW: Duration = Duration::from_secs(15);
 
 /// One reason to read a pod's own page.
 pub struct Need<'a> {
@@ -81,10 +85,30 @@ impl Store {
         };
         let value = match of_gauges {
             Err(Absence::EngineLacks { .. }) => self.counted_value(pod, scope),
+            Err(absence) => self.at_rest(cluster, pod, absence, scope),
             outcome => outcome,
         };
         let (_, unit) = scope.metric.fields()[0];
         Ok(value?.times(unit))
+    }
+
+    /// Gauges that stand still would keep an idle workload from ever shrinking. Where the pod's GPUs
+    /// are known to be idle, it has no requests.
+    pub fn at_rest(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        absence: Absence,
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
+        if !matches!(absence, Absence::Dropped { fault: Fault::StandsStill, .. }) {
+            return Err(absence);
+        }
+        let of_gpus = Scope::new(Metric::utilization(), RESTING_WINDOW, scope.now);
+        match self.gpu_value(cluster, pod, &of_gpus) {
+            Ok(sample) if sample.value == 0.0 => Ok(sample),
+            _ => Err(absence),
+        }
     }
 
     /// A label that the pod does not have is one of its series'. An engine's readings are already

@@ -6,7 +6,9 @@ use super::counted::{EngineRates, SeriesHistory};
 use super::devices::{Devices, Holding};
 use super::history::{self, History};
 use super::progress::Progress;
+use super::stillness::Stillness;
 use super::throughput::Counts;
+use crate::catalog::engine::Quirk;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId, field};
 use crate::cluster::Pod;
 use crate::parse::{Counters, EngineReadings, Page, PageValues};
@@ -35,6 +37,7 @@ pub(super) struct EngineHistory {
     pub counters: Counters,
     pub progress: Progress,
     pub rates: EngineRates,
+    stillness: Option<Box<Stillness>>,
 }
 
 impl Source {
@@ -81,9 +84,13 @@ impl Source {
     fn record_engines(&mut self, engines: Vec<EngineReadings>, now: i64) {
         let mut old = std::mem::take(&mut self.engines).into_iter().peekable();
         self.engines.reserve_exact(engines.len());
-        for new in engines {
+        for mut new in engines {
             while old.next_if(|old| old.pod < new.pod).is_some() {}
-            let known = old.next_if(|old| old.pod == new.pod);
+            let mut known = old.next_if(|old| old.pod == new.pod && old.name == new.engine);
+            let mut stillness = known.as_mut().and_then(|old| old.stillness.take());
+            if new.quirk == Some(Quirk::StandsStill) {
+                stillness.get_or_insert_default().check(&mut new, now);
+            }
             let (histories, mut progress, mut rates) =
                 known.map(|old| (old.histories, old.progress, old.rates)).unwrap_or_default();
             let timestamp = new.readings.first().and_then(|reading| reading.timestamp);
@@ -92,9 +99,17 @@ impl Source {
                 Some(counts) => progress.add(counts),
                 None => progress = Progress::default(),
             }
-            let EngineReadings { pod, engine: name, readings, counters } = new;
+            let EngineReadings { pod, engine: name, readings, counters, .. } = new;
             let histories = history::extend(histories, readings, now, true);
-            self.engines.push(EngineHistory { pod, name, histories, counters, progress, rates });
+            self.engines.push(EngineHistory {
+                pod,
+                name,
+                histories,
+                counters,
+                progress,
+                rates,
+                stillness,
+            });
         }
     }
 

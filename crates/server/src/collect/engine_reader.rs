@@ -19,6 +19,7 @@ use super::http::budget::Budget;
 use super::http::endpoint::Endpoint;
 use super::http::pool::Pool;
 use super::http::response::FetchError;
+use super::sleep_check::{PAGE_WHILE_ASLEEP, SleepCheck};
 use crate::state::{self, State};
 
 /// Between two searches for a pod's page.
@@ -67,10 +68,36 @@ impl Drop for Registered<'_> {
     }
 }
 
+impl Sought {
+    fn find(&self, body: &[u8], limit: usize, pod: &PodKey) -> Result<Page, FetchError> {
+        let (namespace, name) = pod;
+        Ok(match self {
+            Self::Engine(all) => Page::read_own(body, limit, (namespace, name), all)?,
+            Self::Series(wanted) => Page::read_for(body, limit, wanted)?,
+        })
+    }
+}
+
+/// Where a page is read.
+struct Place {
+    endpoint: Endpoint,
+    /// Kept while it may be llama.cpp's.
+    sleep_check: Option<SleepCheck>,
+    is_llama_cpp: bool,
+    /// For a sidecar's page, since the app may yet get one of its own.
+    search_again: Option<Instant>,
+}
+
 /// A page of metrics, though perhaps not the right one.
 struct Found {
-    endpoint: Endpoint,
+    place: Place,
     page: Page,
+}
+
+impl Found {
+    fn is_best(&self) -> bool {
+        self.page.has_what_was_sought() && !self.page.is_of_sidecar()
+    }
 }
 
 impl EngineReader {
@@ -84,18 +111,18 @@ impl EngineReader {
             None => self.target.patterns().map(|it| Sought::Engine(it.into())).map_err(no_page),
         };
         let mut trying = Some(trying);
-        let mut endpoint = None;
+        let mut place = None;
         let mut search_pause = self.interval;
         loop {
             let began = state::now();
             let outcome = match &sought {
-                Ok(sought) => self.read_or_search(&mut endpoint, sought).await,
+                Ok(sought) => self.read_or_search(&mut place, sought).await,
                 Err(failure) => Err(failure.clone()),
             };
             self.state.store.write().record(&source.id, outcome, began);
             pulse.read_ended(Instant::now());
             drop(trying.take());
-            if endpoint.is_some() {
+            if place.is_some() {
                 sleep(self.until_next_tick()).await;
             } else {
                 // A search that fails says so for --max-age, so the next must come before that.
@@ -112,33 +139,39 @@ impl EngineReader {
         self.interval.saturating_sub(since_tick(name, self.interval, state::now()))
     }
 
-    /// Sets `endpoint` once the right page is found.
+    /// Sets `place` once the right page is found.
     async fn read_or_search(
         &self,
-        endpoint: &mut Option<Endpoint>,
+        place: &mut Option<Place>,
         sought: &Sought,
     ) -> Result<Page, ReadFailure> {
-        if let Some(endpoint) = endpoint {
-            return Ok(self.read(endpoint, sought).await?);
+        let is_settled = |it: &&mut Place| it.search_again.is_none_or(|at| Instant::now() < at);
+        if let Some(place) = place.as_mut().filter(is_settled) {
+            return Ok(self.read(place, sought).await?);
         }
         let found = self.search(sought).await?;
-        if found.page.has_what_was_sought() {
-            *endpoint = Some(found.endpoint);
-        }
+        let search_again = (!found.is_best()).then(|| Instant::now() + LONGEST_PAUSE);
+        *place = found.page.has_what_was_sought().then_some(Place { search_again, ..found.place });
         Ok(found.page)
     }
 
-    async fn read(&self, endpoint: &mut Endpoint, sought: &Sought) -> Result<Page, FetchError> {
-        let (namespace, name) = self.pod.clone();
+    async fn read(&self, place: &mut Place, sought: &Sought) -> Result<Page, FetchError> {
+        if let Some(check) = &mut place.sleep_check {
+            let is_asleep = check.ask(&self.pool, &self.share).await?;
+            place.is_llama_cpp |= is_asleep.is_some();
+            if is_asleep == Some(true) {
+                return sought.find(PAGE_WHILE_ASLEEP, self.pool.limit, &self.pod);
+            }
+            place.sleep_check.take_if(|_| !place.is_llama_cpp);
+        }
+        let pod = self.pod.clone();
         let sought = sought.clone();
-        let parse = move |body: &[u8], limit| match &sought {
-            Sought::Engine(all) => Ok(Page::read_own(body, limit, (&namespace, &name), all)?),
-            Sought::Series(wanted) => Ok(Page::read_for(body, limit, wanted)?),
-        };
-        self.pool.read(endpoint, Some(&self.share), parse).await
+        let parse = move |body: &[u8], limit| sought.find(body, limit, &pod);
+        self.pool.read(&mut place.endpoint, Some(&self.share), parse).await
     }
 
-    /// Tries all ports at once. Failing the right page, it gives the outcome on the likeliest.
+    /// Tries all ports at once. Failing the right page, it gives a sidecar's, or else the outcome
+    /// on the likeliest port.
     async fn search(&self, sought: &Sought) -> Result<Found, ReadFailure> {
         let ports = self.target.ports_to_try().map_err(no_page)?;
         let ip = self.target.ip.ok_or_else(|| no_page(ScrapeTargetError::NoAddress))?;
@@ -147,9 +180,11 @@ impl EngineReader {
             searches.push(async move { (it.port, self.search_port(ip, it, sought).await) });
         }
         let mut likeliest = Err(no_page(ScrapeTargetError::NoPort));
+        let mut of_sidecar = None;
         while let Some((port, outcome)) = searches.next().await {
             match outcome {
-                Ok(found) if found.page.has_what_was_sought() => return Ok(found),
+                Ok(found) if found.is_best() => return Ok(found),
+                Ok(found) if found.page.is_of_sidecar() => of_sidecar = Some(found),
                 _ if port == ports[0].port => {
                     likeliest = outcome.map_err(|error| {
                         ReadFailure::new(error.kind(), format_args!("on port {port}, {error}"))
@@ -158,7 +193,7 @@ impl EngineReader {
                 _ => {}
             }
         }
-        likeliest
+        of_sidecar.map_or(likeliest, Ok)
     }
 
     /// Tries the paths in turn. Failing the right page, it gives the most telling outcome.
@@ -168,11 +203,17 @@ impl EngineReader {
         PortToTry { port, paths }: &PortToTry<'_>,
         sought: &Sought,
     ) -> Result<Found, FetchError> {
+        let address = SocketAddr::new(ip, *port);
         let mut best = Err(FetchError::Status(StatusCode::NOT_FOUND));
         for path in paths {
-            let mut endpoint = Endpoint::new(SocketAddr::new(ip, *port), path);
-            match self.read(&mut endpoint, sought).await {
-                Ok(page) if page.has_what_was_sought() => return Ok(Found { endpoint, page }),
+            let mut place = Place {
+                endpoint: Endpoint::new(address, path),
+                sleep_check: SleepCheck::before(address, path),
+                is_llama_cpp: false,
+                search_again: None,
+            };
+            match self.read(&mut place, sought).await {
+                Ok(page) if page.has_what_was_sought() => return Ok(Found { place, page }),
                 // Another path would fare no better.
                 Err(error) if error.kind() != FailureKind::NoPage => return best.or(Err(error)),
                 Err(FetchError::Page(PageError::Empty)) => {
@@ -180,7 +221,7 @@ impl EngineReader {
                     best = best.or(Err(FetchError::Other(why.into())));
                 }
                 outcome if matches!(best, Err(FetchError::Status(StatusCode::NOT_FOUND))) => {
-                    best = outcome.map(|page| Found { endpoint, page });
+                    best = outcome.map(|page| Found { place, page });
                 }
                 _ => {}
             }

@@ -17,6 +17,7 @@ mod gateways;
 mod http;
 mod prometheus;
 mod reader;
+mod sleep_check;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use gpuscale_core::catalog::engine::Quirk;
 use gpuscale_core::catalog::{Field, field};
 use gpuscale_core::parse::exposition::escape;
 use gpuscale_core::parse::{NAMED_LIMIT, Page, Pattern};
@@ -52,8 +53,12 @@ pub struct Prometheus {
     warning: Option<&'static str>,
 }
 
+/// A mesh has too many series to ask for.
 fn engine_names<'a>() -> impl Iterator<Item = &'a str> {
-    Pattern::known().iter().map(|pattern| pattern.name.as_str())
+    Pattern::known()
+        .iter()
+        .filter(|it| it.quirk() != Some(Quirk::Sidecar))
+        .map(|pattern| pattern.name.as_str())
 }
 
 impl Prometheus {
