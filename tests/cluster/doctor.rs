@@ -177,21 +177,6 @@ async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
         "vllm:request_success_total{engine=\"0\"}".into();
     scene.apply(counted).await?;
     scene.apply(pinned("counted", per_pod("requests_in_flight", "6"), 1)).await?;
-
-    let group = "leaderworkerset.x-k8s.io";
-    scene.api.define(group, "v1", "LeaderWorkerSet").await?;
-    scene.deploy("leaders", 1, 1, 0.0).await?;
-    let mut set =
-        json!({"apiVersion": format!("{group}/v1"), "kind": "LeaderWorkerSet", "name": "leaders"});
-    let mut hpa = pinned("leaders", util(), 1);
-    hpa["spec"]["scaleTargetRef"] = set.clone();
-    (set["metadata"], set["spec"], set["status"]) = (
-        json!({"name": "leaders"}),
-        json!({"replicas": 1}),
-        json!({"replicas": 1, "selector": "app=leaders"}),
-    );
-    scene.apply(set).await?;
-    scene.apply(hpa).await?;
     expect(
         &scene,
         &[
@@ -206,7 +191,6 @@ async fn each_warning_is_named_and_no_other(scene: Scene) -> Result<()> {
             ("memory", "MemoryNeverFreed"),
             ("llm", "UtilizationOfLlm"),
             ("scarce", "PendingForGpus"),
-            ("leaders", "LeadersOnly"),
             ("sleepy", "NothingWakesIt"),
             ("counted", "CounterAsGauge"),
         ],

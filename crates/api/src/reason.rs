@@ -59,6 +59,7 @@ vocabulary! {
         NotAttributed,
         MixedNode,
         NotNamed,
+        NoShare,
         Unsupported,
         #[serde(rename = "NoServer")]
         #[strum(serialize = "NoServer")]

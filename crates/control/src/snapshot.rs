@@ -116,7 +116,7 @@ fn measure_all(
         let has_hung = hung.iter().any(|it| it.name == pod.name);
         let measurement =
             if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal, gateway) };
-        PodSnapshot { pod: pod.clone(), measurement }
+        PodSnapshot { pod: pod.as_replica(), measurement }
     };
     pods.iter().copied().map(snapshot).collect()
 }

@@ -56,6 +56,10 @@ pub enum Absence {
     )]
     NoRecommendation,
 
+    #[error("its worker {pod}: {cause}")]
+    OfWorker { pod: String, cause: Box<Absence> },
+    #[error("its group does not have all of its workers yet")]
+    WorkersMissing,
     #[error("it is still Pending")]
     Pending,
     #[error("it has not been Ready since its containers started")]
@@ -115,6 +119,18 @@ pub enum Absence {
         "{0} names other pods but not this one; on a shared GPU it needs --kubernetes-virtual-gpus"
     )]
     NotNamed(SourceId),
+    #[error(
+        "HAMi or Volcano shares its GPU, and no monitor of theirs (port 9394) that is read names \
+         it; that begins once it uses the GPU"
+    )]
+    NotInMonitor,
+    #[error(
+        "KAI shares its GPU, and no process of it has been seen there; that takes gpuscale's agent \
+         with agent.perPodShares"
+    )]
+    NotTraced,
+    #[error("one of its GPUs has no reading, and a sum over the others would be too low")]
+    DeviceMissing,
     #[error(
         "{id} does not publish {metric} for its GPU: the hardware lacks it, or it is switched \
          off{}",
@@ -183,6 +199,10 @@ impl Absence {
     pub fn code(&self) -> Code {
         match self {
             Self::OfPod { cause, .. } | Self::TooFewRead { cause, .. } => cause.code(),
+            Self::OfWorker { cause, .. } => cause.code(),
+            Self::WorkersMissing => Code::Pending,
+            Self::NotInMonitor | Self::NotTraced => Code::NoShare,
+            Self::DeviceMissing => Code::NotAttributed,
             Self::UnknownMetric(_) => Code::UnknownMetric,
             Self::NoSuchObject { .. } => Code::NoSuchObject,
             Self::NoMatch { .. } => Code::NoMatch,
@@ -228,6 +248,7 @@ impl Absence {
         let about = |id: &SourceId| Details { source: Some(id.kind()), ..Details::default() };
         match self {
             Self::OfPod { cause, .. } | Self::TooFewRead { cause, .. } => cause.details(),
+            Self::OfWorker { cause, .. } => cause.details(),
             Self::UnknownMetric(unknown) => {
                 Details { suggestion: unknown.closest.clone(), ..Details::default() }
             }
@@ -256,7 +277,8 @@ impl Absence {
         match self {
             Self::Finished | Self::Terminating => 0,
             Self::NoGpu | Self::NoContainer => 1,
-            Self::Pending => 2,
+            Self::OfWorker { cause, .. } => cause.depth(),
+            Self::Pending | Self::WorkersMissing => 2,
             Self::Loading | Self::ContainerDown | Self::NodeLost => 3,
             Self::NoSource { .. } | Self::NoEngine | Self::UnknownMetric(_) => 4,
             Self::Untrusted { .. } => 5,

@@ -41,7 +41,8 @@ pub enum Origin {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Publisher {
     Dcgm,
-    Amd,
+    /// Of another maker's device.
+    Maker,
     Engine,
 }
 
@@ -150,9 +151,11 @@ catalogue! {
         PCIE_TX_BYTES "DCGM_FI_PROF_PCIE_TX_BYTES" Bytes "dcgm_fi_prof_pcie_tx_bytes";
         PCIE_RX_BYTES "DCGM_FI_PROF_PCIE_RX_BYTES" Bytes "dcgm_fi_prof_pcie_rx_bytes";
     }
-    Amd {
+    Maker {
         AMD_ACTIVITY "gpu_gfx_activity" Percent;
         AMD_VRAM "gpu_used_vram" Mebibytes;
+        DEVICE_BUSY "the device's utilization" Percent;
+        DEVICE_MEMORY "the device's memory in use" Mebibytes;
     }
     Engine {
         RUNNING "requests_running" Requests;
@@ -203,9 +206,16 @@ impl Field {
             let prefix = name.strip_suffix(field.name());
             prefix.is_some_and(|prefix| !prefix.contains(':'))
         };
+        // GKE's guide has Prometheus put DCGM's names in lower case.
+        let dcgm = |name: &str| match name.starts_with("dcgm_fi_") {
+            true => Self::dcgm(&name.to_ascii_uppercase()),
+            false => Self::dcgm(name),
+        };
         // OpenMetrics adds a suffix to counters.
-        Self::dcgm(name)
-            .or_else(|| Self::dcgm(name.strip_suffix("_total")?))
+        let is_listed = |field: &Self| field.is_listed();
+        (dcgm(name).filter(is_listed))
+            .or_else(|| name.strip_suffix("_total").and_then(dcgm))
+            .or_else(|| dcgm(name))
             .or_else(|| [AMD_ACTIVITY, AMD_VRAM].into_iter().find(amd))
     }
 
@@ -237,7 +247,7 @@ impl Field {
 
     pub fn origin(&self) -> Origin {
         match self.definition().publisher {
-            Publisher::Dcgm | Publisher::Amd => Origin::Gpu,
+            Publisher::Dcgm | Publisher::Maker => Origin::Gpu,
             Publisher::Engine => Origin::Engine,
         }
     }

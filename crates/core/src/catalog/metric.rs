@@ -27,7 +27,12 @@ type Definition = (&'static str, &'static [(Field, f64)]);
 
 const UTILIZATION: Definition = (
     "gpu_utilization",
-    &[(field::GPU_UTIL, 1.0), (field::GR_ENGINE_ACTIVE, 100.0), (field::AMD_ACTIVITY, 1.0)],
+    &[
+        (field::GPU_UTIL, 1.0),
+        (field::GR_ENGINE_ACTIVE, 100.0),
+        (field::DEVICE_BUSY, 1.0),
+        (field::AMD_ACTIVITY, 1.0),
+    ],
 );
 
 const WAITING: Definition = ("requests_waiting", &[(field::WAITING, 1.0)]);
@@ -35,7 +40,10 @@ const WAITING: Definition = ("requests_waiting", &[(field::WAITING, 1.0)]);
 /// Metrics that work on any hardware, or with any engine.
 static PORTABLE: &[Definition] = &[
     UTILIZATION,
-    ("gpu_memory_used_mib", &[(field::FB_USED, 1.0), (field::AMD_VRAM, 1.0)]),
+    (
+        "gpu_memory_used_mib",
+        &[(field::FB_USED, 1.0), (field::AMD_VRAM, 1.0), (field::DEVICE_MEMORY, 1.0)],
+    ),
     ("requests_running", &[(field::RUNNING, 1.0)]),
     WAITING,
     ("requests_in_flight", &[(field::IN_FLIGHT, 1.0)]),

@@ -1,12 +1,14 @@
 //! What gpuscale has a name for: the fields that sources publish, the metrics that can be asked
-//! for, the engines, the kinds of source, and the reasons for having no value.
+//! for, the engines, the exporters, the kinds of source, and the reasons for having no value.
 
 mod absence;
 mod alias;
 pub mod engine;
+pub mod exporter;
 pub mod field;
 mod metric;
 mod names;
+pub mod sharing;
 mod source;
 mod spelling;
 

@@ -3,6 +3,7 @@
 mod autoscaler;
 mod gateway;
 mod group;
+mod leader;
 mod namespace;
 mod pod;
 mod pod_set;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use self::autoscaler::{Autoscaler, Question};
 pub use self::gateway::Gateway;
 pub use self::group::{Group, GroupKind, GroupScale};
+pub use self::leader::GROUP_SIZE;
 pub use self::namespace::Namespace;
 pub use self::pod::{Phase, Pod, blames_gpus, has_unseen_pods};
 use self::pod_set::PodSet;
@@ -65,6 +67,13 @@ impl Cluster {
             let new = pod.map(|pod| objects.add_pod(with_first_clock_ahead(pod, old.as_deref())));
             (old, new)
         });
+        let objects = self.namespace(namespace);
+        let mut leaders =
+            Vec::from_iter(old.iter().chain(&new).filter_map(|it| objects.leader_of(it)));
+        leaders.dedup_by(|a, b| a.name == b.name);
+        for leader in leaders {
+            self.set_pod(namespace, &leader.name.clone(), Some(leader));
+        }
         if let Some(old) = old
             && let Some(on_node) = self.gpu_pods.get_mut(&old.node)
         {
@@ -75,6 +84,21 @@ impl Cluster {
         }
         if let Some(new) = new.filter(|pod| pod.occupies_gpus()) {
             self.gpu_pods.entry(new.node.clone()).or_default().insert(new);
+        }
+    }
+
+    /// One that is gone is for no GPU.
+    pub fn set_claim(&mut self, namespace: &str, name: &str, is_for_gpu: bool) {
+        let has_changed = self.edit(namespace, |objects| match is_for_gpu {
+            true => objects.gpu_claims.insert(name.to_owned()),
+            false => objects.gpu_claims.remove(name),
+        });
+        if !has_changed {
+            return;
+        }
+        let uses_it = |pod: &&Pod| pod.claims.iter().any(|(_, claim)| claim == name);
+        for pod in Vec::from_iter(self.namespace(namespace).all_pods().filter(uses_it).cloned()) {
+            self.set_pod(namespace, &pod.name.clone(), Some(pod));
         }
     }
 

@@ -1,6 +1,6 @@
 //! The objects of one namespace, and who owns whom among them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gpuscale_api::gateway::LABEL;
@@ -8,6 +8,7 @@ use gpuscale_api::gateway::LABEL;
 use super::autoscaler::Autoscaler;
 use super::gateway::Gateway;
 use super::group::{Group, GroupKind};
+use super::leader::{GroupKey, WORKER_LIMIT};
 use super::pod::Pod;
 use super::pod_set::PodSet;
 use super::reference::Reference;
@@ -25,6 +26,10 @@ pub struct Namespace {
     gateways: BTreeMap<String, PodSet>,
     /// How many pods serve, by their own controller.
     serving: BTreeMap<Reference, usize>,
+    /// The pods of LeaderWorkerSets.
+    members: BTreeMap<GroupKey, PodSet>,
+    /// The names of the ResourceClaims that are for GPUs.
+    pub(super) gpu_claims: BTreeSet<String>,
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
@@ -36,12 +41,17 @@ impl Namespace {
         by_labels: BTreeMap::new(),
         gateways: BTreeMap::new(),
         serving: BTreeMap::new(),
+        members: BTreeMap::new(),
+        gpu_claims: BTreeSet::new(),
         groups: BTreeMap::new(),
         autoscalers: BTreeMap::new(),
     };
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pods.is_empty() && self.groups.is_empty() && self.autoscalers.is_empty()
+        self.pods.is_empty()
+            && self.gpu_claims.is_empty()
+            && self.groups.is_empty()
+            && self.autoscalers.is_empty()
     }
 
     pub(super) fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
@@ -69,10 +79,20 @@ impl Namespace {
                 self.serving.remove(controller);
             }
         }
+        if let Some(key) = old.group_key()
+            && let Some(members) = self.members.get_mut(&key)
+        {
+            members.remove(&old);
+            if members.is_empty() {
+                self.members.remove(&key);
+            }
+        }
         Some(old)
     }
 
-    pub(super) fn add_pod(&mut self, pod: Pod) -> Arc<Pod> {
+    pub(super) fn add_pod(&mut self, mut pod: Pod) -> Arc<Pod> {
+        self.add_claimed_gpus(&mut pod);
+        pod.workers = self.workers_of(&pod);
         let alike = self.by_labels.entry(pod.labels);
         let pod = Arc::new(Pod { labels: alike.key().clone(), ..pod });
         alike.or_default().insert(pod.clone());
@@ -82,8 +102,36 @@ impl Namespace {
         if let Some(controller) = pod.controller.as_ref().filter(|_| pod.is_serving()) {
             *self.serving.entry(controller.clone()).or_default() += 1;
         }
+        if let Some(key) = pod.group_key() {
+            self.members.entry(key).or_default().insert(pod.clone());
+        }
         self.pods.insert(pod.clone());
         pod
+    }
+
+    fn add_claimed_gpus(&self, pod: &mut Pod) {
+        let Pod { gpus, claims, .. } = pod;
+        gpus.retain(|(container, count)| *count > 0 || claims.iter().all(|it| it.0 != *container));
+        for (container, claim) in claims.iter() {
+            if self.gpu_claims.contains(claim) && gpus.iter().all(|it| it.0 != *container) {
+                gpus.push((container.clone(), 0));
+            }
+        }
+    }
+
+    fn group_of(&self, pod: &Pod) -> impl Iterator<Item = &Arc<Pod>> {
+        let members = pod.group_key().and_then(|key| self.members.get(&key));
+        members.into_iter().flat_map(PodSet::iter).filter(|member| member.is_alive())
+    }
+
+    fn workers_of(&self, pod: &Pod) -> Box<[Arc<Pod>]> {
+        let limit = if pod.is_leader() { WORKER_LIMIT } else { 0 };
+        self.group_of(pod).filter(|member| !member.is_leader()).take(limit).cloned().collect()
+    }
+
+    pub(super) fn leader_of(&self, pod: &Pod) -> Option<Pod> {
+        let leader = self.group_of(pod).find(|member| member.is_leader())?;
+        (!pod.is_leader()).then(|| Pod::clone(leader))
     }
 
     pub fn pod(&self, name: &str) -> Option<&Pod> {
@@ -177,6 +225,10 @@ impl Namespace {
 
     /// The pod's top-level workload. A bare pod is its own.
     pub fn workload(&self, pod: &Pod) -> Reference {
+        // A worker's owners end at its leader.
+        if let Some(name) = pod.leader_worker_set() {
+            return Reference::new("LeaderWorkerSet", name);
+        }
         self.controllers(pod).last().cloned().unwrap_or_else(|| Reference::new("Pod", &pod.name))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::reference::Reference;
 use super::scrape_target::ScrapeTarget;
+use crate::catalog::sharing::Scheme;
 use crate::catalog::{Absence, PodKey};
 use crate::selector::Labels;
 
@@ -16,9 +17,16 @@ pub struct Pod {
     /// Empty until the pod is scheduled.
     pub node: String,
     pub controller: Option<Reference>,
-    /// The containers that ask for GPUs, each with how many. A resource claim counts as 0, for
-    /// "some".
+    /// The containers that ask for GPUs, each with how many. A claim for a GPU or a fraction of one
+    /// counts as 0, for "some".
     pub gpus: Vec<(String, u32)>,
+    /// Each container with a ResourceClaim that it uses. The cluster adds those for GPUs to `gpus`.
+    pub claims: Box<[(String, String)]>,
+    pub sharing: Option<Scheme>,
+    /// In a LeaderWorkerSet: the pods that its group should have, or 0 if it does not say.
+    pub group_size: u32,
+    /// Of a leader. The cluster keeps them up to date.
+    pub workers: Box<[Arc<Pod>]>,
     pub phase: Phase,
     pub terminating: bool,
     pub ready: bool,
@@ -78,8 +86,17 @@ impl Pod {
     }
 
     /// Value rule 6. A pod that stopped being Ready while it ran is overloaded, and its load is
-    /// real.
+    /// real. A leader serves when all of its group does.
     pub fn serving(&self) -> Result<(), Absence> {
+        self.serving_itself()?;
+        for worker in &self.workers {
+            let pod = || worker.name.clone();
+            worker.serving().map_err(|why| Absence::OfWorker { pod: pod(), cause: why.into() })?;
+        }
+        if self.lacks_workers() { Err(Absence::WorkersMissing) } else { Ok(()) }
+    }
+
+    fn serving_itself(&self) -> Result<(), Absence> {
         match self.phase {
             _ if self.terminating => Err(Absence::Terminating),
             Phase::Finished => Err(Absence::Finished),
@@ -95,7 +112,9 @@ impl Pod {
     /// Whether it keeps crashing, cannot start, or has lost its node. One restart may be a download
     /// that was tried again.
     pub fn has_failed(&self) -> bool {
-        !self.is_serving() && (self.cannot_start || self.restarts > 1 || self.node_lost)
+        let is_broken = self.cannot_start || self.restarts > 1 || self.node_lost;
+        (is_broken && self.serving_itself().is_err())
+            || self.workers.iter().any(|worker| worker.has_failed())
     }
 
     /// Whether it counts as one of its workload's replicas.
@@ -103,9 +122,11 @@ impl Pod {
         !self.terminating && self.phase != Phase::Finished
     }
 
-    /// By the server's clock. `None` unless it is Ready.
+    /// By the server's clock. `None` unless it is Ready, with all of its workers.
     pub fn became_ready(&self) -> Option<i64> {
-        self.ready_changed.filter(|_| self.ready).map(|time| time - self.clock_ahead)
+        let own = self.ready_changed.filter(|_| self.ready && !self.lacks_workers())?;
+        let later = |last: i64, worker: &Arc<Pod>| Some(last.max(worker.became_ready()?));
+        self.workers.iter().try_fold(own - self.clock_ahead, later)
     }
 
     /// Earlier samples are of another run. Samples are timed by the server's clock.
@@ -115,7 +136,12 @@ impl Pod {
 
     /// What its controller calls the pod template that it was made from.
     pub fn template(&self) -> Option<&str> {
-        let keys = ["pod-template-hash", "controller-revision-hash", "rollouts-pod-template-hash"];
+        let keys = [
+            "leaderworkerset.sigs.k8s.io/template-revision-hash",
+            "pod-template-hash",
+            "controller-revision-hash",
+            "rollouts-pod-template-hash",
+        ];
         keys.iter().find_map(|key| self.labels.get(*key)).map(String::as_str)
     }
 

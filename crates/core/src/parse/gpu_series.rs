@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::dialects::DialectSeries;
 use super::exposition::Series;
 use super::identity::{Identity, LabelSet};
 use super::reading::Reading;
 use super::warning::{Topic, Warnings};
 use crate::catalog::Field;
+use crate::catalog::exporter::Published;
 
 const NAME_LIMIT: usize = 1000;
 
@@ -27,16 +29,20 @@ pub(super) struct GpuSeries<'a> {
     /// The last line's name, which the next usually shares, and its field.
     last_name: &'a str,
     last_field: Option<Field>,
+    last_row: Option<&'static Published>,
+    dialects: DialectSeries<'a>,
 }
 
 impl<'a> GpuSeries<'a> {
     pub fn is_empty(&self) -> bool {
-        self.groups.is_empty()
+        self.groups.is_empty() && self.dialects.is_empty()
     }
 
     /// Says whether the series is about a GPU.
     pub fn offer(&mut self, line: usize, series: &Series<'a>, warnings: &mut Warnings) -> bool {
-        let Some(field) = self.field_of(series.name) else { return false };
+        let Some(field) = self.field_of(series.name) else {
+            return self.last_row.map(|row| self.dialects.offer(row, series)).is_some();
+        };
         // Listed fields always pass, so that a flood of names cannot crowd them out.
         if !field.is_listed() && !self.names.contains(series.name) {
             warnings.add(Topic::TooManyNames, || {
@@ -62,6 +68,7 @@ impl<'a> GpuSeries<'a> {
         if name != self.last_name {
             self.last_name = name;
             self.last_field = Field::published_as(name);
+            self.last_row = Published::named(name);
             let has_room = self.names.len() < NAME_LIMIT;
             if self.last_field.as_ref().is_some_and(|field| field.is_listed() || has_room) {
                 self.names.insert(name);
@@ -73,12 +80,17 @@ impl<'a> GpuSeries<'a> {
     /// Sorted, so that those of one device are adjacent. The values are not checked yet.
     pub fn finish(self) -> Vec<DeviceReadings> {
         let relabelled_instances: HashSet<String> = (self.groups.iter())
-            .filter(|(labels, _)| labels.first(&["exported_pod"]).is_some())
-            .map(|(labels, _)| labels.instance().to_owned())
+            .map(|(labels, _)| labels)
+            .chain(self.dialects.label_sets())
+            .filter(|labels| labels.first(&["exported_pod"]).is_some())
+            .map(|labels| labels.instance().to_owned())
             .collect();
         let mut by_identity: BTreeMap<Identity, Vec<Reading>> = BTreeMap::new();
         for (labels, readings) in self.groups {
             let identity = labels.identity(relabelled_instances.contains(labels.instance()));
+            by_identity.entry(identity).or_default().extend(readings);
+        }
+        for DeviceReadings { identity, readings } in self.dialects.finish(&relabelled_instances) {
             by_identity.entry(identity).or_default().extend(readings);
         }
         let entry = |(identity, readings)| DeviceReadings { identity, readings };

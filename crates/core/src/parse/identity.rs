@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::exposition::Series;
+use crate::catalog::sharing::is_reservation;
 use crate::text::excerpt;
 
 /// A GPU, or one slice of it.
@@ -20,6 +21,22 @@ pub struct Owner {
     pub namespace: String,
     pub pod: String,
     pub container: String,
+}
+
+impl Device {
+    pub(super) fn whole(gpu: String) -> Self {
+        Self { gpu, slice: None }
+    }
+}
+
+impl Owner {
+    pub(super) fn new([namespace, pod, container]: [Option<&str>; 3]) -> Option<Self> {
+        Some(Self {
+            namespace: namespace?.to_owned(),
+            pod: pod.filter(|name| !is_reservation(name))?.to_owned(),
+            container: container.unwrap_or_default().to_owned(),
+        })
+    }
 }
 
 /// A device together with one of its owners, or with none.
@@ -106,11 +123,7 @@ impl<'a> LabelSet<'a> {
                 Some(pod) => (pod, current),
                 None => (self.first(&["pod_name"])?, legacy),
             };
-        Some(Owner {
-            namespace: self.first(&namespace)?.to_owned(),
-            pod: pod.to_owned(),
-            container: self.first(&container).unwrap_or_default().to_owned(),
-        })
+        Owner::new([self.first(&namespace), Some(pod), self.first(&container)])
     }
 }
 

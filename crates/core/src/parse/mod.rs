@@ -3,6 +3,8 @@
 //! ```text
 //! decode ─► exposition ─┬─► gpu_series ─► identity ─► device ─┬─► page
 //!                       └─► pattern ─► engine_series ─────────┘
+//! dialects: the series of exporters other than dcgm-exporter, for gpu_series
+//! queues: which of an engine's series add up
 //! wanted: any one metric of a pod's own page
 //! page_values: the short way, for a page that differs from the last only in its values
 //! gateway_page: a gateway's, which has nothing of the above
@@ -11,6 +13,7 @@
 mod counters;
 pub mod decode;
 mod device;
+mod dialects;
 mod engine_series;
 pub mod exposition;
 mod gateway_page;

@@ -84,13 +84,17 @@ impl Page {
         let engines = engine_series.finish(&mut warnings);
         let mut devices = gpu_series.finish();
         let gpu_lines: usize = devices.iter().map(|it| it.readings.len()).sum();
+        let mut may_have_shares = false;
         for owners in devices.chunk_by_mut(|a, b| a.identity.device == b.identity.device) {
+            may_have_shares |= device::may_have_shares(owners);
             device::check(owners, &mut warnings);
         }
         devices.retain(|it| !it.readings.is_empty());
 
         let readings = devices.iter().flat_map(|it| &it.readings);
-        let is_plain = readings.filter(|it| it.timestamp.is_none()).count() == gpu_lines
+        let is_plain = readings.filter(|it| it.timestamp.is_none() && it.line > 0).count()
+            == gpu_lines
+            && !may_have_shares
             && lines.first_broken.is_none()
             && !has_engine_series;
         let mut page = Self { devices, engines, finding: None, is_plain, warnings };
@@ -179,14 +183,14 @@ impl Page {
         let has_gpus = !self.devices.is_empty();
         if !has_gpus && !self.has_engine() {
             self.warnings.add(Topic::NoGpus, || {
-                "the page has no GPU metrics of dcgm-exporter or AMD's exporter, nor a known \
+                "the page has no GPU metrics of a known exporter, nor a known \
                  inference server's"
                     .into()
             });
         } else if has_gpus && self.devices.iter().all(|it| it.identity.owner.is_none()) {
             self.warnings.add(Topic::NoPods, || {
-                "the exporter names no pods: either none holds a GPU, or it needs \
-                 DCGM_EXPORTER_KUBERNETES=true"
+                "the exporter names no pods: either none holds a GPU, or it cannot tell, as \
+                 dcgm-exporter without DCGM_EXPORTER_KUBERNETES=true"
                     .into()
             });
         }

@@ -12,6 +12,7 @@ pub enum Topic {
     Clamped,
     Unowned,
     Shared,
+    NotShares,
 }
 
 /// The first few warnings on each topic, and a count of them all.

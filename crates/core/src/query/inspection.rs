@@ -82,6 +82,7 @@ impl OfPod<'_> {
                 is_second_best: false,
             })
         });
+        aggregate.expect(self.devices.iter().map(|it| &it.identity.device));
         aggregate.finish()
     }
 }

@@ -54,7 +54,7 @@ impl Query<'_> {
         let Asked { metric, total } = view.names.resolve_any(self.metric)?;
         let Options { window, container, labels, .. } = self.options.clone();
         Some(Resolved {
-            scope: Scope { metric, window, container, labels, now: view.now },
+            scope: Scope { container, labels, ..Scope::new(metric, window, view.now) },
             wants_total: total || matches!(self.subject, Subject::External),
             mix: match self.subject {
                 Subject::Namespace | Subject::External => Mix::AnyApplications,

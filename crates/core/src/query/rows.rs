@@ -31,20 +31,25 @@ impl Columns {
             .map(|metric| match metric.origin() {
                 Origin::Engine => Scope::new(metric, window, now),
                 // Memory and power are taken as they are now, since most keep no window.
-                Origin::Gpu => Scope::new(metric, Duration::ZERO, now),
+                Origin::Gpu => own_gpus(metric, Duration::ZERO, now),
             });
         Self {
-            utilization: Scope::new(Metric::utilization(), window, now),
-            last_minutes_utilization: Scope::new(Metric::utilization(), LONGEST_WINDOW, now),
+            utilization: own_gpus(Metric::utilization(), window, now),
+            last_minutes_utilization: own_gpus(Metric::utilization(), LONGEST_WINDOW, now),
             others: others.collect(),
         }
     }
 }
 
+/// A worker has a row of its own.
+fn own_gpus(metric: Metric, window: Duration, now: i64) -> Scope {
+    Scope { covers_workers: false, ..Scope::new(metric, window, now) }
+}
+
 impl<'a> View<'a> {
     /// A namespace's unfinished pods that hold a GPU, in order.
     pub fn gpu_pods(&self, namespace: &str, selector: &Selector) -> Vec<&'a Pod> {
-        let scope = Scope::new(Metric::utilization(), LONGEST_WINDOW, self.now);
+        let scope = own_gpus(Metric::utilization(), LONGEST_WINDOW, self.now);
         let mut pods = self.cluster.namespace(namespace).matching(selector);
         pods.retain(|pod| {
             pod.phase != Phase::Finished && self.store.check_holds_gpu(pod, &scope).is_ok()

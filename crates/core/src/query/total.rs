@@ -115,10 +115,25 @@ impl View<'_> {
 
     /// The pods that should have a value.
     pub(super) fn counted<'p>(&self, pods: &[&'p Pod], scope: &Scope, mix: Mix) -> Vec<&'p Pod> {
-        match (scope.metric.origin(), mix) {
+        let mut counted = match (scope.metric.origin(), mix) {
             (Origin::Gpu, _) => self.with_gpus(pods, scope),
             (Origin::Engine, Mix::OneApplication) => pods.to_vec(),
             (Origin::Engine, Mix::AnyApplications) => self.of_workloads_that_have(pods, scope),
+        };
+        let workers = counted.iter().flat_map(|pod| &pod.workers);
+        let workers = BTreeSet::from_iter(workers.map(|worker| &worker.name));
+        if !workers.is_empty() {
+            counted.retain(|pod| !workers.contains(&pod.name) || self.has_own_value(pod, scope));
+        }
+        counted
+    }
+
+    /// Whether a worker has more to add to its leader's. Most have no engine of their own.
+    fn has_own_value(&self, worker: &Pod, scope: &Scope) -> bool {
+        match (scope.metric.origin(), self.store.shown(worker, scope)) {
+            (Origin::Gpu, _) => !scope.covers_workers,
+            (Origin::Engine, Some(shown)) => shown == Shown::Series,
+            (Origin::Engine, None) => self.store.engine_name(worker).is_some(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Combines the values of several devices into one, counting each device once (value rule 2).
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
@@ -20,6 +21,8 @@ pub(crate) struct DeviceValue<'a> {
 pub(crate) struct Aggregate<'a> {
     metric: &'a Metric,
     candidates: SmallVec<[Candidate<'a>; 2]>,
+    /// Those that a sum must have a value of.
+    expected: SmallVec<[&'a Device; 2]>,
     sources_added: usize,
 }
 
@@ -41,7 +44,7 @@ struct Precedence {
 
 impl<'a> Aggregate<'a> {
     pub fn new(metric: &'a Metric) -> Self {
-        Self { metric, candidates: SmallVec::new(), sources_added: 0 }
+        Self { metric, candidates: SmallVec::new(), expected: SmallVec::new(), sources_added: 0 }
     }
 
     /// Reads each of the metric's fields from each of one source's devices. Sources come in order
@@ -62,8 +65,26 @@ impl<'a> Aggregate<'a> {
         self.sources_added += 1;
     }
 
-    /// `None` if no device had a value.
+    pub fn expect(&mut self, devices: impl IntoIterator<Item = &'a Device>) {
+        if self.metric.aggregation() == Aggregation::Sum {
+            self.expected.extend(devices);
+        }
+    }
+
+    /// Whether some devices have a value, and a sum of those would be too low.
+    pub fn is_partial(&self) -> bool {
+        if self.expected.is_empty() || self.candidates.is_empty() {
+            return false;
+        }
+        let with_value = BTreeSet::from_iter(self.candidates.iter().map(|it| it.device));
+        !self.expected.iter().all(|device| with_value.contains(device))
+    }
+
+    /// `None` if no device had a value, or if it would be partial.
     pub fn finish(mut self) -> Option<Sample> {
+        if self.is_partial() {
+            return None;
+        }
         self.candidates.sort_by(|a, b| a.device.cmp(b.device).then_with(|| best_first(a, b)));
         self.candidates.dedup_by_key(|candidate| candidate.device);
         let time = self.candidates.iter().map(|candidate| candidate.sample.time).max()?;

@@ -26,8 +26,16 @@ impl<'a> Attribution<'a> {
 }
 
 impl Store {
-    /// A pod holds a GPU if it asks for one, or if a source says that it has one.
     pub(crate) fn check_holds_gpu(&self, pod: &Pod, scope: &Scope) -> Result<(), Absence> {
+        let holds = |worker: &Pod| self.check_holds_own_gpu(worker, scope).is_ok();
+        match self.check_holds_own_gpu(pod, scope) {
+            Err(_) if scope.workers(pod).any(holds) => Ok(()),
+            own => own,
+        }
+    }
+
+    /// A pod holds a GPU if it asks for one, or if a source says that it has one.
+    pub(super) fn check_holds_own_gpu(&self, pod: &Pod, scope: &Scope) -> Result<(), Absence> {
         let named = || self.gpu_sources(&pod.node).flat_map(|source| source.devices.held_by(pod));
         let asks = pod.gpus.iter().any(|(container, _)| scope.admits(container));
         if asks || named().any(|holding| scope.admits_holding(holding)) {
@@ -117,7 +125,13 @@ fn share_of_node(
     let is_sibling =
         |other: &Pod| other.namespace == pod.namespace && cluster.workload(other) == workload;
     let held: f64 = neighbours().map(|other| f64::from(other.gpu_count())).sum();
-    if pod.gpu_count() == 0 || held < devices as f64 || !neighbours().all(is_sibling) {
+    // Two shares may be of one device, while another stands idle.
+    let may_leave_one_idle = devices > 1 && pod.sharing.is_some();
+    if pod.gpu_count() == 0
+        || may_leave_one_idle
+        || held < devices as f64
+        || !neighbours().all(is_sibling)
+    {
         return Err(Absence::NamesNoPods(source.clone()));
     }
     // The node's mean would hold the idle GPUs of a pod that is still loading, and shrink a growing

@@ -148,6 +148,12 @@ impl Devices {
         &self.holdings[range_of(&self.holdings, Holder::pod(&pod.namespace, &pod.name))]
     }
 
+    /// Whether its device is also another's, or has a total beside its shares.
+    pub fn is_shared(&self, holding: &Holding) -> bool {
+        let is_of_device = |other: &&Holding| other.device_number == holding.device_number;
+        self.holdings.iter().filter(is_of_device).count() > 1
+    }
+
     pub fn unowned(&self, host: &Host) -> &[Holding] {
         &self.holdings[host.unowned.clone()]
     }

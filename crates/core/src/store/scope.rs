@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::devices::Holding;
 use crate::catalog::Metric;
+use crate::cluster::Pod;
 use crate::selector::{Selector, Test};
 
 #[derive(Clone, Debug)]
@@ -14,13 +15,27 @@ pub struct Scope {
     pub container: Vec<Test>,
     /// The rest of the metric selector, for a metric that a page may have in several series.
     pub labels: Selector,
+    /// Whether a leader's GPUs include its workers'.
+    pub covers_workers: bool,
     pub now: i64,
 }
 
 impl Scope {
     /// Over all of a pod's containers. A window of zero takes the newest sample.
     pub fn new(metric: Metric, window: Duration, now: i64) -> Self {
-        Self { metric, window, container: Vec::new(), labels: Selector::default(), now }
+        Self {
+            metric,
+            window,
+            container: Vec::new(),
+            labels: Selector::default(),
+            covers_workers: true,
+            now,
+        }
+    }
+
+    pub(super) fn workers<'a>(&self, pod: &'a Pod) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let workers = if self.covers_workers { &*pod.workers } else { &[] };
+        workers.iter().map(AsRef::as_ref)
     }
 
     /// Of a ratio.

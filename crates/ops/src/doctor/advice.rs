@@ -173,11 +173,6 @@ pub fn on_target(findings: &Findings<'_>) -> Vec<Check> {
         let fix = "Remove spec.replicas from the target's manifest.";
         found.push(warning("GitOpsWritesReplicas", message, fix));
     }
-    if findings.autoscaler.target.kind == "LeaderWorkerSet" {
-        let message = "a LeaderWorkerSet's selector picks only the leaders, so the workers' GPUs \
-                       are not counted";
-        found.push(warning("LeadersOnly", message.into(), use_requests()));
-    }
     found
 }
 

@@ -51,8 +51,8 @@ pub fn link(code: &Code) -> Link {
         | NoContainer => Link::Pods,
         NoSource | Untrusted | NoEngine => Link::Source,
         NotReadYet | Unreadable | Frozen | NoGpuMetrics | NamesNoPods | NotAttributed
-        | MixedNode | NotNamed | OldSamples | NoSampleSinceStart | Hung | GatewayUnheard
-        | Other(_) => Link::Readings,
+        | MixedNode | NotNamed | NoShare | OldSamples | NoSampleSinceStart | Hung
+        | GatewayUnheard | Other(_) => Link::Readings,
         UnknownMetric | Unsupported | EngineLacks | Dropped | NoRecommendation => Link::Metric,
     }
 }
@@ -122,6 +122,10 @@ fn usual_fix(
         ),
         NamesNoPods | MixedNode => format!("{SET_ON_EXPORTER} DCGM_EXPORTER_KUBERNETES=true"),
         NotNamed => format!("{SET_ON_EXPORTER} KUBERNETES_VIRTUAL_GPUS=true"),
+        NoShare => format!(
+            "Under HAMi or Volcano, check that the monitor runs on that node. Under KAI:\n\
+             {UPGRADE} --set agent.perPodShares=true"
+        ),
         NoRecommendation => format!("kubectl describe gpuautoscalers -n {namespace}"),
         NoEngine => POINT_TO_PAGE.into(),
         GatewayUnheard => LET_GATEWAY_BE_READ.into(),

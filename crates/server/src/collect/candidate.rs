@@ -12,17 +12,29 @@ use crate::watch::controller;
 
 const AGENT_PORT: i32 = 9400;
 /// What an exporter's image or name contains, and its usual port.
-const EXPORTERS: [(&str, i32); 4] = [
+const EXPORTERS: [(&str, i32); 11] = [
     ("dcgm-exporter", 9400),
     ("gpu-metrics-exporter", 9400),
     ("device-metrics-exporter", 5000),
     ("dcgm_exporter", 9400),
+    ("vgpu-monitor", HAMI_PORT),
+    ("volcano-vgpu-device-plugin", HAMI_PORT),
+    ("nvidia_gpu_exporter", 9835),
+    ("nvidia-gpu-exporter", 9835),
+    ("xpumanager/xpumd", 8080),
+    ("xpumanager", 29999),
+    ("gaudi-metric-exporter", 41611),
 ];
+/// Up to 2.8 HAMi is on the host's network and does not declare it.
+const HAMI_PORT: i32 = 9394;
 
 /// The default, k0s' and MicroK8s'. Only exact paths count: a tenant may be allowed a folder of its
 /// own on the host.
 const KUBELET_ROOTS: [&str; 3] =
     ["/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet"];
+
+/// A device plugin can put any of the host's files into the containers that it serves.
+const KUBELET_FOLDERS: [&str; 2] = ["pod-resources", "device-plugins"];
 
 const NO_PRIVILEGE: &str =
     "it is neither privileged nor mounts the kubelet's pod-resources directory";
@@ -85,13 +97,19 @@ impl Candidate {
 }
 
 fn recognise<'a>(pod: &Pod, spec: &'a PodSpec) -> Option<Program<'a>> {
+    let mut programs = Vec::new();
     for container in lasting_containers(spec) {
         let is_agent = runs_agent(pod, container);
         let as_exporter =
             || container.image.iter().chain([&container.name]).find_map(exporter_port);
         if let Some(usual_port) = is_agent.then_some(AGENT_PORT).or_else(as_exporter) {
-            return Some(Program { is_agent, usual_port, container: Some(container) });
+            programs.push(Program { is_agent, usual_port, container: Some(container) });
         }
+    }
+    // Intel's daemon and its exporter have one image.
+    let has_no_port = |it: &Program<'_>| it.container.into_iter().flat_map(tcp_ports).count() == 0;
+    if let Some(program) = programs.into_iter().min_by_key(has_no_port) {
+        return Some(program);
     }
     let labels = ["app", "app.kubernetes.io/name"].iter().filter_map(|key| pod.labels().get(*key));
     let usual_port = pod.metadata.name.iter().chain(labels).find_map(exporter_port)?;
@@ -118,7 +136,10 @@ fn port(pod: &Pod, spec: &PodSpec, program: &Program<'_>) -> Option<u16> {
     };
     let is_declared = |port: &i32| declared.iter().any(|it| it.container_port == *port);
     // On the host's network any other port could be another program's.
-    let is_allowed = |port: &i32| spec.host_network != Some(true) || is_declared(port);
+    let is_allowed = |port: &i32| {
+        let is_hamis = *port == HAMI_PORT && program.usual_port == HAMI_PORT;
+        spec.host_network != Some(true) || is_declared(port) || is_hamis
+    };
     let annotated =
         pod.annotations().get("prometheus.io/port").and_then(|it| it.parse::<u16>().ok());
     let for_metrics =
@@ -134,16 +155,16 @@ fn port(pod: &Pod, spec: &PodSpec, program: &Program<'_>) -> Option<u16> {
 
 /// Such a pod can read or change every pod on its node already, so believing it gives nothing away.
 fn has_node_access(spec: &PodSpec, kubelet_root: Option<&Path>) -> bool {
-    let is_pod_resources = |host_path: &str| {
+    let is_kubelets = |host_path: &str| {
         let folder = Path::new(host_path.trim_end_matches("kubelet.sock"));
         let mut roots = KUBELET_ROOTS.iter().map(Path::new).chain(kubelet_root);
-        roots.any(|root| root.join("pod-resources") == folder)
+        roots.any(|root| KUBELET_FOLDERS.iter().any(|name| root.join(name) == folder))
     };
     lasting_containers(spec).any(|container| {
         let context = container.security_context.as_ref();
         let mounts = container.volume_mounts.iter().flatten();
         context.is_some_and(|context| context.privileged == Some(true))
-            || mounts.filter_map(|mount| host_path(spec, &mount.name)).any(is_pod_resources)
+            || mounts.filter_map(|mount| host_path(spec, &mount.name)).any(is_kubelets)
     })
 }
 
@@ -189,6 +210,30 @@ mod tests {
             Some(Ok("http://127.1.2.3:9400/metrics".into()))
         );
         assert_eq!(url_of(|pod| pod["spec"]["containers"][1]["image"] = json!("web")), None);
+    }
+
+    #[test]
+    fn the_other_exporters_are_found_as_their_charts_install_them() {
+        let on_host = |containers: Value| {
+            url_of(|pod| {
+                pod["spec"]["hostNetwork"] = json!(true);
+                pod["spec"]["volumes"][0]["hostPath"]["path"] =
+                    json!("/var/lib/kubelet/device-plugins");
+                pod["spec"]["containers"] = containers;
+                pod["spec"]["containers"][0]["volumeMounts"] =
+                    json!([{"name": "v", "mountPath": "/v"}]);
+            })
+        };
+        let hami = json!([
+            {"name": "device-plugin", "image": "projecthami/hami"},
+            {"name": "vgpu-monitor", "image": "projecthami/hami"},
+        ]);
+        assert_eq!(on_host(hami), Some(Ok("http://127.1.2.3:9394/metrics".into())));
+        let intel = json!([
+            {"name": "xpumd", "image": "intel/xpumanager"},
+            {"name": "exporter", "image": "intel/xpumanager", "ports": [{"containerPort": 29999}]},
+        ]);
+        assert_eq!(on_host(intel), Some(Ok("http://127.1.2.3:29999/metrics".into())));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Watches Kubernetes objects, and reduces each to the little that the value rules need.
 
+mod claims;
+mod devices;
 pub mod gpu_autoscalers;
 mod group;
 mod hpa;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 pub use self::metadata::controller;
@@ -24,11 +27,16 @@ pub fn start(
     tasks: &mut JoinSet<()>,
     on_pod: impl Fn(&str, &str, Option<&Pod>) + Send + 'static,
 ) {
+    let has_claims = Arc::new(Notify::new());
+    tasks.spawn(claims::watch(client.clone(), state.clone(), has_claims.clone()));
     let shared = state.clone();
     tasks.spawn(mirror::feeding(client, state).run(
         move |namespace: &str, name: &str, object: Option<Pod>| {
             on_pod(namespace, name, object.as_ref());
             let pod = object.map(|object| pod::reduce(object, state::now()));
+            if pod.as_ref().is_some_and(|pod| !pod.claims.is_empty()) {
+                has_claims.notify_one();
+            }
             shared.cluster.write().set_pod(namespace, name, pod);
         },
     ));

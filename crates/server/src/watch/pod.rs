@@ -1,12 +1,13 @@
 //! Pods.
 
-use gpuscale_core::cluster::{Phase, Pod, ScrapeTarget, blames_gpus};
+use gpuscale_core::cluster::{GROUP_SIZE, Phase, Pod, ScrapeTarget, blames_gpus};
 use gpuscale_mirror::pod::{condition, lasting_containers, start_of, statuses, tcp_ports};
 use k8s_openapi::api::core::v1::{
-    self as core, Container, ContainerPort, ContainerStatus, PodCondition, PodSpec, PodStatus,
+    self as core, ContainerPort, ContainerStatus, PodCondition, PodSpec, PodStatus,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 
+use super::devices;
 use super::metadata::controller_reference;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -23,11 +24,15 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
     let started = starts.iter().flatten().copied().max().unwrap_or(created);
     let is_ready = ready.is_some_and(|condition| condition.status == "True");
     let restarts = statuses(&status).map(|it| it.restart_count.unsigned_abs());
-    let deletion_cost = metadata.annotations.as_ref().and_then(|all| all.get(DELETION_COST));
+    let annotation = |key: &str| metadata.annotations.as_ref()?.get(key);
     Pod {
         scrape_target: scrape_target(&metadata, &spec, &status),
         controller: controller_reference(&metadata),
-        gpus: tight(lasting_containers(&spec).filter_map(gpus)),
+        gpus: tight(devices::gpus(&metadata, &spec).into_iter()),
+        claims: devices::claims(&spec, &status),
+        sharing: devices::sharing(&metadata, &spec),
+        group_size: annotation(GROUP_SIZE).and_then(|size| size.parse().ok()).unwrap_or(0),
+        workers: Box::default(),
         phase: phase(&status),
         terminating: metadata.deletion_timestamp.is_some(),
         ready: is_ready,
@@ -40,7 +45,7 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         restarts: restarts.fold(0, u32::saturating_add),
         cannot_start: statuses(&status).any(cannot_start),
         lacks_gpus: scheduling.is_some_and(blames_gpus),
-        deletion_cost: deletion_cost.and_then(|cost| cost.parse().ok()),
+        deletion_cost: annotation(DELETION_COST).and_then(|cost| cost.parse().ok()),
         uid_start: uid_start(&metadata),
         node: spec.node_name.unwrap_or_default(),
         namespace: metadata.namespace.unwrap_or_default(),
@@ -52,27 +57,6 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
 fn uid_start(metadata: &ObjectMeta) -> u64 {
     let digits = metadata.uid.iter().flat_map(|uid| uid.chars()).filter_map(|it| it.to_digit(16));
     digits.take(16).fold(0, |number, digit| number << 4 | u64::from(digit))
-}
-
-/// Whole GPUs, MIG slices, shares of either, and AMD's partitions such as `amd.com/cpx_nps4`.
-fn is_gpu(resource: &str) -> bool {
-    let memory_or_cores = ["gpumem", "gpucores"].iter().any(|part| resource.contains(part));
-    let amd = ["gpu", "spx_", "dpx_", "qpx_", "cpx_"];
-    match resource.split_once('/') {
-        Some(("nvidia.com", name)) => {
-            (name.starts_with("gpu") || name.starts_with("mig-")) && !memory_or_cores
-        }
-        Some(("amd.com", name)) => amd.iter().any(|start| name.starts_with(start)),
-        _ => false,
-    }
-}
-
-fn gpus(container: &Container) -> Option<(String, u32)> {
-    let resources = container.resources.as_ref()?;
-    let limits = resources.limits.iter().flatten().filter(|(resource, _)| is_gpu(resource));
-    let count = limits.filter_map(|(_, count)| count.0.parse().ok()).fold(0, u32::saturating_add);
-    (count > 0 || resources.claims.iter().flatten().next().is_some())
-        .then(|| (container.name.clone(), count))
 }
 
 /// A list with no spare room, since one is kept for every pod.
@@ -135,6 +119,7 @@ mod tests {
         let running = |name, at| json!({"name": name, "state": {"running": {"startedAt": at}}});
         let object = json!({
             "spec": {
+                "resourceClaims": [{"name": "gpu", "resourceClaimName": "mine"}],
                 "containers": [
                     {"name": "a", "resources": {
                         "limits": {"nvidia.com/mig-1g.5gb": "2", "nvidia.com/gpumem": "3000"},
@@ -156,7 +141,8 @@ mod tests {
             },
         });
         let pod = reduce(serde_json::from_value(object).unwrap(), 2000);
-        assert_eq!(pod.gpus, [("a".to_owned(), 2), ("b".to_owned(), 0)]);
+        assert_eq!(pod.gpus, [("a".to_owned(), 2)]);
+        assert_eq!(*pod.claims, [("b".to_owned(), "mine".to_owned())]);
         assert_eq!((pod.started, pod.all_containers_running), (9000, true));
         assert_eq!(pod.first_sample_time(), 2000);
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use gpuscale_core::catalog::engine::Quirk;
+use gpuscale_core::catalog::exporter::{Dialect, PUBLISHED, Published};
 use gpuscale_core::catalog::{Field, field};
 use gpuscale_core::parse::exposition::escape;
 use gpuscale_core::parse::{NAMED_LIMIT, Page, Pattern};
@@ -61,6 +62,10 @@ fn engine_names<'a>() -> impl Iterator<Item = &'a str> {
         .map(|pattern| pattern.name.as_str())
 }
 
+fn is_of_gpus(name: &str) -> bool {
+    Field::published_as(name).is_some() || Published::named(name).is_some()
+}
+
 impl Prometheus {
     pub fn new(settings: &PrometheusSettings) -> anyhow::Result<Self> {
         let fetcher = match &settings.ca_file {
@@ -110,10 +115,8 @@ impl Prometheus {
                 outcome => return outcome,
             },
         };
-        let by_name = |name: &String| {
-            let is_of_gpus = Field::published_as(name).is_some();
-            self.selector(&format!("=\"{}\"", escape(name)), is_of_gpus)
-        };
+        let by_name =
+            |name: &String| self.selector(&format!("=\"{}\"", escape(name)), is_of_gpus(name));
         let lines = self.query_all(names.0.iter().map(by_name).collect()).await;
         self.names = Some(names);
         lines
@@ -121,11 +124,16 @@ impl Prometheus {
 
     fn by_patterns(&self) -> Vec<String> {
         let engines = Vec::from_iter(BTreeSet::from_iter(engine_names())).join("|");
+        let others = PUBLISHED.iter().map(|row| match row.dialect {
+            Dialect::AmdPartition => format!("|[^:]*{}", row.name),
+            _ => format!("|{}", row.name),
+        });
+        let gpus = GPU_NAMES.to_owned() + &String::from_iter(others);
         let selector =
             |names: &str, is_of_gpus| self.selector(&format!("=~\"{names}\""), is_of_gpus);
         match self.settings.gpu_matchers.trim() {
-            "" => vec![selector(&format!("{GPU_NAMES}|{engines}"), false)],
-            _ => vec![selector(GPU_NAMES, true), selector(&engines, false)],
+            "" => vec![selector(&format!("{gpus}|{engines}"), false)],
+            _ => vec![selector(&gpus, true), selector(&engines, false)],
         }
     }
 
@@ -142,9 +150,8 @@ impl Prometheus {
 
     /// Those of use that the store has. Where it does not say, all of the catalogue.
     async fn list_names(&self) -> BTreeSet<String> {
-        let is_of_use = |name: &String| {
-            Field::published_as(name).is_some() || engine_names().any(|known| known == name)
-        };
+        let is_of_use =
+            |name: &String| is_of_gpus(name) || engine_names().any(|known| known == name);
         match self.ask(self.url("label/__name__/values"), reply::data::<Vec<String>>).await {
             Ok(names) => names.into_iter().filter(is_of_use).take(NAME_LIMIT).collect(),
             Err(_) => {
