@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod faults;
+mod quirks;
 mod readings;
 
 use anyhow::{Result, ensure};

@@ -1,6 +1,6 @@
 //! What the page says, and of whom.
 
-use gpuscale_lab::sources::gpu_node::{GpuProcess, Instance, StandInGpu};
+use gpuscale_lab::sources::gpu_node::{GpuProcess, Instance, Quirk, StandInGpu};
 
 use super::*;
 
@@ -90,6 +90,8 @@ async fn every_form_of_id_finds_its_device() -> Result<()> {
         ("nvidia0/gi7/vgpu1", 0.9),
         ("gpu-0-mig-1g10gb-19-1", 0.3),
         ("gpu-0-mig-1g10gb-me-19-0", 0.9),
+        ("gpu-0-mig-19-0-1", 0.9),
+        ("gpu-0-mig-19-1-1", 0.3),
     ];
     let holding = |id: &str| {
         if id.starts_with("gpu-") {
@@ -129,11 +131,15 @@ async fn two_mig_slices_read_their_own_values() -> Result<()> {
 }
 
 /// A GPU at 70%, on which `p` has two processes and two replicas, `q` one, and `idle` none.
-fn shared_gpu(mps_client: bool) -> Result<GpuNode> {
+pub fn shared_gpu(mps_client: bool, quirk: Option<Quirk>) -> Result<GpuNode> {
     let node = GpuNode::new()?;
     let processes = [(101, 30, 3000), (102, 20, 1000), (103, 20, 2000)]
         .map(|(pid, busy, mib)| GpuProcess { pid, busy, mib, mps_client });
-    node.set_gpus(&[StandInGpu { processes: processes.to_vec(), ..StandInGpu::new("GPU-a", 70) }])?;
+    node.set_gpus(&[StandInGpu {
+        processes: processes.to_vec(),
+        quirk,
+        ..StandInGpu::new("GPU-a", 70)
+    }])?;
     node.set_holdings(vec![
         holds("p", &["GPU-a::0", "GPU-a::1"]),
         holds("q", &["GPU-a::2"]),
@@ -142,7 +148,7 @@ fn shared_gpu(mps_client: bool) -> Result<GpuNode> {
     Ok(node)
 }
 
-fn show_host_pids(node: &GpuNode) -> Result<()> {
+pub fn show_host_pids(node: &GpuNode) -> Result<()> {
     [(101, "p"), (102, "p"), (103, "q")]
         .into_iter()
         .try_for_each(|(pid, pod)| node.add_process(pid, "ns", pod))
@@ -150,7 +156,7 @@ fn show_host_pids(node: &GpuNode) -> Result<()> {
 
 #[tokio::test]
 async fn pods_that_share_a_gpu_read_their_own_shares_once_host_pids_are_seen() -> Result<()> {
-    let node = shared_gpu(false)?;
+    let node = shared_gpu(false, None)?;
     let agent = Agent::start(&node)?;
     agent.reads(UTIL, &[("p", Some(70.0)), ("q", Some(70.0)), ("idle", Some(70.0))]).await?;
     agent.reported_once(&node, "shares of GPU 0", "hostPID").await?;
@@ -164,7 +170,7 @@ async fn pods_that_share_a_gpu_read_their_own_shares_once_host_pids_are_seen() -
 
 #[tokio::test]
 async fn while_a_busy_process_leads_to_no_pod_only_memory_is_split() -> Result<()> {
-    let node = shared_gpu(false)?;
+    let node = shared_gpu(false, None)?;
     node.add_process(101, "ns", "p")?;
     node.add_process(103, "ns", "q")?;
     let page =
@@ -175,7 +181,7 @@ async fn while_a_busy_process_leads_to_no_pod_only_memory_is_split() -> Result<(
 
 #[tokio::test]
 async fn under_mps_memory_is_split_and_utilization_is_not() -> Result<()> {
-    let node = shared_gpu(true)?;
+    let node = shared_gpu(true, None)?;
     show_host_pids(&node)?;
     let page =
         Agent::start(&node)?.reads(MEMORY, &[("p", Some(4000.0)), ("q", Some(2000.0))]).await?;

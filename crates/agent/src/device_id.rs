@@ -21,6 +21,10 @@ impl DeviceId {
     /// The resource's name is not looked at, since administrators can change it. UUIDs and
     /// `nvidiaN` are NVIDIA's alone.
     pub fn of_plugin(id: &str) -> Option<(Self, bool)> {
+        // Volcano has an id for each MiB and each percent.
+        if id.contains("-memory-") || id.contains("-core-") {
+            return None;
+        }
         let replica = id.split_once("::").or_else(|| id.split_once("/vgpu"));
         let device = replica.map_or(id, |(device, _)| device);
         let parsed = if let Some(gke) = device.strip_prefix("nvidia") {
@@ -42,14 +46,21 @@ impl DeviceId {
 
     /// A device of the DRA driver `gpu.nvidia.com`.
     pub fn of_claim(name: &str) -> Option<Self> {
-        match name.split('-').collect::<Vec<_>>()[..] {
-            ["gpu", minor] => Some(Self::Minor(minor.parse().ok()?)),
-            // The profile's name can hold hyphens.
-            ["gpu", minor, "mig", _, .., profile, start] => Some(Self::Placement {
+        let placement = |minor: &str, profile: &str, start: &str| {
+            Some(Self::Placement {
                 minor: minor.parse().ok()?,
                 profile: profile.parse().ok()?,
                 start: start.parse().ok()?,
-            }),
+            })
+        };
+        match name.split('-').collect::<Vec<_>>()[..] {
+            ["gpu", minor] => Some(Self::Minor(minor.parse().ok()?)),
+            // From 25.3 to 25.8.
+            ["gpu", minor, "mig", profile, start, _size] if profile.parse::<u32>().is_ok() => {
+                placement(minor, profile, start)
+            }
+            // The profile's name can hold hyphens.
+            ["gpu", minor, "mig", _, .., profile, start] => placement(minor, profile, start),
             _ => None,
         }
     }

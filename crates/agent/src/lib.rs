@@ -15,6 +15,8 @@ mod holders;
 mod kubelet;
 mod node;
 mod page;
+#[allow(unsafe_code, reason = "NVML calls that nvml-wrapper lacks or gets wrong")]
+mod processes;
 #[allow(unsafe_code, reason = "NVML calls that nvml-wrapper lacks")]
 mod raw;
 mod sampler;

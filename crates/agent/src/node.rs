@@ -1,6 +1,6 @@
 //! The latest that is known of the node, written by the readers and read by the page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -72,6 +72,14 @@ pub struct Part {
     /// A value, or why there is none.
     pub values: Vec<(Field, Result<f64, &'static str>)>,
     pub shares: Shares,
+    /// Pods that use it, though the kubelet does not say so.
+    pub guests: BTreeSet<PodName>,
+}
+
+impl Part {
+    pub fn value(&self, field: &Field) -> Option<f64> {
+        self.values.iter().find(|(other, _)| other == field)?.1.ok()
+    }
 }
 
 /// For each field that can be split, the value of every pod that shares the device.

@@ -116,7 +116,8 @@ fn add_part(
         ("DCGM_FI_DRIVER_VERSION", driver),
     ]);
     let holders = node.holders.lock();
-    let Some(owners) = holders.of_reading(&part.ids, gpu.since) else { return };
+    let Some(mut owners) = holders.of_reading(&part.ids, gpu.since) else { return };
+    owners.extend(part.guests.iter().map(|pod| (pod, "")));
     let owner = |(pod, container): (&PodName, &str)| {
         (
             pod.clone(),
@@ -126,29 +127,22 @@ fn add_part(
     let owners: Vec<(PodName, String)> = owners.into_iter().map(owner).collect();
     for (field, help) in &HELP {
         let (name, shares) = (field.name(), part.shares.get(field));
-        match part.values.iter().find(|(other, _)| other == field).map(|(_, value)| *value) {
-            Some(Ok(whole)) => {
-                // Beside the pods' own shares stands the device's total, with no pod, as in
-                // dcgm-exporter.
-                if owners.is_empty() || shares.is_some() {
-                    families.add(name, help, &[&place, &device], whole);
-                }
-                for (pod, owner) in &owners {
-                    if let Some(value) = shares.map_or(Some(&whole), |shares| shares.get(pod)) {
-                        families.add(name, help, &[&place, &device, owner], *value);
-                    }
-                }
+        let whole = part.value(field);
+        // Beside the pods' own shares stands the device's total, with no pod, as in dcgm-exporter.
+        if let Some(whole) = whole.filter(|_| owners.is_empty() || shares.is_some()) {
+            families.add(name, help, &[&place, &device], whole);
+        }
+        for (pod, owner) in &owners {
+            if let Some(value) = shares.map_or(whole, |shares| shares.get(pod).copied()) {
+                families.add(name, help, &[&place, &device, owner], value);
             }
-            Some(Err(reason)) => {
-                let why = labels([("field", name), ("reason", reason)]);
-                families.add(
-                    "gpuscale_agent_field_absent",
-                    "A field with no reading, and why.",
-                    &[&place, &why],
-                    1.0,
-                );
-            }
-            None => {}
+        }
+    }
+    for (field, value) in &part.values {
+        if let Err(reason) = value {
+            let why = labels([("field", field.name()), ("reason", reason)]);
+            let help = "A field with no reading, and why.";
+            families.add("gpuscale_agent_field_absent", help, &[&place, &why], 1.0);
         }
     }
 }

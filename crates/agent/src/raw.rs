@@ -1,4 +1,4 @@
-//! The NVML calls that nvml-wrapper lacks. All of the project's `unsafe` is here.
+//! The NVML calls that nvml-wrapper lacks. All of the project's `unsafe` is here and in `processes`.
 
 use std::mem::zeroed;
 

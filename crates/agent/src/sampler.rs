@@ -16,10 +16,11 @@ use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_MEMORY_TEMP;
 use nvml_wrapper::{Device, Nvml};
 
 use crate::device_id::DeviceId;
-
+use crate::holders::Users;
 use crate::node::{FRESH, Gpu, MIB, Node, PERIOD, Part, Slot, Status, pause};
-use crate::trouble::GpuTroubles;
-use crate::{raw, shares};
+use crate::raw;
+use crate::shares::{Split, Splitter};
+use crate::trouble::{GpuTroubles, Quirk};
 
 /// Each profiling field with its GPM metric, and the factor from GPM's percent or MiB/s to DCGM's
 /// unit.
@@ -165,6 +166,9 @@ impl<'a> Sampler<'a> {
             values.extend(self.profile(self.uuid.clone(), None, &mut older)?);
             parts.push(self.with_shares(&self.device, Part { ids, values, ..Part::default() }));
         }
+        if self.node.holders.lock().has_virtual_ids(&self.uuid) {
+            self.troubles.note(Quirk::VirtualIds);
+        }
         // Like dcgm-exporter, give each MIG instance its board's values.
         let board = self.board()?;
         parts.iter_mut().for_each(|part| part.values.extend(board.iter().cloned()));
@@ -207,6 +211,9 @@ impl<'a> Sampler<'a> {
                 vec![DeviceId::Uuid(uuid.clone()), DeviceId::InstanceOfUuid(self.uuid.clone(), id)];
             if let Some(minor) = self.minor {
                 let placed = optional(raw::placement(&self.device, id))?;
+                if placed.is_err() {
+                    self.troubles.note(Quirk::NoPlacement);
+                }
                 ids.push(DeviceId::InstanceOfMinor(minor, id));
                 ids.extend(placed.map(|(profile, start)| DeviceId::Placement {
                     minor,
@@ -228,18 +235,29 @@ impl<'a> Sampler<'a> {
     }
 
     fn with_shares(&self, device: &Device<'_>, mut part: Part) -> Part {
-        let pods = self.node.holders.lock().sharing(&part.ids);
-        if pods.len() > 1 {
-            match shares::read(&self.node.settings, device, self.since_micros, pods) {
-                Ok(shares) => {
-                    self.troubles.sharing.lock().clear();
-                    part.shares = shares;
-                }
-                Err(cause) => self
-                    .troubles
-                    .sharing
-                    .lock()
-                    .report(format_args!("each pod gets the whole device's values: {cause}")),
+        let holders = self.node.holders.lock();
+        let users = holders.users(&part.ids);
+        let is_reserved = matches!(users, Users::Unlisted);
+        let is_shared = is_reserved || holders.is_shared(&part.ids);
+        drop(holders);
+        let is_held = matches!(&users, Users::These(pods) if !pods.is_empty());
+        if !(is_shared || (is_held && part.value(&field::FB_USED).is_none())) {
+            return part;
+        }
+        if is_reserved {
+            self.troubles.note(Quirk::Reservation);
+        }
+        let Self { node, troubles, since_micros: since, .. } = *self;
+        match (Splitter { node, troubles, device, part: &part, since }).split(users) {
+            Ok(Split { shares, traced }) => {
+                troubles.sharing.lock().clear();
+                part.shares = shares;
+                // A lone holder has the device's values, as far as it has any.
+                part.shares.retain(|field, _| is_shared || *field == field::FB_USED);
+                part.guests = if is_reserved { traced } else { BTreeSet::new() };
+            }
+            Err(cause) => {
+                troubles.sharing.lock().report(format_args!("no pod gets its own share: {cause}"));
             }
         }
         part
@@ -277,10 +295,16 @@ impl<'a> Sampler<'a> {
                 .field_values_for(&[FieldId(NVML_FI_DEV_MEMORY_TEMP)])?
                 .pop()
                 .ok_or(NvmlError::NoData)??;
+            let degrees = match sample.value? {
+                // R545 writes an integer all the same.
+                SampleValue::F64(mistyped) => {
+                    self.troubles.note(Quirk::MistypedTemperature);
+                    f64::from(mistyped.to_bits() as u32)
+                }
+                value => number(&value),
+            };
             // A board with no such sensor can answer 0.
-            Some(number(&sample.value?))
-                .filter(|degrees| *degrees != 0.0)
-                .ok_or(NvmlError::NotSupported)
+            Some(degrees).filter(|degrees| *degrees != 0.0).ok_or(NvmlError::NotSupported)
         };
         Ok(vec![
             (

@@ -136,6 +136,11 @@ fn add_up(
     drop_parts_beside_their_total(&mut found);
     keep_counts_of_queued_models(&mut found);
 
+    if quirk == Some(Quirk::StandsStill) {
+        warnings.add(Topic::StandsStill, || {
+            format!("{engine} sets its gauges only when a request ends, so they count for 30 s")
+        });
+    }
     let mut readings = Vec::new();
     for (field, value) in gauges(&found, quirk) {
         let Some(value) = value else { continue };

@@ -13,6 +13,7 @@ pub enum Topic {
     Unowned,
     Shared,
     NotShares,
+    StandsStill,
 }
 
 /// The first few warnings on each topic, and a count of them all.

@@ -36,6 +36,9 @@ impl Store {
         scope: &Scope,
     ) -> Vec<SeriesKey> {
         let mut keys = Vec::new();
+        for worker in scope.workers(pod) {
+            keys.extend(self.series_without_window(cluster, worker, scope));
+        }
         for source in self.gpu_sources(&pod.node) {
             let Ok(attribution) = self.attribute(source, cluster, pod, scope) else { continue };
             for holding in attribution.holdings {

@@ -57,9 +57,10 @@ impl Lab {
             watch("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
             watch("batch", &["jobs"]),
             watch("autoscaling", &["horizontalpodautoscalers"]),
+            {"apiGroups": ["resource.k8s.io"], "resources": ["resourceclaims"], "verbs": ["list", "watch"]},
         ]);
-        self.api.apply("", role("ClusterRole", "gpuscale", rules)).await?;
-        self.api.apply("", binding("ClusterRole", "gpuscale", SERVER_USER)).await?;
+        self.api.apply("", role("ClusterRole", "lab-server", rules)).await?;
+        self.api.apply("", binding("ClusterRole", "lab-server", SERVER_USER)).await?;
         self.api.apply("", binding("ClusterRole", "system:auth-delegator", SERVER_USER)).await?;
         self.api
             .apply(

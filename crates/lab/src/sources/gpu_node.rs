@@ -21,6 +21,20 @@ pub const DRIVER_NOT_LOADED: u32 = 9;
 pub const GPU_IS_LOST: u32 = 15;
 pub const VERSION_MISMATCH: u32 = 18;
 
+/// What real drivers have been reported to do.
+#[derive(Clone, Copy)]
+pub enum Quirk {
+    AbsurdSamples = 1,
+    NoSamples = 2,
+    /// Only the newer call has samples of processes.
+    Blackwell = 4,
+    MistypedTemperature = 8,
+    WideRecords = 16,
+    NoMemoryTotal = 32,
+    Unprivileged = 64,
+    NoProcessMemory = 128,
+}
+
 /// One GPU of the stand-in. `nvml.c` says what follows from each field.
 #[derive(Clone, Default)]
 pub struct StandInGpu {
@@ -38,6 +52,7 @@ pub struct StandInGpu {
     /// The utilisation of the last sample period alone.
     pub latest: u32,
     pub mib: u32,
+    pub quirk: Option<Quirk>,
     pub instances: Vec<Instance>,
     pub processes: Vec<GpuProcess>,
 }
@@ -85,12 +100,15 @@ pub fn write_state(
         busy,
         latest,
         mib,
+        quirk,
         instances,
         processes,
     } in gpus
     {
         let [hangs, gpm, old] = [*hangs, *gpm, *old].map(u8::from);
-        writeln!(state, "gpu {uuid} {minor} {error} {hangs} {gpm} {old} {busy} {latest} {mib}")?;
+        let quirks = quirk.map_or(0, |quirk| quirk as u32);
+        write!(state, "gpu {uuid} {minor} {error} {hangs} {gpm} {old} ")?;
+        writeln!(state, "{busy} {latest} {mib} {quirks}")?;
         for Instance { uuid, id, profile, start, busy, mib } in instances {
             writeln!(state, "mig {uuid} {id} {profile} {start} {busy} {mib}")?;
         }

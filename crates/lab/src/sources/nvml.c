@@ -3,7 +3,7 @@
  * It reports what the file named by NVML_STAND_IN (default /run/nvml-stand-in) says, one record to a line:
  *
  *   driver ERROR LOADS              ERROR is what every call returns, or 0; a new LOADS ends all initialisations
- *   gpu UUID MINOR ERROR HANGS GPM OLD BUSY LATEST MIB
+ *   gpu UUID MINOR ERROR HANGS GPM OLD BUSY LATEST MIB QUIRKS     QUIRKS is a sum of the bits below
  *   mig UUID INSTANCE PROFILE START BUSY MIB        of the GPU above
  *   process PID BUSY MIB MPS                        of the GPU above
  *
@@ -16,7 +16,9 @@
 #include <sys/stat.h>
 #include <time.h>
 
-enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7,
+enum { ABSURD_SAMPLES = 1, NO_SAMPLES = 2, BLACKWELL = 4, MISTYPED_TEMPERATURE = 8, WIDE_RECORDS = 16, NO_MEMORY_TOTAL = 32,
+       UNPRIVILEGED = 64, NO_PROCESS_MEMORY = 128 };
+enum { OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7,
        DRIVER_NOT_LOADED = 9, FUNCTION_NOT_FOUND = 13, VERSION_MISMATCH = 25 };
 enum { MAX_GPUS = 16, MAX_MIGS = 7, MAX_PROCESSES = 8, BUFFER = 100, SAMPLE_MICROS = 166667 };
 #define MIB (1024ULL * 1024)
@@ -27,7 +29,7 @@ typedef struct { char uuid[96]; uint instance, profile, start, busy, mib; } Mig;
 typedef struct { uint pid, busy, mib, mps; } Process;
 typedef struct {
     char uuid[96];
-    uint minor, error, hangs, gpm, old, busy, latest, mib, mig_count, process_count;
+    uint minor, error, hangs, gpm, old, busy, latest, mib, quirks, mig_count, process_count;
     Mig migs[MAX_MIGS];
     Process processes[MAX_PROCESSES];
 } Gpu;
@@ -58,8 +60,8 @@ static int load(void) {
         Mig m;
         Process p;
         sscanf(line, "driver %u %u", &state.error, &state.loads);
-        if (state.count < MAX_GPUS && sscanf(line, "gpu %95s %u %u %u %u %u %u %u %u", g.uuid, &g.minor, &g.error,
-                                             &g.hangs, &g.gpm, &g.old, &g.busy, &g.latest, &g.mib) == 9)
+        if (state.count < MAX_GPUS && sscanf(line, "gpu %95s %u %u %u %u %u %u %u %u %u", g.uuid, &g.minor, &g.error,
+                                             &g.hangs, &g.gpm, &g.old, &g.busy, &g.latest, &g.mib, &g.quirks) >= 9)
             *(gpu = &state.gpus[state.count++]) = g;
         if (gpu && gpu->mig_count < MAX_MIGS &&
             sscanf(line, "mig %95s %u %u %u %u %u", m.uuid, &m.instance, &m.profile, &m.start, &m.busy, &m.mib) == 6)
@@ -141,7 +143,7 @@ int nvmlDeviceGetFieldValues(Handle device, int count, FieldValue *fields) {
     WHOLE;
     for (FieldValue *field = fields; field < fields + count; field++) {
         field->error = field->id == 82 && !gpu->old ? OK : NOT_SUPPORTED;
-        field->type = 1;
+        field->type = gpu->quirks & MISTYPED_TEMPERATURE ? 0 : 1;
         field->value.narrow = 52;
     }
     return OK;
@@ -152,12 +154,14 @@ typedef struct { ull total, free, used; } Memory;
 typedef struct { uint version; ull total, reserved, free, used; } MemoryV2;
 int nvmlDeviceGetMemoryInfo(Handle device, Memory *memory) {
     DEVICE;
+    if (gpu->quirks & NO_MEMORY_TOTAL) return NOT_SUPPORTED;
     ull used = ((mig ? mig->mib : gpu->mib) + 500) * MIB;
     GIVE(memory, ((Memory){80000 * MIB, 80000 * MIB - used, used}));
 }
 int nvmlDeviceGetMemoryInfo_v2(Handle device, MemoryV2 *memory) {
     DEVICE;
     if (gpu->old) return FUNCTION_NOT_FOUND;
+    if (gpu->quirks & NO_MEMORY_TOTAL) return NOT_SUPPORTED;
     if (memory->version != (sizeof *memory | 2 << 24)) return VERSION_MISMATCH;
     ull used = (mig ? mig->mib : gpu->mib) * MIB;
     GIVE(memory, ((MemoryV2){memory->version, 80000 * MIB, 500 * MIB, 79500 * MIB - used, used}));
@@ -191,8 +195,12 @@ static int processes(Handle device, uint mps, uint *count, ProcessInfo *into) {
     DEVICE;
     uint room = into ? *count : 0;
     *count = 0;
-    for (Process *p = gpu->processes; p < gpu->processes + gpu->process_count; p++)
-        if (p->mps == mps && (*count)++ < room) into[*count - 1] = (ProcessInfo){p->pid, p->mib * MIB, ~0u, ~0u};
+    size_t size = gpu->quirks & WIDE_RECORDS ? 32 : 24;
+    for (Process *p = gpu->processes; p < gpu->processes + gpu->process_count; p++) {
+        struct { ProcessInfo info; ull protected_bytes; } record =
+            {{p->pid, gpu->quirks & NO_PROCESS_MEMORY ? 0 : p->mib * MIB, ~0u, ~0u}, 0};
+        if (p->mps == mps && (*count)++ < room) memcpy((char *)into + (*count - 1) * size, &record, size);
+    }
     return *count > room ? INSUFFICIENT_SIZE : OK;
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(Handle device, uint *count, ProcessInfo *into) { return processes(device, 0, count, into); }
@@ -201,13 +209,27 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(Handle device, uint *count, Process
 
 /* Idle processes and MPS clients have no sample. */
 typedef struct { uint pid; ull time; uint sm, memory, encoder, decoder; } ProcessSample;
+static int has_sample(const Gpu *gpu, const Process *p) { return p->busy && !p->mps && !(gpu->quirks & NO_SAMPLES); }
+static uint sm(const Gpu *gpu, const Process *p) { return gpu->quirks & ABSURD_SAMPLES ? 32767 : p->busy; }
 int nvmlDeviceGetProcessUtilization(Handle device, ProcessSample *into, uint *count, ull since) {
     NO_MIG;
+    if (gpu->quirks & BLACKWELL) return NOT_SUPPORTED;
     uint room = into ? *count : 0;
     *count = 0;
     for (Process *p = gpu->processes; p < gpu->processes + gpu->process_count; p++)
-        if (p->busy && !p->mps && (*count)++ < room) into[*count - 1] = (ProcessSample){p->pid, micros(), p->busy, p->busy / 2, 0, 0};
+        if (has_sample(gpu, p) && (*count)++ < room) into[*count - 1] = (ProcessSample){p->pid, micros(), sm(gpu, p), p->busy / 2, 0, 0};
     return !*count ? NOT_FOUND : *count > room ? INSUFFICIENT_SIZE : OK;
+}
+typedef struct { ull time; uint pid, sm, memory, encoder, decoder, jpeg, flow; } NewerSample;
+typedef struct { uint version, count; ull since; NewerSample *into; } NewerSamples;
+int nvmlDeviceGetProcessesUtilizationInfo(Handle device, NewerSamples *it) {
+    NO_MIG;
+    if (it->version != (sizeof *it | 1 << 24)) return VERSION_MISMATCH;
+    uint room = it->into ? it->count : 0;
+    it->count = 0;
+    for (Process *p = gpu->processes; p < gpu->processes + gpu->process_count; p++)
+        if (has_sample(gpu, p) && it->count++ < room) it->into[it->count - 1] = (NewerSample){micros(), p->pid, sm(gpu, p), p->busy / 2};
+    return !it->count ? NOT_FOUND : it->count > room ? INSUFFICIENT_SIZE : OK;
 }
 
 int nvmlDeviceGetMigMode(Handle device, uint *current, uint *pending) {
@@ -225,7 +247,12 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Handle device, uint slot, Handle *out) {
 }
 int nvmlDeviceGetGpuInstanceId(Handle device, uint *id) { DEVICE; if (!mig) return NOT_SUPPORTED; GIVE(id, mig->instance); }
 int nvmlDeviceGetComputeInstanceId(Handle device, uint *id) { DEVICE; if (!mig) return NOT_SUPPORTED; GIVE(id, 0); }
-int nvmlDeviceGetGpuInstanceById(Handle device, uint id, Handle *out) { device |= id + 1; DEVICE; GIVE(out, device); }
+int nvmlDeviceGetGpuInstanceById(Handle device, uint id, Handle *out) {
+    device |= id + 1;
+    DEVICE;
+    if (gpu->quirks & UNPRIVILEGED) return NO_PERMISSION;
+    GIVE(out, device);
+}
 typedef struct { Handle device; uint id, profile, start, size; } InstanceInfo;
 int nvmlGpuInstanceGetInfo(Handle device, InstanceInfo *info) {
     DEVICE;

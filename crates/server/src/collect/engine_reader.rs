@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use gpuscale_api::reason::FailureKind;
 use gpuscale_core::catalog::{PodKey, ReadFailure, SourceId};
 use gpuscale_core::cluster::{PortToTry, ScrapeTarget, ScrapeTargetError};
-use gpuscale_core::parse::{Page, PageError, Pattern, Wanted};
+use gpuscale_core::parse::{Page, PageError, Pattern, Topic, Wanted};
 use gpuscale_core::schedule::since_tick;
 use reqwest::StatusCode;
 use tokio::sync::watch;
@@ -112,6 +112,7 @@ impl EngineReader {
         };
         let mut trying = Some(trying);
         let mut place = None;
+        let mut logged = Vec::new();
         let mut search_pause = self.interval;
         loop {
             let began = state::now();
@@ -119,6 +120,7 @@ impl EngineReader {
                 Ok(sought) => self.read_or_search(&mut place, sought).await,
                 Err(failure) => Err(failure.clone()),
             };
+            outcome.iter().for_each(|page| self.log_warnings(page, &mut logged));
             self.state.store.write().record(&source.id, outcome, began);
             pulse.read_ended(Instant::now());
             drop(trying.take());
@@ -129,6 +131,16 @@ impl EngineReader {
                 search_pause = (search_pause * 2).min(LONGEST_PAUSE).min(self.state.max_age / 2);
                 let took = Duration::from_millis(state::now().abs_diff(began));
                 sleep(search_pause.max(self.interval).saturating_sub(took)).await;
+            }
+        }
+    }
+
+    fn log_warnings(&self, page: &Page, logged: &mut Vec<Topic>) {
+        for (topic, warning, _) in page.warnings.topics().filter(|_| page.has_engine()) {
+            if !logged.contains(&topic) {
+                logged.push(topic);
+                let (namespace, pod) = &self.pod;
+                tracing::warn!(namespace, pod, warning, "doubtful page of a pod");
             }
         }
     }
