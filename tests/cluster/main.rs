@@ -24,10 +24,12 @@ macro_rules! cluster_test {
 mod agent;
 mod api;
 mod controller;
+mod devices;
 mod doctor;
 mod faults;
 mod footing;
 mod gateway;
+mod groups;
 mod hpas;
 mod inference;
 mod objective;

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gpuscale_lab::host::pki::http_client;
 use gpuscale_lab::host::process::{Process, until_unless_ended};
+use gpuscale_lab::host::wait::until;
 use gpuscale_lab::nodes::manifests;
 use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::json;
@@ -20,7 +21,7 @@ pub fn write_model(cluster: &Cluster) -> Result<PathBuf> {
     Ok(model)
 }
 
-pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(
+pub async fn asleep_it_is_not_woken_and_five_requests_read_2_running_and_3_waiting(
     cluster: &Cluster,
 ) -> Result<()> {
     let (lab, programs) = (&cluster.lab, std::env::var("GPUSCALE_LLAMA_BIN")?);
@@ -47,6 +48,8 @@ pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(
             "--port",
             "8080",
             "--metrics",
+            "--sleep-idle-seconds",
+            "3",
             "--parallel",
             "2",
             "--threads",
@@ -60,6 +63,18 @@ pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(
         async || Ok(client.get(format!("{base}/health")).send().await?.error_for_status()?);
     until_unless_ended("llama.cpp", &mut llama, healthy).await?;
 
+    let is_asleep = async || {
+        let properties = client.get(format!("{base}/props")).send().await?.text().await?;
+        ensure!(properties.contains("\"is_sleeping\":true"), "it is awake");
+        Ok(())
+    };
+    until("llama.cpp to sleep", is_asleep).await?;
+    let server =
+        lab.start_server(env!("CARGO_BIN_EXE_gpuscale").as_ref(), &["--window=1s"]).await?;
+    lab.register(&server).await?;
+    lab.api.wait_for_values("llama", "pods/*/requests_in_flight", &[0.0]).await?;
+    is_asleep().await?;
+
     // Each client sends its next request as soon as its last has ended.
     let mut clients = JoinSet::new();
     for _ in 0..5 {
@@ -68,9 +83,6 @@ pub async fn two_slots_and_five_requests_read_2_running_and_3_waiting(
         let request = client.post(format!("{base}/completion")).body(body);
         clients.spawn(async move { while request.try_clone().unwrap().send().await.is_ok() {} });
     }
-    let server =
-        lab.start_server(env!("CARGO_BIN_EXE_gpuscale").as_ref(), &["--window=1s"]).await?;
-    lab.register(&server).await?;
     for (metric, value) in
         [("requests_running", 2.0), ("requests_waiting", 3.0), ("requests_in_flight", 5.0)]
     {

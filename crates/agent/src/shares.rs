@@ -147,8 +147,10 @@ impl Splitter<'_> {
         memory: &HashMap<u32, Option<f64>>,
     ) -> Option<BTreeMap<PodName, f64>> {
         let sum = memory.values().flatten().sum();
+        // NVML may leave out a process of the host's, so a sum that is merely low proves nothing.
+        let is_suspect = |whole: f64| sum == 0.0 || sum > whole;
         match self.part.value(&field::FB_USED) {
-            Some(whole) if !add_up(sum, whole, MEMORY_SLACK_MIB) => {
+            Some(whole) if is_suspect(whole) && !add_up(sum, whole, MEMORY_SLACK_MIB) => {
                 self.troubles.note(Quirk::MemoryIsNoShares);
                 return None;
             }

@@ -3,6 +3,9 @@
 
 mod backlog;
 mod counters;
+mod devices;
+mod groups;
+mod hidden_queues;
 mod history;
 mod names;
 mod own_pages;

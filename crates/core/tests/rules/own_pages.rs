@@ -13,7 +13,7 @@ impl World {
         world
     }
 
-    fn app(&mut self, name: &str) {
+    pub fn app(&mut self, name: &str) {
         self.pod(name, "x");
         self.edit(name, |pod| pod.scrape_target.ports = vec![("http".into(), 80)]);
     }

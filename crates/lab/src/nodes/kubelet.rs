@@ -193,6 +193,14 @@ impl Pod {
                 stop.child_token(),
             );
         }
+        if let Some(container) = self.containers().find(|it| it["name"] == "vgpu-monitor") {
+            let port = container["ports"][0]["containerPort"].as_u64();
+            let port = port.context("the monitor declares no port")?.try_into()?;
+            let simulation = self.simulation.clone();
+            let node = self.node().to_owned();
+            let page = move |_: &str| Response::Page(exporter::hami_page(&simulation.gpus(&node)));
+            pages::serve(TcpListener::bind((address, port)).await?, stop.child_token(), page);
+        }
         if let Some(container) = self.containers().find(|container| container["args"][0] == "agent")
         {
             self.run_agent(container, address, stop.clone())?;

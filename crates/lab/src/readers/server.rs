@@ -57,7 +57,7 @@ impl Lab {
             watch("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
             watch("batch", &["jobs"]),
             watch("autoscaling", &["horizontalpodautoscalers"]),
-            {"apiGroups": ["resource.k8s.io"], "resources": ["resourceclaims"], "verbs": ["list", "watch"]},
+            watch("resource.k8s.io", &["resourceclaims"]),
         ]);
         self.api.apply("", role("ClusterRole", "lab-server", rules)).await?;
         self.api.apply("", binding("ClusterRole", "lab-server", SERVER_USER)).await?;

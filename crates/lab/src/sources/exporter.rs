@@ -1,4 +1,4 @@
-//! The page that dcgm-exporter would serve for a simulated node.
+//! The page that dcgm-exporter or HAMi's monitor would serve for a simulated node.
 
 use crate::sources::simulation::{Exporter, Gpu};
 
@@ -39,6 +39,23 @@ pub fn page(node: &str, gpus: &[Gpu], exporter: Exporter) -> String {
                 value(*utilization, seconds)
             );
         }
+    }
+    page
+}
+
+/// What HAMi's monitor would serve, if the node's GPUs were shares of its first one.
+pub fn hami_page(gpus: &[Gpu]) -> String {
+    let uuid = gpus.first().map_or("", |gpu| &gpu.uuid);
+    let whole = gpus.iter().map(|gpu| gpu.utilization).sum::<f64>().min(100.0);
+    let mut page = format!("HostCoreUtilization{{deviceuuid=\"{uuid}\"}} {whole}\n");
+    for Gpu { holder, utilization, .. } in gpus {
+        // A container shows only once it has used the GPU.
+        let Some(it) = holder.as_ref().filter(|holder| holder.serving) else { continue };
+        let labels = format!(
+            r#"ctrname="{}",deviceuuid="{uuid}",podname="{}",podnamespace="{}""#,
+            it.container, it.pod, it.namespace
+        );
+        page += &format!("Device_utilization_desc_of_container{{{labels}}} {utilization}\n");
     }
     page
 }

@@ -1,0 +1,83 @@
+//! Which devices are a pod's, under sharing schemes, claims and exporters that name no pods.
+
+use gpuscale_core::catalog::sharing::Scheme;
+
+use super::*;
+
+const MIB: &str = "gpu_memory_used_mib";
+
+fn with_pod(gpus: u32, sharing: Option<Scheme>) -> World {
+    let mut world = World::new();
+    world.pod("a-0", "x");
+    world.edit("a-0", |pod| (pod.gpus[0].1, pod.sharing) = (gpus, sharing));
+    world
+}
+
+#[test]
+fn a_sum_is_absent_while_a_gpu_of_the_pod_is_off_the_page_unless_it_may_be_the_same_one() {
+    let page = line(UTIL, "g", "a-0", 40) + &line(MEMORY, "g", "a-0", 100);
+    let mut world = with_pod(2, None);
+    world.read("x", &page);
+    assert_eq!(world.of_pod("a-0", UTIL), Ok(40.0));
+    assert_absent(world.of_pod("a-0", MIB), "would be too low");
+    world.read("x", &(page.clone() + &line(MEMORY, "g", "b-0", 100)));
+    assert_eq!(world.of_pod("a-0", MIB), Ok(100.0));
+    let mut world = with_pod(2, Some(Scheme::Replicas));
+    world.read("x", &page);
+    assert_eq!(world.of_pod("a-0", MIB), Ok(100.0));
+}
+
+#[test]
+fn under_hami_only_its_monitor_says_what_a_pod_has() {
+    let mut world = with_pod(2, Some(Scheme::Hami));
+    let of_dcgm = line(UTIL, "GPU-g", "", 80) + &line(UTIL, "GPU-h", "", 0);
+    world.read("x", &(of_dcgm + &line("DCGM_FI_DEV_GPU_TEMP", "GPU-g", "", 60)));
+    assert_absent(world.of_pod("a-0", "gpu_utilization"), "no monitor of theirs");
+    let monitor = SourceId::Exporter { node: "x".into(), uid: "2".into() };
+    let share = r#"hami_container_device_utilization_ratio{container="main",device_uuid="GPU-g",namespace="n",pod="a-0"} 30"#;
+    world.read_from(&monitor, share);
+    assert_eq!(world.of_pod("a-0", "gpu_utilization"), Ok(30.0));
+    assert_eq!(world.of_pod("a-0", "DCGM_FI_DEV_GPU_TEMP"), Ok(60.0));
+}
+
+#[test]
+fn under_kai_a_pod_that_is_not_traced_is_told_what_that_takes() {
+    let mut world = with_pod(0, Some(Scheme::Kai));
+    world.read("x", &line(UTIL, "g", "gpu-reservation-x-abcde", 80));
+    assert_absent(world.of_pod("a-0", UTIL), "agent.perPodShares");
+}
+
+#[test]
+fn exporters_that_name_no_pods_give_a_lone_workload_its_nodes_values() {
+    let tile = |task: &str, ratio: f64| {
+        format!("hw_gpu_utilization_ratio{{hw_gpu_task=\"{task}\",pci_bdf=\"29\"}} {ratio}\n")
+    };
+    let memory = |place: &str| {
+        format!(
+            "hw_memory_usage_bytes{{hw_memory_location=\"{place}\",hw_name=\"{place}\",pci_bdf=\"29\"}} 1048576\n"
+        )
+    };
+    let xpumd =
+        tile("compute-all", 0.42) + &tile("copy-all", 0.1) + &memory("device") + &memory("system");
+    let smi = "nvidia_smi_utilization_gpu_ratio{uuid=\"df6e\"} 0.42\nnvidia_smi_memory_used_bytes{uuid=\"df6e\"} 1048576\n";
+    for page in [&xpumd, smi] {
+        let mut world = with_pod(1, None);
+        world.read("x", page);
+        assert_eq!(
+            [world.of_pod("a-0", "gpu_utilization"), world.of_pod("a-0", MIB)],
+            [Ok(42.0), Ok(1.0)]
+        );
+    }
+}
+
+#[test]
+fn a_claim_counts_as_a_gpu_only_while_it_is_for_one() {
+    let mut world = with_pod(0, None);
+    world.edit("a-0", |pod| pod.claims = [("main".into(), "mine".into())].into());
+    for (is_for_gpu, reason) in
+        [(false, "holds no GPU"), (true, "no GPU exporter"), (false, "holds no GPU")]
+    {
+        world.cluster.set_claim("n", "mine", is_for_gpu);
+        assert_absent(world.of_pod("a-0", UTIL), reason);
+    }
+}
