@@ -73,6 +73,8 @@ enum Command {
     HelmTest {
         #[arg(value_parser = server::service)]
         service: gpuscale_server::Service,
+        #[arg(long)]
+        forwards: bool,
     },
 }
 
@@ -124,7 +126,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Agent(arguments) => agent::run(arguments).await,
             Command::Gateway(arguments) => gateway::run(*arguments).await,
             Command::Expose(arguments) => expose::run(arguments).await,
-            Command::HelmTest { service } => server::self_test(service).await,
+            Command::HelmTest { service, forwards } => server::self_test(service, forwards).await,
             Command::Inspect(arguments) => inspect::run(arguments).await,
             Command::Top(arguments) => top::run(arguments).await,
             Command::Doctor(arguments) => return doctor::run(arguments).await,

@@ -216,9 +216,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     gpuscale_server::run(client, settings, stop).await
 }
 
-pub async fn self_test(service: Service) -> anyhow::Result<()> {
+pub async fn self_test(service: Service, forwards: bool) -> anyhow::Result<()> {
     let client = Connection::default().connect().await?;
-    let answer = gpuscale_server::self_test(&client, &service).await?;
+    let answer = gpuscale_server::self_test(&client, &service, forwards).await?;
     Ok(writeln!(std::io::stdout(), "{answer}")?)
 }
 

@@ -30,6 +30,7 @@ mod faults;
 mod footing;
 mod gateway;
 mod groups;
+mod hidden_queues;
 mod hpas;
 mod inference;
 mod objective;

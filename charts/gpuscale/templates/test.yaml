@@ -19,6 +19,6 @@ spec:
   containers:
     - name: test
       {{- include "gpuscale.image" . | nindent 6 }}
-      args: [helm-test, {{ .Release.Namespace }}/{{ $name }}]
+      args: [helm-test, {{ .Release.Namespace }}/{{ $name }}{{ if (.Values.server.forward | default dict).to }}, --forwards{{ end }}]
       {{- include "gpuscale.restricted" . | nindent 6 }}
 {{- end }}

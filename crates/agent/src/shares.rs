@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 
 use gpuscale_core::catalog::field::{self, Field};
-use gpuscale_core::catalog::sharing::{PERCENT_SLACK, add_up};
+use gpuscale_core::catalog::sharing::{PERCENT_SLACK, add_up, memory_adds_up};
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessUtilizationSample;
@@ -27,8 +27,6 @@ const UTILIZATION: [Column; 4] = [
     (field::ENC_UTIL, |sample| sample.enc_util),
     (field::DEC_UTIL, |sample| sample.dec_util),
 ];
-/// The driver uses some memory for no process.
-const MEMORY_SLACK_MIB: f64 = 1024.0;
 
 /// One reading of one device's processes.
 pub struct Splitter<'a> {
@@ -147,10 +145,8 @@ impl Splitter<'_> {
         memory: &HashMap<u32, Option<f64>>,
     ) -> Option<BTreeMap<PodName, f64>> {
         let sum = memory.values().flatten().sum();
-        // NVML may leave out a process of the host's, so a sum that is merely low proves nothing.
-        let is_suspect = |whole: f64| sum == 0.0 || sum > whole;
         match self.part.value(&field::FB_USED) {
-            Some(whole) if is_suspect(whole) && !add_up(sum, whole, MEMORY_SLACK_MIB) => {
+            Some(whole) if !memory_adds_up(sum, whole) => {
                 self.troubles.note(Quirk::MemoryIsNoShares);
                 return None;
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Spec};
-use gpuscale_core::catalog::{Absence, Metric, Names, Origin, UnknownMetric, field};
+use gpuscale_core::catalog::{Absence, Fault, Metric, Names, Origin, UnknownMetric, field};
 use gpuscale_core::cluster::{Autoscaler, Gateway, Namespace, Pod, has_unseen_pods};
 use gpuscale_core::parse::Counters;
 use gpuscale_core::query::View;
@@ -156,13 +156,15 @@ fn measure(
 ) -> Result<Measurement, Absence> {
     let queue = || match gateway {
         Some(gateway) => measure_behind(view, pod, gateway),
-        None => measure_queue(view, pod),
+        None => measure_queue(view, pod).or_else(|why| measure_capped(view, pod).ok_or(why)),
     };
     let Signal::Metric(metric) = signal else { return queue() };
     let is_in_flight = metric.is(&field::IN_FLIGHT);
     let Sample { value, time } = match newest(view, pod, metric.clone()) {
         // It is in doubt then, and may still grow on what the pods show.
-        Err(Absence::GatewayUnheard { .. }) if is_in_flight => return queue(),
+        Err(
+            Absence::GatewayUnheard { .. } | Absence::Dropped { fault: Fault::CappedQueue, .. },
+        ) if is_in_flight => return queue(),
         outcome => outcome?,
     };
     // An annotated engine may give only the sum.
@@ -182,7 +184,9 @@ fn measure_behind(
         Err(absence) if view.store.is_counted_by(gateway, pod, &absence) => {
             let scope = Scope::new(Metric::waiting(), Duration::ZERO, view.now);
             let Sample { value, time } = view.store.forwarded(gateway, pod, &scope)?;
-            Measurement::of_queue(time, value, 0.0, Counters::default())
+            let own = view.store.capped_queue(pod, view.now).and_then(|it| it.running.ok());
+            let running = own.map_or(value, |own| own.value.min(value));
+            Measurement::of_queue(time, running, value - running, Counters::default())
         }
         outcome => outcome?,
     };
@@ -209,6 +213,12 @@ fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Measurement, Absence> {
         running => running?.value,
     };
     Ok(Measurement::of_queue(waiting.time, running, waiting.value, counters.clone()))
+}
+
+/// With no reading from a full pod, the workload could not grow when it most needs to.
+fn measure_capped(view: View<'_>, pod: &Pod) -> Option<Measurement> {
+    let Queue { running, waiting, counters } = view.store.capped_queue(pod, view.now)?;
+    Some(Measurement::of_queue(waiting.time, running.ok()?.value, waiting.value, counters.clone()))
 }
 
 fn newest(view: View<'_>, pod: &Pod, metric: Metric) -> Result<Sample, Absence> {

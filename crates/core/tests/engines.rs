@@ -96,7 +96,12 @@ fn engines_add_up_under_any_label_and_two_scrapes_of_one_do_not() {
     assert_eq!(waiting([r#"job="a",model_name="x""#, r#"job="b",model_name="y""#]), 6.0);
     assert_eq!(waiting([r#"attn_cp_rank="0""#, r#"attn_cp_rank="1""#]), 3.0);
     assert_eq!(waiting([r#"job="a",endpoint="http""#, r#"job="b",app="chat""#]), 3.0);
-    assert_eq!(waiting([r#"job="a",replica="0""#, r#"job="a",replica="1""#]), 3.0);
+    assert_eq!(waiting([r#"job="a",replica="0""#, r#"job="a",replica="1""#]), 6.0);
+    assert_eq!(waiting([r#"job="a",endpoint="http""#, r#"job="a",endpoint="metrics""#]), 3.0);
+    assert_eq!(waiting([r#"prometheus_replica="a""#, r#"prometheus_replica="b""#]), 3.0);
+    let relabelled = "tgi_queue_size{job=\"a\",tier=\"x\"} 9 1790000000000\n\
+        tgi_queue_size{job=\"a\",tier=\"y\"} 3 1790000015000\n";
+    assert_eq!(metrics(relabelled)["requests_waiting"], 3.0);
 }
 
 #[test]

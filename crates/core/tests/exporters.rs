@@ -116,3 +116,34 @@ fn a_sum_with_a_device_missing_is_absent_and_a_mean_is_not() {
         assert_eq!(values(&(sound.clone() + &other), "p"), [Some(40.0), None]);
     }
 }
+
+#[test]
+fn a_devices_value_from_a_lull_lowers_no_share() {
+    let page = hami("p", "a", 60) + &HAMI_HOST.replace("90", "0");
+    assert_eq!(values(&page, "p")[0], Some(60.0));
+}
+
+#[test]
+fn no_memory_in_any_share_of_a_full_device_is_no_share() {
+    let host = "hami_host_gpu_memory_used_bytes{device_uuid=\"GPU-a\"} 8589934592\n";
+    assert_eq!(
+        values(&(hami("p", "a", 60).replace("1073741824", "0") + host), "p")[1],
+        Some(8192.0)
+    );
+}
+
+#[test]
+fn one_container_does_not_stand_for_its_pod() {
+    let page = hami("p", "a", 80) + &hami("p", "b", 80).replace("1073741824", "NaN");
+    assert_eq!(values(&page, "p"), [Some(100.0), None]);
+}
+
+#[test]
+fn a_tile_that_lags_does_not_lower_the_mean() {
+    let tile = |number: u32, time: u64| {
+        format!(
+            "xpum_engine_ratio{{kube_namespace=\"n\",kube_pod=\"p\",sub_dev=\"{number}\"}} 0.9 {time}\n"
+        )
+    };
+    assert_eq!(values(&(tile(0, 1790000000000) + &tile(1, 1790000060000)), "p")[0], Some(90.0));
+}

@@ -135,7 +135,7 @@ fn it_names_an_alias_where_the_name_says_which_and_none_for_an_engines_own_name(
     let metric = json!({"type": "Pods", "pods": {"metric": {"name": "DCGM_FI_DEV_GPU_UTIL_MEAN"}}});
     let hpa = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "spec": {"metrics": [metric]}});
     let current = migrate(hpa.to_string().as_bytes()).unwrap();
-    assert!(current.text == hpa.to_string() && current.notes[0].contains(advice));
+    assert!(!current.has_changed && current.notes[0].contains(advice));
 }
 
 #[test]

@@ -79,8 +79,8 @@ pub enum Fault {
     )]
     StuckAtZero,
     #[error(
-        "Triton's vLLM backend queues requests where no gauge shows them; a gateway can count \
-         them (gpuscale expose)"
+        "Triton's vLLM backend queues requests where no gauge shows them; a gateway with a \
+         concurrency can count them (gpuscale expose)"
     )]
     HiddenQueue,
     #[error(
@@ -213,9 +213,10 @@ impl Field {
         };
         // OpenMetrics adds a suffix to counters.
         let is_listed = |field: &Self| field.is_listed();
-        (dcgm(name).filter(is_listed))
-            .or_else(|| name.strip_suffix("_total").and_then(dcgm))
+        let without_suffix = || name.strip_suffix("_total").and_then(dcgm);
+        (without_suffix().filter(is_listed))
             .or_else(|| dcgm(name))
+            .or_else(without_suffix)
             .or_else(|| [AMD_ACTIVITY, AMD_VRAM].into_iter().find(amd))
     }
 

@@ -22,3 +22,10 @@ pub fn add_up(sum: f64, whole: f64, slack: f64) -> bool {
 }
 
 pub const PERCENT_SLACK: f64 = 5.0;
+/// The driver uses some memory for no process.
+const MEMORY_SLACK_MIB: f64 = 1024.0;
+
+/// A process of the host's may be left out, so a sum that is merely low proves nothing.
+pub fn memory_adds_up(sum: f64, whole: f64) -> bool {
+    (sum > 0.0 && sum <= whole) || add_up(sum, whole, MEMORY_SLACK_MIB)
+}

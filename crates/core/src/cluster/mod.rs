@@ -87,12 +87,10 @@ impl Cluster {
         }
     }
 
-    /// One that is gone is for no GPU.
-    pub fn set_claim(&mut self, namespace: &str, name: &str, is_for_gpu: bool) {
-        let has_changed = self.edit(namespace, |objects| match is_for_gpu {
-            true => objects.gpu_claims.insert(name.to_owned()),
-            false => objects.gpu_claims.remove(name),
-        });
+    /// `gpus` are those that it has been given. `None` is a claim for something else, or none.
+    pub fn set_claim(&mut self, namespace: &str, name: &str, gpus: Option<u32>) {
+        let has_changed = self.namespace(namespace).gpu_claims.get(name).copied() != gpus;
+        self.edit(namespace, |objects| set(&mut objects.gpu_claims, name.to_owned(), gpus));
         if !has_changed {
             return;
         }

@@ -28,8 +28,8 @@ pub struct Namespace {
     serving: BTreeMap<Reference, usize>,
     /// The pods of LeaderWorkerSets.
     members: BTreeMap<GroupKey, PodSet>,
-    /// The names of the ResourceClaims that are for GPUs.
-    pub(super) gpu_claims: BTreeSet<String>,
+    /// The ResourceClaims that are for GPUs, each with how many it has been given.
+    pub(super) gpu_claims: BTreeMap<String, u32>,
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
@@ -42,7 +42,7 @@ impl Namespace {
         gateways: BTreeMap::new(),
         serving: BTreeMap::new(),
         members: BTreeMap::new(),
-        gpu_claims: BTreeSet::new(),
+        gpu_claims: BTreeMap::new(),
         groups: BTreeMap::new(),
         autoscalers: BTreeMap::new(),
     };
@@ -110,10 +110,12 @@ impl Namespace {
     }
 
     fn add_claimed_gpus(&self, pod: &mut Pod) {
-        let Pod { gpus, claims, .. } = pod;
+        let Pod { gpus, claims, claimed_gpus, .. } = pod;
+        let names = BTreeSet::from_iter(claims.iter().map(|(_, claim)| claim));
+        *claimed_gpus = names.into_iter().filter_map(|name| self.gpu_claims.get(name)).sum();
         gpus.retain(|(container, count)| *count > 0 || claims.iter().all(|it| it.0 != *container));
         for (container, claim) in claims.iter() {
-            if self.gpu_claims.contains(claim) && gpus.iter().all(|it| it.0 != *container) {
+            if self.gpu_claims.contains_key(claim) && gpus.iter().all(|it| it.0 != *container) {
                 gpus.push((container.clone(), 0));
             }
         }

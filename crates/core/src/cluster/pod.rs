@@ -22,6 +22,8 @@ pub struct Pod {
     pub gpus: Vec<(String, u32)>,
     /// Each container with a ResourceClaim that it uses. The cluster adds those for GPUs to `gpus`.
     pub claims: Box<[(String, String)]>,
+    /// The devices that those have been given.
+    pub claimed_gpus: u32,
     pub sharing: Option<Scheme>,
     /// In a LeaderWorkerSet: the pods that its group should have, or 0 if it does not say.
     pub group_size: u32,

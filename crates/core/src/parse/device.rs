@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::gpu_series::DeviceReadings;
 use super::identity::{Device, Identity};
-use super::reading::{Reading, lags};
+use super::reading::{DeviceReadings, Reading, lags};
 use super::warning::{Topic, Warnings};
-use crate::catalog::sharing::{PERCENT_SLACK, add_up};
+use crate::catalog::sharing::{PERCENT_SLACK, add_up, memory_adds_up};
 use crate::catalog::{Fault, Field, Metric, field};
 
 /// From this utilisation on, a profiling ratio of exactly 0 cannot be true.
@@ -22,42 +21,48 @@ pub(super) fn check(owners: &mut [DeviceReadings], warnings: &mut Warnings) {
         readings.iter_mut().for_each(|reading| check_value(reading, identity, busy, warnings));
         keep_one_for_each_field(readings);
     }
-    check_shares(owners, warnings);
+    check_shares(&field::GPU_UTIL, owners, warnings);
+    check_shares(&field::FB_USED, owners, warnings);
     warn_of_owners(owners, warnings);
 }
 
-/// Value rule 8, where one read of a source has the device's utilisation beside its pods'.
-fn check_shares(owners: &mut [DeviceReadings], warnings: &mut Warnings) {
-    let utilization = |it: &DeviceReadings| {
-        it.readings.iter().find(|reading| reading.field == field::GPU_UTIL).cloned()
-    };
-    let unowned = owners.iter().filter(|it| it.identity.owner.is_none());
-    let Some(Reading { value: Ok(whole), timestamp, .. }) = unowned.filter_map(utilization).next()
-    else {
+/// Value rule 8, where one read of a source has the device's value beside its pods'.
+fn check_shares(field: &Field, owners: &mut [DeviceReadings], warnings: &mut Warnings) {
+    let reading = |it: &DeviceReadings| it.readings.iter().find(|it| it.field == *field).cloned();
+    let mut unowned = owners.iter().filter(|it| it.identity.owner.is_none());
+    let Some(Reading { value: Ok(whole), timestamp, .. }) = unowned.find_map(reading) else {
         return;
     };
     let mut shares: BTreeMap<(&str, &str), f64> = BTreeMap::new();
     for holding in owners.iter() {
-        let Some((owner, reading)) = holding.identity.owner.as_ref().zip(utilization(holding))
-        else {
+        let Some((owner, own)) = holding.identity.owner.as_ref().zip(reading(holding)) else {
             continue;
         };
-        if reading.timestamp != timestamp {
+        if own.timestamp != timestamp {
             return;
         }
         let share = shares.entry((&owner.namespace, &owner.pod)).or_default();
-        *share = share.max(reading.value.unwrap_or(0.0));
+        *share = share.max(own.value.unwrap_or(0.0));
     }
     let sum: f64 = shares.values().sum();
-    if shares.values().all(|share| *share == whole) || add_up(sum, whole, PERCENT_SLACK) {
+    let are_shares = match *field == field::FB_USED {
+        true => memory_adds_up(sum, whole),
+        false => add_up(sum, whole, PERCENT_SLACK),
+    };
+    // A whole that is under one of its parts was sampled in a lull.
+    let is_in_doubt = shares.values().any(|share| *share > whole);
+    if are_shares || is_in_doubt || shares.values().all(|share| *share == whole) {
         return;
     }
     let device = &owners[0].identity.device;
     warnings.add(Topic::NotShares, || {
-        format!("{device} is {whole}% busy, and its pods' shares add up to {sum}%, so each gets {whole}%")
+        let name = field.name();
+        format!(
+            "{name} of {device} is {whole}, and its shares add up to {sum}, so each gets {whole}"
+        )
     });
     let readings = owners.iter_mut().flat_map(|it| &mut it.readings);
-    readings.filter(|it| it.field == field::GPU_UTIL).for_each(|it| it.value = Ok(whole));
+    readings.filter(|it| it.field == *field).for_each(|it| it.value = Ok(whole));
 }
 
 /// Whether a later page of the same shape would need `check_shares`.

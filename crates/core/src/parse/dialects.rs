@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::exposition::Series;
-use super::gpu_series::DeviceReadings;
 use super::identity::{Device, Identity, LabelSet, Owner};
-use super::reading::{Reading, lags};
+use super::reading::{DeviceReadings, Reading, lags};
 use crate::catalog::exporter::{Dialect, Published};
 use crate::catalog::{Aggregation, Field};
 
@@ -62,14 +61,23 @@ impl<'a> DialectSeries<'a> {
             let part = labels.key(|name| row.parts.contains(&name));
             keep(all.entry((identity, row.field.clone())).or_default(), part, figure);
         }
-        let of_devices = all.into_iter().map(|((identity, field), parts)| {
+        // A pod gets the highest of its holdings of a device, which is then this one.
+        for ((identity, field), shares) in containers.into_iter().filter(|it| it.1.len() > 1) {
+            let mut total = sum(&current(&shares));
+            total.value = total.value.clamp(0.0, field.ceiling().unwrap_or(f64::MAX));
+            // None of the containers may then stand for the pod.
+            for container in shares.into_keys().filter(|_| total.value.is_nan()) {
+                let mut identity = identity.clone();
+                identity.owner.iter_mut().for_each(|owner| owner.container.clone_from(&container));
+                all.remove(&(identity, field.clone()));
+            }
+            all.insert((identity, field), [(String::new(), total)].into());
+        }
+        let of_device = |((identity, field), parts): ((Identity, Field), Parts)| {
             let figure = parts.get("").copied().unwrap_or_else(|| combine(&field, &parts));
             readings(identity, field, figure)
-        });
-        // A pod gets the highest of its holdings of a device, which is then this one.
-        let of_pods = (containers.into_iter().filter(|(_, shares)| shares.len() > 1))
-            .map(|((identity, field), shares)| readings(identity, field, sum(shares.values())));
-        of_devices.chain(of_pods).collect()
+        };
+        all.into_iter().map(of_device).collect()
     }
 }
 
@@ -125,9 +133,9 @@ fn keep(parts: &mut Parts, part: String, figure: Figure) {
 
 /// A mean does without its bad parts, and a sum with one is bad itself.
 fn combine(field: &Field, parts: &Parts) -> Figure {
-    let is_usable = |figure: &&Figure| field.check(figure.value).is_ok();
-    let usable = Vec::from_iter(parts.values().filter(is_usable));
-    let total = sum(usable.iter().copied());
+    let mut usable = current(parts);
+    usable.retain(|figure| field.check(figure.value).is_ok());
+    let total = sum(&usable);
     let value = match field.aggregation() {
         Aggregation::Sum if usable.len() < parts.len() => f64::NAN,
         Aggregation::Sum => total.value,
@@ -136,10 +144,14 @@ fn combine(field: &Field, parts: &Parts) -> Figure {
     Figure { value, ..total }
 }
 
-fn sum<'a>(figures: impl Iterator<Item = &'a Figure> + Clone) -> Figure {
-    let timestamp = figures.clone().filter_map(|it| it.timestamp).max();
-    let current = figures.filter(|it| !lags(it.timestamp, timestamp));
-    Figure { value: current.map(|it| it.value).sum(), timestamp }
+fn current(parts: &Parts) -> Vec<Figure> {
+    let newest = parts.values().filter_map(|it| it.timestamp).max();
+    parts.values().filter(|it| !lags(it.timestamp, newest)).copied().collect()
+}
+
+fn sum(figures: &[Figure]) -> Figure {
+    let timestamp = figures.iter().filter_map(|it| it.timestamp).max();
+    Figure { value: figures.iter().map(|it| it.value).sum(), timestamp }
 }
 
 fn readings(identity: Identity, field: Field, figure: Figure) -> DeviceReadings {

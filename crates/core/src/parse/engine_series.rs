@@ -26,6 +26,8 @@ pub(crate) struct EngineReadings {
     /// Sorted by field.
     pub readings: Vec<Reading>,
     pub counters: Counters,
+    /// Where its queue is capped: the part of it that shows.
+    pub least_waiting: Option<f64>,
 }
 
 /// A series that fits a pattern.
@@ -132,6 +134,7 @@ fn add_up(
     let first = keep_one_engine(&mut found)?;
     let engine = first.engine_name();
     let quirk = first.quirk();
+    keep_newest_of_each_scrape(&mut found);
     keep_one_scrape(&mut found);
     drop_parts_beside_their_total(&mut found);
     keep_counts_of_queued_models(&mut found);
@@ -150,7 +153,9 @@ fn add_up(
         }
         readings.push(Reading { field, value, timestamp: newest, line: 0 });
     }
-    Some(EngineReadings { pod, engine, quirk, readings, counters: counters(&found) })
+    let shown = || total(with_role(&found, Role::Waiting), |raw| field::WAITING.check(raw))?.ok();
+    let least_waiting = has_admitted_its_most(&found).then(shown).flatten();
+    Some(EngineReadings { pod, engine, quirk, readings, counters: counters(&found), least_waiting })
 }
 
 fn counters(found: &[Found<'_>]) -> Counters {
@@ -198,20 +203,36 @@ fn keep_one_engine<'a>(found: &mut Vec<Found<'a>>) -> Option<&'a Pattern> {
     Some(first)
 }
 
-/// Two jobs may each add labels of their own. It is always the same one, so that counters only rise.
+/// The series of one scrape have one time. Any older ones are another's, or have been relabelled.
+fn keep_newest_of_each_scrape(found: &mut Vec<Found<'_>>) {
+    if found.iter().all(|it| it.timestamp == found[0].timestamp) {
+        return;
+    }
+    let key = |it: &Found<'_>| (it.pattern.role, it.place.known.clone(), it.place.scrape.clone());
+    let mut newest = BTreeMap::new();
+    for series in found.iter() {
+        let time = newest.entry(key(series)).or_insert(series.timestamp);
+        *time = series.timestamp.max(*time);
+    }
+    found.retain(|it| newest.get(&key(it)) == Some(&it.timestamp));
+}
+
+/// Two jobs may each add labels of their own. The one with the highest figures counts.
 fn keep_one_scrape(found: &mut Vec<Found<'_>>) {
     if found.iter().all(|it| it.place.scrape == found[0].place.scrape) {
         return;
     }
     let key = |it: &Found<'_>| (it.pattern.role, it.place.known.clone());
-    let mut first: BTreeMap<(Role, String), String> = BTreeMap::new();
+    let mut sums: BTreeMap<(Role, String), BTreeMap<String, f64>> = BTreeMap::new();
     for series in found.iter() {
-        let scrape = first.entry(key(series)).or_insert_with(|| series.place.scrape.clone());
-        if series.place.scrape < *scrape {
-            scrape.clone_from(&series.place.scrape);
-        }
+        let scrapes = sums.entry(key(series)).or_default();
+        *scrapes.entry(series.place.scrape.clone()).or_default() += series.value.max(0.0);
     }
-    found.retain(|it| first.get(&key(it)) == Some(&it.place.scrape));
+    let highest = |(key, scrapes): (_, BTreeMap<String, f64>)| {
+        Some((key, scrapes.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?.0))
+    };
+    let kept = BTreeMap::from_iter(sums.into_iter().filter_map(highest));
+    found.retain(|it| kept.get(&key(it)) == Some(&it.place.scrape));
 }
 
 fn drop_parts_beside_their_total(found: &mut Vec<Found<'_>>) {

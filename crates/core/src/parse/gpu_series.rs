@@ -5,19 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::dialects::DialectSeries;
 use super::exposition::Series;
 use super::identity::{Identity, LabelSet};
-use super::reading::Reading;
+use super::reading::{DeviceReadings, Reading};
 use super::warning::{Topic, Warnings};
 use crate::catalog::Field;
 use crate::catalog::exporter::Published;
 
 const NAME_LIMIT: usize = 1000;
-
-/// All readings of one device for one owner.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct DeviceReadings {
-    pub identity: Identity,
-    pub readings: Vec<Reading>,
-}
 
 #[derive(Default)]
 pub(super) struct GpuSeries<'a> {

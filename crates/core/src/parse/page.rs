@@ -5,9 +5,9 @@ use super::decode::{DecodeError, decode};
 use super::device;
 use super::engine_series::{EngineReadings, EngineSeries};
 use super::exposition::{self, LineError, Series};
-use super::gpu_series::{DeviceReadings, GpuSeries};
+use super::gpu_series::GpuSeries;
 use super::pattern::Pattern;
-use super::reading::Reading;
+use super::reading::{DeviceReadings, Reading};
 use super::wanted::{Finding, Wanted};
 use super::warning::{Topic, Warnings};
 use crate::catalog::engine::Quirk;
@@ -156,6 +156,7 @@ impl Page {
             pod,
             engine: "vLLM",
             quirk: None,
+            least_waiting: None,
             readings: readings.into(),
             counters,
         };

@@ -6,8 +6,17 @@ use super::identity::LabelSet;
 const QUEUE_LABELS: [&str; 6] =
     ["engine", "engine_type", "dp_rank", "model_name", "model", "version"];
 /// Labels that tell two scrapes of one page apart.
-const SCRAPE_LABELS: [&str; 7] =
-    ["job", "instance", "service", "prometheus", "prometheus_replica", "__replica__", "cluster"];
+const SCRAPE_LABELS: [&str; 9] = [
+    "job",
+    "instance",
+    "service",
+    "container",
+    "cluster",
+    "prometheus",
+    "prometheus_replica",
+    "__replica__",
+    "receive_replica",
+];
 /// Of the ranks, only these have a queue each.
 const DATA_PARALLEL_RANKS: [&str; 3] = ["dp_rank", "attn_dp_rank", "data_parallel_rank"];
 /// Beside its parts under this label, SGLang has their total without it.
@@ -29,11 +38,10 @@ impl Place {
     pub fn of(labels: &LabelSet<'_>, is_of_queue: bool, is_scraped: bool) -> Self {
         let tells_apart = |name: &str| !(repeats(name) || (is_of_queue && name == "pid"));
         let is_part = labels.first(&[BREAKDOWN]).is_some();
-        // A pair of Prometheus servers often has `replica`, and so has each stage of vLLM-Omni.
-        let has_stages = labels.first(&["stage"]).is_some();
+        // Counters may have an `endpoint` of their own, and so have BentoML's gauges.
+        let has_own_endpoint = !is_of_queue || labels.first(&["service_name"]).is_some();
         let is_of_scrape =
-            |name: &str| SCRAPE_LABELS.contains(&name) || (name == "replica" && !has_stages);
-        let is_scraped = is_scraped && labels.first(&["job", "instance"]).is_some();
+            |name: &str| SCRAPE_LABELS.contains(&name) || (name == "endpoint" && !has_own_endpoint);
         let key_if_scraped = |chosen: &dyn Fn(&str) -> bool| {
             if is_scraped { labels.key(chosen) } else { String::new() }
         };

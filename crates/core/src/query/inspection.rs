@@ -83,7 +83,7 @@ impl OfPod<'_> {
             })
         });
         aggregate.expect(self.devices.iter().map(|it| &it.identity.device));
-        aggregate.finish()
+        Some(aggregate.finish()?.sample)
     }
 }
 

@@ -72,7 +72,7 @@ impl<'a> Aggregate<'a> {
     }
 
     /// Whether some devices have a value, and a sum of those would be too low.
-    pub fn is_partial(&self) -> bool {
+    fn is_partial(&self) -> bool {
         if self.expected.is_empty() || self.candidates.is_empty() {
             return false;
         }
@@ -81,20 +81,36 @@ impl<'a> Aggregate<'a> {
     }
 
     /// `None` if no device had a value, or if it would be partial.
-    pub fn finish(mut self) -> Option<Sample> {
+    pub fn finish(mut self) -> Option<Combined> {
         if self.is_partial() {
             return None;
         }
         self.candidates.sort_by(|a, b| a.device.cmp(b.device).then_with(|| best_first(a, b)));
         self.candidates.dedup_by_key(|candidate| candidate.device);
-        let time = self.candidates.iter().map(|candidate| candidate.sample.time).max()?;
-        let values = self.candidates.iter().map(|candidate| candidate.sample.value);
-        let value = match self.metric.aggregation() {
-            Aggregation::Sum => values.sum(),
-            Aggregation::Mean => values.sum::<f64>() / self.candidates.len() as f64,
-            Aggregation::Max => values.fold(f64::MIN, f64::max),
+        let each = self.candidates.iter().map(|it| Combined { sample: it.sample, devices: 1 });
+        Combined::of(each, self.metric.aggregation())
+    }
+}
+
+/// One value for some devices.
+#[derive(Clone, Copy)]
+pub(crate) struct Combined {
+    pub sample: Sample,
+    devices: usize,
+}
+
+impl Combined {
+    pub fn of(parts: impl Iterator<Item = Self> + Clone, aggregation: Aggregation) -> Option<Self> {
+        let time = parts.clone().map(|part| part.sample.time).max()?;
+        let devices = parts.clone().map(|part| part.devices).sum();
+        let value = match aggregation {
+            Aggregation::Sum => parts.map(|part| part.sample.value).sum(),
+            Aggregation::Mean => {
+                parts.map(|it| it.sample.value * it.devices as f64).sum::<f64>() / devices as f64
+            }
+            Aggregation::Max => parts.map(|part| part.sample.value).fold(f64::MIN, f64::max),
         };
-        Some(Sample { value, time })
+        Some(Self { sample: Sample { value, time }, devices })
     }
 }
 

@@ -86,6 +86,17 @@ impl Store {
         })
     }
 
+    /// For an engine that has admitted all that it can. At least this many wait, and it is full.
+    pub fn capped_queue(&self, pod: &Pod, now: i64) -> Option<Queue<'_>> {
+        let queue = self.ask_engine(pod, now, |engine| {
+            let least = engine.least_waiting.ok_or_else(|| engine.lacks(&field::WAITING))?;
+            let running = engine.mean(&field::RUNNING, pod, Duration::ZERO, now)?;
+            let waiting = Sample { value: least.max(1.0), ..running };
+            Ok(Queue { running: Ok(running), waiting, counters: &engine.counters })
+        });
+        queue.ok()
+    }
+
     pub(crate) fn check_engine_is_read(&self, pod: &Pod, now: i64) -> Result<(), Absence> {
         self.ask_engine(pod, now, |_| Ok(()))
     }

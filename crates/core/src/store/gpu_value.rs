@@ -1,6 +1,8 @@
 //! A GPU metric's value for one pod, or for one node.
 
-use super::aggregate::{Aggregate, DeviceValue};
+use smallvec::SmallVec;
+
+use super::aggregate::{Aggregate, Combined, DeviceValue};
 use super::attribution::Attribution;
 use super::devices::Holding;
 use super::scope::Scope;
@@ -9,6 +11,7 @@ use super::sources::Store;
 use crate::catalog::sharing::Scheme;
 use crate::catalog::{Absence, Aggregation, Field, Metric};
 use crate::cluster::{Cluster, Pod};
+use crate::parse::Device;
 use crate::sample::Sample;
 
 /// Of the reasons met on the way to a value, the one that says the most.
@@ -38,27 +41,28 @@ impl Store {
     ) -> Result<Sample, Absence> {
         self.check_holds_gpu(pod, scope)?;
         pod.serving()?;
-        let mut aggregate = Aggregate::new(&scope.metric);
-        self.add_devices(&mut aggregate, cluster, pod, scope)?;
+        let mut members: SmallVec<[Combined; 1]> = SmallVec::new();
+        members.extend(self.of_own_gpus(cluster, pod, scope)?);
         for worker in scope.workers(pod) {
-            self.add_devices(&mut aggregate, cluster, worker, scope).map_err(|cause| {
+            members.extend(self.of_own_gpus(cluster, worker, scope).map_err(|cause| {
                 Absence::OfWorker { pod: worker.name.clone(), cause: cause.into() }
-            })?;
+            })?);
         }
-        aggregate.finish().ok_or(Absence::DeviceMissing)
+        let group = Combined::of(members.iter().copied(), scope.metric.aggregation());
+        Ok(group.ok_or(Absence::NoGpu)?.sample)
     }
 
-    /// Fails if the pod holds GPUs and none has a value.
-    fn add_devices<'a>(
-        &'a self,
-        aggregate: &mut Aggregate<'a>,
+    /// `None` if the pod holds none.
+    fn of_own_gpus(
+        &self,
         cluster: &Cluster,
         pod: &Pod,
         scope: &Scope,
-    ) -> Result<(), Absence> {
+    ) -> Result<Option<Combined>, Absence> {
         if self.check_holds_own_gpu(pod, scope).is_err() {
-            return Ok(());
+            return Ok(None);
         }
+        let mut aggregate = Aggregate::new(&scope.metric);
         let is_sum = scope.metric.aggregation() == Aggregation::Sum;
         let mut reason = BestReason::default();
         let mut has_value = false;
@@ -72,7 +76,9 @@ impl Store {
             };
             has_all_devices = has_all_devices || are_all(source, &holdings, pod, scope);
             let factor = if is_sum { share } else { 1.0 };
-            aggregate.expect(holdings.iter().map(|holding| holding.device()));
+            if is_sum {
+                aggregate.expect(expected(&holdings, pod, scope));
+            }
             aggregate.add_source(&holdings, |holding, field| {
                 let outcome = mean(source, holding, field, pod.first_sample_time(), scope)?;
                 let sample = reason.or_note(outcome)?.times(factor);
@@ -85,7 +91,7 @@ impl Store {
             let reason = reason.0.unwrap_or_else(|| self.lack_of_source(&pod.node));
             return Err(under_scheme(reason, pod.sharing));
         }
-        if has_all_devices { Ok(()) } else { Err(Absence::DeviceMissing) }
+        aggregate.finish().filter(|_| has_all_devices).map(Some).ok_or(Absence::DeviceMissing)
     }
 
     /// Over all of a node's GPUs, whoever holds them. `pods` are the node's.
@@ -110,10 +116,8 @@ impl Store {
             let unowned = host.into_iter().flat_map(|host| source.devices.unowned(host));
             let owned = pods.iter().flat_map(|pod| source.devices.held_by(pod));
             let holdings: Vec<&Holding> = unowned.chain(owned).collect();
-            let has_field = |it: &&&Holding| {
-                scope.metric.fields().iter().any(|(field, _)| it.history(field).is_some())
-            };
-            aggregate.expect(holdings.iter().filter(has_field).map(|holding| holding.device()));
+            let with_field = holdings.iter().filter(|holding| has_field(holding, scope));
+            aggregate.expect(with_field.map(|holding| holding.device()));
             aggregate.add_source(&holdings, |holding, field| {
                 let outcome = mean(source, holding, field, 0, scope)?;
                 Some(DeviceValue {
@@ -123,15 +127,32 @@ impl Store {
                 })
             });
         }
-        aggregate.finish().ok_or(last_reason)
+        Ok(aggregate.finish().ok_or(last_reason)?.sample)
     }
+}
+
+fn asked_for(pod: &Pod, scope: &Scope) -> usize {
+    let admitted = pod.gpus.iter().filter(|(container, _)| scope.admits(container));
+    let claimed = if scope.container.is_empty() { pod.claimed_gpus } else { 0 };
+    admitted.map(|(_, count)| *count as usize).sum::<usize>() + claimed as usize
+}
+
+fn has_field(holding: &Holding, scope: &Scope) -> bool {
+    scope.metric.fields().iter().any(|(field, _)| holding.history(field).is_some())
+}
+
+/// The devices that a sum must cover. Where all that the pod asked for have the field, any further
+/// one is another name for one of them.
+fn expected<'a>(holdings: &[&'a Holding], pod: &Pod, scope: &Scope) -> Vec<&'a Device> {
+    let covered = holdings.iter().filter(|it| it.is_owned() && has_field(it, scope)).count();
+    let has_all = (1..=covered).contains(&asked_for(pod, scope));
+    let counts = |holding: &&&Holding| !has_all || has_field(holding, scope);
+    holdings.iter().filter(counts).map(|holding| holding.device()).collect()
 }
 
 /// Whether these are as many as the pod asked for. Several shares may be of one device.
 fn are_all(source: &Source, holdings: &[&Holding], pod: &Pod, scope: &Scope) -> bool {
-    let admitted = pod.gpus.iter().filter(|(container, _)| scope.admits(container));
-    let asked: usize = admitted.map(|(_, count)| *count as usize).sum();
-    holdings.len() >= asked
+    holdings.len() >= asked_for(pod, scope)
         || pod.sharing.is_some()
         || holdings.iter().any(|holding| source.devices.is_shared(holding))
 }

@@ -37,6 +37,7 @@ pub(super) struct EngineHistory {
     pub counters: Counters,
     pub progress: Progress,
     pub rates: EngineRates,
+    pub least_waiting: Option<f64>,
     stillness: Option<Box<Stillness>>,
 }
 
@@ -99,7 +100,7 @@ impl Source {
                 Some(counts) => progress.add(counts),
                 None => progress = Progress::default(),
             }
-            let EngineReadings { pod, engine: name, readings, counters, .. } = new;
+            let EngineReadings { pod, engine: name, readings, counters, least_waiting, .. } = new;
             let histories = history::extend(histories, readings, now, true);
             self.engines.push(EngineHistory {
                 pod,
@@ -108,6 +109,7 @@ impl Source {
                 counters,
                 progress,
                 rates,
+                least_waiting,
                 stillness,
             });
         }

@@ -15,6 +15,7 @@ pub(super) struct Stillness {
 impl Stillness {
     /// Takes the values out of readings that have stood still for too long.
     pub fn check(&mut self, engine: &mut EngineReadings, now: i64) {
+        let now = engine.readings.first().and_then(|reading| reading.timestamp).unwrap_or(now);
         let gauges = engine.readings.iter().map(|reading| reading.value.ok());
         let figures = Vec::from_iter(gauges.chain([engine.counters.completed]));
         if figures != self.figures {

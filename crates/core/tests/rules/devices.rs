@@ -74,10 +74,13 @@ fn exporters_that_name_no_pods_give_a_lone_workload_its_nodes_values() {
 fn a_claim_counts_as_a_gpu_only_while_it_is_for_one() {
     let mut world = with_pod(0, None);
     world.edit("a-0", |pod| pod.claims = [("main".into(), "mine".into())].into());
-    for (is_for_gpu, reason) in
-        [(false, "holds no GPU"), (true, "no GPU exporter"), (false, "holds no GPU")]
+    for (gpus, reason) in
+        [(None, "holds no GPU"), (Some(0), "no GPU exporter"), (None, "holds no GPU")]
     {
-        world.cluster.set_claim("n", "mine", is_for_gpu);
+        world.cluster.set_claim("n", "mine", gpus);
         assert_absent(world.of_pod("a-0", UTIL), reason);
     }
+    world.cluster.set_claim("n", "mine", Some(2));
+    world.read("x", &line(MEMORY, "g", "a-0", 100));
+    assert_absent(world.of_pod("a-0", MIB), "would be too low");
 }

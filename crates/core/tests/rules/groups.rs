@@ -66,3 +66,10 @@ fn workers_with_no_engine_are_not_unread_pods() {
     world.read_from(&prometheus, "vllm:num_requests_waiting{namespace=\"n\",pod=\"a-0\"} 5\n");
     assert_eq!(world.ask(Subject::External, "requests_waiting", ""), Ok(vec![5.0]));
 }
+
+#[test]
+fn the_shares_of_members_on_one_gpu_add_up() {
+    let mut world = group();
+    MEMBERS.iter().for_each(|name| world.read(name, &line(MEMORY, "g", name, 100)));
+    assert_eq!(world.of_pod("a-0", MEMORY), Ok(300.0));
+}

@@ -62,3 +62,15 @@ fn a_namespaces_total_leaves_out_an_app_with_only_a_sidecar_and_no_gpu() {
     assert_eq!(world.of_pod("web-0", IN_FLIGHT), Ok(4.0));
     assert_eq!(world.ask(Subject::External, IN_FLIGHT, ""), Ok(vec![4.0]));
 }
+
+#[test]
+fn gauges_stand_still_by_their_own_times() {
+    let mut world = World::of_apps(1);
+    let page =
+        format!("trtllm_num_requests_waiting{{namespace=\"n\",pod=\"a-0\"}} 5 {}\n", world.now);
+    for _ in 0..55 {
+        world.now += 1000;
+        world.read_from(&SourceId::Prometheus { address: "p".into() }, &page);
+    }
+    assert_eq!(world.of_pod("a-0", "requests_waiting"), Ok(5.0));
+}

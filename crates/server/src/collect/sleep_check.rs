@@ -13,7 +13,7 @@ use super::http::response::FetchError;
 /// It falls asleep only with no request, and the next one wakes it.
 pub const PAGE_WHILE_ASLEEP: &[u8] =
     b"llamacpp:requests_processing 0\nllamacpp:requests_deferred 0\n";
-const NOT_LOADED: &str = "llama.cpp's router has not loaded that model, and a read would load it";
+const NOT_LOADED: &str = "llama.cpp's router has no such model loaded, and a read would load it";
 
 pub struct SleepCheck {
     endpoint: Endpoint,
@@ -29,12 +29,11 @@ impl SleepCheck {
     /// `None` for a path that is not llama.cpp's.
     pub fn before(address: SocketAddr, page_path: &str) -> Option<Self> {
         let (path, query) = page_path.split_once('?').unwrap_or((page_path, ""));
-        if path != "/metrics" {
-            return None;
-        }
+        let is_of_others = |prefix: &&str| ["/v1", "/prometheus"].contains(prefix);
+        let prefix = path.strip_suffix("/metrics").filter(|prefix| !is_of_others(prefix))?;
         let model = query.split('&').find(|pair| pair.starts_with("model="));
         let query = model.map(|model| format!("?{model}&autoload=false")).unwrap_or_default();
-        let endpoint = Endpoint::new(address, &format!("/props{query}"));
+        let endpoint = Endpoint::new(address, &format!("{prefix}/props{query}"));
         Some(Self { endpoint, is_through_router: model.is_some() })
     }
 

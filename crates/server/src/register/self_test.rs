@@ -26,8 +26,13 @@ const NO_SOURCE: &str = "gpuscale answers, but reads no agent, exporter or Prome
 #[error("{0}")]
 struct Taken(String);
 
-/// Says what the server answered. Having no GPU pod to tell of is an answer too.
-pub async fn self_test(client: &Client, service: &Service) -> anyhow::Result<String> {
+/// Says what the server answered. Having no GPU pod to tell of is an answer too. A server that
+/// `forwards` takes the group over only once its old pods have gone.
+pub async fn self_test(
+    client: &Client,
+    service: &Service,
+    forwards: bool,
+) -> anyhow::Result<String> {
     let began = Instant::now();
     loop {
         let outcome = timeout(ATTEMPT_LIMIT, attempt(client, service)).await;
@@ -35,7 +40,8 @@ pub async fn self_test(client: &Client, service: &Service) -> anyhow::Result<Str
             Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
-        if began.elapsed() > if error.is::<Taken>() { PATIENCE_WITH_ANOTHER } else { PATIENCE } {
+        let will_stay = error.is::<Taken>() && !forwards;
+        if began.elapsed() > if will_stay { PATIENCE_WITH_ANOTHER } else { PATIENCE } {
             return Err(error);
         }
         sleep(Duration::from_secs(1)).await;

@@ -1,6 +1,7 @@
 //! ResourceClaims, for whether each is for a GPU. They are watched once a pod has one.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,24 +43,28 @@ async fn mirror_if_served<const IS_BETA: bool>(client: &Client, state: &Arc<Stat
     }
     let state = state.clone();
     let apply = move |namespace: &str, name: &str, claim: Option<Claim<IS_BETA>>| {
-        state.cluster.write().set_claim(namespace, name, claim.is_some_and(|it| it.is_for_gpu()));
+        state.cluster.write().set_claim(namespace, name, claim.and_then(|it| it.gpus()));
     };
     Mirror::new(Api::all(client.clone()), Writers::Tenants, || ()).run(apply).await;
 }
 
 impl<const IS_BETA: bool> Claim<IS_BETA> {
-    /// By its devices' drivers or, until it has devices, by the classes that it asks for.
-    fn is_for_gpu(&self) -> bool {
+    /// How many it has been given. `None` if it is for none, by its devices' drivers or, until it
+    /// has devices, by the classes that it asks for.
+    fn gpus(&self) -> Option<u32> {
         let results = items(&self.status["allocation"]["devices"]["results"]);
         if !results.is_empty() {
-            return results.iter().any(|result| is_of_gpus(&result["driver"]));
+            let gpus = results.iter().filter(|result| is_of_gpus(&result["driver"]));
+            let count = BTreeSet::from_iter(gpus.map(|result| result["device"].as_str())).len();
+            return (count > 0).then_some(count as u32);
         }
-        items(&self.spec["devices"]["requests"]).iter().any(|request| {
+        let asks_for_one = |request: &Value| {
             let forms = [request, &request["exactly"]].into_iter();
             forms
                 .chain(items(&request["firstAvailable"]))
                 .any(|it| is_of_gpus(&it["deviceClassName"]))
-        })
+        };
+        items(&self.spec["devices"]["requests"]).iter().any(asks_for_one).then_some(0)
     }
 }
 

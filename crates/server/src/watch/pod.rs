@@ -30,6 +30,7 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         controller: controller_reference(&metadata),
         gpus: tight(devices::gpus(&metadata, &spec).into_iter()),
         claims: devices::claims(&spec, &status),
+        claimed_gpus: 0,
         sharing: devices::sharing(&metadata, &spec),
         group_size: annotation(GROUP_SIZE).and_then(|size| size.parse().ok()).unwrap_or(0),
         workers: Box::default(),
