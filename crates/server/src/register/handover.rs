@@ -79,11 +79,12 @@ pub async fn give_back(api: &Api<APIService>, ours: &APIService) -> kube::Result
 }
 
 /// Whether the pods behind the server's own Service are of several templates, as in a rolling
-/// update. Some of them may then not forward, and one that is terminating still answers.
+/// update. Some of them may then not forward. One that is terminating still answers, and this
+/// one may still show as Pending.
 pub fn is_rolling(cluster: &Cluster, own: &Service) -> bool {
     let service = Reference::new("Service", &own.name);
     let pods = cluster.namespace(&own.namespace).pods_of(&service);
-    let answering = pods.iter().filter(|pod| pod.phase == Phase::Running && !pod.node_lost);
+    let answering = pods.iter().filter(|pod| pod.phase != Phase::Finished && !pod.node_lost);
     BTreeSet::from_iter(answering.map(|pod| pod.template())).len() > 1
 }
 
