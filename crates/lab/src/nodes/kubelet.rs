@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -67,7 +67,7 @@ pub(crate) async fn run(
                     }
                     if event["type"] != "DELETED" {
                         // It may be gone already.
-                        let _ = api.delete(&format!("{}?gracePeriodSeconds=0", pod.path())).await;
+                        let _ = pod.remove().await;
                     }
                 } else {
                     running.entry(uid).or_insert_with(|| pod.start(network.new_pod_address()));
@@ -163,7 +163,18 @@ impl Pod {
         self.report(address, &started, Some(&now())).await?;
         told_to_stop.cancelled().await;
         gateway::stop(&mut process).await?;
-        self.api.delete(&format!("{}?gracePeriodSeconds=0", self.path())).await.map(drop)
+        self.remove().await
+    }
+
+    /// Only this very pod: a StatefulSet's next one has the same name.
+    async fn remove(&self) -> anyhow::Result<()> {
+        let this = json!({"uid": self.object["metadata"]["uid"]});
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": this});
+        let request = self.api.request(http::Method::DELETE, &self.path());
+        let request = request.header("content-type", "application/json").body(options.to_string());
+        let (status, answer) = Api::send(request).await?;
+        ensure!(status.is_success(), "cannot delete it: {answer}");
+        Ok(())
     }
 
     /// `None` unless the pod asks for one.
