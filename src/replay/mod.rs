@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::ArgPredicate::IsPresent;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::trace::{SIZE_LIMIT, Trace};
+use gpuscale_replay::trace::{Choice, Log, Options, SIZE_LIMIT};
 use gpuscale_replay::{PolicyName, Run, report};
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -25,11 +25,19 @@ use crate::table::{self, Format, Output};
   gpuscale replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99
   gpuscale replay tokens.csv --engine batching --first-token 2s --time-per-token 50ms
   gpuscale replay requests.csv --routing gateway --min-replicas 0 --idle-timeout 15m
+  gpuscale replay access.jsonl --column time=start --column duration=elapsed:ms
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]
 pub struct Arguments {
-    /// CSV or JSON Lines, gzipped or not: a timestamp, with a duration or with token counts. - is
+    /// CSV or JSON, gzipped or not: a timestamp, with a duration or with token counts. - is
     /// standard input
     trace: PathBuf,
+    /// A column of the trace: time, duration, input-tokens or output-tokens, or for a curve requests
+    /// or rate. UNIT is s, ms, us or ns
+    #[arg(long, value_name = "ROLE=NAME[:UNIT]")]
+    column: Vec<Choice>,
+    /// How long each request runs, for a curve that does not say
+    #[arg(long, value_name = "DURATION", value_parser = duration_within(0.001, 86_400.0))]
+    duration: Option<Duration>,
     /// From a pod's creation until it is Ready
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration_within(0.0, 3600.0))]
     cold_start: Duration,
@@ -130,12 +138,19 @@ fn percentile(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let setup = arguments.setup()?;
-    let sizes = arguments.engine.sizes()?;
-    let trace = read_input(&arguments.trace, SIZE_LIMIT, |bytes| Trace::read(bytes, sizes))?;
+    let options = Options {
+        sizes: arguments.engine.sizes()?,
+        columns: arguments.column.clone(),
+        duration: arguments.duration.map(|it| it.as_secs_f64()),
+    };
+    let Log { trace, description } = read_input(&arguments.trace, SIZE_LIMIT, |bytes| {
+        let log = Log::read(bytes, &options)?;
+        log.trace.check_can_be_scored().map(|()| log)
+    })?;
     let (requests, hours, minutes) =
         (trace.requests.len(), trace.end() as f64 / 3.6e6, trace.warm_up() / 60_000);
     let scope = format!(
-        "{requests} requests in {hours:.1} hours, simulated. The first {minutes} minutes are not scored."
+        "{description}\n{requests} requests in {hours:.1} hours, simulated. The first {minutes} minutes are not scored."
     );
 
     let all = <PolicyName as VariantArray>::VARIANTS.iter().copied();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use gpuscale_replay::engine::Model;
 use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
 use gpuscale_replay::simulator::{Pod, Scaler, simulate};
-use gpuscale_replay::trace::{Row, Sizes, Trace};
+use gpuscale_replay::trace::{Log, Options, Row, Sizes, Trace};
 use gpuscale_replay::{PolicyName, report};
 
 const SETUP: Setup = Setup {
@@ -40,11 +40,8 @@ impl Scaler for Script {
 }
 
 fn sample() -> Trace {
-    Trace::read(
-        include_bytes!("../../../examples/trace.csv.gz"),
-        Sizes::Durations { input_token: 0.0, output_token: 0.0 },
-    )
-    .unwrap()
+    let options = Options::new(Sizes::Durations { input_token: 0.0, output_token: 0.0 });
+    Log::read(include_bytes!("../../../examples/trace.csv.gz"), &options).unwrap().trace
 }
 
 #[test]

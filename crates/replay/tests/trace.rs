@@ -4,14 +4,30 @@
 use std::io::Write;
 
 use gpuscale_replay::engine::Size;
-use gpuscale_replay::trace::{Sizes, Trace};
+use gpuscale_replay::trace::{Log, Options, Sizes, Trace};
 use proptest::prelude::*;
 
 const CLEAN: &str = "timestamp,duration\n0,1.5\n10.25,2\n10.25,3\n400,0.5\n";
 
+const SIZES: Sizes = Sizes::Durations { input_token: 0.001, output_token: 0.1 };
+
+fn read_with(bytes: impl AsRef<[u8]>, options: &Options) -> Result<Log, String> {
+    Log::read(bytes.as_ref(), options).map_err(|error| error.to_string())
+}
+
 fn read(bytes: impl AsRef<[u8]>) -> Result<Trace, String> {
-    Trace::read(bytes.as_ref(), Sizes::Durations { input_token: 0.001, output_token: 0.1 })
-        .map_err(|error| error.to_string())
+    Ok(read_with(bytes, &Options::new(SIZES))?.trace)
+}
+
+fn log(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/logs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn choosing(columns: &[&str]) -> Options {
+    Options {
+        columns: columns.iter().map(|it| it.parse().unwrap()).collect(),
+        ..Options::new(SIZES)
+    }
 }
 
 #[test]
@@ -23,6 +39,9 @@ fn other_spellings_read_as_the_clean_trace() {
     );
     for text in [
         "\u{feff}Requests of Monday\r\n\r\nTimeStamp ; Duration\r\n0;1,5\r\n;\r\n10,25;2\r\n\r\n10,25;3\r\n400;0,5",
+        "time,latency\n2026/03/04 12:00:00,1.5s\n2026/03/04 12:00:10.25,2000 ms\n2026/03/04 12:00:10.25,3s\n2026/03/04 12:06:40,500ms\n",
+        "Time,Duration (µs)\n04/Mar/2026:12:00:00 +0000,\"1,500,000\"\n2026-03-04T12:00:10.25Z,2e6\n2026-03-04T12:00:10.25Z,3e6\n04/Mar/2026:13:06:40 +0100,\"500,000\"\n",
+        "timestamp,duration,rate\n0,1.5,30\n10.25,2,-\n10.25,3,28\n400,0.5,31\n",
         "id\tduration_ms\ttimestamp_ms\na\t500\t400000\nb\t3000\t10250\nc\t1500\t0\nd\t2000\t10250\n",
         "timestamp,duration\n1790000000.1,1.5\n1790000010.35,2\ntimestamp,duration\n1790000010.35,3\n1790000400.1,0.5\n",
         "timestamp,duration\n1790000000000,1.5\n1790000010250,2\n1790000010250,3\n1790000400000,0.5\n",
@@ -39,8 +58,7 @@ fn other_spellings_read_as_the_clean_trace() {
 
 #[test]
 fn a_batching_engine_takes_the_tokens_and_not_the_duration() {
-    let read =
-        |text: &str| Trace::read(text.as_bytes(), Sizes::Tokens).map_err(|it| it.to_string());
+    let read = |text: &str| read_with(text, &Options::new(Sizes::Tokens)).map(|log| log.trace);
     let both = "timestamp,duration,input_tokens,output_tokens\n0,9,\"1,200\",30\n400,9,0,1\n";
     assert_eq!(read(both).unwrap().requests[0].size, Size::of_tokens(1200, 30));
     assert!(read(CLEAN).unwrap_err().contains("which a batching engine needs"));
@@ -58,6 +76,12 @@ fn a_bad_trace_is_refused_with_its_cause() {
         ("timestamp,duration\n0,1\nnoon,2\n", "line 3: \"noon\" is not a time"),
         ("timestamp,duration\r\n\r\n#DIV/0!,2\r\n", "line 3: \"#DIV/0!\""),
         ("timestamp,duration\n0,-1\n", "line 2: \"-1\" is not a duration"),
+        ("timestamp;duration_ms\n0;23,750\n", "line 2: the comma in \"23,750\" may set off"),
+        ("timestamp;duration_ms\n0;23.750\n", "the point in \"23.750\" may set off"),
+        ("timestamp,duration\n03/04/2026 12:00,1\n", "is not a time"),
+        ("[{\"ts\": 0, \"duration\": 1}, {\"ts\": 1}]", "item 2 of the array: no header"),
+        ("time,requests,duration\n0,5,1\n0,5,1\n900,5,1\n", "add its series up"),
+        ("time,rps,duration\n0,1e9,1\n900,5,1\n", "the limit is 20 million"),
         ("timestamp,duration\n0,NaN\n", "is not a duration"),
         ("timestamp,duration\n0,1\n5\n", "line 3: it has too few fields"),
         ("timestamp,duration\n0,1\n60,1\n", "spans 60 s"),
@@ -67,6 +91,56 @@ fn a_bad_trace_is_refused_with_its_cause() {
         let error = read(text).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn each_tools_log_reads_as_its_plain_twin_and_says_what_it_took() {
+    for (name, said) in [
+        ("envoy-duration-ms.jsonl", "\"duration\" (milliseconds)"),
+        (
+            "traefik-duration-ns.jsonl",
+            "\"StartUTC\" (dates). Durations are \"Duration\" (nanoseconds)",
+        ),
+        ("seconds-beside-input-length.jsonl", "\"timestamp\" (seconds)"),
+        ("other-column-names.csv", "\"Request tokens\" and \"Response tokens\""),
+        ("json-array.json", "\"startTime\""),
+        ("thousands-in-ms.csv", "with a mean of"),
+    ] {
+        let Log { trace, description } = read_with(log(name), &Options::new(SIZES)).unwrap();
+        let twin = format!("{}.plain.csv", name.split('.').next().unwrap());
+        assert_eq!(Ok(trace), read(log(&twin)), "{name}");
+        assert!(description.contains(said), "{description}");
+    }
+}
+
+#[test]
+fn a_curve_gives_the_requests_under_it() {
+    assert_eq!(read(log("counts-export.csv")).unwrap().requests.len(), 10_865);
+    assert!(read(log("rate-export.csv")).unwrap_err().contains("with --duration"));
+    let options = Options { duration: Some(2.0), ..choosing(&["rate=Value"]) };
+    let trace = read_with("Time,Value\n0,0.5\n600,2\n", &options).unwrap().trace;
+    assert_eq!((trace.requests.len(), trace.requests[0].size.milliseconds), (1500, 2000));
+    assert!(trace.requests[299].time < 600_000 && trace.requests[300].time > 590_000);
+}
+
+#[test]
+fn columns_and_units_can_be_named() {
+    let text = "a:b,took,duration\n0,1500,9\n10250,2000,9\n10250,3000,9\n400000,500,9\n";
+    let named = read_with(text, &choosing(&["time=a:b:ms", "duration=took:ms"])).unwrap();
+    assert_eq!(Ok(named.trace), read(CLEAN));
+    let unsaid = read_with(text, &choosing(&["time=a:b:ms", "duration=took"])).unwrap();
+    assert!(unsaid.description.contains("--column 'duration=took:ms'"));
+    assert!(read_with(text, &choosing(&["time=when"])).err().unwrap().contains("(when)"));
+}
+
+#[test]
+fn a_trace_that_leaves_almost_nothing_to_score_is_refused() {
+    let check = |rows: &str| read(format!("ts,duration\n{rows}")).unwrap().check_can_be_scored();
+    assert!(check("0,1\n360,1\n").unwrap_err().to_string().contains("it takes 10 minutes"));
+    assert!(
+        check(&("0,1\n".repeat(99) + "900,1\n")).unwrap_err().to_string().contains("only 1 of")
+    );
+    assert_eq!(check("0,1\n600,1\n"), Ok(()));
 }
 
 proptest! {

@@ -1,0 +1,82 @@
+//! The numbers, durations and times in a trace's cells.
+
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Unit {
+    #[strum(to_string = "seconds", serialize = "s", serialize = "sec", serialize = "secs")]
+    Seconds,
+    #[strum(to_string = "milliseconds", serialize = "ms", serialize = "millis")]
+    Milliseconds,
+    #[strum(to_string = "microseconds", serialize = "us", serialize = "µs", serialize = "micros")]
+    Microseconds,
+    #[strum(to_string = "nanoseconds", serialize = "ns", serialize = "nanos")]
+    Nanoseconds,
+}
+
+impl Unit {
+    pub fn seconds(self) -> f64 {
+        match self {
+            Self::Seconds => 1.0,
+            Self::Milliseconds => 1e-3,
+            Self::Microseconds => 1e-6,
+            Self::Nanoseconds => 1e-9,
+        }
+    }
+
+    /// For a date since 2001, the size tells its unit.
+    pub fn of_epoch(number: f64) -> Option<Self> {
+        let least = [1e18, 1e15, 1e12, 1e9];
+        let units = [Self::Nanoseconds, Self::Microseconds, Self::Milliseconds, Self::Seconds];
+        least.into_iter().zip(units).find(|(least, _)| number >= *least).map(|(_, unit)| unit)
+    }
+}
+
+/// A comma is a decimal mark, unless a point or another comma follows it.
+pub fn number(text: &str) -> Option<f64> {
+    let with_comma = || {
+        let (whole, _) = text.split_once('.').unwrap_or((text, ""));
+        let is_grouped = has_thousands(whole) && (whole != text || text.matches(',').count() > 1);
+        text.replace(',', if is_grouped { "" } else { "." }).parse()
+    };
+    text.parse().or_else(|_| with_comma()).ok().filter(|number: &f64| number.is_finite())
+}
+
+/// Whether its commas could set off thousands, as in `23,750`.
+pub fn has_thousands(text: &str) -> bool {
+    let Some((first, rest)) = text.split_once(',') else { return false };
+    let is_group = |group: &str| group.len() == 3 && group.bytes().all(|it| it.is_ascii_digit());
+    (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.split(',').all(is_group)
+}
+
+/// Tokens are whole, so a mark before three digits sets off thousands.
+pub fn count(text: &str) -> Option<f64> {
+    let groups = || text.split([',', '.', ' ', '\u{a0}']);
+    if groups().skip(1).all(|group| group.len() == 3) {
+        number(&groups().collect::<String>())
+    } else {
+        number(text)
+    }
+}
+
+/// In seconds, of such as `850ms`, `1.5 s` or `1m30s`.
+pub fn with_unit(text: &str) -> Option<f64> {
+    // "1,250 ms" could be either.
+    let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
+    let duration = text.parse::<SignedDuration>().ok().filter(|_| !has_thousands(digits))?;
+    Some(duration.as_secs_f64())
+}
+
+/// In seconds since the epoch. With no zone it is UTC.
+pub fn date(text: &str) -> Option<f64> {
+    let of_iso = |text: &str| {
+        let civil = || text.parse::<DateTime>()?.to_zoned(TimeZone::UTC);
+        text.parse().or_else(|_| civil().map(|it| it.timestamp())).ok()
+    };
+    let of_nginx = || Timestamp::strptime("%d/%b/%Y:%T %z", text).ok();
+    let time = of_iso(text).or_else(|| of_iso(&text.replacen('/', "-", 2))).or_else(of_nginx)?;
+    Some(time.as_duration().as_secs_f64())
+}

@@ -1,0 +1,250 @@
+//! Which of a trace's columns are read, and in which units.
+
+use std::str::FromStr;
+
+use gpuscale_core::text::excerpt;
+
+use super::cells::Unit;
+use super::error::TraceError;
+
+/// Names in lower case and without punctuation, the likeliest first. One of a time or a duration
+/// may end in its unit.
+const TIMES: &[&str] = &[
+    "startutc",
+    "timestamp",
+    "time",
+    "ts",
+    "arrivaltime",
+    "starttime",
+    "timeiso8601",
+    "timelocal",
+];
+const DURATIONS: &[&str] = &["duration", "servicetime"];
+/// These may include a wait, so token counts go before them.
+const LATENCIES: &[&str] = &["requesttime", "latency"];
+const INPUTS: &[&str] =
+    &["contexttokens", "inputlength", "inputtokens", "prompttokens", "requesttokens"];
+const OUTPUTS: &[&str] =
+    &["generatedtokens", "outputlength", "outputtokens", "completiontokens", "responsetokens"];
+const COUNTS: &[&str] = &["requests", "requestcount"];
+const RATES: &[&str] = &["rate", "rps", "qps", "requestspersecond", "requestrate"];
+/// Columns that give away Envoy's log and Traefik's, with the unit of its plain `duration`.
+const PROXIES: [(&[&str], Unit); 2] = [
+    (
+        &["responseflags", "upstreamcluster", "upstreamhost", "xenvoyupstreamservicetime"],
+        Unit::Milliseconds,
+    ),
+    (&["originduration", "downstreamstatus", "startutc"], Unit::Nanoseconds),
+];
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub sizes: Sizes,
+    pub columns: Vec<Choice>,
+    /// Of each request of a curve that does not say, in seconds.
+    pub duration: Option<f64>,
+}
+
+/// What a request's size is read as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sizes {
+    /// With the seconds that one token takes, where a trace has no durations.
+    Durations {
+        input_token: f64,
+        output_token: f64,
+    },
+    Tokens,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+enum Role {
+    Time,
+    Duration,
+    InputTokens,
+    OutputTokens,
+    Requests,
+    Rate,
+}
+
+/// A column that the user has named.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    role: Role,
+    name: String,
+    unit: Option<Unit>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Column {
+    pub position: usize,
+    /// As it is shown.
+    pub name: String,
+    pub unit: Option<Unit>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Layout {
+    pub time: Column,
+    /// Mooncake's own files count milliseconds under a plain name.
+    pub may_count_milliseconds: bool,
+    /// Only a curve may have none.
+    pub size: Option<SizeColumns>,
+    pub curve: Option<Curve>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum SizeColumns {
+    Duration(Column),
+    Tokens { input: Column, output: Column },
+}
+
+/// A row is an interval.
+#[derive(Clone, Debug)]
+pub(super) struct Curve {
+    pub column: Column,
+    /// Whether it has the requests in a second, or else those in the interval.
+    pub is_rate: bool,
+    pub is_chosen: bool,
+}
+
+impl FromStr for Choice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let form = "expected ROLE=NAME or ROLE=NAME:UNIT, where ROLE is time, duration, \
+            input-tokens, output-tokens, requests or rate, and UNIT is s, ms, us or ns";
+        let (role, rest) = text.split_once('=').ok_or(form)?;
+        let role = role.parse().map_err(|_| form)?;
+        let has_unit = matches!(role, Role::Time | Role::Duration);
+        let split = rest.rsplit_once(':').and_then(|(name, unit)| Some((name, unit.parse().ok()?)));
+        let (name, unit) = match split.filter(|_| has_unit) {
+            Some((name, unit)) => (name, Some(unit)),
+            None => (rest, None),
+        };
+        if name.is_empty() { Err(form) } else { Ok(Self { role, name: name.into(), unit }) }
+    }
+}
+
+impl Options {
+    pub fn new(sizes: Sizes) -> Self {
+        Self { sizes, columns: Vec::new(), duration: None }
+    }
+
+    pub(super) fn lack_of_columns(&self) -> TraceError {
+        let names = Vec::from_iter(self.columns.iter().map(|choice| excerpt(&choice.name)));
+        match self.sizes {
+            _ if !names.is_empty() => TraceError::NoSuchColumns(names.join(", ")),
+            Sizes::Tokens => TraceError::NoTokens,
+            Sizes::Durations { .. } => TraceError::NoColumns,
+        }
+    }
+
+    fn choice(&self, role: Role) -> Option<&Choice> {
+        self.columns.iter().rfind(|choice| choice.role == role)
+    }
+}
+
+struct Header<'a> {
+    names: Vec<String>,
+    plain_names: Vec<String>,
+    options: &'a Options,
+}
+
+impl Layout {
+    /// `None` if these are not the names of a trace's columns.
+    pub fn of(names: impl Iterator<Item = impl AsRef<str>>, options: &Options) -> Option<Self> {
+        let names = Vec::from_iter(names.map(|name| name.as_ref().to_owned()));
+        let plain_names = names.iter().map(|name| plain(name)).collect();
+        let header = Header { names, plain_names, options };
+        if !options.columns.iter().all(|choice| header.chosen(choice).is_some()) {
+            return None;
+        }
+        let time = header.column(Role::Time, TIMES)?;
+        let size = header.size();
+        let curve = header.curve();
+        let is_enough = size.is_some() || (curve.is_some() && options.sizes != Sizes::Tokens);
+        let may_count_milliseconds = time.unit.is_none()
+            && matches!(size, Some(SizeColumns::Tokens { .. }))
+            && header.has_any(&["inputlength"]);
+        is_enough.then_some(Self { time, may_count_milliseconds, size, curve })
+    }
+}
+
+impl Header<'_> {
+    fn size(&self) -> Option<SizeColumns> {
+        let tokens = || {
+            let input = self.column(Role::InputTokens, INPUTS)?;
+            Some(SizeColumns::Tokens { input, output: self.column(Role::OutputTokens, OUTPUTS)? })
+        };
+        let is_chosen = |role: Role| self.options.choice(role).is_some();
+        let has_chosen_tokens = is_chosen(Role::InputTokens) || is_chosen(Role::OutputTokens);
+        if self.options.sizes == Sizes::Tokens || (has_chosen_tokens && !is_chosen(Role::Duration))
+        {
+            return tokens();
+        }
+        let duration = |known: &[&str]| {
+            let column = self.column(Role::Duration, known)?;
+            let proxy = PROXIES.iter().find(|(marks, _)| self.has_any(marks));
+            let of_proxy = proxy.filter(|_| self.plain_names[column.position] == "duration");
+            let unit = column.unit.or(of_proxy.map(|(_, unit)| *unit));
+            Some(SizeColumns::Duration(Column { unit, ..column }))
+        };
+        duration(DURATIONS).or_else(tokens).or_else(|| duration(LATENCIES))
+    }
+
+    fn curve(&self) -> Option<Curve> {
+        // Grafana calls a column after its query.
+        let of_query = |function: &str| {
+            Some(self.at(self.names.iter().position(|name| name.contains(function))?, None))
+        };
+        let rate = || self.column(Role::Rate, RATES).or_else(|| of_query("rate("));
+        let count = || self.column(Role::Requests, COUNTS).or_else(|| of_query("increase("));
+        let rate = rate().filter(|_| self.options.choice(Role::Requests).is_none());
+        let is_rate = rate.is_some();
+        let is_chosen = self.options.choice(Role::Rate).or(self.options.choice(Role::Requests));
+        Some(Curve { column: rate.or_else(count)?, is_rate, is_chosen: is_chosen.is_some() })
+    }
+
+    fn column(&self, role: Role, known: &[&str]) -> Option<Column> {
+        if let Some(choice) = self.options.choice(role) {
+            return self.chosen(choice);
+        }
+        let may_have_unit = matches!(role, Role::Time | Role::Duration);
+        let fits =
+            |stem: &str, position: usize| match self.plain_names[position].strip_prefix(stem)? {
+                "" => Some(self.at(position, None)),
+                unit if may_have_unit => Some(self.at(position, Some(unit.parse().ok()?))),
+                _ => None,
+            };
+        known
+            .iter()
+            .find_map(|stem| (0..self.names.len()).find_map(|position| fits(stem, position)))
+    }
+
+    /// With the unit that was given, or else the one that its name ends in.
+    fn chosen(&self, choice: &Choice) -> Option<Column> {
+        let wanted = plain(&choice.name);
+        let alike = || self.plain_names.iter().position(|it| *it == wanted && !it.is_empty());
+        let position = self.names.iter().position(|name| *name == choice.name).or_else(alike)?;
+        let mut words = self.names[position].split(|c: char| !c.is_alphanumeric());
+        let ending = words.rfind(|word| !word.is_empty()).and_then(|word| word.parse().ok());
+        Some(self.at(position, choice.unit.or(ending)))
+    }
+
+    fn at(&self, position: usize, unit: Option<Unit>) -> Column {
+        Column { position, name: excerpt(&self.names[position]), unit }
+    }
+
+    fn has_any(&self, names: &[&str]) -> bool {
+        self.plain_names.iter().any(|name| names.contains(&name.as_str()))
+    }
+}
+
+fn plain(name: &str) -> String {
+    name.replace('µ', "u")
+        .chars()
+        .filter(char::is_ascii_alphanumeric)
+        .collect::<String>()
+        .to_lowercase()
+}
