@@ -57,19 +57,9 @@ impl Namespace {
     pub(super) fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
         let old = self.pods.named(name)?.clone();
         self.pods.remove(&old);
-        if let Some(alike) = self.by_labels.get_mut(&old.labels) {
-            alike.remove(&old);
-            if alike.is_empty() {
-                self.by_labels.remove(&old.labels);
-            }
-        }
-        if let Some(name) = old.labels.get(LABEL)
-            && let Some(gateway) = self.gateways.get_mut(name)
-        {
-            gateway.remove(&old);
-            if gateway.is_empty() {
-                self.gateways.remove(name);
-            }
+        remove_from(&mut self.by_labels, &old.labels, &old);
+        if let Some(name) = old.labels.get(LABEL) {
+            remove_from(&mut self.gateways, name, &old);
         }
         if let Some(controller) = old.controller.as_ref().filter(|_| old.is_serving())
             && let Some(count) = self.serving.get_mut(controller)
@@ -79,13 +69,8 @@ impl Namespace {
                 self.serving.remove(controller);
             }
         }
-        if let Some(key) = old.group_key()
-            && let Some(members) = self.members.get_mut(&key)
-        {
-            members.remove(&old);
-            if members.is_empty() {
-                self.members.remove(&key);
-            }
+        if let Some(key) = old.group_key() {
+            remove_from(&mut self.members, &key, &old);
         }
         Some(old)
     }
@@ -232,5 +217,14 @@ impl Namespace {
             return Reference::new("LeaderWorkerSet", name);
         }
         self.controllers(pod).last().cloned().unwrap_or_else(|| Reference::new("Pod", &pod.name))
+    }
+}
+
+/// A key goes with its last pod.
+fn remove_from<K: Ord>(index: &mut BTreeMap<K, PodSet>, key: &K, pod: &Pod) {
+    let Some(pods) = index.get_mut(key) else { return };
+    pods.remove(pod);
+    if pods.is_empty() {
+        index.remove(key);
     }
 }

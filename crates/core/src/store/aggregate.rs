@@ -1,7 +1,6 @@
 //! Combines the values of several devices into one, counting each device once (value rule 2).
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
@@ -71,22 +70,15 @@ impl<'a> Aggregate<'a> {
         }
     }
 
-    /// Whether some devices have a value, and a sum of those would be too low.
-    fn is_partial(&self) -> bool {
-        if self.expected.is_empty() || self.candidates.is_empty() {
-            return false;
-        }
-        let with_value = BTreeSet::from_iter(self.candidates.iter().map(|it| it.device));
-        !self.expected.iter().all(|device| with_value.contains(device))
-    }
-
-    /// `None` if no device had a value, or if it would be partial.
+    /// `None` if no device had a value, or if a sum would lack one.
     pub fn finish(mut self) -> Option<Combined> {
-        if self.is_partial() {
-            return None;
-        }
         self.candidates.sort_by(|a, b| a.device.cmp(b.device).then_with(|| best_first(a, b)));
         self.candidates.dedup_by_key(|candidate| candidate.device);
+        let has_value =
+            |device| self.candidates.binary_search_by_key(device, |it| it.device).is_ok();
+        if !self.expected.iter().all(has_value) {
+            return None;
+        }
         let each = self.candidates.iter().map(|it| Combined { sample: it.sample, devices: 1 });
         Combined::of(each, self.metric.aggregation())
     }

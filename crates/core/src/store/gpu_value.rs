@@ -9,7 +9,7 @@ use super::scope::Scope;
 use super::source::Source;
 use super::sources::Store;
 use crate::catalog::sharing::Scheme;
-use crate::catalog::{Absence, Aggregation, Field, Metric};
+use crate::catalog::{Absence, Aggregation, Field};
 use crate::cluster::{Cluster, Pod};
 use crate::parse::Device;
 use crate::sample::Sample;
@@ -70,7 +70,7 @@ impl Store {
         for source in self.gpu_sources(&pod.node) {
             let attribution = self
                 .attribute(source, cluster, pod, scope)
-                .and_then(|attribution| check_published(source, attribution, &scope.metric));
+                .and_then(|attribution| check_published(source, attribution, scope));
             let Some(Attribution { holdings, share }) = reason.or_note(attribution) else {
                 continue;
             };
@@ -173,19 +173,18 @@ fn under_scheme(reason: Absence, scheme: Option<Scheme>) -> Absence {
 fn check_published<'a>(
     source: &Source,
     attribution: Attribution<'a>,
-    metric: &Metric,
+    scope: &Scope,
 ) -> Result<Attribution<'a>, Absence> {
     let holdings = &attribution.holdings;
-    let is_published = |field: &Field| holdings.iter().any(|it| it.history(field).is_some());
-    if holdings.is_empty() || metric.fields().iter().any(|(field, _)| is_published(field)) {
+    if holdings.is_empty() || holdings.iter().any(|holding| has_field(holding, scope)) {
         return Ok(attribution);
     }
     let published: Vec<&Field> =
         holdings.iter().flat_map(|holding| &holding.histories).map(|it| &it.field).collect();
     Err(Absence::Unsupported {
         id: source.id.clone(),
-        metric: metric.name().to_owned(),
-        instead: metric.substitute(&published),
+        metric: scope.metric.name().to_owned(),
+        instead: scope.metric.substitute(&published),
     })
 }
 
