@@ -1,6 +1,7 @@
 //! Slow, huge, malformed and smuggled requests. Each test ends with a sound request, which must be
 //! the first that the pod sees.
 
+use gpuscale_lab::host::wait::until;
 use tokio::io::AsyncWriteExt;
 
 use crate::wire::*;
@@ -132,10 +133,20 @@ async fn bodies_that_stall_make_room_when_memory_is_short() {
         Box::pin(async { client.head().await.contains(" 408 ").then_some(()).ok_or(()) })
     });
     futures::future::select_ok(first_408).await.unwrap();
+    // The first to go may not free enough, and a client then does as `Retry-After` says.
+    let is_served = async || {
+        let mut client = gateway.send(post(2000) + &"a".repeat(2000)).await;
+        tokio::select! {
+            biased;
+            _ = pod.answer() => Ok(client),
+            head = client.head() => {
+                assert!(head.starts_with("http/1.1 503") && head.contains("retry-after"), "{head}");
+                anyhow::bail!("it is refused")
+            }
+        }
+    };
+    until("room for a sound request", is_served).await.unwrap().expect_ok().await;
     assert!(began.elapsed().as_secs() < 19, "it has waited for the usual limit of 20 s");
-    let mut client = gateway.send(post(2000) + &"a".repeat(2000)).await;
-    pod.answer().await;
-    client.expect_ok().await;
 }
 
 #[tokio::test]
