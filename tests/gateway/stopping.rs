@@ -16,7 +16,8 @@ async fn it_ends_only_once_its_streams_and_its_held_requests_have() {
     idle.expect_ok().await;
     let mut streaming = gateway.send(GET).await;
     let (mut served, _) = pod.next().await;
-    served.send(STREAM).await;
+    // Else a held request may be sent on this connection, which the test reads no more.
+    served.send(STREAM.replace("\r\n\r\n", "\r\nConnection: close\r\n\r\n")).await;
     let mut held = Vec::new();
     for _ in 0..50 {
         held.push(gateway.send(GET).await);
