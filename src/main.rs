@@ -12,7 +12,9 @@ mod gateway;
 mod inspect;
 mod migrate;
 mod process;
+mod prometheus;
 mod replay;
+mod report;
 mod server;
 mod table;
 mod top;
@@ -31,6 +33,7 @@ use tokio::runtime::Builder;
     after_help = "Examples:
   gpuscale doctor -A
   gpuscale top workloads
+  gpuscale report --prometheus http://localhost:9090
   gpuscale replay examples/trace.csv.gz"
 )]
 struct Arguments {
@@ -65,6 +68,8 @@ enum Command {
     Migrate(migrate::Arguments),
     /// Compare gpuscale's policy with the usual autoscalers on a log of requests
     Replay(replay::Arguments),
+    /// Show what the GPUs cost, what was idle and what would be saved, from Prometheus' history
+    Report(Box<report::Arguments>),
     /// Print the completions for a shell
     #[command(after_help = "Example:\n  source <(gpuscale completion bash)")]
     Completion { shell: clap_complete::Shell },
@@ -132,6 +137,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Doctor(arguments) => return doctor::run(arguments).await,
             Command::Migrate(arguments) => migrate::run(&arguments),
             Command::Replay(arguments) => replay::run(&arguments),
+            Command::Report(arguments) => report::run(*arguments).await,
             Command::Completion { shell } => {
                 // The generator would panic at a closed pipe.
                 let mut script = Vec::new();

@@ -8,12 +8,12 @@ use std::time::Duration;
 use gpuscale_api::group::ApiGroup;
 use gpuscale_core::catalog::Names;
 use gpuscale_server::{
-    AdapterSettings, CertificateSource, ControllerSettings, HeaderName, HeaderValue,
-    PrometheusSettings, Service, Settings, SourceSettings, Url,
+    AdapterSettings, CertificateSource, ControllerSettings, Service, Settings, SourceSettings, Url,
 };
 
 use crate::connection::{self, Connection};
 use crate::process::{self, WrongUsage, duration_within, page_url};
+use crate::prometheus;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -78,22 +78,8 @@ pub struct Arguments {
     /// any pod
     #[arg(long, value_name = "URL", value_parser = process::http_url)]
     prometheus: Option<Url>,
-    /// A bearer token for it. The file is read anew for each query
-    #[arg(long, value_name = "FILE", requires = "prometheus")]
-    prometheus_token_file: Option<PathBuf>,
-    /// Its CA, in PEM [default: the system's]
-    #[arg(long, value_name = "FILE", requires = "prometheus")]
-    prometheus_ca_file: Option<PathBuf>,
-    /// Label matchers for its GPU series, such as job="dcgm-exporter". Without, any pod that it
-    /// scrapes can fake them
-    #[arg(long, value_name = "MATCHERS", requires = "prometheus")]
-    prometheus_gpu_matchers: Option<String>,
-    /// Label matchers for all its series, such as cluster="prod" in a store of several clusters
-    #[arg(long, value_name = "MATCHERS", requires = "prometheus")]
-    prometheus_matchers: Option<String>,
-    /// A header for each query, such as "X-Scope-OrgID: team"
-    #[arg(long, value_name = "NAME: VALUE", requires = "prometheus", value_parser = header)]
-    prometheus_header: Vec<(HeaderName, HeaderValue)>,
+    #[command(flatten)]
+    prometheus_access: prometheus::Access,
     /// Whether to read agents, exporters and inference servers in the cluster. With false, no pod
     /// is contacted
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
@@ -194,14 +180,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         controller,
         adapter,
         sources: SourceSettings {
-            prometheus: arguments.prometheus.map(|url| PrometheusSettings {
-                url,
-                token_file: arguments.prometheus_token_file,
-                ca_file: arguments.prometheus_ca_file,
-                headers: arguments.prometheus_header.into_iter().collect(),
-                matchers: arguments.prometheus_matchers.unwrap_or_default(),
-                gpu_matchers: arguments.prometheus_gpu_matchers.unwrap_or_default(),
-            }),
+            prometheus: arguments.prometheus.map(|url| arguments.prometheus_access.to(url)),
             direct_reads: arguments.direct_reads,
             exporters: arguments.exporter,
             kubelet_root: arguments.kubelet_root,
@@ -220,12 +199,6 @@ pub async fn self_test(service: Service, forwards: bool) -> anyhow::Result<()> {
     let client = Connection::default().connect().await?;
     let answer = gpuscale_server::self_test(&client, &service, forwards).await?;
     Ok(writeln!(std::io::stdout(), "{answer}")?)
-}
-
-fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parse =
-        |(name, value): (&str, &str)| Some((name.parse().ok()?, value.trim().parse().ok()?));
-    text.split_once(':').and_then(parse).ok_or("expected NAME: VALUE, on one line")
 }
 
 pub fn service(text: &str) -> Result<Service, &'static str> {

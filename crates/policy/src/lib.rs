@@ -19,6 +19,7 @@ pub use crate::decision::{Basis, Decision, Obstacle, Step, Timeliness};
 use crate::estimate::Estimator;
 pub use crate::goal::{Goal, Measure, Objective};
 use crate::guard::Guard;
+pub use crate::hold::seconds as hold_seconds;
 use crate::input::Look;
 pub use crate::input::{
     Gateway, GatewayLoad, Learned, Load, Pace, Pod, Settings, State, TokenTimes, Workload,

@@ -10,6 +10,7 @@
 pub mod engine;
 pub mod gateway;
 pub mod hpa;
+pub mod html;
 mod knative;
 pub mod ours;
 pub mod report;

@@ -30,7 +30,6 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use gpuscale_api::group::ApiGroup;
 use gpuscale_core::catalog::Names;
-pub use http::{HeaderName, HeaderValue};
 pub use reqwest::Url;
 use tokio::task::JoinSet;
 

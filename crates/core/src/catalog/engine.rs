@@ -70,6 +70,17 @@ pub static PROBES: &[(&[&str], &[&str])] = &[
     (&["method"], &["ModelReady", "ModelMetadata", "GetModelStatus", "GetModelMetadata"]),
 ];
 
+/// Histograms of the seconds from a request's arrival to its end. Only `report` reads them.
+pub static REQUEST_TIMES: [&str; 7] = [
+    "vllm:e2e_request_latency_seconds",
+    "sglang:e2e_request_latency_seconds",
+    "tgi_request_duration",
+    "trtllm_e2e_request_latency_seconds",
+    "e2e_request_latency_seconds",
+    "lmdeploy:e2e_request_latency_seconds",
+    "te_request_duration",
+];
+
 pub fn quirk_of(name: &str) -> Option<Quirk> {
     ENGINES.iter().find(|engine| engine.name == name)?.quirk
 }

@@ -2,6 +2,9 @@
 
 use super::field::{self, Aggregation, Field, Origin};
 
+/// A GPU that is less busy than this for a minute is idle.
+pub const IDLE_PERCENT: f64 = 1.0;
+
 /// What a name asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Asked {

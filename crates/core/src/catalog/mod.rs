@@ -15,7 +15,7 @@ mod spelling;
 pub use self::absence::{Absence, Doubt};
 pub use self::alias::AliasError;
 pub use self::field::{Aggregation, Fault, Field, Origin};
-pub use self::metric::{Asked, Metric};
+pub use self::metric::{Asked, IDLE_PERCENT, Metric};
 pub use self::names::{DESIRED_REPLICAS, Names, UnknownMetric, is_recommendation};
 pub use self::source::{PodKey, ReadFailure, SourceId};
 pub(crate) use self::spelling::{is_same_series, role_of};

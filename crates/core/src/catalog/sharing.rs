@@ -29,3 +29,37 @@ const MEMORY_SLACK_MIB: f64 = 1024.0;
 pub fn memory_adds_up(sum: f64, whole: f64) -> bool {
     (sum > 0.0 && sum <= whole) || add_up(sum, whole, MEMORY_SLACK_MIB)
 }
+
+/// The part of its GPU that a slice is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SliceSize {
+    parts: u8,
+    of: u8,
+}
+
+/// The GPUs that MIG does not cut into sevenths, by words of their names.
+const MIG_PARTS: [(&str, u8); 4] =
+    [("A30", 4), ("RTX PRO 6000", 4), ("RTX PRO 5000", 2), ("RTX PRO 4500", 2)];
+
+impl SliceSize {
+    /// By its compute: `3g.40gb` is three parts.
+    pub fn of_mig(profile: &str, model: &str) -> Option<Self> {
+        let parts = profile.split('.').find_map(|word| word.strip_suffix('g')?.parse().ok())?;
+        let model = format!(" {} ", model.replace('-', " "));
+        let special = MIG_PARTS.iter().find(|(name, _)| model.contains(&format!(" {name} ")));
+        let of = special.map_or(7, |(_, of)| *of);
+        (1..=of).contains(&parts).then_some(Self { parts, of })
+    }
+
+    /// CPX has as many partitions as its GPU has dies, so its name does not say.
+    pub fn of_amd(partitioning: &str) -> Option<Self> {
+        let counts = [("spx", 1), ("dpx", 2), ("tpx", 3), ("qpx", 4)];
+        let (_, of) =
+            counts.into_iter().find(|(name, _)| partitioning.eq_ignore_ascii_case(name))?;
+        Some(Self { parts: 1, of })
+    }
+
+    pub fn fraction(self) -> f64 {
+        f64::from(self.parts) / f64::from(self.of)
+    }
+}

@@ -81,7 +81,7 @@ impl<'a> DialectSeries<'a> {
     }
 }
 
-fn is_of_use(dialect: Dialect, labels: &LabelSet<'_>) -> bool {
+pub(super) fn is_of_use(dialect: Dialect, labels: &LabelSet<'_>) -> bool {
     match dialect {
         // A whole GPU has `gpu_gfx_activity`, which is a mean and not one moment's.
         Dialect::AmdPartition => match labels.first(&["gpu_compute_partition_type"]) {
@@ -97,8 +97,8 @@ fn is_of_use(dialect: Dialect, labels: &LabelSet<'_>) -> bool {
     }
 }
 
-fn identity(dialect: Dialect, labels: &LabelSet<'_>, relabelled: bool) -> Identity {
-    let Identity { device, host, owner } = labels.identity(relabelled);
+pub(super) fn identity(dialect: Dialect, labels: &LabelSet<'_>, relabelled: bool) -> Identity {
+    let Identity { device, host, owner, size } = labels.identity(relabelled);
     let named = |names: [&str; 3]| Owner::new(names.map(|name| labels.first(&[name])));
     let owner = match dialect {
         Dialect::HamiShare | Dialect::AmdPartition => owner,
@@ -120,7 +120,7 @@ fn identity(dialect: Dialect, labels: &LabelSet<'_>, relabelled: bool) -> Identi
         }
         Dialect::AmdPartition | Dialect::Gaudi => None,
     };
-    Identity { device: gpu.map_or(device, Device::whole), host, owner }
+    Identity { device: gpu.map_or(device, Device::whole), host, owner, size }
 }
 
 /// The newest, and of equals the highest.

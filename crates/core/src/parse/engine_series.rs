@@ -77,20 +77,18 @@ impl<'a> EngineSeries<'a> {
         }
     }
 
-    /// Never by `exported_pod`: that is the page's own claim, and an engine is believed only about
-    /// its own pod.
     fn pod_of(&self, labels: &LabelSet<'_>) -> PodKey {
-        let labelled = || {
-            let pod = labels.first(&["pod", "kubernetes_pod_name", "pod_name"])?;
-            Some((labels.first(&["namespace", "kubernetes_namespace"]).unwrap_or_default(), pod))
-        };
-        let (namespace, pod) = self.own_pod.or_else(labelled).unwrap_or_default();
+        let (namespace, pod) = self.own_pod.or_else(|| labels.scraped_pod()).unwrap_or_default();
         (namespace.to_owned(), pod.to_owned())
     }
 
     pub fn finish(self, warnings: &mut Warnings) -> Vec<EngineReadings> {
         self.found.into_iter().filter_map(|(pod, found)| add_up(pod, found, warnings)).collect()
     }
+}
+
+pub(super) fn is_probe(labels: &LabelSet<'_>) -> bool {
+    PROBES.iter().any(|(names, values)| labels.first(names).is_some_and(|it| values.contains(&it)))
 }
 
 impl<'a> Found<'a> {
@@ -103,10 +101,7 @@ impl<'a> Found<'a> {
         // SGLang's schedulers keep its waits, and each rank repeats them as it does the gauges.
         let is_of_queue =
             pattern.role.is_gauge() || matches!(pattern.role, Role::Waits | Role::WaitSeconds);
-        let is_probe = |(names, values): &(&[&str], &[&str])| {
-            labels.first(names).is_some_and(|value| values.contains(&value))
-        };
-        let is_of_probes = pattern.role == Role::Completed && PROBES.iter().any(is_probe);
+        let is_of_probes = pattern.role == Role::Completed && is_probe(labels);
         Self {
             pattern,
             place: Place::of(labels, is_of_queue && pattern.engine.is_some(), is_scraped),

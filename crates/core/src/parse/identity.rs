@@ -4,8 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::exposition::Series;
-use crate::catalog::sharing::is_reservation;
+use crate::catalog::sharing::{SliceSize, is_reservation};
 use crate::text::excerpt;
+
+/// Under which Prometheus names the pod that it has scraped.
+pub const POD_LABELS: [&str; 3] = ["pod", "kubernetes_pod_name", "pod_name"];
+pub const NAMESPACE_LABELS: [&str; 2] = ["namespace", "kubernetes_namespace"];
 
 /// A GPU, or one slice of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +31,11 @@ impl Device {
     pub(super) fn whole(gpu: String) -> Self {
         Self { gpu, slice: None }
     }
+
+    /// Equal for the slices of one GPU.
+    pub fn gpu(&self) -> &str {
+        &self.gpu
+    }
 }
 
 impl Owner {
@@ -46,6 +55,8 @@ pub struct Identity {
     /// The machine, by the best name that the page has for it.
     pub host: String,
     pub owner: Option<Owner>,
+    /// Of a slice, where the labels say.
+    pub size: Option<SliceSize>,
 }
 
 /// The labels of one series. As in Prometheus, an empty label is an absent one.
@@ -54,6 +65,11 @@ pub struct LabelSet<'a>(Vec<(&'a str, Cow<'a, str>)>);
 impl<'a> LabelSet<'a> {
     pub fn of(series: &Series<'a>) -> Self {
         Self(series.labels().filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub fn of_pairs(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let present = pairs.filter(|(_, value)| !value.is_empty());
+        Self(present.map(|(name, value)| (name, value.into())).collect())
     }
 
     /// The value of the first of these labels that is present.
@@ -73,6 +89,12 @@ impl<'a> LabelSet<'a> {
 
     pub fn instance(&self) -> &str {
         self.first(&["instance"]).unwrap_or_default()
+    }
+
+    /// The pod of an engine. Never by `exported_pod`: that is the page's own claim, and an engine
+    /// is believed only about its own pod.
+    pub fn scraped_pod(&self) -> Option<(&str, &str)> {
+        Some((self.first(&NAMESPACE_LABELS).unwrap_or_default(), self.first(&POD_LABELS)?))
     }
 
     /// `relabelled` says that Prometheus has put the exporter's own pod into `pod`.
@@ -97,10 +119,17 @@ impl<'a> LabelSet<'a> {
             .filter(|id| !is_filler(id))
             .map(str::to_owned);
         Identity {
+            size: slice.as_ref().and_then(|_| self.slice_size()),
             device: Device { gpu, slice },
             host: host.to_owned(),
             owner: self.owner(relabelled),
         }
+    }
+
+    fn slice_size(&self) -> Option<SliceSize> {
+        let model = self.first(&["modelName"]).unwrap_or_default();
+        let of_mig = self.first(&["GPU_I_PROFILE"]).and_then(|it| SliceSize::of_mig(it, model));
+        of_mig.or_else(|| SliceSize::of_amd(self.first(&["gpu_compute_partition_type"])?))
     }
 
     /// On a node with no GPU pods no series has `exported_pod`, and only the name gives the

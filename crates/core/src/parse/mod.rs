@@ -7,6 +7,7 @@
 //! queues: which of an engine's series add up
 //! wanted: any one metric of a pod's own page
 //! page_values: the short way, for a page that differs from the last only in its values
+//! stored: a series in a store's history, known by its labels alone
 //! gateway_page: a gateway's, which has nothing of the above
 //! ```
 
@@ -24,6 +25,7 @@ mod page_values;
 mod pattern;
 mod queues;
 mod reading;
+pub mod stored;
 mod wanted;
 mod warning;
 
@@ -32,7 +34,8 @@ pub use self::counters::{Counters, Histogram, Sum};
 pub(crate) use self::device::{check_on_device, is_busy};
 pub(crate) use self::engine_series::EngineReadings;
 pub use self::gateway_page::{Backend, GatewayPage};
-pub(crate) use self::identity::{Device, Identity};
+pub use self::identity::Device;
+pub(crate) use self::identity::Identity;
 pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};
 pub use self::page_values::PageValues;
 pub use self::pattern::Pattern;

@@ -7,14 +7,11 @@ use gpuscale_api::metrics::Row;
 
 use super::question::Mix;
 use super::view::View;
-use crate::catalog::{Absence, Metric, Origin, field};
+use crate::catalog::{Absence, IDLE_PERCENT, Metric, Origin, field};
 use crate::cluster::{Phase, Pod, Reference};
 use crate::sample::Sample;
 use crate::selector::Selector;
 use crate::store::{LONGEST_WINDOW, Scope};
-
-/// A pod whose GPUs were less busy than this for the last minute is idle.
-const IDLE_PERCENT: f64 = 1.0;
 
 /// What a row shows.
 struct Columns {

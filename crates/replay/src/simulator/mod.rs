@@ -30,21 +30,35 @@ pub trait Scaler {
 }
 
 pub fn simulate(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
+    simulate_until(trace, trace.end(), setup, scaler)
+}
+
+/// For a time that may go on after its last request.
+pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
     match setup.routing {
-        Routing::Gateway => run(trace, setup, scaler, Gated::new(setup)),
-        _ => run(trace, setup, scaler, Direct::new()),
+        Routing::Gateway => run(trace, end, setup, scaler, Gated::new(setup)),
+        _ => run(trace, end, setup, scaler, Direct::new()),
     }
 }
 
-fn run(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler, mut router: impl Router) -> Outcome {
+fn run(
+    trace: &Trace,
+    end: u64,
+    setup: &Setup,
+    scaler: &mut impl Scaler,
+    mut router: impl Router,
+) -> Outcome {
     let mut fleet = Fleet::new(setup, trace.requests.len(), trace.warm_up());
     let mut requests = trace.requests.iter().zip(0..).peekable();
     let mut orders = Orders { limit: setup.concurrency(), ..Orders::default() };
-    for now in (0..trace.end()).step_by(1000) {
+    for now in (0..end).step_by(1000) {
         router.catch_up(&mut fleet, now);
         scaler.hear(now, || router.pages(now));
-        let wanted =
-            if now == 0 { first_fleet(trace, setup) } else { scaler.replicas(now, &fleet.live) };
+        let wanted = if now == 0 {
+            first_fleet(trace, end, setup)
+        } else {
+            scaler.replicas(now, &fleet.live)
+        };
         let new_orders = scaler.take_orders().inspect(|new| orders.clone_from(new));
         let least = if orders.asleep_since.is_some() { 0 } else { setup.min_replicas.max(1) };
         fleet.resize(now, wanted.max(least).min(setup.max_replicas) as usize, &orders.draining);
@@ -56,14 +70,14 @@ fn run(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler, mut router: impl 
         router.advance(&mut fleet, (now + 999) * MILLISECOND);
     }
     // What is left runs to its end, and is not paid for.
-    router.follow(&mut fleet, trace.end(), Some(Orders { draining: Vec::new(), ..orders }));
+    router.follow(&mut fleet, end, Some(Orders { draining: Vec::new(), ..orders }));
     router.advance(&mut fleet, u64::MAX);
     score(fleet.outcome, trace)
 }
 
 /// Every policy takes over a fleet that has 30% to spare in the first ten minutes.
-fn first_fleet(trace: &Trace, setup: &Setup) -> u32 {
-    let span = trace.end().min(600_000);
+fn first_fleet(trace: &Trace, end: u64, setup: &Setup) -> u32 {
+    let span = end.min(600_000);
     let first = trace.requests.iter().take_while(|request| request.time < span);
     let work: f64 = first.map(|request| setup.work(request.size)).sum();
     (1.3 * work * 1000.0 / span as f64).ceil() as u32

@@ -6,9 +6,8 @@ use gpuscale_api::reason::FailureKind;
 use gpuscale_core::catalog::ReadFailure;
 use gpuscale_core::parse::PageError;
 use gpuscale_core::parse::decode::is_gzip;
-use gpuscale_core::text::excerpt_of;
+use gpuscale_promapi::complaint;
 use reqwest::StatusCode;
-use serde_json::Value;
 
 pub const READ_LIMIT: Duration = Duration::from_secs(5);
 pub const USER_AGENT: &str = concat!("gpuscale/", env!("CARGO_PKG_VERSION"));
@@ -51,12 +50,6 @@ impl FetchError {
             | Self::Page(_) => FailureKind::NoPage,
         }
     }
-}
-
-/// Prometheus' API puts it into a field.
-fn complaint(body: &[u8]) -> String {
-    let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    excerpt_of(json["error"].as_str().unwrap_or(String::from_utf8_lossy(body).trim()), 300)
 }
 
 impl From<FetchError> for ReadFailure {

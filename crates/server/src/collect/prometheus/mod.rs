@@ -3,10 +3,8 @@
 mod reply;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use gpuscale_core::catalog::engine::Quirk;
 use gpuscale_core::catalog::exporter::{Dialect, PUBLISHED, Published};
@@ -14,8 +12,9 @@ use gpuscale_core::catalog::{Field, field};
 use gpuscale_core::parse::exposition::escape;
 use gpuscale_core::parse::{NAMED_LIMIT, Page, Pattern};
 use gpuscale_core::store::TIMESTAMP_LIMIT;
-use http::HeaderMap;
-use reqwest::{Certificate, StatusCode, Url};
+pub use gpuscale_promapi::Settings as PrometheusSettings;
+use gpuscale_promapi::refusal_of_credentials;
+use reqwest::{StatusCode, Url};
 
 use self::reply::Line;
 use super::http::fetcher::Fetcher;
@@ -31,19 +30,6 @@ const NAMESAKES: &str = "it has pods of one name in several clusters, and those 
     this cluster with --prometheus-matchers";
 const SEVERAL_CLUSTERS: &str = "it has several clusters, so a pod that it lacks may get the value \
     of a namesake; pick this cluster with --prometheus-matchers";
-
-#[derive(Clone)]
-pub struct PrometheusSettings {
-    /// What comes before `/api/v1`.
-    pub url: Url,
-    pub token_file: Option<PathBuf>,
-    pub ca_file: Option<PathBuf>,
-    pub headers: HeaderMap,
-    /// PromQL label matchers that all series must pass, and further ones for those of GPUs. Either
-    /// may be "".
-    pub matchers: String,
-    pub gpu_matchers: String,
-}
 
 pub struct Prometheus {
     fetcher: Fetcher,
@@ -68,19 +54,9 @@ fn is_of_gpus(name: &str) -> bool {
 
 impl Prometheus {
     pub fn new(settings: &PrometheusSettings) -> anyhow::Result<Self> {
-        let fetcher = match &settings.ca_file {
+        let fetcher = match settings.authorities()? {
             None => Fetcher::for_named(std::slice::from_ref(&settings.url))?,
-            Some(file) => {
-                let pem = std::fs::read(file)
-                    .with_context(|| format!("cannot read {}", file.display()))?;
-                let authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
-                ensure!(
-                    !authorities.is_empty(),
-                    "{} has no certificate in PEM form",
-                    file.display()
-                );
-                Fetcher::trusting(Some(authorities))?
-            }
+            authorities => Fetcher::trusting(authorities)?,
         };
         let fetcher = fetcher.quoting_errors();
         Ok(Self { fetcher, settings: settings.clone(), names: None, warning: None })
@@ -140,19 +116,18 @@ impl Prometheus {
     /// Only a range has the samples' own times. An instant query would stamp an old sample with the
     /// present.
     fn selector(&self, name_test: &str, is_of_gpus: bool) -> String {
-        let PrometheusSettings { matchers, gpu_matchers, .. } = &self.settings;
-        let all = [matchers.as_str(), if is_of_gpus { gpu_matchers } else { "" }];
-        let bare = all.map(|it| it.trim_matches(|c: char| "{},".contains(c) || c.is_whitespace()));
-        let rest: String =
-            bare.iter().filter(|it| !it.is_empty()).map(|it| format!(",{it}")).collect();
-        format!("{{__name__{name_test}{rest}}}[{}s]", TIMESTAMP_LIMIT.as_secs())
+        let selector = self.settings.selector(&format!("__name__{name_test}"), is_of_gpus);
+        format!("{selector}[{}s]", TIMESTAMP_LIMIT.as_secs())
     }
 
     /// Those of use that the store has. Where it does not say, all of the catalogue.
     async fn list_names(&self) -> BTreeSet<String> {
         let is_of_use =
             |name: &String| is_of_gpus(name) || engine_names().any(|known| known == name);
-        match self.ask(self.url("label/__name__/values"), reply::data::<Vec<String>>).await {
+        match self
+            .ask(self.settings.endpoint("label/__name__/values"), reply::data::<Vec<String>>)
+            .await
+        {
             Ok(names) => names.into_iter().filter(is_of_use).take(NAME_LIMIT).collect(),
             Err(_) => {
                 let of_gpus = field::of_dcgm().map(|(field, _)| field.name());
@@ -163,17 +138,11 @@ impl Prometheus {
 
     async fn query_all(&self, selectors: Vec<String>) -> Result<Vec<Line>, FetchError> {
         let query = |selector: String| {
-            let mut url = self.url("query");
+            let mut url = self.settings.endpoint("query");
             url.query_pairs_mut().append_pair("query", &selector);
             self.ask(url, reply::lines)
         };
         stream::iter(selectors).map(query).buffered(QUERIES_AT_ONCE).try_concat().await
-    }
-
-    fn url(&self, path: &str) -> Url {
-        let mut url = self.settings.url.clone();
-        url.set_path(&format!("{}/api/v1/{path}", url.path().trim_end_matches('/')));
-        url
     }
 
     async fn ask<T: Send + 'static>(
@@ -181,22 +150,10 @@ impl Prometheus {
         url: Url,
         parse: impl Parse<T>,
     ) -> Result<T, FetchError> {
-        let mut request = self.fetcher.get(&url).headers(self.settings.headers.clone());
-        // Read each time, since the kubelet rotates tokens.
-        if let Some(file) = &self.settings.token_file {
-            let unreadable =
-                |error| FetchError::Other(format!("the token file cannot be read: {error}"));
-            request =
-                request.bearer_auth(std::fs::read_to_string(file).map_err(unreadable)?.trim());
-        }
+        let request = self.settings.authorize(self.fetcher.get(&url)).map_err(FetchError::Other)?;
         self.fetcher.read(request, parse).await.map_err(|error| match error {
-            FetchError::Status(status) | FetchError::Rejected(status, _)
-                if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status) =>
-            {
-                FetchError::Other(format!(
-                    "it refused the credentials ({error}); see --prometheus-token-file and \
-                     --prometheus-header"
-                ))
+            FetchError::Status(status) | FetchError::Rejected(status, _) => {
+                refusal_of_credentials(status, &error.to_string()).map_or(error, FetchError::Other)
             }
             other => other,
         })

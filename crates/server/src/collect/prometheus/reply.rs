@@ -8,13 +8,11 @@ use gpuscale_core::parse::PageError;
 use gpuscale_core::parse::decode::unpack;
 use gpuscale_core::parse::exposition::escape;
 use gpuscale_core::text::excerpt;
+use gpuscale_promapi::{CLUSTER_LABELS, NOT_THE_API};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::collect::http::response::FetchError;
-
-/// By which stores tell their clusters apart.
-const CLUSTER_LABELS: [&str; 4] = ["cluster", "cluster_name", "k8s_cluster_name", "cluster_id"];
 
 #[derive(Deserialize)]
 struct Reply<T> {
@@ -78,11 +76,7 @@ pub fn lines(body: &[u8], limit: usize) -> Result<Vec<Line>, FetchError> {
 pub fn data<T: DeserializeOwned + Default>(body: &[u8], limit: usize) -> Result<T, FetchError> {
     let other = |text: &str| FetchError::Other(text.into());
     let reply: Reply<T> = serde_json::from_slice(&unpack(body, limit).map_err(PageError::from)?)
-        .map_err(|_| {
-            other(
-                "its answer is not one of the query API; the URL must be what comes before /api/v1",
-            )
-        })?;
+        .map_err(|_| other(NOT_THE_API))?;
     if reply.status != "success" {
         return Err(other(&format!("it answered with an error: {}", excerpt(&reply.error))));
     }

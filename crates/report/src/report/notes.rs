@@ -1,0 +1,78 @@
+//! What a reader must know of the history before believing the figures.
+
+use crate::history::{HOUR, MINUTE, Period, Store};
+use crate::usage::{Account, Ledger, Owners, Workload};
+
+/// Less than this at either end is only a slow scrape.
+const SLACK: i64 = 15 * MINUTE;
+/// Less than this part of the hours is not worth a word.
+const NEGLIGIBLE: f64 = 0.001;
+
+pub fn of_partial_answers(store: &Store) -> Option<String> {
+    let warnings = store.warnings();
+    (!warnings.is_empty()).then(|| {
+        format!(
+            "Prometheus gave partial answers, so hours may be missing. It said: {}",
+            warnings.join("; ")
+        )
+    })
+}
+
+pub fn warnings(
+    store: &Store,
+    ledger: &Ledger,
+    seen: Period,
+    owners: &Owners<'_>,
+    chosen: &[(&Workload, &Account)],
+) -> Vec<String> {
+    let asked = ledger.period;
+    let mut warnings = Vec::from_iter(of_partial_answers(store));
+    if seen.start - asked.start > SLACK {
+        warnings.push(format!(
+            "The history covers only the last {} of the {} that --since asks for. Prometheus' \
+             retention is shorter, or it has not scraped the GPUs for longer.",
+            length(asked.end - seen.start),
+            length(asked.length()),
+        ));
+    }
+    if asked.end - seen.end > SLACK {
+        warnings
+            .push(format!("The history of the GPUs ended {} ago.", length(asked.end - seen.end)));
+    }
+    let all_hours = ledger.accounts.values().map(|it| it.hours.held).sum::<f64>() + ledger.unheld;
+    if ledger.missing > all_hours * NEGLIGIBLE {
+        warnings.push(format!(
+            "The history has gaps of {:.1} GPU-hours in all, in which a node, its exporter or \
+             Prometheus was down. They count as neither held, idle nor busy.",
+            ledger.missing
+        ));
+    }
+    let unread: f64 = chosen.iter().map(|(_, it)| it.hours.held - it.hours.read).sum();
+    if unread > chosen.iter().map(|(_, it)| it.hours.held).sum::<f64>() * NEGLIGIBLE {
+        warnings.push(format!(
+            "{unread:.1} GPU-hours were held with no good reading, and are neither idle nor busy."
+        ));
+    }
+    let count = |test: &dyn Fn(&Workload) -> bool| chosen.iter().filter(|(it, _)| test(it)).count();
+    if count(&|it| owners.is_in_several_clusters(it)) > 0 {
+        let advice = "Workloads of one name in several clusters are added up; pick a cluster with \
+            --prometheus-matchers.";
+        warnings.push(advice.into());
+    }
+    if let guessed @ 1.. = count(&|it| owners.is_guessed(it)) {
+        warnings.push(format!(
+            "For want of kube-state-metrics' series, the pods of {guessed} of the {} workloads \
+             were grouped by their names.",
+            chosen.len()
+        ));
+    }
+    warnings
+}
+
+fn length(millis: i64) -> String {
+    match millis as f64 / HOUR as f64 {
+        hours if hours >= 48.0 => format!("{:.1} days", hours / 24.0),
+        hours if hours >= 2.0 => format!("{hours:.1} hours"),
+        _ => format!("{} minutes", millis / MINUTE),
+    }
+}

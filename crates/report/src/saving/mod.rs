@@ -1,0 +1,16 @@
+//! What a GpuAutoscaler would have saved. All of it is simulated.
+//!
+//! ```text
+//! engines' counters ─► demand ─► replayed ─┬─► outcome
+//! minutes of utilization ─► target ────────┘
+//! ```
+
+mod demand;
+mod outcome;
+mod replayed;
+mod target;
+
+pub use self::demand::{Demand, DemandMinute, Engines};
+pub use self::outcome::{Basis, Saving, Scenario};
+pub use self::replayed::{Replay, Unfit};
+pub use self::target::TargetRun;

@@ -1,0 +1,239 @@
+//! A workload's requests under the real policy, in `replay`'s simulator.
+//!
+//! The minutes in which it held no GPU, or that the counters do not speak for, are cut out.
+
+use std::ops::Range;
+
+use gpuscale_replay::engine::{Model, Size};
+use gpuscale_replay::ours::Ours;
+use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
+use gpuscale_replay::simulator::simulate_until;
+use gpuscale_replay::trace::{Request, Trace};
+
+use super::demand::{Demand, DemandMinute};
+use super::outcome::{Basis, Saving, Scenario};
+use crate::settings::{Assumptions, duration_text};
+use crate::usage::Account;
+
+const PERCENTILE: f64 = 99.0;
+const FEWEST_MINUTES: usize = 60;
+const MOST_REQUESTS_A_MINUTE: u64 = 120_000;
+const LONGEST_REQUEST_SECONDS: f64 = 3600.0;
+const MOST_SLOTS: u32 = 100_000;
+/// To bound the memory, a run ends after so many requests or minutes. The next one begins earlier
+/// by the warm-up, which is not scored.
+const REQUESTS_A_RUN: u64 = 2_000_000;
+const LONGEST_RUN: usize = 8 * 24 * 60;
+const WARM_UP: usize = 30;
+
+/// Why the requests cannot be replayed.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Unfit {
+    #[error("its request counters cover under an hour, or under half of its GPU-hours")]
+    TooShort,
+    #[error("its engine does not say how long its requests ran, or says over an hour")]
+    NoDuration,
+    #[error("it had over 2,000 requests a second")]
+    TooMany,
+}
+
+pub struct Replay {
+    minutes: Vec<Traffic>,
+    ran_gpu_hours: f64,
+    gpus_a_replica: f64,
+    mean_seconds: f64,
+    /// Without sleep.
+    setup: Setup,
+    assumptions: Assumptions,
+}
+
+/// Of one minute.
+struct Traffic {
+    requests: u64,
+    mean_seconds: f64,
+}
+
+/// What the runs of one scenario add up to.
+#[derive(Default)]
+struct Score {
+    pod_seconds: u64,
+    requests: usize,
+    late: usize,
+    cold: usize,
+}
+
+impl Replay {
+    pub fn new(
+        demand: &Demand,
+        account: &Account,
+        assumptions: &Assumptions,
+    ) -> Result<Self, Unfit> {
+        let with_demand = |(at, gpus): (usize, f32)| Some(((*demand.minutes.get(at)?)?, gpus));
+        let (known, gpus): (Vec<DemandMinute>, Vec<f32>) =
+            account.held_minutes().filter_map(with_demand).unzip();
+        let ran_gpu_hours = gpus.into_iter().map(f64::from).sum::<f64>() / 60.0;
+        if known.len() < FEWEST_MINUTES || ran_gpu_hours < account.hours.held / 2.0 {
+            return Err(Unfit::TooShort);
+        }
+        let is_unused = known.iter().all(|minute| minute.requests == 0.0);
+        let mean_seconds =
+            mean_seconds(&known).or(is_unused.then_some(0.0)).ok_or(Unfit::NoDuration)?;
+        let minutes = traffic(&known, mean_seconds);
+        if minutes.iter().any(|minute| minute.requests > MOST_REQUESTS_A_MINUTE) {
+            return Err(Unfit::TooMany);
+        }
+        let slots = assumptions.slots.unwrap_or_else(|| demand.most_running().min(MOST_SLOTS));
+        let setup = Setup {
+            model: Model::Slots(slots),
+            cold_start: assumptions.cold_start.as_millis() as u64,
+            limits: Limits { queue_wait: Some(assumptions.queue_wait), ..Limits::default() },
+            percentile: PERCENTILE,
+            min_replicas: 1,
+            max_replicas: account.most_pods.max(1),
+            routing: Routing::LeastRequests,
+            gateway: GatewaySetup { idle_timeout: assumptions.idle_timeout, ..GatewaySetup::USUAL },
+        };
+        let gpus_a_replica = account.hours.held / account.pod_hours;
+        Ok(Self {
+            minutes,
+            ran_gpu_hours,
+            gpus_a_replica,
+            mean_seconds,
+            setup,
+            assumptions: *assumptions,
+        })
+    }
+
+    fn requests(&self) -> u64 {
+        self.minutes.iter().map(|minute| minute.requests).sum()
+    }
+
+    /// How long it takes, in steps of a workload with one replica.
+    pub fn effort(&self) -> f64 {
+        let steps = self.minutes.len() as f64 * 60.0;
+        let replicas = self.ran_gpu_hours * 3600.0 / self.gpus_a_replica / steps;
+        steps * (1.0 + replicas / 4.0) + self.requests() as f64 / 2.0
+    }
+
+    /// `on_the_way` is told which part is done.
+    pub fn run(&self, on_the_way: impl Fn(f64)) -> Saving {
+        let sleeping = Setup { min_replicas: 0, routing: Routing::Gateway, ..self.setup };
+        let mut scaled = Score::default();
+        let mut with_sleep = Score::default();
+        let mut start = 0;
+        while start < self.minutes.len() {
+            let scored = start..self.end_of_run(start);
+            let run = Run::new(&self.minutes, scored.clone());
+            std::thread::scope(|scope| {
+                scope.spawn(|| run.score(&self.setup, &mut scaled));
+                run.score(&sleeping, &mut with_sleep);
+            });
+            start = scored.end;
+            on_the_way(start as f64 / self.minutes.len() as f64);
+        }
+        Saving {
+            basis: Basis::Requests,
+            ran_gpu_hours: self.ran_gpu_hours,
+            scaled: self.scenario(&scaled),
+            with_sleep: self.scenario(&with_sleep),
+            assumptions: self.describe(),
+        }
+    }
+
+    fn end_of_run(&self, start: usize) -> usize {
+        let mut requests = 0;
+        let has_room = |(length, minute): &(usize, &Traffic)| {
+            requests += minute.requests;
+            *length < 2 * WARM_UP || (requests <= REQUESTS_A_RUN && *length < LONGEST_RUN)
+        };
+        start + self.minutes[start..].iter().enumerate().take_while(has_room).count()
+    }
+
+    fn scenario(&self, score: &Score) -> Scenario {
+        let percent = |count: usize| {
+            (score.requests > 0).then(|| 100.0 * count as f64 / score.requests as f64)
+        };
+        let gpu_hours = score.pod_seconds as f64 / 3600.0 * self.gpus_a_replica;
+        Scenario {
+            late_percent: percent(score.late),
+            cold_percent: percent(score.cold),
+            ..Scenario::new(gpu_hours, self.ran_gpu_hours)
+        }
+    }
+
+    fn describe(&self) -> String {
+        let Assumptions { cold_start, idle_timeout, queue_wait, slots, .. } = self.assumptions;
+        format!(
+            "Its {} requests arrive at random within their minutes, run for {:.1} s on average, \
+             and go to the pod with the fewest. A pod runs {} at once{}, as fast as they really \
+             ran. A start takes {}, and there are at most {} replicas. The objective is that \
+             {PERCENTILE}% wait under {}. It sleeps after {} without a request.",
+            self.requests(),
+            self.mean_seconds,
+            self.setup.model.slots(),
+            if slots.is_some() { "" } else { ", which is the most that the history shows" },
+            duration_text(cold_start),
+            self.setup.max_replicas,
+            duration_text(queue_wait),
+            duration_text(idle_timeout),
+        )
+    }
+}
+
+fn mean_seconds(minutes: &[DemandMinute]) -> Option<f64> {
+    let requests: f64 = minutes.iter().map(|minute| minute.requests).sum();
+    let mean = minutes.iter().map(|minute| minute.seconds).sum::<f64>() / requests;
+    (mean > 0.0 && mean <= LONGEST_REQUEST_SECONDS).then_some(mean)
+}
+
+/// A minute's requests and seconds are counted at different moments, so each takes its hour's mean.
+fn traffic(minutes: &[DemandMinute], usual_seconds: f64) -> Vec<Traffic> {
+    let mut due = 0.0_f64;
+    let mut traffic = Vec::with_capacity(minutes.len());
+    for hour in minutes.chunks(60) {
+        let mean_seconds = mean_seconds(hour).unwrap_or(usual_seconds);
+        for minute in hour {
+            due += minute.requests;
+            let requests = due.round().max(0.0);
+            due -= requests;
+            traffic.push(Traffic { requests: requests as u64, mean_seconds });
+        }
+    }
+    traffic
+}
+
+/// Times are milliseconds from its own beginning.
+struct Run {
+    trace: Trace,
+    scored: Range<u64>,
+}
+
+impl Run {
+    fn new(all: &[Traffic], scored: Range<usize>) -> Self {
+        let first = scored.start.saturating_sub(WARM_UP);
+        let minutes = &all[first..scored.end];
+        let mut random = fastrand::Rng::with_seed(first as u64);
+        let mut requests = Vec::with_capacity(minutes.iter().map(|it| it.requests as usize).sum());
+        for (minute, start) in minutes.iter().zip((0_u64..).step_by(60_000)) {
+            for _ in 0..minute.requests {
+                // An Erlang distribution of two stages: most are near the mean, and some far over.
+                let spread = -((1.0 - random.f64()) * (1.0 - random.f64())).ln() / 2.0;
+                let size = Size::lasting(minute.mean_seconds * spread);
+                requests.push(Request { time: start + random.u64(..60_000), size });
+            }
+        }
+        requests.sort_unstable_by_key(|request| request.time);
+        let time = |minute: usize| (minute - first) as u64 * 60_000;
+        Self { trace: Trace { requests }, scored: time(scored.start)..time(scored.end) }
+    }
+
+    fn score(&self, setup: &Setup, score: &mut Score) {
+        let outcome = simulate_until(&self.trace, self.scored.end, setup, &mut Ours::new(setup));
+        let first = self.trace.requests.partition_point(|it| it.time < self.scored.start);
+        let paid = outcome.pods.iter().skip(self.scored.start as usize / 1000);
+        score.pod_seconds += paid.copied().map(u64::from).sum::<u64>();
+        score.requests += self.trace.requests.len() - first;
+        score.late += outcome.strains[first..].iter().filter(|strain| **strain > 1.0).count();
+        score.cold += outcome.cold.iter().filter(|position| **position as usize >= first).count();
+    }
+}

@@ -1,0 +1,89 @@
+//! What a `target` on utilization and an idle timeout would have kept, a minute at a time.
+//!
+//! A full GPU does not show how much more was asked of it, so it never keeps more than ran.
+
+use std::collections::VecDeque;
+
+use gpuscale_policy::hold_seconds;
+
+use super::outcome::{Basis, Saving, Scenario};
+use crate::settings::{Assumptions, duration_text};
+use crate::usage::Minute;
+
+/// Sums of parts of GPUs are not exact.
+const NEARLY_ALL: f32 = 0.999;
+
+#[derive(Default)]
+pub struct TargetRun {
+    /// The replicas that were needed in each minute of the hold.
+    needs: VecDeque<f64>,
+    idle_minutes: u64,
+    ran: Fleet,
+    scaled: Fleet,
+    with_sleep: Fleet,
+}
+
+#[derive(Default)]
+struct Fleet {
+    replicas: f64,
+    gpu_minutes: f64,
+}
+
+impl TargetRun {
+    /// Takes the minutes in order.
+    pub fn add(&mut self, minute: &Minute, assumptions: &Assumptions) {
+        if minute.held <= 0.0 {
+            return;
+        }
+        let pods = if minute.pods > 0.0 { f64::from(minute.pods) } else { 1.0 };
+        let needed = self.needed(minute, pods, assumptions);
+        let is_idle = minute.idle >= minute.held * NEARLY_ALL;
+        self.idle_minutes = if is_idle { self.idle_minutes + 1 } else { 0 };
+        let is_asleep = self.idle_minutes * 60 > assumptions.idle_timeout.as_secs();
+
+        let gpus_each = f64::from(minute.held) / pods;
+        // The history has the time of the starts that really were.
+        let real_starts = (pods - self.ran.replicas).max(0.0);
+        let start_minutes = assumptions.cold_start.as_secs_f64() / 60.0;
+        let keep = |fleet: &mut Fleet, replicas: f64| {
+            let starts = (replicas - fleet.replicas - real_starts).max(0.0);
+            fleet.gpu_minutes += (replicas + starts * start_minutes) * gpus_each;
+            fleet.replicas = replicas;
+        };
+        keep(&mut self.scaled, needed);
+        keep(&mut self.with_sleep, if is_asleep { 0.0 } else { needed });
+        keep(&mut self.ran, pods);
+    }
+
+    /// A minute with no reading keeps what ran (safety rule 1).
+    fn needed(&mut self, minute: &Minute, pods: f64, assumptions: &Assumptions) -> f64 {
+        let total_percent = 100.0 * f64::from(minute.load / minute.held) * pods;
+        let need = match minute.read >= minute.held * NEARLY_ALL {
+            true => (total_percent / assumptions.target_utilization - 1e-4).ceil().max(1.0),
+            false => pods,
+        };
+        let hold = (hold_seconds(assumptions.cold_start.as_secs_f64()) / 60.0).ceil() as usize;
+        self.needs.push_front(need);
+        self.needs.truncate(hold + 1);
+        self.needs.iter().copied().fold(0.0, f64::max).min(pods)
+    }
+
+    pub fn saving(&self, assumptions: &Assumptions) -> Saving {
+        let ran = self.ran.gpu_minutes / 60.0;
+        Saving {
+            basis: Basis::Utilization,
+            ran_gpu_hours: ran,
+            scaled: Scenario::new(self.scaled.gpu_minutes / 60.0, ran),
+            with_sleep: Scenario::new(self.with_sleep.gpu_minutes / 60.0, ran),
+            assumptions: format!(
+                "Each minute's load is spread evenly over replicas at {}% utilization, and never \
+                 over more than ran. A start takes {}. It sleeps after {} in which all its GPUs \
+                 are idle. Utilization does not show how long requests would wait, and an LLM \
+                 engine looks full from its first request on.",
+                assumptions.target_utilization,
+                duration_text(assumptions.cold_start),
+                duration_text(assumptions.idle_timeout),
+            ),
+        }
+    }
+}

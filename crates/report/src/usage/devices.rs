@@ -1,0 +1,177 @@
+//! Shares each device out among its pods, tick by tick.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use gpuscale_core::catalog::PodKey;
+use gpuscale_core::catalog::sharing::SliceSize;
+use gpuscale_core::parse::Device;
+use gpuscale_core::parse::stored::Utilization;
+use gpuscale_promapi::CLUSTER_LABELS;
+
+use super::minute::Shares;
+use super::owners::Owners;
+use super::tick::{Crowd, Part, Sighting, idle_ticks};
+use crate::history::{MINUTE, Period, Series, TICKS_A_MINUTE};
+
+/// In minutes.
+const TICK: f32 = 1.0 / TICKS_A_MINUTE as f32;
+
+type Identified<'a> = (Utilization, &'a Series);
+/// The series of one device, by their pod.
+type Holders<'a> = BTreeMap<Option<PodKey>, Vec<Identified<'a>>>;
+
+/// What must be remembered from one piece to the next.
+#[derive(Default)]
+pub struct Devices {
+    /// The instances whose `pod` is the exporter's own.
+    relabelled: HashSet<String>,
+    /// For each GPU, the minute since the epoch in which it last had a series.
+    last_seen: HashMap<String, i64>,
+}
+
+impl Devices {
+    pub fn identify<'a>(&mut self, all: &'a [Series]) -> Vec<Identified<'a>> {
+        let instance = |series: &'a Series| series.label("instance").unwrap_or_default();
+        let of_gpus =
+            || all.iter().filter(|it| it.label("__name__").is_some_and(Utilization::is_name));
+        let exported = of_gpus().filter(|series| series.label("exported_pod").is_some());
+        // Two jobs may scrape one instance, and only one of them rename its labels.
+        let scrape =
+            |it: &'a Series| format!("{}\0{}", it.label("job").unwrap_or_default(), instance(it));
+        self.relabelled.extend(exported.map(scrape));
+        let identify = |series: &'a Series| {
+            let relabelled = self.relabelled.contains(&scrape(series));
+            Some((Utilization::of(&series.labels, relabelled)?, series))
+        };
+        of_gpus().filter_map(identify).collect()
+    }
+
+    pub fn share_out(
+        &mut self,
+        period: Period,
+        series: Vec<Identified<'_>>,
+        owners: &mut Owners<'_>,
+    ) -> Shares {
+        let mut gpus: BTreeMap<String, Vec<Identified<'_>>> = BTreeMap::new();
+        for (about, series) in series {
+            if let Some(pod) = &about.pod {
+                owners.note_cluster(pod, CLUSTER_LABELS.iter().find_map(|it| series.label(it)));
+            }
+            gpus.entry(about.device.gpu().to_owned()).or_default().push((about, series));
+        }
+        let mut sharing =
+            Sharing { period, owners, shares: Shares::new(period.minutes()), pods: HashMap::new() };
+        for (gpu, series) in gpus {
+            let is_seen = sharing.add_gpu(series);
+            self.note_gaps(gpu, period, &is_seen, &mut sharing.shares);
+        }
+        sharing.finish()
+    }
+
+    fn note_gaps(&mut self, gpu: String, period: Period, is_seen: &[bool], shares: &mut Shares) {
+        let mut last = self.last_seen.get(&gpu).copied();
+        for minute in (0..is_seen.len()).filter(|minute| is_seen[*minute]) {
+            let now = period.start_of_minute(minute) / MINUTE;
+            shares.is_seen[minute] = true;
+            shares.missing_gpu_minutes += last.replace(now).map_or(0, |last| now - last - 1) as f64;
+        }
+        self.last_seen.extend(last.map(|last| (gpu, last)));
+    }
+}
+
+/// One piece, while it is being shared out.
+struct Sharing<'a, 'b> {
+    period: Period,
+    owners: &'a Owners<'b>,
+    shares: Shares,
+    /// For each tick, whether the pod held anything.
+    pods: HashMap<PodKey, Vec<bool>>,
+}
+
+impl Sharing<'_, '_> {
+    /// Gives for each minute whether the GPU has a series.
+    fn add_gpu(&mut self, series: Vec<Identified<'_>>) -> Vec<bool> {
+        // A slice's id may come back with another size.
+        let mut devices: BTreeMap<(Device, Option<SliceSize>), Holders<'_>> = BTreeMap::new();
+        for (about, series) in series {
+            let holders = devices.entry((about.device.clone(), about.size)).or_default();
+            holders.entry(about.pod.clone()).or_default().push((about, series));
+        }
+        let slices = BTreeSet::from_iter(devices.keys().filter_map(|(it, _)| it.slice.as_ref()));
+        let mut is_seen = vec![false; self.period.minutes()];
+        for ((device, size), holders) in &devices {
+            let equal_part = device.slice.as_ref().map_or(1.0, |_| 1.0 / slices.len() as f64);
+            self.add_device(
+                size.map_or(equal_part, SliceSize::fraction) as f32,
+                holders,
+                &mut is_seen,
+            );
+        }
+        is_seen
+    }
+
+    fn add_device(&mut self, size: f32, holders: &Holders<'_>, is_seen: &mut [bool]) {
+        let whole = self.sightings(holders.get(&None).map_or(&[], Vec::as_slice));
+        let pods = holders.iter().filter_map(|(pod, series)| Some((pod.as_ref()?, series)));
+        // Hundreds of short jobs may pass over one device, so each one's ticks are made twice and
+        // not kept.
+        let mut crowds = vec![Crowd::default(); whole.len()];
+        for (_, series) in pods.clone() {
+            crowds.iter_mut().zip(self.sightings(series)).for_each(|(crowd, own)| crowd.add(own));
+        }
+        for (pod, series) in pods {
+            let own = self.sightings(series);
+            let part = |tick: usize| crowds[tick].part_of(own[tick], whole[tick].percent());
+            self.add_parts(pod, size, &Vec::from_iter((0..own.len()).map(part)));
+        }
+        for (tick, (crowd, whole)) in crowds.iter().zip(whole).enumerate() {
+            is_seen[tick / TICKS_A_MINUTE] |= whole.is_present || crowd.pods > 0;
+            if whole.is_present && crowd.pods == 0 {
+                self.shares.unheld[tick / TICKS_A_MINUTE] += size * TICK;
+            }
+        }
+    }
+
+    fn sightings(&self, series: &[Identified<'_>]) -> Vec<Sighting> {
+        let mut sightings = vec![Sighting::default(); self.period.ticks()];
+        for (about, series) in series {
+            for span in series.spans() {
+                let percent = about.percent(span.value);
+                let ticks = &mut sightings[self.period.ticks_within(&span.times)];
+                ticks.iter_mut().for_each(|sighting| sighting.add(about, percent));
+            }
+        }
+        sightings
+    }
+
+    fn add_parts(&mut self, pod: &PodKey, size: f32, parts: &[Option<Part>]) {
+        let Some(workload) = self.owners.of(pod) else { return };
+        let minutes = self.shares.of(workload);
+        let holds = self.pods.entry(pod.clone()).or_insert_with(|| vec![false; parts.len()]);
+        let is_idle = idle_ticks(parts);
+        for (tick, part) in parts.iter().enumerate() {
+            let Some(Part { held, percent, is_own }) = *part else { continue };
+            let minute = &mut minutes[tick / TICKS_A_MINUTE];
+            let held = held * size * TICK;
+            holds[tick] = true;
+            minute.held += held;
+            let Some(busy) = percent.map(|percent| percent / 100.0) else { continue };
+            minute.read += held;
+            minute.idle += if is_idle[tick] { held } else { 0.0 };
+            minute.load += busy * held;
+            minute.used += busy * if is_own { size * TICK } else { held };
+        }
+    }
+
+    fn finish(mut self) -> Shares {
+        for (pod, holds) in &self.pods {
+            let Some(workload) = self.owners.of(pod) else { continue };
+            for (minute, ticks) in
+                self.shares.of(workload).iter_mut().zip(holds.chunks(TICKS_A_MINUTE))
+            {
+                minute.pods += ticks.iter().filter(|holds| **holds).count() as f32 * TICK;
+            }
+        }
+        self.shares
+    }
+}

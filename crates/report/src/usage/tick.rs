@@ -1,0 +1,99 @@
+//! What the series of one device say at one moment (value rules 2, 5 and 8).
+
+use gpuscale_core::catalog::IDLE_PERCENT;
+use gpuscale_core::catalog::sharing::{PERCENT_SLACK, add_up};
+use gpuscale_core::parse::stored::Utilization;
+
+use crate::history::TICKS_A_MINUTE;
+
+/// What the series of one holder say at one tick.
+#[derive(Clone, Copy, Default)]
+pub struct Sighting {
+    pub is_present: bool,
+    /// `None` while it has no good value.
+    preference: Option<usize>,
+    sum: f32,
+    count: f32,
+}
+
+impl Sighting {
+    pub fn add(&mut self, about: &Utilization, percent: Option<f64>) {
+        self.is_present = true;
+        let Some(percent) = percent.map(|percent| percent as f32) else { return };
+        match self.preference {
+            Some(best) if best < about.preference => {}
+            Some(best) if best == about.preference && about.is_of_engine => {
+                self.sum = self.sum.max(percent * self.count);
+            }
+            // The higher of two scrapes of a duty cycle would be too high on average.
+            Some(best) if best == about.preference => {
+                self.sum += percent;
+                self.count += 1.0;
+            }
+            _ => {
+                *self =
+                    Self { preference: Some(about.preference), sum: percent, count: 1.0, ..*self }
+            }
+        }
+    }
+
+    pub fn percent(&self) -> Option<f32> {
+        self.preference.map(|_| self.sum / self.count)
+    }
+}
+
+/// What one pod has of one device at one tick.
+#[derive(Clone, Copy)]
+pub struct Part {
+    /// Of the device.
+    pub held: f32,
+    /// As its `gpu_utilization`.
+    pub percent: Option<f32>,
+    /// Whether that is its own share, and not the device's value.
+    pub is_own: bool,
+}
+
+/// The pods that hold one device at one tick.
+#[derive(Clone, Copy, Default)]
+pub struct Crowd {
+    pub pods: u32,
+    /// Of their percentages.
+    sum: f32,
+    highest: f32,
+}
+
+impl Crowd {
+    pub fn add(&mut self, own: Sighting) {
+        self.pods += u32::from(own.is_present);
+        self.sum += own.percent().unwrap_or(0.0);
+        self.highest = self.highest.max(own.percent().unwrap_or(0.0));
+    }
+
+    /// Value rule 8. `whole` is the device's value, which a source has beside true shares.
+    pub fn part_of(&self, own: Sighting, whole: Option<f32>) -> Option<Part> {
+        let held = own.is_present.then(|| 1.0 / self.pods as f32)?;
+        let Some(whole) = whole.filter(|_| self.pods > 1) else {
+            return Some(Part { held, percent: own.percent(), is_own: false });
+        };
+        let are_copies = self.sum == self.highest * self.pods as f32 && self.highest == whole;
+        let is_own = !are_copies && add_up(self.sum.into(), whole.into(), PERCENT_SLACK);
+        // A whole that is under one of its parts was sampled in a lull.
+        let percent = if is_own || self.highest > whole { own.percent() } else { Some(whole) };
+        Some(Part { held, percent, is_own })
+    }
+}
+
+/// A pause of under a minute between two busy readings is part of the work.
+pub fn idle_ticks(parts: &[Option<Part>]) -> Vec<bool> {
+    let is_quiet = |part: &Option<Part>| Some(f64::from((*part)?.percent?) < IDLE_PERCENT);
+    let quiet = Vec::from_iter(parts.iter().map(is_quiet));
+    let mut is_idle = Vec::with_capacity(parts.len());
+    for run in quiet.chunk_by(|a, b| a == b) {
+        let start = is_idle.len();
+        let before = start.checked_sub(1).and_then(|tick| quiet[tick]);
+        let after = quiet.get(start + run.len()).copied().flatten();
+        let is_pause = run.len() < TICKS_A_MINUTE && before.is_some() && after.is_some();
+        is_idle.resize(start + run.len(), run[0] == Some(true) && !is_pause);
+    }
+    is_idle
+}

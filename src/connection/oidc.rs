@@ -1,0 +1,158 @@
+//! A kubeconfig's `oidc` auth provider: an expired token is renewed, and written back.
+//!
+//! kube's own support writes nothing back. A provider that takes each refresh token only once would
+//! then lock kubectl out.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use gpuscale_core::text::excerpt;
+use http::header::CONTENT_TYPE;
+use reqwest::{Certificate, Client, Proxy, RequestBuilder, redirect};
+use serde_json::Value;
+
+use super::proxy;
+
+const ID_TOKEN: &str = "id-token";
+const REFRESH_TOKEN: &str = "refresh-token";
+/// A token that ends sooner might not last for the command.
+const LEAST_SECONDS_LEFT: i64 = 30;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+type Provider = HashMap<String, String>;
+
+/// `files` are those that the kubeconfig was read from.
+pub async fn refresh(config: &mut kube::Config, files: &[PathBuf]) -> anyhow::Result<()> {
+    let provider = config.auth_info.auth_provider.as_mut().filter(|it| it.name == "oidc");
+    let Some(provider) = provider.map(|it| &mut it.config) else { return Ok(()) };
+    let seconds_left = provider.get(ID_TOKEN).and_then(|token| seconds_left(token));
+    let can_renew = provider.get(REFRESH_TOKEN).is_some_and(|token| !token.is_empty());
+    if seconds_left.is_some_and(|left| left > if can_renew { LEAST_SECONDS_LEFT } else { 0 }) {
+        return Ok(());
+    }
+    let renewed = renew(provider, files).await;
+    renewed.context("the kubeconfig's OIDC token has expired, and cannot be renewed")
+}
+
+fn seconds_left(token: &str) -> Option<i64> {
+    let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let end = serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_f64()?;
+    Some((end as i64).saturating_sub(jiff::Timestamp::now().as_second()))
+}
+
+async fn renew(provider: &mut Provider, files: &[PathBuf]) -> anyhow::Result<()> {
+    let old = setting(provider, REFRESH_TOKEN).context("log in again")?;
+    let holds_it = |file: &&PathBuf| std::fs::read_to_string(file).is_ok_and(|it| it.contains(old));
+    let file = files.iter().find(holds_it).context("run any kubectl command to renew it")?;
+    // Before the old token is spent.
+    let draft = Draft::of(file).with_context(|| format!("cannot write {}", file.display()))?;
+    let answer = ask_for_tokens(provider).await?;
+
+    let mut text = std::fs::read_to_string(file)?;
+    for (key, field) in [(ID_TOKEN, "id_token"), (REFRESH_TOKEN, "refresh_token")] {
+        let Some(new) = answer[field].as_str() else { continue };
+        // These are safe within YAML and JSON, whether quoted or not.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~+/=".contains(c);
+        ensure!(
+            !new.is_empty() && new.chars().all(is_plain),
+            "the provider's {field} is malformed"
+        );
+        if let Some(old) = provider.insert(key.into(), new.into()).filter(|old| !old.is_empty()) {
+            text = text.replace(&old, new);
+        }
+    }
+    draft.keep(&text).with_context(|| format!("cannot write {}", file.display()))?;
+    ensure!(answer["id_token"].is_string(), "the provider gave no id_token");
+    Ok(())
+}
+
+fn setting<'a>(provider: &'a Provider, key: &str) -> anyhow::Result<&'a str> {
+    let value = provider.get(key).filter(|value| !value.is_empty());
+    value.map(String::as_str).with_context(|| format!("it has no {key}"))
+}
+
+async fn ask_for_tokens(provider: &Provider) -> anyhow::Result<Value> {
+    let issuer = setting(provider, "idp-issuer-url")?.trim_end_matches('/');
+    let discovery = format!("{issuer}/.well-known/openid-configuration");
+    let discovered = json(client(provider, &discovery)?.get(&discovery)).await?;
+    let endpoint =
+        discovered["token_endpoint"].as_str().context("the issuer names no token endpoint")?;
+
+    let mut form = form_urlencoded::Serializer::new(String::new());
+    form.append_pair("grant_type", "refresh_token");
+    form.append_pair("refresh_token", setting(provider, REFRESH_TOKEN)?);
+    form.append_pair("client_id", setting(provider, "client-id")?);
+    let mut request = client(provider, endpoint)?.post(endpoint);
+    if let Ok(secret) = setting(provider, "client-secret") {
+        let methods = discovered["token_endpoint_auth_methods_supported"].as_array();
+        if methods.is_some_and(|all| all.contains(&"client_secret_post".into())) {
+            form.append_pair("client_secret", secret);
+        } else {
+            let encode =
+                |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
+            request =
+                request.basic_auth(encode(setting(provider, "client-id")?), Some(encode(secret)));
+        }
+    }
+    json(request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.finish()))
+        .await
+}
+
+fn client(provider: &Provider, url: &str) -> anyhow::Result<Client> {
+    let mut builder =
+        Client::builder().no_proxy().redirect(redirect::Policy::none()).timeout(PATIENCE);
+    if let Some(proxy) =
+        proxy::from_environment(&url.parse().context("the issuer's URL is malformed")?)
+    {
+        builder = builder.proxy(Proxy::all(proxy)?);
+    }
+    let pem = match setting(provider, "idp-certificate-authority-data") {
+        Ok(data) => {
+            Some(STANDARD.decode(data).context("idp-certificate-authority-data is not base64")?)
+        }
+        Err(_) => {
+            (setting(provider, "idp-certificate-authority").ok().map(std::fs::read).transpose())
+                .context("cannot read idp-certificate-authority")?
+        }
+    };
+    if let Some(pem) = pem {
+        builder = builder.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
+    }
+    Ok(builder.build()?)
+}
+
+async fn json(request: RequestBuilder) -> anyhow::Result<Value> {
+    let response = request.send().await.context("cannot reach the issuer")?;
+    let status = response.status();
+    let answer: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+    if !status.is_success() {
+        let cause = excerpt(answer["error"].as_str().unwrap_or_default());
+        bail!("the issuer answered HTTP {status} {cause}; log in again");
+    }
+    Ok(answer)
+}
+
+/// A file's next version, which takes its place only when it is whole.
+struct Draft {
+    temporary: tempfile::NamedTempFile,
+    path: PathBuf,
+}
+
+impl Draft {
+    fn of(file: &Path) -> anyhow::Result<Self> {
+        let path = file.canonicalize()?;
+        let temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        Ok(Self { temporary, path })
+    }
+
+    fn keep(self, text: &str) -> anyhow::Result<()> {
+        std::fs::write(self.temporary.path(), text)?;
+        self.temporary.as_file().set_permissions(self.path.metadata()?.permissions())?;
+        self.temporary.persist(self.path)?;
+        Ok(())
+    }
+}
