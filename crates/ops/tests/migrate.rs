@@ -149,3 +149,13 @@ fn a_helm_template_is_called_one() {
         assert!(complaint.contains("it is a Helm template; render it first"), "{complaint}");
     }
 }
+
+#[test]
+fn a_long_list_is_no_deep_nesting_and_the_limits_are_named() {
+    let list = |items: String| format!("apiVersion: v1\nkind: List\nitems: [{items}]\n");
+    let long = list("0,".repeat(260_000));
+    assert_eq!(migrate(long.as_bytes()).unwrap().text, long);
+    for many in ["---\n", "{}"].map(|document| document.repeat(100_001)) {
+        assert!(migrate(many.as_bytes()).unwrap_err().to_string().contains("100,000 documents"));
+    }
+}

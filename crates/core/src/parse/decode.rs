@@ -1,7 +1,7 @@
 //! From the bytes of a page or a file to its text.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -11,6 +11,7 @@ pub enum DecodeError {
     Empty,
     TooLarge { limit: usize },
     Gzip,
+    NoMemory,
 }
 
 impl DecodeError {
@@ -22,6 +23,7 @@ impl DecodeError {
                 format!("the {what} is larger than the limit of {} MiB", limit >> 20)
             }
             Self::Gzip => format!("the {what}'s gzip data is corrupt or cut off"),
+            Self::NoMemory => format!("there is not enough memory for the {what}"),
         }
     }
 }
@@ -36,7 +38,7 @@ pub fn unpack(bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, DecodeError> 
     if is_gzip(bytes) {
         let mut unpacked = Vec::new();
         let mut decoder = MultiGzDecoder::new(bytes).take(limit as u64 + 1);
-        decoder.read_to_end(&mut unpacked).map_err(|_| DecodeError::Gzip)?;
+        decoder.read_to_end(&mut unpacked).map_err(failure)?;
         plain = Cow::Owned(unpacked);
     }
     if plain.len() > limit { Err(DecodeError::TooLarge { limit }) } else { Ok(plain) }
@@ -45,13 +47,23 @@ pub fn unpack(bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, DecodeError> 
 /// Undoes gzip, a byte-order mark and UTF-16, which is how PowerShell saves a page. Bytes that are
 /// not UTF-8 stay as they are, so that a parser can name their line.
 pub fn decode(bytes: &[u8], limit: usize) -> Result<Vec<u8>, DecodeError> {
-    let plain = unpack(bytes, limit)?;
-    let mut text = Vec::with_capacity(plain.len());
-    // Reading from memory cannot fail.
-    let _ = DecodeReaderBytesBuilder::new()
+    let plain: Box<dyn Read> =
+        if is_gzip(bytes) { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+    let mut limited = plain.take(limit as u64 + 1);
+    let mut text = Vec::new();
+    text.try_reserve_exact(bytes.len().min(limit)).map_err(|_| DecodeError::NoMemory)?;
+    DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)
-        .build(&*plain)
-        .read_to_end(&mut text);
+        .build(&mut limited)
+        .read_to_end(&mut text)
+        .map_err(failure)?;
+    if limited.limit() == 0 {
+        return Err(DecodeError::TooLarge { limit });
+    }
     if text.trim_ascii().is_empty() { Err(DecodeError::Empty) } else { Ok(text) }
+}
+
+fn failure(error: io::Error) -> DecodeError {
+    if error.kind() == ErrorKind::OutOfMemory { DecodeError::NoMemory } else { DecodeError::Gzip }
 }

@@ -40,6 +40,8 @@ pub enum PageError {
     TooLarge { limit: usize },
     #[error("{}", DecodeError::Gzip.describe("page"))]
     Gzip,
+    #[error("{}", DecodeError::NoMemory.describe("page"))]
+    NoMemory,
     #[error("the page has comments but no samples")]
     NoSamples,
     #[error(
@@ -61,6 +63,7 @@ impl From<DecodeError> for PageError {
             DecodeError::Empty => Self::Empty,
             DecodeError::TooLarge { limit } => Self::TooLarge { limit },
             DecodeError::Gzip => Self::Gzip,
+            DecodeError::NoMemory => Self::NoMemory,
         }
     }
 }

@@ -7,10 +7,15 @@ use gpuscale_core::parse::decode::{DecodeError, decode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_saphyr::budget::BudgetBreach;
 
 use crate::cluster::printable;
 
 pub const SIZE_LIMIT: usize = 64 << 20;
+const DOCUMENT_LIMIT: usize = 100_000;
+/// Of one document: its keys, values, lists and maps. An HPA has about 50.
+const NODE_LIMIT: usize = 2_000_000;
 const BOM: &str = "\u{feff}";
 
 #[derive(Debug, Default, PartialEq)]
@@ -29,6 +34,8 @@ pub enum MigrateError {
     Syntax { line: u64, column: u64, cause: String },
     #[error("line {line}: {cause}")]
     Document { line: u64, cause: String },
+    #[error("it has more than the limit of 100,000 documents")]
+    TooManyDocuments,
 }
 
 /// The output is UTF-8, whatever the input was.
@@ -42,7 +49,12 @@ pub fn migrate(input: &[u8]) -> Result<Migration, MigrateError> {
     let mut migration = Migration::default();
     migration.text += if input.starts_with(BOM.as_bytes()) { BOM } else { "" };
     let mut line = 1;
-    for document in json_documents(text).unwrap_or_else(|| yaml_documents(text)) {
+    let documents = json_documents(text).unwrap_or_else(|| yaml_documents(text));
+    // One of them is what comes before the first marker, or after the last object.
+    if documents.len() > DOCUMENT_LIMIT + 1 {
+        return Err(MigrateError::TooManyDocuments);
+    }
+    for document in documents {
         let rewritten = rewrite(document, line, &mut migration.notes)
             .map_err(|error| as_template(document, line).unwrap_or(error))?;
         migration.has_changed |= rewritten.is_some();
@@ -62,10 +74,12 @@ fn as_template(document: &str, line: u64) -> Option<MigrateError> {
 
 /// kubectl takes JSON objects that simply follow each other.
 fn json_documents(text: &str) -> Option<Vec<&str>> {
-    let mut stream =
-        serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<String, Value>>();
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let (mut documents, mut start) = (Vec::new(), 0);
-    while stream.next().transpose().ok()?.is_some() {
+    while documents.len() <= DOCUMENT_LIMIT
+        && let Some(value) = stream.next()
+    {
+        value.ok().filter(|value| value.get().starts_with('{'))?;
         documents.push(&text[start..stream.byte_offset()]);
         start = stream.byte_offset();
     }
@@ -107,13 +121,16 @@ fn rewrite(
 ) -> Result<Option<String>, MigrateError> {
     let syntax = |error| syntax_error(&error, line);
     let failed = |cause: String| MigrateError::Document { line, cause };
-    serde_saphyr::from_multiple::<IgnoredAny>(document).map_err(syntax)?;
+    serde_saphyr::from_multiple_with_options::<IgnoredAny>(document, limits()).map_err(syntax)?;
     if !may_hold_hpa(document) {
         return Ok(None);
     }
     let json = serde_json::from_str::<Value>(document.trim_start().trim_start_matches("---")).ok();
     let is_json = json.is_some();
-    let mut object = json.map_or_else(|| serde_saphyr::from_str(document).map_err(syntax), Ok)?;
+    let mut object = json.map_or_else(
+        || serde_saphyr::from_str_with_options(document, limits()).map_err(syntax),
+        Ok,
+    )?;
     if !hpa::migrate(&mut object, notes).map_err(failed)? {
         return Ok(None);
     }
@@ -133,8 +150,14 @@ fn rewrite(
     Ok(Some(format!("{preamble}{body}")))
 }
 
+fn limits() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_nodes: NODE_LIMIT, max_events: 3 * NODE_LIMIT },
+    }
+}
+
 fn may_hold_hpa(document: &str) -> bool {
-    let head = serde_saphyr::from_str::<Head>(document);
+    let head = serde_saphyr::from_str_with_options::<Head>(document, limits());
     let kind = head.map(|head| head.kind.to_lowercase()).unwrap_or_default();
     kind == "list" || kind.starts_with("horizontalpodautoscaler")
 }
@@ -157,8 +180,16 @@ fn comment(line: &str) -> Option<&str> {
 fn syntax_error(error: &serde_saphyr::Error, line: u64) -> MigrateError {
     let message = error.without_snippet().to_string();
     let mut cause = printable(message.split(" at line ").next().unwrap_or_default());
+    if let serde_saphyr::Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } =
+        error.without_snippet()
+    {
+        cause =
+            "the document has more than the limit of 2 million keys and values; split it".into();
     // The parser and the scanner beneath it have limits of their own, with no type in common.
-    if ["budget", "limit", "recursion"].iter().any(|word| cause.to_lowercase().contains(word)) {
+    } else if ["budget", "limit", "recursion"]
+        .iter()
+        .any(|word| cause.to_lowercase().contains(word))
+    {
         cause = format!("it is nested too deeply, or its aliases expand too far ({cause})");
     }
     match error.location() {
