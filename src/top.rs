@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use gpuscale_api::reason::Code;
 use gpuscale_ops::top::{Line, Subject, lines};
 use serde_json::json;
 
@@ -128,7 +129,7 @@ fn write(
 ) -> io::Result<()> {
     let (of_workloads, of_nodes) = (subject == Subject::Workloads, subject == Subject::Nodes);
     let has_gateways = lines.iter().any(|line| line.row.held.is_some() || line.row.asleep);
-    let cells = |Line { row, autoscalers }: &Line| {
+    let cells = |line @ Line { row, autoscalers, free_gpus, .. }: &Line| {
         let shown = |value: Option<&f64>, show: fn(f64) -> String| {
             value.map_or("-".into(), |value| show(*value))
         };
@@ -145,18 +146,12 @@ fn write(
         let targets = autoscalers.as_ref().map_or("<unknown>".into(), |all| {
             if all.is_empty() { "-".into() } else { all.join("; ") }
         });
-        let note = if row.asleep {
-            "asleep; a request wakes it".into()
-        } else if row.idle_gpus > 0 {
-            format!("{} of {} GPUs idle", row.idle_gpus, row.gpus)
-        } else {
-            String::new()
-        };
         let all = [
             ("NAMESPACE", everywhere && !of_nodes, row.namespace.clone()),
             ("NAME", true, name),
             ("REPLICAS", of_workloads, format!("{}/{}", row.serving, row.pods)),
             (if of_nodes { "ALLOCATED" } else { "GPUS" }, true, row.gpus.to_string()),
+            ("FREE", of_nodes, free_gpus.map_or("-".into(), |free| free.to_string())),
             ("UTIL", true, value(UTILIZATION, |percent| format!("{percent:.0}%"))),
             ("MEMORY", true, value(MEMORY, memory)),
             ("POWER", true, value(POWER, |watts| format!("{watts:.0}W"))),
@@ -165,7 +160,7 @@ fn write(
             ("HELD", has_gateways, shown(row.held.as_ref(), count)),
             ("AGE", true, shown(row.age_seconds.as_ref(), |seconds| format!("{seconds:.0}s"))),
             ("TARGET", of_workloads, targets),
-            ("NOTE", true, row.reason.as_ref().map_or(note, |reason| reason.message.clone())),
+            ("NOTE", true, note(line)),
         ];
         all.into_iter()
             .filter(|(_, is_shown, _)| *is_shown)
@@ -174,4 +169,18 @@ fn write(
     };
     let (headers, rows): (Vec<Vec<&str>>, Vec<Vec<String>>) = lines.iter().map(cells).unzip();
     table::write(out, headers.first().map_or(&[], Vec::as_slice), &rows)
+}
+
+fn note(Line { row, cordoned, .. }: &Line) -> String {
+    let is_explained = |code: &Code| *code == Code::Pending && row.pending.is_some();
+    let state = match &row.reason {
+        Some(reason) if is_explained(&reason.code) => None,
+        Some(reason) if reason.code == Code::NoGpu => Some("it holds no GPU".into()),
+        Some(reason) => Some(reason.message.clone()),
+        None if row.asleep => Some("asleep; a request wakes it".into()),
+        None => (row.idle_gpus > 0).then(|| format!("{} of {} GPUs idle", row.idle_gpus, row.gpus)),
+    };
+    let pending = row.pending.as_ref().map(|why| format!("Pending: {why}"));
+    let parts = [cordoned.then(|| "cordoned".into()), state, pending];
+    Vec::from_iter(parts.into_iter().flatten()).join("; ")
 }

@@ -145,7 +145,12 @@ impl Namespaced {
 
 impl Place {
     pub async fn connect(self) -> anyhow::Result<Cluster> {
-        let (client, namespace) = self.usual.connect().await?;
-        Ok(Cluster::reach(client, (!self.all_namespaces).then_some(namespace)).await?)
+        let config = self.usual.connection.config().await?;
+        let has_proxy = config.proxy_url.is_some();
+        let namespace = self.usual.namespace.unwrap_or_else(|| config.default_namespace.clone());
+        match Cluster::reach(client(config)?, (!self.all_namespaces).then_some(namespace)).await {
+            Err(why) if has_proxy => Err(anyhow!("{why} (through the proxy; see NO_PROXY)")),
+            outcome => Ok(outcome?),
+        }
     }
 }

@@ -221,9 +221,15 @@ async fn it_names_those_who_hold_the_gpus_as_far_as_the_caller_may_see(scene: Sc
     says(&scene.lab().plane.admin_kubeconfig(), &["  GPUs are held by deployment/"]).await
 }
 
-/// Ages depend on the moment.
+/// Ages depend on the moment, and what the scheduler says on the other tests' nodes.
 fn timeless(text: &str) -> String {
-    (0..10).fold(text.to_owned(), |text, age| {
+    let same_words = |line: &str| match line.split_once("Pending: 0/") {
+        Some((start, rest)) if rest.contains("Insufficient nvidia.com/gpu") => {
+            format!("{start}Pending: 0/1 nodes are available: 1 Insufficient nvidia.com/gpu.\n")
+        }
+        _ => line.to_owned(),
+    };
+    (0..10).fold(text.split_inclusive('\n').map(same_words).collect(), |text: String, age| {
         text.replace(&format!(" {age}s"), " 1s").replace(&format!("most {age} s"), "most 1 s")
     })
 }

@@ -33,6 +33,7 @@ mod groups;
 mod hidden_queues;
 mod hpas;
 mod inference;
+mod laptop;
 mod objective;
 mod platforms;
 mod prometheus;

@@ -13,7 +13,7 @@ pub struct Row {
     pub namespace: String,
     pub kind: String,
     pub name: String,
-    /// The pods that hold GPUs, and the serving ones among them.
+    /// The pods that hold GPUs or run an engine, and the serving ones among them.
     pub pods: usize,
     pub serving: usize,
     /// GPUs, MIG slices or shares that pods hold, and those of idle pods.
@@ -33,6 +33,9 @@ pub struct Row {
     pub held: Option<f64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub asleep: bool,
+    /// Why a pod of it is Pending.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<String>,
 }
 
 /// What an HPA would get for one of its metrics, and what each of its pods has to do with that.

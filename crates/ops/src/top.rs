@@ -1,8 +1,12 @@
 //! The rows of `top`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use gpuscale_api::metrics::Row;
+use gpuscale_core::catalog::sharing::is_gpu_resource;
 use gpuscale_core::cluster::Reference;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::autoscaler::{Autoscaler, Autoscalers};
 use crate::cluster::{Cluster, Failure, OWN_API, printable, text};
@@ -14,13 +18,19 @@ pub enum Subject {
     Nodes,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Line {
     #[serde(flatten)]
     pub row: Row,
     /// Of a workload: each one's goal and bounds. `None` if they may not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscalers: Option<Vec<String>>,
+    /// Of a node. `None` if it offers no GPU resource, or may not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_gpus: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
 }
 
 /// The selector is on the labels of the pods, or of the nodes.
@@ -36,7 +46,7 @@ pub async fn lines(
         }
         Subject::Nodes => rows(cluster, None, "gpunodes", "").await,
     };
-    let mut rows = match (rows, cluster.get(OWN_API).await) {
+    let rows = match (rows, cluster.get(OWN_API).await) {
         (Err(_), Err(Failure::NotFound(_))) => Err(Failure::Other(
             "gpuscale is not installed in this cluster; run gpuscale doctor".into(),
         )),
@@ -45,9 +55,14 @@ pub async fn lines(
         }
         (rows, _) => rows,
     }?;
-    if subject == Subject::Nodes && !selector.is_empty() {
-        let nodes = cluster.list("/api/v1", None, "nodes", selector).await?;
-        rows.retain(|row| nodes.iter().any(|node| text(&node["metadata"]["name"]) == row.name));
+    let rows = rows.into_iter().map(|row| Row {
+        kind: printable(&row.kind),
+        name: printable(&row.name),
+        pending: row.pending.as_deref().map(printable),
+        ..row
+    });
+    if subject == Subject::Nodes {
+        return node_lines(cluster, rows.collect(), selector).await;
     }
     let mut autoscalers = None;
     if subject == Subject::Workloads {
@@ -64,12 +79,43 @@ pub async fn lines(
             own.map(|it| printable(&it.summary())).collect()
         };
         let autoscalers = autoscalers.as_ref().map(own);
-        Line {
-            row: Row { kind: printable(&row.kind), name: printable(&row.name), ..row },
-            autoscalers,
-        }
+        Line { row, autoscalers, ..Line::default() }
     };
-    Ok(rows.into_iter().map(line).collect())
+    Ok(rows.map(line).collect())
+}
+
+/// The server does not watch the nodes, so what they offer is read here.
+async fn node_lines(
+    cluster: &Cluster,
+    rows: Vec<Row>,
+    selector: &str,
+) -> Result<Vec<Line>, Failure> {
+    let line = |row: Row| (row.name.clone(), Line { row, ..Line::default() });
+    let mut lines: BTreeMap<String, Line> = rows.into_iter().map(line).collect();
+    let nodes = match cluster.list("/api/v1", None, "nodes", selector).await {
+        Err(Failure::Forbidden(_)) if selector.is_empty() => Vec::new(),
+        nodes => nodes?,
+    };
+    let name = |node: &Value| printable(text(&node["metadata"]["name"]));
+    if !selector.is_empty() {
+        let selected = BTreeSet::from_iter(nodes.iter().map(name));
+        lines.retain(|name, _| selected.contains(name));
+    }
+    for node in &nodes {
+        let Some(offered) = allocatable_gpus(node) else { continue };
+        let unseen = || Row { kind: "Node".into(), name: name(node), ..Row::default() };
+        let line =
+            lines.entry(name(node)).or_insert_with(|| Line { row: unseen(), ..Line::default() });
+        line.free_gpus = Some(offered.saturating_sub(line.row.gpus));
+        line.cordoned = node["spec"]["unschedulable"] == true;
+    }
+    Ok(lines.into_values().collect())
+}
+
+fn allocatable_gpus(node: &Value) -> Option<u32> {
+    let resources = node["status"]["allocatable"].as_object()?.iter();
+    let counts = resources.filter(|(name, _)| is_gpu_resource(name));
+    counts.filter_map(|(_, count)| text(count).parse().ok()).reduce(u32::saturating_add)
 }
 
 pub(crate) async fn rows(
@@ -78,7 +124,7 @@ pub(crate) async fn rows(
     resource: &str,
     selector: &str,
 ) -> Result<Vec<Row>, Failure> {
-    let row = |item: &serde_json::Value| serde::Deserialize::deserialize(&item["status"]);
+    let row = |item: &Value| serde::Deserialize::deserialize(&item["status"]);
     let rows: Result<_, _> =
         cluster.list(OWN_API, namespace, resource, selector).await?.iter().map(row).collect();
     rows.map_err(|error| Failure::Other(format!("gpuscale's answer cannot be read: {error}")))

@@ -19,6 +19,7 @@ mod watch;
 
 mod crypto;
 mod liveness;
+mod meter;
 mod readiness;
 mod service;
 mod state;
@@ -108,6 +109,7 @@ pub async fn run(
             &mut tasks,
         );
     }
+    tasks.spawn(collect::metering::run(state.clone()));
     tasks.spawn(keeper.run());
 
     let address = listener.local_addr()?;

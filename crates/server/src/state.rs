@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 
 use crate::autoscalers::Autoscalers;
 use crate::liveness::Liveness;
+use crate::meter::Meter;
 use crate::readiness::Readiness;
 
 pub struct State {
@@ -21,6 +22,7 @@ pub struct State {
     pub readiness: Readiness,
     pub liveness: Liveness,
     pub autoscalers: Autoscalers,
+    pub meter: Meter,
 }
 
 impl State {
@@ -34,6 +36,7 @@ impl State {
             readiness: Readiness::default(),
             liveness: Liveness::default(),
             autoscalers: Autoscalers::default(),
+            meter: Meter::default(),
         }
     }
 

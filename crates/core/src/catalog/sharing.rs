@@ -10,6 +10,21 @@ pub enum Scheme {
     Kai,
 }
 
+/// Whole GPUs, MIG slices, shares of either, and AMD's partitions such as `amd.com/cpx_nps4`.
+pub fn is_gpu_resource(resource: &str) -> bool {
+    let memory_or_cores = ["gpumem", "gpucores"].iter().any(|part| resource.contains(part));
+    let amd = ["gpu", "spx_", "dpx_", "qpx_", "cpx_"];
+    match resource.split_once('/') {
+        Some(("nvidia.com", name)) => {
+            (name.starts_with("gpu") || name.starts_with("mig-")) && !memory_or_cores
+        }
+        Some(("amd.com", name)) => amd.iter().any(|start| name.starts_with(start)),
+        Some(("gpu.intel.com", "i915" | "xe")) => true,
+        Some(("habana.ai", "gaudi") | ("volcano.sh", "vgpu-number")) => true,
+        _ => false,
+    }
+}
+
 /// KAI has such a pod hold a GPU, so that others can use it. It does no work.
 pub fn is_reservation(pod_name: &str) -> bool {
     pod_name.starts_with("gpu-reservation-")

@@ -51,6 +51,8 @@ pub struct Pod {
     pub cannot_start: bool,
     /// Whether the scheduler finds no free GPU for it.
     pub lacks_gpus: bool,
+    /// While it is Pending: what the scheduler or its kubelet says.
+    pub why_pending: Option<Box<str>>,
     /// Its `pod-deletion-cost`.
     pub deletion_cost: Option<i32>,
     /// The first 16 digits of its UID, by which a ReplicaSet orders pods that are much alike.

@@ -68,6 +68,11 @@ impl ScrapeTarget {
             && COUNTER_ENDINGS.iter().any(|ending| name.ends_with(ending))
     }
 
+    /// Whether an annotation, or a port's name, says that it has a page.
+    pub fn is_marked(&self) -> bool {
+        !self.annotations.is_empty() || self.ports.iter().any(|(name, _)| name.contains("metrics"))
+    }
+
     /// At least one, the likeliest first.
     pub fn ports_to_try(&self) -> Result<Vec<PortToTry<'_>>, ScrapeTargetError> {
         let ports = match self.annotation(PORT) {

@@ -32,6 +32,12 @@ impl Device {
         Self { gpu, slice: None }
     }
 
+    /// A slice of unknown size is an equal one of the `slices` that its GPU has.
+    pub fn part_of_gpu(&self, size: Option<SliceSize>, slices: usize) -> f64 {
+        let equal_part = if self.slice.is_some() { 1.0 / slices.max(1) as f64 } else { 1.0 };
+        size.map_or(equal_part, SliceSize::fraction)
+    }
+
     /// Equal for the slices of one GPU.
     pub fn gpu(&self) -> &str {
         &self.gpu

@@ -48,15 +48,26 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The same for a list of one namespace or of all.
+    /// The same for a list of one namespace or of all. Pods with no GPU are looked at while there
+    /// is room, and in a list of all only those that are marked as having a page.
     pub fn engines_listed(&self, only: Option<&str>, selector: &Selector) -> Vec<Need<'a>> {
-        let serving: Vec<Need<'a>> = (self.cluster.namespaces(only))
-            .flat_map(|namespace| self.gpu_pods(namespace, selector))
-            .filter(|pod| pod.is_serving())
-            .map(|pod| Need { pod, series: None })
-            .take(LISTED_ENGINES_LIMIT + 1)
-            .collect();
-        if serving.len() > LISTED_ENGINES_LIMIT { Vec::new() } else { serving }
+        let serving = || {
+            (self.cluster.namespaces(only))
+                .flat_map(|namespace| self.cluster.namespace(namespace).matching(selector))
+                .filter(|pod| pod.is_serving())
+        };
+        let may_be_engine = |pod: &Pod| match only {
+            Some(_) => pod.scrape_target.ports_to_try().is_ok(),
+            None => pod.scrape_target.is_marked() || self.store.engine_name(pod).is_some(),
+        };
+        let within_limit = |is_listed: &dyn Fn(&Pod) -> bool| {
+            let pods = serving().filter(|pod| is_listed(pod)).take(LISTED_ENGINES_LIMIT + 1);
+            let needs = Vec::from_iter(pods.map(|pod| Need { pod, series: None }));
+            (needs.len() <= LISTED_ENGINES_LIMIT).then_some(needs)
+        };
+        within_limit(&|pod| self.holds_gpu(pod) || may_be_engine(pod))
+            .or_else(|| within_limit(&|pod| self.holds_gpu(pod)))
+            .unwrap_or_default()
     }
 
     /// The series that this is answered from and that keep no window, for `Store::keep_windows`.

@@ -7,16 +7,16 @@ use gpuscale_api::metrics::Row;
 
 use super::question::Mix;
 use super::view::View;
-use crate::catalog::{Absence, IDLE_PERCENT, Metric, Origin, field};
+use crate::catalog::engine::{Quirk, quirk_of};
+use crate::catalog::{Absence, Metric, Origin, field};
 use crate::cluster::{Phase, Pod, Reference};
 use crate::sample::Sample;
 use crate::selector::Selector;
-use crate::store::{LONGEST_WINDOW, Scope};
+use crate::store::Scope;
 
 /// What a row shows.
 struct Columns {
     utilization: Scope,
-    last_minutes_utilization: Scope,
     others: Vec<Scope>,
 }
 
@@ -30,11 +30,7 @@ impl Columns {
                 // Memory and power are taken as they are now, since most keep no window.
                 Origin::Gpu => own_gpus(metric, Duration::ZERO, now),
             });
-        Self {
-            utilization: own_gpus(Metric::utilization(), window, now),
-            last_minutes_utilization: own_gpus(Metric::utilization(), LONGEST_WINDOW, now),
-            others: others.collect(),
-        }
+        Self { utilization: own_gpus(Metric::utilization(), window, now), others: others.collect() }
     }
 }
 
@@ -44,14 +40,22 @@ fn own_gpus(metric: Metric, window: Duration, now: i64) -> Scope {
 }
 
 impl<'a> View<'a> {
-    /// A namespace's unfinished pods that hold a GPU, in order.
-    pub fn gpu_pods(&self, namespace: &str, selector: &Selector) -> Vec<&'a Pod> {
-        let scope = own_gpus(Metric::utilization(), LONGEST_WINDOW, self.now);
+    /// A namespace's `gpu_pods`, with the pods of the workloads that have an engine and no GPU.
+    pub fn listed_pods(&self, namespace: &str, selector: &Selector) -> Vec<&'a Pod> {
         let mut pods = self.cluster.namespace(namespace).matching(selector);
-        pods.retain(|pod| {
-            pod.phase != Phase::Finished && self.store.check_holds_gpu(pod, &scope).is_ok()
-        });
+        pods.retain(|pod| pod.phase != Phase::Finished);
+        let engines = pods.iter().filter(|pod| self.is_engine_without_gpu(pod));
+        let workloads = BTreeSet::from_iter(engines.map(|pod| self.cluster.workload(pod)));
+        let is_engine =
+            |pod: &Pod| !workloads.is_empty() && workloads.contains(&self.cluster.workload(pod));
+        pods.retain(|pod| self.holds_gpu(pod) || is_engine(pod));
         pods
+    }
+
+    /// A mesh's sidecar makes no app an engine.
+    fn is_engine_without_gpu(&self, pod: &Pod) -> bool {
+        let engine = self.store.engine_name(pod);
+        engine.is_some_and(|name| quirk_of(name) != Some(Quirk::Sidecar)) && !self.holds_gpu(pod)
     }
 
     pub fn pod_rows(&self, pods: &[&Pod], window: Duration) -> Vec<Row> {
@@ -108,15 +112,12 @@ impl<'a> View<'a> {
         value: impl Fn(&Scope) -> Result<Sample, Absence>,
     ) -> Row {
         let engine = pods.iter().find_map(|pod| self.store.engine_name(pod));
-        let is_idle = |pod: &&Pod| {
-            let busy = self.store.pod_value(self.cluster, pod, &columns.last_minutes_utilization);
-            busy.is_ok_and(|sample| sample.value < IDLE_PERCENT)
-        };
         let mut row = Row {
             pods: pods.len(),
             serving: pods.iter().filter(|pod| pod.is_serving()).count(),
-            gpus: gpus_held(pods.iter().copied()),
-            idle_gpus: gpus_held(pods.iter().copied().filter(is_idle)),
+            gpus: gpus_held(pods.iter().copied().filter(|pod| self.holds_gpu(pod))),
+            idle_gpus: gpus_held(pods.iter().copied().filter(|pod| self.is_idle(pod))),
+            pending: pods.iter().find_map(|pod| pod.why_pending.as_deref()).map(String::from),
             engine: engine.map(String::from),
             ..Row::default()
         };

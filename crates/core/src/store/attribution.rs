@@ -1,6 +1,6 @@
 //! Which of the devices on a source's page are a pod's (value rules 3 and 4).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
@@ -45,6 +45,13 @@ impl Store {
         } else {
             Err(Absence::NoContainer)
         }
+    }
+
+    /// With a slice or a share as its part of a GPU. `None` if no source names the pod.
+    pub(crate) fn gpus_held(&self, pod: &Pod) -> Option<f64> {
+        let named = self.gpu_sources(&pod.node).flat_map(|source| source.devices.held_by(pod));
+        let parts = BTreeMap::from_iter(named.map(|holding| (holding.device(), holding.part)));
+        parts.into_values().map(f64::from).reduce(|a, b| a + b)
     }
 
     pub(super) fn attribute<'a>(

@@ -1,6 +1,6 @@
 //! The GPUs on one source's page: their histories, who holds each, and which machine it is in.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::Duration;
@@ -33,6 +33,8 @@ pub(super) struct Holding {
     /// A number that the device's other holdings share.
     device_number: usize,
     pod_digest: u64,
+    /// The part of a GPU that it is: its device's size, over the pods that hold the device.
+    pub part: f32,
 }
 
 /// Whom a holding is filed under.
@@ -79,8 +81,16 @@ impl Devices {
             let known = old.remove(&identity).unwrap_or_default();
             let histories = history::extend(known, readings, now, keep_all_windows);
             let pod_digest = identity.owner.as_ref().map_or(0, |owner| digest(&owner.pod));
-            holdings.push(Holding { identity, histories, host, device_number, pod_digest });
+            holdings.push(Holding {
+                identity,
+                histories,
+                host,
+                device_number,
+                pod_digest,
+                part: 1.0,
+            });
         }
+        set_parts(&mut holdings);
         self.set_holdings(holdings);
         self.note_energies(&energies, now);
     }
@@ -186,6 +196,22 @@ impl Devices {
 
     pub fn publishes(&self, field: &Field) -> bool {
         self.holdings.iter().any(|holding| holding.history(field).is_some())
+    }
+}
+
+/// They are in order of device.
+fn set_parts(holdings: &mut [Holding]) {
+    let is_same_device = |a: &Holding, b: &Holding| a.device_number == b.device_number;
+    for gpu in holdings.chunk_by_mut(|a, b| a.device().gpu() == b.device().gpu()) {
+        let slices =
+            gpu.chunk_by(is_same_device).filter(|it| it[0].device().slice.is_some()).count();
+        for device in gpu.chunk_by_mut(is_same_device) {
+            let owners = device.iter().filter_map(|holding| holding.identity.owner.as_ref());
+            let pods = BTreeSet::from_iter(owners.map(|it| (&it.namespace, &it.pod))).len();
+            let part = device[0].device().part_of_gpu(device[0].identity.size, slices)
+                / pods.max(1) as f64;
+            device.iter_mut().for_each(|holding| holding.part = part as f32);
+        }
     }
 }
 

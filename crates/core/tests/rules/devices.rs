@@ -84,3 +84,22 @@ fn a_claim_counts_as_a_gpu_only_while_it_is_for_one() {
     world.read("x", &line(MEMORY, "g", "a-0", 100));
     assert_absent(world.of_pod("a-0", MIB), "would be too low");
 }
+
+#[test]
+fn a_slice_or_a_share_is_held_as_its_part_of_a_gpu() {
+    let mut world = World::new();
+    for pod in ["slice-1", "shared-1", "shared-2", "shared-3", "unnamed-1"] {
+        world.pod(pod, "a");
+    }
+    let slice =
+        line(ENGINE, "m", "slice-1", 0).replace('{', r#"{GPU_I_ID="1",GPU_I_PROFILE="3g.40gb","#);
+    let shared = ["shared-1", "shared-2", "shared-3", "other"].map(|pod| line(UTIL, "s", pod, 50));
+    world.run(60, "a", &(slice + &shared.concat()));
+    let usage = world.view().usage("n");
+    for (name, held, idle) in
+        [("slice", 3.0 / 7.0, 3.0 / 7.0), ("shared", 0.75, 0.0), ("unnamed", 1.0, 0.0)]
+    {
+        let found = usage[&reference("Deployment", name)];
+        assert!((found.held - held).abs() + (found.idle - idle).abs() < 1e-6, "{name}: {found:?}");
+    }
+}

@@ -15,6 +15,7 @@ mod engine_reader;
 mod engines;
 mod gateways;
 mod http;
+pub mod metering;
 mod prometheus;
 mod reader;
 mod sleep_check;

@@ -1,6 +1,6 @@
 //! What a pod asks for of GPUs.
 
-use gpuscale_core::catalog::sharing::{Scheme, is_reservation};
+use gpuscale_core::catalog::sharing::{Scheme, is_gpu_resource, is_reservation};
 use gpuscale_mirror::pod::lasting_containers;
 use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -18,7 +18,7 @@ pub fn gpus(metadata: &ObjectMeta, spec: &PodSpec) -> Vec<(String, u32)> {
         return Vec::new();
     }
     let with_count = |container: &Container| {
-        let of_gpus = limits(container).filter(|(resource, _)| is_gpu(resource));
+        let of_gpus = limits(container).filter(|(resource, _)| is_gpu_resource(resource));
         let count = of_gpus.filter_map(|(_, it)| it.0.parse().ok()).fold(0, u32::saturating_add);
         (count > 0).then(|| (container.name.clone(), count))
     };
@@ -64,19 +64,4 @@ fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a String> {
 
 fn limits(container: &Container) -> impl Iterator<Item = (&String, &Quantity)> {
     container.resources.iter().flat_map(|resources| resources.limits.iter().flatten())
-}
-
-/// Whole GPUs, MIG slices, shares of either, and AMD's partitions such as `amd.com/cpx_nps4`.
-fn is_gpu(resource: &str) -> bool {
-    let memory_or_cores = ["gpumem", "gpucores"].iter().any(|part| resource.contains(part));
-    let amd = ["gpu", "spx_", "dpx_", "qpx_", "cpx_"];
-    match resource.split_once('/') {
-        Some(("nvidia.com", name)) => {
-            (name.starts_with("gpu") || name.starts_with("mig-")) && !memory_or_cores
-        }
-        Some(("amd.com", name)) => amd.iter().any(|start| name.starts_with(start)),
-        Some(("gpu.intel.com", "i915" | "xe")) => true,
-        Some(("habana.ai", "gaudi") | ("volcano.sh", "vgpu-number")) => true,
-        _ => false,
-    }
 }

@@ -11,6 +11,7 @@ use super::devices;
 use super::metadata::controller_reference;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+const REASON_LIMIT: usize = 300;
 
 pub fn reduce(object: core::Pod, now: i64) -> Pod {
     let metadata = object.metadata;
@@ -46,6 +47,7 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         restarts: restarts.fold(0, u32::saturating_add),
         cannot_start: statuses(&status).any(cannot_start),
         lacks_gpus: scheduling.is_some_and(blames_gpus),
+        why_pending: why_pending(&status),
         deletion_cost: annotation(DELETION_COST).and_then(|cost| cost.parse().ok()),
         uid_start: uid_start(&metadata),
         node: spec.node_name.unwrap_or_default(),
@@ -97,6 +99,21 @@ fn phase(status: &PodStatus) -> Phase {
         Some("Succeeded" | "Failed") => Phase::Finished,
         _ => Phase::Pending,
     }
+}
+
+fn why_pending(status: &PodStatus) -> Option<Box<str>> {
+    if phase(status) != Phase::Pending {
+        return None;
+    }
+    let unplaced = condition(status, "PodScheduled").filter(|it| it.status == "False");
+    let of_scheduler = unplaced.and_then(|it| it.message.as_deref().or(it.reason.as_deref()));
+    // An init container that is stuck makes the others wait too.
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let mut waits = containers.flatten().filter_map(|it| it.state.as_ref()?.waiting.as_ref());
+    let why = of_scheduler.or_else(|| waits.find_map(|waiting| waiting.reason.as_deref()))?;
+    // The rest is about the victims that preemption did not find.
+    let first_part = why.split(" preemption:").next().unwrap_or(why);
+    Some(String::from_iter(first_part.chars().take(REASON_LIMIT)).into())
 }
 
 fn cannot_start(container: &ContainerStatus) -> bool {

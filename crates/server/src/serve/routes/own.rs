@@ -96,7 +96,7 @@ pub async fn list(
     } else {
         app.demand.read_pages(|view| view.engines_listed(namespace, &selector)).await;
         let add = |view: View<'_>, namespace: &str| {
-            let pods = view.gpu_pods(namespace, &selector);
+            let pods = view.listed_pods(namespace, &selector);
             let rows = match listed {
                 Listed::Pods => view.pod_rows(&pods, window),
                 _ => {

@@ -1,6 +1,7 @@
 //! `/metrics`: the workloads' values, the GpuAutoscalers and the server's own health, for Prometheus.
 
 mod autoscalers;
+mod gpu_seconds;
 mod page;
 
 use axum::Extension;
@@ -14,13 +15,12 @@ use gpuscale_core::store::SourceHealth;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
-use self::page::{Page, plain};
+use self::page::{Page, WORKLOAD_LIMIT, plain, workload_labels};
 use crate::serve::app::App;
 use crate::serve::auth::{Access, User};
 use crate::serve::failure::Failure;
 
-/// Past these, the smallest workloads and the healthy sources are left out, and counted.
-const WORKLOAD_LIMIT: usize = 1000;
+/// Past this, the healthy sources are left out, and counted.
 const SOURCE_LIMIT: usize = 2500;
 
 /// Each metric of a row, with its name here and its help.
@@ -39,11 +39,7 @@ const VALUES: [(&str, &str, &str); 6] = [
 
 impl Page {
     fn add_workload(&mut self, row: &Row) {
-        let labels = vec![
-            ("namespace", plain(&row.namespace)),
-            ("kind", plain(&row.kind)),
-            ("workload", plain(&row.name)),
-        ];
+        let labels = workload_labels(&row.namespace, &row.kind, &row.name);
         self.add("workload_pods", "Pods that hold or wait for GPUs", &labels, row.pods as f64);
         self.add(
             "workload_serving_pods",
@@ -137,6 +133,7 @@ pub async fn page(
     let mut page = Page::default();
     page.add_sources(sources, now);
     page.add_workloads(workloads);
+    gpu_seconds::add(&mut page, &app.state.meter);
     autoscalers::add(&mut page, app.state.autoscalers.all());
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     page.add("tasks", "Readers, watches and connections", &Vec::new(), tasks as f64);

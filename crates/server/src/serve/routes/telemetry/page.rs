@@ -9,6 +9,9 @@ use prometheus_client::registry::Registry;
 
 use crate::serve::statistics::Labels;
 
+/// Past this, the smallest are left out, and counted.
+pub const WORKLOAD_LIMIT: usize = 1000;
+
 /// Gauges that are made anew for each scrape, so that nothing outlives its object.
 #[derive(Default)]
 pub struct Page {
@@ -34,6 +37,10 @@ impl Page {
         let help = "What this page leaves out, to bound its size";
         self.add("omitted", help, &vec![("what", what.into())], count as f64);
     }
+}
+
+pub fn workload_labels(namespace: &str, kind: &str, name: &str) -> Labels {
+    vec![("namespace", plain(namespace)), ("kind", plain(kind)), ("workload", plain(name))]
 }
 
 /// The encoder escapes nothing, and a tenant can give an owner reference any name.
