@@ -15,7 +15,8 @@ use gpuscale_core::store::Heard;
 use gpuscale_gateway::queue::Orders;
 
 use crate::setup::Setup;
-use crate::simulator::{Pod, Scaler};
+use crate::simulator::{self, Pod, Scaler};
+use crate::trace::Trace;
 
 /// The pods that are there at first were made long before they last became Ready, so they do not
 /// give the cold start away.
@@ -67,6 +68,11 @@ impl Ours {
             gateway: None,
             has_new_orders: false,
         }
+    }
+
+    /// For a time that may go on after its last request.
+    pub fn run_until(trace: &Trace, end: u64, setup: &Setup) -> simulator::Outcome {
+        simulator::simulate_until(trace, end, setup, &mut Self::new(setup))
     }
 
     /// As on an engine that counts less than vLLM does.

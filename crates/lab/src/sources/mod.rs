@@ -4,6 +4,7 @@ pub mod engine;
 pub(crate) mod exporter;
 pub mod gpu_node;
 pub mod grpc;
+pub mod history;
 pub mod model_server;
 pub mod pages;
 pub mod simulation;

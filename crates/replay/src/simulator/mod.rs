@@ -33,8 +33,12 @@ pub fn simulate(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler) -> Outco
     simulate_until(trace, trace.end(), setup, scaler)
 }
 
-/// For a time that may go on after its last request.
-pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
+pub(crate) fn simulate_until(
+    trace: &Trace,
+    end: u64,
+    setup: &Setup,
+    scaler: &mut impl Scaler,
+) -> Outcome {
     match setup.routing {
         Routing::Gateway => run(trace, end, setup, scaler, Gated::new(setup)),
         _ => run(trace, end, setup, scaler, Direct::new()),

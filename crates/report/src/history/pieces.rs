@@ -16,7 +16,7 @@ const FASTEST_GROWTH: i64 = 4;
 
 pub struct Piece {
     pub period: Period,
-    /// With the samples on both sides that speak for its edges.
+    /// With the samples on both sides that speak for its edges, and for a minute beyond them.
     pub series: Vec<Series>,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Pieces<'a> {
                 Err(StoreError::TooMuch(_)) if period.length() > SHORTEST => {
                     self.length = whole_minutes(period.length() / 2);
                     self.longest = self.length;
-                    self.margin = self.margin.min(self.length.max(longest_step(0)));
+                    self.margin = self.margin.min(self.length.max(longest_step(0) + MINUTE));
                 }
                 Err(error) => return Err(error),
             }
@@ -79,7 +79,7 @@ impl<'a> Pieces<'a> {
         let covered = (last.end + self.margin - first.unwrap_or(last.start)).max(MINUTE);
         let fitting = covered.saturating_mul(SAMPLES_A_PIECE as i64) / samples.max(1) as i64;
         self.length = whole_minutes(fitting.min(last.length() * FASTEST_GROWTH).min(self.longest));
-        self.margin = (longest_step(interval) / 1000 + 1) * 1000;
+        self.margin = (longest_step(interval) / 1000 + 1) * 1000 + MINUTE;
     }
 }
 

@@ -87,12 +87,12 @@ pub struct Total {
 
 impl Figures {
     pub(super) fn new(hours: Hours, price: Option<f64>) -> Self {
-        let is_read = hours.read > 0.0;
-        let idle = is_read.then_some(hours.idle);
+        let idle = (hours.read > 0.0).then_some(hours.idle);
         Self {
             gpu_hours: hours.held,
             idle_gpu_hours: idle,
-            utilization_percent: is_read.then(|| (100.0 * hours.used / hours.read).min(100.0)),
+            utilization_percent: (hours.measured > 0.0)
+                .then(|| (100.0 * hours.used / hours.measured).min(100.0)),
             unread_gpu_hours: (hours.held - hours.read).max(0.0),
             cost: price.map(|price| price * hours.held),
             idle_cost: price.zip(idle).map(|(price, idle)| price * idle),

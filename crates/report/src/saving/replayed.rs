@@ -7,7 +7,6 @@ use std::ops::Range;
 use gpuscale_replay::engine::{Model, Size};
 use gpuscale_replay::ours::Ours;
 use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::simulator::simulate_until;
 use gpuscale_replay::trace::{Request, Trace};
 
 use super::demand::{Demand, DemandMinute};
@@ -228,7 +227,7 @@ impl Run {
     }
 
     fn score(&self, setup: &Setup, score: &mut Score) {
-        let outcome = simulate_until(&self.trace, self.scored.end, setup, &mut Ours::new(setup));
+        let outcome = Ours::run_until(&self.trace, self.scored.end, setup);
         let first = self.trace.requests.partition_point(|it| it.time < self.scored.start);
         let paid = outcome.pods.iter().skip(self.scored.start as usize / 1000);
         score.pod_seconds += paid.copied().map(u64::from).sum::<u64>();

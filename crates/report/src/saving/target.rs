@@ -58,7 +58,7 @@ impl TargetRun {
     /// A minute with no reading keeps what ran (safety rule 1).
     fn needed(&mut self, minute: &Minute, pods: f64, assumptions: &Assumptions) -> f64 {
         let total_percent = 100.0 * f64::from(minute.load / minute.held) * pods;
-        let need = match minute.read >= minute.held * NEARLY_ALL {
+        let need = match minute.measured.max(minute.idle) >= minute.held * NEARLY_ALL {
             true => (total_percent / assumptions.target_utilization - 1e-4).ceil().max(1.0),
             false => pods,
         };

@@ -100,12 +100,7 @@ impl Sharing<'_, '_> {
         let slices = BTreeSet::from_iter(devices.keys().filter_map(|(it, _)| it.slice.as_ref()));
         let mut is_seen = vec![false; self.period.minutes()];
         for ((device, size), holders) in &devices {
-            let equal_part = device.slice.as_ref().map_or(1.0, |_| 1.0 / slices.len() as f64);
-            self.add_device(
-                size.map_or(equal_part, SliceSize::fraction) as f32,
-                holders,
-                &mut is_seen,
-            );
+            self.add_device(device.part_of_gpu(*size, slices.len()) as f32, holders, &mut is_seen);
         }
         is_seen
     }
@@ -124,7 +119,7 @@ impl Sharing<'_, '_> {
             let part = |tick: usize| crowds[tick].part_of(own[tick], whole[tick].percent());
             self.add_parts(pod, size, &Vec::from_iter((0..own.len()).map(part)));
         }
-        for (tick, (crowd, whole)) in crowds.iter().zip(whole).enumerate() {
+        for (tick, (crowd, whole)) in within(&crowds).iter().zip(within(&whole)).enumerate() {
             is_seen[tick / TICKS_A_MINUTE] |= whole.is_present || crowd.pods > 0;
             if whole.is_present && crowd.pods == 0 {
                 self.shares.unheld[tick / TICKS_A_MINUTE] += size * TICK;
@@ -132,12 +127,14 @@ impl Sharing<'_, '_> {
         }
     }
 
+    /// With a minute on both sides, which shows whether a pause at an edge is a short one.
     fn sightings(&self, series: &[Identified<'_>]) -> Vec<Sighting> {
-        let mut sightings = vec![Sighting::default(); self.period.ticks()];
+        let wide = Period { start: self.period.start - MINUTE, end: self.period.end + MINUTE };
+        let mut sightings = vec![Sighting::default(); wide.ticks()];
         for (about, series) in series {
             for span in series.spans() {
                 let percent = about.percent(span.value);
-                let ticks = &mut sightings[self.period.ticks_within(&span.times)];
+                let ticks = &mut sightings[wide.ticks_within(&span.times)];
                 ticks.iter_mut().for_each(|sighting| sighting.add(about, percent));
             }
         }
@@ -147,9 +144,11 @@ impl Sharing<'_, '_> {
     fn add_parts(&mut self, pod: &PodKey, size: f32, parts: &[Option<Part>]) {
         let Some(workload) = self.owners.of(pod) else { return };
         let minutes = self.shares.of(workload);
-        let holds = self.pods.entry(pod.clone()).or_insert_with(|| vec![false; parts.len()]);
+        let holds =
+            self.pods.entry(pod.clone()).or_insert_with(|| vec![false; self.period.ticks()]);
         let is_idle = idle_ticks(parts);
-        for (tick, part) in parts.iter().enumerate() {
+        let is_idle = within(&is_idle);
+        for (tick, part) in within(parts).iter().enumerate() {
             let Some(Part { held, percent, is_own }) = *part else { continue };
             let minute = &mut minutes[tick / TICKS_A_MINUTE];
             let held = held * size * TICK;
@@ -157,6 +156,7 @@ impl Sharing<'_, '_> {
             minute.held += held;
             let Some(busy) = percent.map(|percent| percent / 100.0) else { continue };
             minute.read += held;
+            minute.measured += held;
             minute.idle += if is_idle[tick] { held } else { 0.0 };
             minute.load += busy * held;
             minute.used += busy * if is_own { size * TICK } else { held };
@@ -174,4 +174,9 @@ impl Sharing<'_, '_> {
         }
         self.shares
     }
+}
+
+/// Without the minute on both sides.
+fn within<T>(ticks: &[T]) -> &[T] {
+    &ticks[TICKS_A_MINUTE..ticks.len() - TICKS_A_MINUTE]
 }

@@ -26,6 +26,7 @@ pub struct Hours {
     pub held: f64,
     pub read: f64,
     pub idle: f64,
+    pub measured: f64,
     pub used: f64,
 }
 
@@ -43,7 +44,7 @@ pub struct Account {
 struct Point {
     position: usize,
     held: f32,
-    read: f32,
+    measured: f32,
     used: f32,
 }
 
@@ -66,6 +67,7 @@ impl AddAssign for Hours {
         self.held += other.held;
         self.read += other.read;
         self.idle += other.idle;
+        self.measured += other.measured;
         self.used += other.used;
     }
 }
@@ -107,12 +109,14 @@ impl Ledger {
         let steps = self.is_seen.chunks(self.minutes_a_point());
         let seen = Vec::from_iter(steps.map(|step| step.iter().filter(|it| **it).count() as f64));
         let mut sums = vec![Hours::default(); seen.len()];
-        for Point { position, held, read, used } in accounts.into_iter().flat_map(|it| &it.points) {
-            let [held, read, used] = [held, read, used].map(|it| f64::from(*it));
-            sums[*position] += Hours { held, read, used, idle: 0.0 };
+        for Point { position, held, measured, used } in
+            accounts.into_iter().flat_map(|it| &it.points)
+        {
+            let [held, measured, used] = [held, measured, used].map(|it| f64::from(*it));
+            sums[*position] += Hours { held, measured, used, ..Hours::default() };
         }
         let used =
-            |sum: &Hours| if sum.held > 0.0 && sum.read == 0.0 { f64::NAN } else { sum.used };
+            |sum: &Hours| if sum.held > 0.0 && sum.measured == 0.0 { f64::NAN } else { sum.used };
         Curve {
             held: sums.iter().zip(&seen).map(|(sum, seen)| sum.held / seen).collect(),
             used: sums.iter().zip(&seen).map(|(sum, seen)| used(sum) / seen).collect(),
@@ -122,19 +126,24 @@ impl Ledger {
 
 impl Account {
     fn enter(&mut self, at: usize, position: usize, minute: &Minute) {
-        let Minute { pods, held, read, idle, used, .. } = *minute;
+        let Minute { pods, held, read, idle, measured, used, .. } = *minute;
         let hours = |gpus: f32| f64::from(gpus) / 60.0;
-        self.hours +=
-            Hours { held: hours(held), read: hours(read), idle: hours(idle), used: hours(used) };
+        self.hours += Hours {
+            held: hours(held),
+            read: hours(read),
+            idle: hours(idle),
+            measured: hours(measured),
+            used: hours(used),
+        };
         self.pod_hours += hours(pods);
         self.most_pods = self.most_pods.max(pods as u32);
         match self.points.last_mut().filter(|last| last.position == position) {
             Some(last) => {
                 last.held += held;
-                last.read += read;
+                last.measured += measured;
                 last.used += used;
             }
-            None => self.points.push(Point { position, held, read, used }),
+            None => self.points.push(Point { position, held, measured, used }),
         }
         let goes_on = |last: &&mut Holding| last.first + last.minutes == at && last.gpus == held;
         match self.holdings.last_mut().filter(goes_on) {

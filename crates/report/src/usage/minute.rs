@@ -12,6 +12,8 @@ pub struct Minute {
     /// The part of that with a good reading, and the part of that which was idle.
     pub read: f32,
     pub idle: f32,
+    /// The part of what was read whose utilization is known, beyond whether it was idle.
+    pub measured: f32,
     /// The time of the devices themselves that it has used.
     pub used: f32,
     /// What was read, times the `gpu_utilization` that an autoscaler would have been given. It is

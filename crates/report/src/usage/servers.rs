@@ -72,7 +72,15 @@ fn minutes(period: Period, series: &[&Series]) -> Vec<Minute> {
             return Minute { pods, held, read: idle, idle, ..Minute::default() };
         }
         let used = held * (amount / seconds / 100.0).min(1.0) as f32;
-        Minute { pods, held, read: held, idle: in_minute(idle).min(held), used, load: used }
+        Minute {
+            pods,
+            held,
+            read: held,
+            measured: held,
+            idle: in_minute(idle).min(held),
+            used,
+            load: used,
+        }
     };
     (0..period.minutes()).map(minute).collect()
 }
