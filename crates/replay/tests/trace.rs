@@ -79,7 +79,7 @@ fn a_bad_trace_is_refused_with_its_cause() {
         ("timestamp;duration_ms\n0;23,750\n", "line 2: the comma in \"23,750\" may set off"),
         ("timestamp;duration_ms\n0;23.750\n", "the point in \"23.750\" may set off"),
         ("timestamp,duration\n03/04/2026 12:00,1\n", "is not a time"),
-        ("[{\"ts\": 0, \"duration\": 1}, {\"ts\": 1}]", "item 2 of the array: no header"),
+        ("[{\"ts\": 0, \"duration\": 1}, {\"ts\": 1}]", "item 2 of the array: it lacks the keys"),
         ("time,requests,duration\n0,5,1\n0,5,1\n900,5,1\n", "add its series up"),
         ("time,rps,duration\n0,1e9,1\n900,5,1\n", "the limit is 20 million"),
         ("timestamp,duration\n0,NaN\n", "is not a duration"),
@@ -121,6 +121,27 @@ fn a_curve_gives_the_requests_under_it() {
     let trace = read_with("Time,Value\n0,0.5\n600,2\n", &options).unwrap().trace;
     assert_eq!((trace.requests.len(), trace.requests[0].size.milliseconds), (1500, 2000));
     assert!(trace.requests[299].time < 600_000 && trace.requests[300].time > 590_000);
+}
+
+#[test]
+fn a_panels_queries_are_read_for_what_they_count() {
+    let count = |header: &str, cells: &str| {
+        let rows = String::from_iter((0..10).map(|row| format!("{},{cells}\n", row * 60)));
+        let options = Options { duration: Some(2.0), ..Options::new(SIZES) };
+        read_with(format!("Time,{header}\n{rows}"), &options).map(|log| log.trace.requests.len())
+    };
+    assert_eq!(count("sum(increase(x[5m]))", "300"), Ok(600));
+    assert_eq!(count("histogram_quantile(rate(b[1m])),increase(x[$__interval])", "8,60"), Ok(600));
+    assert!(count("rate(a[1m]),rate(b[1m])", "1,1").unwrap_err().contains("add them up"));
+}
+
+#[test]
+fn a_unit_is_not_lost_in_camel_case_nor_taken_from_a_key_that_nginx_has_too() {
+    let took =
+        |log: &str, options: &Options| read_with(log, options).unwrap().trace.requests[0].size;
+    let camel = took("ts,elapsedMs\n0,2500\n400,1\n", &choosing(&["duration=elapsedMs"]));
+    let nginx = took("ts,duration,upstream_host\n0,2.5,a\n400,1,a\n", &Options::new(SIZES));
+    assert_eq!([camel.milliseconds, nginx.milliseconds], [2500, 2500]);
 }
 
 #[test]

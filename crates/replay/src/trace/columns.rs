@@ -28,12 +28,11 @@ const OUTPUTS: &[&str] =
     &["generatedtokens", "outputlength", "outputtokens", "completiontokens", "responsetokens"];
 const COUNTS: &[&str] = &["requests", "requestcount"];
 const RATES: &[&str] = &["rate", "rps", "qps", "requestspersecond", "requestrate"];
+/// A query with these is about how long requests take.
+const OF_LATENCY: [&str; 3] = ["histogram_quantile", "_sum[", "_sum{"];
 /// Columns that give away Envoy's log and Traefik's, with the unit of its plain `duration`.
 const PROXIES: [(&[&str], Unit); 2] = [
-    (
-        &["responseflags", "upstreamcluster", "upstreamhost", "xenvoyupstreamservicetime"],
-        Unit::Milliseconds,
-    ),
+    (&["responseflags", "upstreamcluster", "xenvoyupstreamservicetime"], Unit::Milliseconds),
     (&["originduration", "downstreamstatus", "startutc"], Unit::Nanoseconds),
 ];
 
@@ -106,6 +105,10 @@ pub(super) struct Curve {
     /// Whether it has the requests in a second, or else those in the interval.
     pub is_rate: bool,
     pub is_chosen: bool,
+    /// Of a query's `increase(…[5m])`: the seconds that it counts over, whatever the rows' step.
+    pub window: Option<f64>,
+    /// Whether other columns look as much like the requests.
+    pub has_rivals: bool,
 }
 
 impl FromStr for Choice {
@@ -195,15 +198,28 @@ impl Header<'_> {
 
     fn curve(&self) -> Option<Curve> {
         // Grafana calls a column after its query.
-        let of_query = |function: &str| {
-            Some(self.at(self.names.iter().position(|name| name.contains(function))?, None))
+        let is_of_requests = |name: &str| !OF_LATENCY.iter().any(|it| name.contains(it));
+        let queries = |function: &'static str| {
+            (0..self.names.len()).filter(move |at| {
+                self.names[*at].contains(function) && is_of_requests(&self.names[*at])
+            })
         };
+        let of_query = |function| Some(self.at(queries(function).next()?, None));
         let rate = || self.column(Role::Rate, RATES).or_else(|| of_query("rate("));
         let count = || self.column(Role::Requests, COUNTS).or_else(|| of_query("increase("));
         let rate = rate().filter(|_| self.options.choice(Role::Requests).is_none());
         let is_rate = rate.is_some();
         let is_chosen = self.options.choice(Role::Rate).or(self.options.choice(Role::Requests));
-        Some(Curve { column: rate.or_else(count)?, is_rate, is_chosen: is_chosen.is_some() })
+        let is_chosen = is_chosen.is_some();
+        let column = rate.or_else(count)?;
+        let alike = Vec::from_iter(queries(if is_rate { "rate(" } else { "increase(" }));
+        Some(Curve {
+            window: window(&self.names[column.position]).filter(|_| !is_rate),
+            has_rivals: !is_chosen && alike.len() > 1 && alike.contains(&column.position),
+            column,
+            is_rate,
+            is_chosen,
+        })
     }
 
     fn column(&self, role: Role, known: &[&str]) -> Option<Column> {
@@ -227,8 +243,7 @@ impl Header<'_> {
         let wanted = plain(&choice.name);
         let alike = || self.plain_names.iter().position(|it| *it == wanted && !it.is_empty());
         let position = self.names.iter().position(|name| *name == choice.name).or_else(alike)?;
-        let mut words = self.names[position].split(|c: char| !c.is_alphanumeric());
-        let ending = words.rfind(|word| !word.is_empty()).and_then(|word| word.parse().ok());
+        let ending = last_word(&self.names[position]).to_lowercase().parse().ok();
         Some(self.at(position, choice.unit.or(ending)))
     }
 
@@ -247,4 +262,20 @@ fn plain(name: &str) -> String {
         .filter(char::is_ascii_alphanumeric)
         .collect::<String>()
         .to_lowercase()
+}
+
+/// Of `took_ms`, `took (ms)` and `tookMs` alike.
+fn last_word(name: &str) -> &str {
+    let word = name.split(|c: char| !c.is_alphanumeric()).rfind(|it| !it.is_empty()).unwrap_or("");
+    let is_hump = |at: &usize| word[..*at].ends_with(char::is_lowercase);
+    let hump = word.rmatch_indices(char::is_uppercase).map(|(at, _)| at).find(is_hump);
+    &word[hump.unwrap_or(0)..]
+}
+
+fn window(query: &str) -> Option<f64> {
+    let (_, arguments) = query.split_once("increase(")?;
+    let (range, _) = arguments.rsplit_once('[')?.1.split_once(']')?;
+    let span: jiff::Span = range.parse().ok()?;
+    let length = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+    length.is_positive().then(|| length.as_secs_f64())
 }

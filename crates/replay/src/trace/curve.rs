@@ -30,6 +30,9 @@ impl Points {
 
     /// Each row lasts for as long as rows usually do, so a gap has no requests.
     pub fn requests(&self, rows: &[Row], curve: &Curve) -> Result<Vec<Row>, TraceError> {
+        if curve.has_rivals {
+            return Err(TraceError::SeveralCurves);
+        }
         if let Some(text) = &self.first_bad {
             return Err(TraceError::BadHeight(text.clone()));
         }
@@ -38,7 +41,8 @@ impl Points {
             return Err(TraceError::UnevenCurve(curve.column.name.clone()));
         }
         let usual_step = steps[steps.len() / 2];
-        let factor = if curve.is_rate { usual_step } else { 1.0 };
+        let counted_over = if curve.is_rate { 1.0 } else { curve.window.unwrap_or(usual_step) };
+        let factor = usual_step / counted_over;
         let total = self.heights.iter().sum::<f64>() * factor;
         if total > REQUEST_LIMIT || total.is_nan() {
             return Err(TraceError::CurveTooLarge(total));

@@ -29,6 +29,8 @@ pub enum TraceError {
         "\"{0}\" is a curve, which takes one row for each of at least two times; add its series up"
     )]
     UnevenCurve(String),
+    #[error("several columns are curves of requests; add them up, or name one with --column")]
+    SeveralCurves,
     #[error("the curve has \"{0}\", which is not a number of requests")]
     BadHeight(String),
     #[error("the curve has {0:.0} requests, and the limit is 20 million")]

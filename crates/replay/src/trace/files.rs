@@ -126,8 +126,14 @@ impl<'a> Objects<'a> {
         let (_, layout) = match self.last.take().filter(|(keys, _)| keys.iter().eq(object.keys())) {
             Some(same) => self.last.insert(same),
             None => {
-                let layout = Layout::of(object.keys(), self.options)
-                    .ok_or_else(|| self.options.lack_of_columns().to_string())?;
+                let layout = Layout::of(object.keys(), self.options).ok_or_else(|| {
+                    match self.rows.is_empty() {
+                        true => self.options.lack_of_columns().to_string(),
+                        false => {
+                            "it lacks the keys of the requests before it; filter it out".into()
+                        }
+                    }
+                })?;
                 self.last.insert((object.keys().cloned().collect(), layout))
             }
         };

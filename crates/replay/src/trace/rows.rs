@@ -54,6 +54,10 @@ impl Rows {
         Self { delimiter, ..Self::default() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub fn add<T: AsRef<str>>(
         &mut self,
         layout: &Layout,
