@@ -45,29 +45,43 @@ fn seconds_left(token: &str) -> Option<i64> {
 }
 
 async fn renew(provider: &mut Provider, files: &[PathBuf]) -> anyhow::Result<()> {
-    let old = setting(provider, REFRESH_TOKEN).context("log in again")?;
-    let holds_it = |file: &&PathBuf| std::fs::read_to_string(file).is_ok_and(|it| it.contains(old));
+    let old = setting(provider, REFRESH_TOKEN).context("log in again")?.to_owned();
+    let holds_it =
+        |file: &&PathBuf| read(file).is_ok_and(|mut it| holders(&mut it, &old).count() > 0);
     let file = files.iter().find(holds_it).context("run any kubectl command to renew it")?;
+    let cannot_write = || format!("cannot write {}", file.display());
     // Before the old token is spent.
-    let draft = Draft::of(file).with_context(|| format!("cannot write {}", file.display()))?;
+    let draft = Draft::of(file).with_context(cannot_write)?;
     let answer = ask_for_tokens(provider).await?;
 
-    let mut text = std::fs::read_to_string(file)?;
-    for (key, field) in [(ID_TOKEN, "id_token"), (REFRESH_TOKEN, "refresh_token")] {
-        let Some(new) = answer[field].as_str() else { continue };
-        // These are safe within YAML and JSON, whether quoted or not.
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~+/=".contains(c);
-        ensure!(
-            !new.is_empty() && new.chars().all(is_plain),
-            "the provider's {field} is malformed"
-        );
-        if let Some(old) = provider.insert(key.into(), new.into()).filter(|old| !old.is_empty()) {
-            text = text.replace(&old, new);
-        }
+    let mut kubeconfig = read(file)?;
+    let tokens = [(ID_TOKEN, &answer["id_token"]), (REFRESH_TOKEN, &answer["refresh_token"])];
+    let given = || {
+        tokens
+            .iter()
+            .filter_map(|(key, token)| Some((*key, token.as_str().filter(|it| !it.is_empty())?)))
+    };
+    provider.extend(given().map(|(key, token)| (key.into(), token.into())));
+    for holder in holders(&mut kubeconfig, &old) {
+        given().for_each(|(key, token)| holder[key] = token.into());
     }
-    draft.keep(&text).with_context(|| format!("cannot write {}", file.display()))?;
-    ensure!(answer["id_token"].is_string(), "the provider gave no id_token");
+    draft.keep(&serde_saphyr::to_string(&kubeconfig)?).with_context(cannot_write)?;
+    ensure!(answer["id_token"].is_string(), "the issuer gave no id_token");
     Ok(())
+}
+
+/// The parser's own complaint would quote the file, which holds credentials.
+fn read(file: &Path) -> anyhow::Result<Value> {
+    let text = std::fs::read_to_string(file)?;
+    let only_true_and_false = serde_saphyr::options! { strict_booleans: true };
+    serde_saphyr::from_str_with_options(&text, only_true_and_false).ok().context("it is not YAML")
+}
+
+/// The settings of each provider that has this refresh token.
+fn holders<'a>(kubeconfig: &'a mut Value, token: &'a str) -> impl Iterator<Item = &'a mut Value> {
+    let users = kubeconfig.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
+    let providers = users.filter_map(|user| user.pointer_mut("/user/auth-provider/config"));
+    providers.filter(move |provider| provider[REFRESH_TOKEN] == token)
 }
 
 fn setting<'a>(provider: &'a Provider, key: &str) -> anyhow::Result<&'a str> {

@@ -62,6 +62,7 @@ impl Proxy {
     pub fn client(self, config: &kube::Config) -> kube::Result<kube::Client> {
         let mut direct = HttpConnector::new();
         direct.enforce_http(false);
+        direct.set_connect_timeout(config.connect_timeout);
         match self {
             Self::Http(proxy) => {
                 let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);

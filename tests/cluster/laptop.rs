@@ -22,7 +22,7 @@ fn kubeconfig(scene: &Scene, change: impl FnOnce(&mut Value)) -> Result<PathBuf>
     let mut config = serde_saphyr::from_str(&std::fs::read_to_string(plane.admin_kubeconfig())?)?;
     change(&mut config);
     let path = plane.folder().join(format!("{}.kubeconfig", scene.name));
-    std::fs::write(&path, format!("# A comment.\n{}", serde_saphyr::to_string(&config)?))?;
+    std::fs::write(&path, serde_saphyr::to_string(&config)?)?;
     Ok(path)
 }
 
@@ -100,7 +100,7 @@ async fn issue(
     } else if request.contains("refresh_token=first-refresh")
         && !is_spent.swap(true, Ordering::Relaxed)
     {
-        (200, json!({"id_token": token, "refresh_token": "second-refresh"}))
+        (200, json!({"id_token": token, "refresh_token": "!second*$: #"}))
     } else {
         (400, json!({"error": "invalid_grant"}))
     };
@@ -121,27 +121,26 @@ async fn an_expired_oidc_token_is_renewed_and_written_back(scene: Scene) -> Resu
             let _ = issue(client, &served.0, &served.1, &served.2).await;
         }
     });
-    let expired = || {
+    let expired = |id_token: &str| {
         let settings = json!({
             "idp-issuer-url": issuer, "client-id": "kubernetes", "refresh-token": "first-refresh",
-            "id-token": format!("e30.{}.e30", URL_SAFE_NO_PAD.encode(r#"{"exp": 1}"#)),
+            "id-token": id_token,
         });
         kubeconfig(&scene, |it| {
             it["users"][0]["user"] = json!({"auth-provider": {"name": "oidc", "config": settings}})
         })
     };
-    let file = expired()?;
+    // People put in any letter, to force a renewal.
+    let file = expired("x")?;
     for _ in 0..2 {
         let (_, error) = top(&file, &[]).await?;
         ensure!(error.contains(&format!("system:serviceaccount:{}:person", scene.name)), "{error}");
     }
-    let text = std::fs::read_to_string(&file)?;
-    ensure!(
-        text.starts_with("# A comment.")
-            && text.contains(&token)
-            && text.contains("second-refresh")
-    );
-    let (_, error) = top(&expired()?, &[]).await?;
+    let written: Value = serde_saphyr::from_str(&std::fs::read_to_string(&file)?)?;
+    let settings = &written["users"][0]["user"]["auth-provider"]["config"];
+    ensure!(settings["id-token"] == token && settings["refresh-token"] == "!second*$: #");
+    let old = format!("e30.{}.e30", URL_SAFE_NO_PAD.encode(r#"{"exp": 1}"#));
+    let (_, error) = top(&expired(&old)?, &[]).await?;
     ensure!(error.contains("invalid_grant; log in again"), "{error}");
     Ok(())
 }
