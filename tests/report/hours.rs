@@ -222,7 +222,7 @@ async fn a_weeks_hours_are_right_within_a_hundredth() {
     ] {
         assert!(warnings.contains(text), "{text} is not in {warnings}");
     }
-    assert_eq!(item(&report, "batch")["note"], "it has no replicas");
+    assert_eq!(item(&report, "batch")["note"], "its kind is not one to scale");
 }
 
 #[tokio::test]
@@ -252,4 +252,39 @@ async fn pods_with_shares_of_their_own_are_idle_or_busy_each_and_a_short_pause_i
     }
     let blank = item(&report, "blank");
     assert!(blank["idleGpuHours"].is_null() && blank["utilizationPercent"].is_null(), "{blank}");
+}
+
+#[tokio::test]
+async fn a_new_interval_is_no_gap_an_exporter_no_workload_and_a_surge_no_replica() {
+    let gpu = |gpu: &str, pod: &str, times: Range<i64>| {
+        track(crate::utilization(gpu, "team", pod), times, |_| Some(50.0))
+    };
+    let slowed = |time: i64| (time < 5 * HOUR || time % 300 == 0).then_some(50.0);
+    let exporter = r#"DCGM_FI_DEV_GPU_UTIL{UUID="GPU-e",namespace="gpu",pod="any-x2v4q",container="nvidia-dcgm-exporter"}"#;
+    let served =
+        r#"gpuscale_workload_gpus{namespace="served",kind="Deployment",workload="old-release"}"#;
+    let tracks = [
+        Track {
+            interval: 30,
+            phase: 0,
+            value: Box::new(slowed),
+            ..gpu("a", "slowed", 0..12 * HOUR)
+        },
+        gpu("b", "web-7d9f8c6b54-x2v4q", 0..6 * HOUR + 5 * MINUTE),
+        gpu("c", "web-5c8d9f7b66-x2v4q", 6 * HOUR..12 * HOUR),
+        track(exporter.into(), 0..12 * HOUR, |_| Some(95.0)),
+        track(served.into(), 0..3 * HOUR, |_| Some(3.0)),
+        // Both are idle, but only the second exporter is known to name pods.
+        track(r#"DCGM_FI_DEV_GPU_UTIL{UUID="GPU-f",instance="b"}"#.into(), 0..12 * HOUR, |_| {
+            Some(0.0)
+        }),
+        track(r#"DCGM_FI_DEV_GPU_UTIL{UUID="GPU-g"}"#.into(), 0..12 * HOUR, |_| Some(0.0)),
+    ];
+    let history = history(&tracks, 12 * HOUR, &[]).await;
+    let report = json(&format!("report --prometheus {} --since 13h", history.url));
+    assert_eq!(report["items"].as_array().unwrap().len(), 3, "{report:#}");
+    assert_within(0.01, &item(&report, "slowed")["gpuHours"], 12.0, "slowed");
+    assert_eq!(item(&report, "web")["mostReplicas"], 1);
+    assert_within(0.01, &report["total"]["unheldGpuHours"], 9.0 + 9.0 + 12.0, "unheld");
+    assert!(report["warnings"].to_string().contains("at work while their series named no pod"));
 }

@@ -119,8 +119,10 @@ async fn with_only_utilization_a_target_and_an_idle_timeout_are_simulated() {
     tracks.extend((0..2).map(|number| pod("full", number, |_| 100.0)));
     tracks.push(pod("unread", 0, |_| f64::NAN));
     // A counter that says nothing of how long the requests ran.
-    let counter = r#"vllm:request_success_total{namespace="team",pod="full-0"}"#;
-    tracks.push(track(counter.into(), 0..12 * HOUR, |time| Some(time as f64)));
+    for pod in ["full-0", "full-1"] {
+        let counter = format!(r#"vllm:request_success_total{{namespace="team",pod="{pod}"}}"#);
+        tracks.push(track(counter, 0..12 * HOUR, |time| Some(time as f64)));
+    }
     let history = history(&tracks, 12 * HOUR, &[]).await;
     let line = format!("report --prometheus {} --since 13h", history.url);
     let report = json(&line);
@@ -152,4 +154,56 @@ async fn with_only_utilization_a_target_and_an_idle_timeout_are_simulated() {
             && error.contains("statefulset/half in team"),
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn no_saving_is_promised_that_could_not_be_had() {
+    let all_day = || 0..12 * HOUR;
+    let gpu = |gpu: &str, pod: &str, percent: f64| {
+        track(utilization(gpu, "team", pod), all_day(), move |_| Some(percent))
+    };
+    let engine = |pod: &str, count: fn(i64) -> i64| {
+        [("request_success_total", 1), ("e2e_request_latency_seconds_sum", 10)].map(
+            |(name, factor)| {
+                let series = format!(r#"vllm:{name}{{namespace="team",pod="{pod}"}}"#);
+                track(series, all_day(), move |time| Some((count(time) * factor) as f64))
+            },
+        )
+    };
+    let mut tracks = Vec::from(engine("scraped-in-part-0", |time| time));
+    for number in 0..4 {
+        let pod = |workload: &str| format!("{workload}-{number}");
+        for workload in ["scraped-in-part", "uncounted", "bursts", "bert-worker", "group-0"] {
+            tracks.push(gpu(&pod(workload), &pod(workload), 65.0));
+        }
+        tracks.push(gpu("shared", &pod("sliced"), 10.0));
+        tracks.extend(engine(&pod("uncounted"), |_| 7));
+        tracks.extend(engine(&pod("bursts"), |time| time / 7200 * 600 + (time % 7200).min(600)));
+    }
+    tracks.push(gpu("leader", "group-0", 10.0));
+    let by_office_hours = |time: i64| (time % (4 * HOUR) < HOUR).then_some(30.0);
+    tracks.push(Track { value: Box::new(by_office_hours), ..gpu("o", "office-0", 0.0) });
+    let history = history(&tracks, 12 * HOUR, &[]).await;
+    let line = format!("report --prometheus {} --since 13h", history.url);
+
+    let report = json(&line);
+    for (name, note) in [
+        ("scraped-in-part", "cover all its pods"),
+        ("uncounted", "counted no request"),
+        ("sliced", "shares its GPUs"),
+        ("bert-worker", "work as one"),
+        ("group", "work as one"),
+        ("group-0", "work as one"),
+    ] {
+        assert!(item(&report, name)["note"].to_string().contains(note), "{name}: {report:#}");
+    }
+    assert_within(0.0, &report["total"]["savedGpuHours"], 0.0, "the total");
+    let (_, table, _) = gpuscale(&line);
+    assert!(table.contains("(missed: "), "{table}");
+    let (_, bursts, _) = gpuscale(&format!("{line} sts/bursts"));
+    assert!(
+        bursts.contains("has missed its objective") && bursts.contains("minReplicas: 1"),
+        "{bursts}"
+    );
+    assert_eq!(json(&format!("{line} office"))["items"][0]["autoscaler"]["spec"]["minReplicas"], 0);
 }

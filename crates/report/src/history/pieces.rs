@@ -70,7 +70,7 @@ impl<'a> Pieces<'a> {
 
     fn adapt(&mut self, last: Period, series: &[Series]) {
         let samples: usize = series.iter().map(|it| it.samples.len()).sum();
-        let Some(interval) = series.iter().map(|it| it.interval).max() else {
+        let Some(interval) = series.iter().map(Series::last_interval).max() else {
             self.length = BLIND.min(self.longest);
             return;
         };

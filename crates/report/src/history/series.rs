@@ -82,11 +82,28 @@ impl Series {
 
     /// A sample speaks until the next one, or for one interval before a gap.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        let longest = longest_step(self.interval);
         self.samples.iter().enumerate().map(move |(at, &(time, value))| {
-            let next = self.samples.get(at + 1).filter(|(next, _)| next - time <= longest);
+            let next = self.samples.get(at + 1).filter(|_| !self.is_gap_after(at));
             let end = next.map_or(time + self.interval, |(end, _)| *end);
             Span { times: time..end, value, next: next.map(|(_, value)| *value) }
+        })
+    }
+
+    /// Three long steps alike in a row are a new interval.
+    fn is_gap_after(&self, at: usize) -> bool {
+        let step = |at: usize| Some(self.samples.get(at + 1)?.0 - self.samples[at].0);
+        let Some(own) = step(at) else { return true };
+        let is_alike = |at: usize| step(at).is_some_and(|other| (other - own).abs() <= own / 10);
+        let is_one_of_three =
+            || (at.saturating_sub(2)..=at).any(|first| (first..first + 3).all(is_alike));
+        own > longest_step(self.interval) && !(own <= LONGEST_INTERVAL && is_one_of_three())
+    }
+
+    /// The one that it has now.
+    pub(super) fn last_interval(&self) -> i64 {
+        let last = self.samples.len().checked_sub(2).filter(|at| !self.is_gap_after(*at));
+        last.map_or(self.interval, |at| {
+            self.interval.max(self.samples[at + 1].0 - self.samples[at].0)
         })
     }
 

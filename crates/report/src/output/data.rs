@@ -9,7 +9,7 @@ use super::manifest::autoscaler;
 use crate::report::Report;
 
 /// Each with where it is in an item's JSON.
-const COLUMNS: [(&str, &str); 15] = [
+const COLUMNS: [(&str, &str); 17] = [
     ("namespace", "/namespace"),
     ("kind", "/kind"),
     ("name", "/name"),
@@ -23,6 +23,8 @@ const COLUMNS: [(&str, &str); 15] = [
     ("simulatedBasis", "/simulated/basis"),
     ("simulatedSavedGpuHours", "/simulated/scaled/savedGpuHours"),
     ("simulatedSavedGpuHoursWithSleep", "/simulated/withSleep/savedGpuHours"),
+    ("simulatedLatePercent", "/simulated/scaled/latePercent"),
+    ("simulatedLatePercentWithSleep", "/simulated/withSleep/latePercent"),
     ("assumptions", "/simulated/assumptions"),
     ("note", "/note"),
 ];
@@ -70,8 +72,10 @@ pub fn csv(report: &Report, mut out: impl Write) -> io::Result<()> {
 /// name does gets an apostrophe.
 fn cell(value: Option<&Value>) -> String {
     match value {
-        Some(Value::String(text)) if text.starts_with(char::is_alphanumeric) => text.clone(),
-        Some(Value::String(text)) => format!("'{text}"),
+        Some(Value::String(text)) => {
+            let mark = if text.starts_with(char::is_alphanumeric) { "" } else { "'" };
+            format!("{mark}{}", text.replace(char::is_control, " "))
+        }
         Some(Value::Null) | None => String::new(),
         Some(number) => number.to_string(),
     }

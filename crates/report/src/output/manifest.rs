@@ -8,9 +8,18 @@ use crate::settings::{Assumptions, duration_text};
 
 /// Sleep takes a gateway, so it must save this part more of what ran.
 const WORTH_A_GATEWAY: f64 = 0.05;
+/// And it must not make more of the requests late than this.
+const MOST_LATE_PERCENT: f64 = 5.0;
 
-pub fn is_sleep_worth_it(saving: &Saving) -> bool {
-    saving.scaled.gpu_hours - saving.with_sleep.gpu_hours > saving.ran_gpu_hours * WORTH_A_GATEWAY
+/// With one replica at all times, such a workload would cost more than it has.
+pub fn has_been_at_zero(item: &Item) -> bool {
+    item.hours_at_zero > item.figures.gpu_hours / f64::from(item.most_replicas) * WORTH_A_GATEWAY
+}
+
+pub fn should_sleep(item: &Item, saving: &Saving) -> bool {
+    let saves = saving.scaled.gpu_hours - saving.with_sleep.gpu_hours;
+    let is_in_time = saving.with_sleep.late_percent.is_none_or(|late| late <= MOST_LATE_PERCENT);
+    has_been_at_zero(item) || (saves > saving.ran_gpu_hours * WORTH_A_GATEWAY && is_in_time)
 }
 
 pub fn autoscaler(item: &Item, assumptions: &Assumptions) -> Option<Value> {
@@ -19,7 +28,7 @@ pub fn autoscaler(item: &Item, assumptions: &Assumptions) -> Option<Value> {
         "scaleTargetRef":
             {"apiVersion": api_version(&item.kind)?, "kind": item.kind, "name": item.name},
         "minReplicas": 1,
-        "maxReplicas": item.most_replicas.max(1),
+        "maxReplicas": item.most_replicas,
     });
     match saving.basis {
         Basis::Requests => {
@@ -30,7 +39,7 @@ pub fn autoscaler(item: &Item, assumptions: &Assumptions) -> Option<Value> {
             spec["target"] = json!({"metric": "gpu_utilization", "averageValue": percent});
         }
     }
-    if is_sleep_worth_it(saving) {
+    if should_sleep(item, saving) {
         spec["minReplicas"] = 0.into();
         let whole_seconds = std::time::Duration::from_secs(assumptions.idle_timeout.as_secs());
         spec["idleTimeout"] = duration_text(whole_seconds).into();

@@ -4,7 +4,9 @@ use std::fmt::{self, Write};
 
 use gpuscale_replay::html::{self, Axis, Line, escape};
 
-use super::words::{Table, Text, amount, or_dash, plain, time};
+use super::figures::{amount, or_dash, plain, time};
+use super::tables::Table;
+use super::words::Text;
 use crate::report::Report;
 use crate::usage::Curve;
 

@@ -1,18 +1,12 @@
 //! What the terminal and the page both say. Text from labels cannot steer a terminal here, but is
 //! not yet fit for HTML.
 
-use gpuscale_core::text::excerpt_of;
-use jiff::Timestamp;
-
-use super::manifest::{autoscaler, is_sleep_worth_it};
-use crate::report::{Figures, Item, Note, Report};
-use crate::saving::{Basis, Saving, Scenario};
+use super::figures::{amount, time};
+use super::manifest::{autoscaler, has_been_at_zero, should_sleep};
+use super::tables::{Table, note, scenarios, workloads};
+use crate::report::{Item, Note, Report};
+use crate::saving::Basis;
 use crate::settings::duration_text;
-
-pub struct Table {
-    pub header: Vec<&'static str>,
-    pub rows: Vec<Vec<String>>,
-}
 
 /// A report for people to read.
 pub struct Text {
@@ -23,30 +17,6 @@ pub struct Text {
     pub paragraphs: Vec<String>,
     /// In YAML.
     pub manifest: Option<String>,
-}
-
-pub(super) fn plain(text: &str) -> String {
-    excerpt_of(text, 253)
-}
-
-pub(super) fn time(millis: i64, format: &str) -> String {
-    Timestamp::from_millisecond(millis).unwrap_or_default().strftime(format).to_string()
-}
-
-/// With commas between the thousands, and a decimal while it is small.
-pub(super) fn amount(figure: f64) -> String {
-    if figure.abs() < 99.95 {
-        return format!("{:.1}", (figure * 10.0).round() / 10.0 + 0.0);
-    }
-    let mut digits = format!("{:.0}", figure.abs());
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
-    }
-    if figure < 0.0 { format!("-{digits}") } else { digits }
-}
-
-pub(super) fn or_dash(figure: Option<f64>, show: impl Fn(f64) -> String) -> String {
-    figure.map_or("-".into(), show)
 }
 
 impl Text {
@@ -65,65 +35,6 @@ impl Text {
     }
 }
 
-fn workloads(report: &Report, has_total: bool) -> Table {
-    let has_price = report.request.price.is_some();
-    let row = |names: [String; 2], figures: &Figures, saved: [Option<f64>; 2], basis: &str| {
-        let hours = [Some(figures.gpu_hours), figures.idle_gpu_hours].map(|it| or_dash(it, amount));
-        let mut cells = [names, hours].concat();
-        cells.push(or_dash(figures.utilization_percent, |it| format!("{it:.0}%")));
-        let money = [figures.cost, figures.idle_cost].into_iter().filter(|_| has_price);
-        cells.extend(money.chain(saved).map(|it| or_dash(it, amount)));
-        cells.push(basis.into());
-        cells
-    };
-    let of_item = |item: &Item| {
-        let saving = item.saving.as_ref();
-        let saved = [saving.map(|it| it.scaled), saving.map(|it| it.with_sleep)];
-        let basis = match saving.map(|it| it.basis) {
-            Some(Basis::Requests) => "requests",
-            Some(Basis::Utilization) => "utilization",
-            None => &format!("cannot tell: {}", note(item)),
-        };
-        let names = [plain(&item.namespace), plain(&item.reference())];
-        row(names, &item.figures, saved.map(|it| Some(it?.saved_gpu_hours)), basis)
-    };
-    let mut rows = Vec::from_iter(report.items.iter().map(of_item));
-    if has_total {
-        let total = &report.total;
-        let saved = [total.saved_gpu_hours, total.saved_gpu_hours_with_sleep];
-        rows.push(row(["total".into(), String::new()], &total.figures, saved, ""));
-    }
-    let mut header = vec!["NAMESPACE", "WORKLOAD", "HELD", "IDLE", "UTIL"];
-    header.extend(["COST", "IDLE COST"].into_iter().filter(|_| has_price));
-    header.extend(["SCALING SAVES", "WITH SLEEP", "SIMULATED FROM"]);
-    Table { header, rows }
-}
-
-fn scenarios(saving: &Saving, price: Option<f64>) -> Table {
-    let percent = |it: Option<f64>| or_dash(it, |it| format!("{it:.2}%"));
-    let row = |name: &str, gpu_hours: f64, scenario: Option<Scenario>| {
-        let saved = scenario.map(|it| it.saved_gpu_hours);
-        let mut cells = vec![name.into(), amount(gpu_hours), or_dash(saved, amount)];
-        cells.extend(price.map(|price| or_dash(saved, |hours| amount(hours * price))));
-        cells.push(percent(scenario.and_then(|it| it.late_percent)));
-        cells.push(percent(scenario.and_then(|it| it.cold_percent)));
-        cells
-    };
-    let Saving { ran_gpu_hours, scaled, with_sleep, .. } = *saving;
-    let mut header = vec!["", "GPU-HOURS", "SAVED"];
-    header.extend(price.map(|_| "MONEY SAVED").into_iter().chain(["LATE", "COLD"]));
-    let rows = vec![
-        row("really ran", ran_gpu_hours, None),
-        row("scaled, simulated", scaled.gpu_hours, Some(scaled)),
-        row("with sleep, simulated", with_sleep.gpu_hours, Some(with_sleep)),
-    ];
-    Table { header, rows }
-}
-
-fn note(item: &Item) -> String {
-    item.note.map(String::from).unwrap_or_default()
-}
-
 fn about_one(item: &Item) -> Vec<String> {
     let note = note(item);
     let Some(saving) = &item.saving else {
@@ -133,12 +44,22 @@ fn about_one(item: &Item) -> Vec<String> {
         Basis::Requests => "Simulated from its requests, under the real policy.".to_owned(),
         Basis::Utilization => format!("Simulated from its utilization alone, since {note}."),
     };
-    let sleep = " It sleeps only behind a gateway, which gpuscale expose prints.";
-    let sleep = if is_sleep_worth_it(saving) { sleep } else { "" };
-    vec![
-        format!("{how} {}", saving.assumptions),
-        format!("This is the GpuAutoscaler to apply.{sleep}"),
-    ]
+    let mut advice = String::from(match saving.scaled.misses_objective() {
+        true => {
+            "This GpuAutoscaler has missed its objective; raise its minReplicas or maxReplicas."
+        }
+        false => "This is the GpuAutoscaler to apply.",
+    });
+    if has_been_at_zero(item) {
+        advice += &format!(
+            " The workload already held no GPU for {} hours, and both figures leave it at 0 then.",
+            amount(item.hours_at_zero)
+        );
+    }
+    if should_sleep(item, saving) {
+        advice += " It sleeps only behind a gateway, which gpuscale expose prints.";
+    }
+    vec![format!("{how} {}", saving.assumptions), advice]
 }
 
 fn about_all(report: &Report) -> Vec<String> {
@@ -159,6 +80,10 @@ fn about_all(report: &Report) -> Vec<String> {
             assumptions(report),
         ));
     }
+    let savings = report.items.iter().flat_map(|it| &it.saving);
+    if savings.flat_map(|it| [it.scaled, it.with_sleep]).any(|it| it.misses_objective()) {
+        paragraphs.push("The total leaves out the savings that have missed the objective.".into());
+    }
     let is_left_out = |item: &&Item| item.note == Some(Note::LeftOut);
     if let count @ 1.. = report.items.iter().filter(is_left_out).count() {
         paragraphs.push(format!(
@@ -178,19 +103,12 @@ fn assumptions(report: &Report) -> String {
         format!("sleep after {}", duration_text(given.idle_timeout)),
     ];
     if has(Basis::Requests) {
-        parts.push(format!("99% of requests waiting under {}", duration_text(given.queue_wait)));
+        parts.push(format!("a wait of {} for 99% of requests", duration_text(given.queue_wait)));
+        let as_seen = "pods that run no more at once than they have (see --slots)";
+        parts.push(given.slots.map_or(as_seen.into(), |it| format!("pods that run {it} at once")));
     }
     if has(Basis::Utilization) {
         parts.push(format!("a target of {}% utilization", given.target_utilization));
     }
     format!("That assumes {}. gpuscale report NAME has each one's details.", parts.join(", "))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn amounts_have_thousands_or_a_decimal() {
-        let shown = [0.0, -0.01, 12.34, 99.96, 999.5, -1234.0, 1_234_567.0].map(super::amount);
-        assert_eq!(shown, ["0.0", "0.0", "12.3", "100", "1,000", "-1,234", "1,234,567"]);
-    }
 }

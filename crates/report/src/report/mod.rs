@@ -79,7 +79,8 @@ pub async fn make(
             kind,
             name,
             figures: Figures::new(account.hours, request.price),
-            most_replicas: account.most_pods,
+            most_replicas: account.most_replicas(),
+            hours_at_zero: ledger.hours_at_zero(account),
             saving,
             note,
             curve: (items.len() < PLOTTED).then(|| ledger.curve([account])),
@@ -109,7 +110,7 @@ fn choose<'a>(ledger: &'a Ledger, request: &Request) -> Result<Vec<Chosen<'a>>, 
         b.hours.idle.total_cmp(&a.hours.idle).then(b.hours.held.total_cmp(&a.hours.held))
     });
     let is_named = |workload: &Workload, wanted: &String| match wanted.split_once('/') {
-        Some((kind, name)) => workload.kind.eq_ignore_ascii_case(kind) && workload.name == name,
+        Some((kind, name)) => is_kind(&workload.kind, kind) && workload.name == name,
         None => workload.name == *wanted,
     };
     let is_wanted = |(workload, _): &Chosen<'_>| {
@@ -127,6 +128,14 @@ fn choose<'a>(ledger: &'a Ledger, request: &Request) -> Result<Vec<Chosen<'a>>, 
         return Err(ReportError::Ambiguous(list(&chosen)));
     }
     Ok(chosen)
+}
+
+/// As kubectl takes it.
+fn is_kind(kind: &str, typed: &str) -> bool {
+    let short = [("Deployment", "deploy"), ("StatefulSet", "sts"), ("ReplicaSet", "rs")];
+    let plural = format!("{kind}s");
+    [kind, &plural].iter().any(|it| it.eq_ignore_ascii_case(typed))
+        || short.contains(&(kind, typed))
 }
 
 fn list(workloads: &[Chosen<'_>]) -> String {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::history::Period;
-use crate::saving::{Saving, Scenario, Unfit};
+use crate::saving::{Saving, Unfit};
 use crate::settings::Request;
 use crate::usage::{Curve, Hours};
 
@@ -29,6 +29,9 @@ pub struct Item {
     #[serde(flatten)]
     pub figures: Figures,
     pub most_replicas: u32,
+    /// Between its first GPU and its last. The simulations leave it at 0 then.
+    #[serde(skip)]
+    pub hours_at_zero: f64,
     #[serde(rename = "simulated")]
     pub saving: Option<Saving>,
     pub note: Option<Note>,
@@ -40,8 +43,12 @@ pub struct Item {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, thiserror::Error)]
 #[serde(into = "String")]
 pub enum Note {
-    #[error("it has no replicas")]
+    #[error("its kind is not one to scale")]
     NoReplicas,
+    #[error("its pods work as one")]
+    Group,
+    #[error("it shares its GPUs")]
+    SharesGpus,
     #[error("it is in several clusters")]
     SeveralClusters,
     #[error("most of its hours have no reading")]
@@ -80,7 +87,7 @@ pub struct Total {
     pub figures: Figures,
     /// Of GPUs that no pod held. They are in none of the other figures.
     pub unheld_gpu_hours: Option<f64>,
-    /// Of the workloads that would save. `None` if none was simulated.
+    /// Of the savings that are worth having. `None` if none was simulated.
     pub saved_gpu_hours: Option<f64>,
     pub saved_gpu_hours_with_sleep: Option<f64>,
 }
@@ -107,15 +114,15 @@ impl Total {
         unheld: Option<f64>,
         price: Option<f64>,
     ) -> Self {
-        let saved = |of: fn(&Saving) -> Scenario| {
+        let saved = |scenario: usize| {
             let savings = items.iter().filter_map(|item| item.saving.as_ref());
-            savings.map(|saving| of(saving).saved_gpu_hours.max(0.0)).reduce(|a, b| a + b)
+            savings.map(|saving| saving.worth_having()[scenario]).reduce(|a, b| a + b)
         };
         Self {
             figures: Figures::new(hours, price),
             unheld_gpu_hours: unheld,
-            saved_gpu_hours: saved(|saving| saving.scaled),
-            saved_gpu_hours_with_sleep: saved(|saving| saving.with_sleep),
+            saved_gpu_hours: saved(0),
+            saved_gpu_hours_with_sleep: saved(1),
         }
     }
 }

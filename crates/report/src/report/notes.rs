@@ -47,6 +47,12 @@ pub fn warnings(
             ledger.missing
         ));
     }
+    if ledger.unheld_in_use > all_hours * NEGLIGIBLE * 10.0 {
+        warnings.push(format!(
+            "{:.1} GPU-hours were at work while their series named no pod. They count as held by none.",
+            ledger.unheld_in_use
+        ));
+    }
     let unread: f64 = chosen.iter().map(|(_, it)| it.hours.held - it.hours.read).sum();
     if unread > chosen.iter().map(|(_, it)| it.hours.held).sum::<f64>() * NEGLIGIBLE {
         warnings.push(format!(

@@ -1,6 +1,6 @@
 //! Which simulation each workload gets.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::model::Note;
 use crate::history::StoreError;
@@ -30,6 +30,7 @@ pub struct Simulation<'a> {
     engines: &'a Engines<'a>,
     targets: &'a HashMap<Workload, TargetRun>,
     progress: Progress<'a>,
+    groups: HashSet<&'a Workload>,
     effort: f64,
     /// The workloads that have request counters, and those of them that are done.
     due: usize,
@@ -46,7 +47,17 @@ impl<'a> Simulation<'a> {
         progress: Progress<'a>,
     ) -> Self {
         let due = chosen.iter().filter(|(workload, _)| engines.has(workload)).count();
-        Self { request, owners, engines, targets, progress, effort: 0.0, due, done: 0 }
+        Self {
+            request,
+            owners,
+            groups: owners.groups(),
+            engines,
+            targets,
+            progress,
+            effort: 0.0,
+            due,
+            done: 0,
+        }
     }
 
     /// With the reason, where that is not a replay of its requests.
@@ -57,6 +68,13 @@ impl<'a> Simulation<'a> {
     ) -> Result<(Option<Saving>, Option<Note>), StoreError> {
         if api_version(&workload.kind).is_none() {
             return Ok((None, Some(Note::NoReplicas)));
+        }
+        if self.groups.contains(workload) {
+            return Ok((None, Some(Note::Group)));
+        }
+        // A pod that goes leaves its part of a GPU to the others, and frees nothing.
+        if account.shared_hours > account.hours.held / 10.0 {
+            return Ok((None, Some(Note::SharesGpus)));
         }
         if self.owners.is_in_several_clusters(workload) {
             return Ok((None, Some(Note::SeveralClusters)));

@@ -26,6 +26,8 @@ pub struct Demand {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DemandMinute {
+    /// Those whose counter speaks for it.
+    pub pods: f64,
     pub requests: f64,
     /// That they ran for together, without their waits.
     pub seconds: f64,
@@ -135,6 +137,7 @@ impl Demand {
                 false => running[at].amount,
             };
             let minute = self.minutes[first + at].get_or_insert_default();
+            minute.pods += completed[at].seconds / 60.0;
             minute.requests += completed[at].amount;
             minute.seconds += seconds;
             let has_gauge = running[at].seconds > 0.0;

@@ -1,13 +1,14 @@
 //! What a GpuAutoscaler would have saved. All of it is simulated.
 //!
 //! ```text
-//! engines' counters ─► demand ─► replayed ─┬─► outcome
-//! minutes of utilization ─► target ────────┘
+//! engines' counters ─► demand ─► replayed ─► run ─┬─► outcome
+//! minutes of utilization ─► target ───────────────┘
 //! ```
 
 mod demand;
 mod outcome;
 mod replayed;
+mod run;
 mod target;
 
 pub use self::demand::{Demand, DemandMinute, Engines};

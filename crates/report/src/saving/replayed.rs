@@ -2,36 +2,37 @@
 //!
 //! The minutes in which it held no GPU, or that the counters do not speak for, are cut out.
 
-use std::ops::Range;
-
-use gpuscale_replay::engine::{Model, Size};
-use gpuscale_replay::ours::Ours;
+use gpuscale_replay::engine::Model;
 use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::trace::{Request, Trace};
 
 use super::demand::{Demand, DemandMinute};
 use super::outcome::{Basis, Saving, Scenario};
+use super::run::{Run, Score, Traffic, WARM_UP};
 use crate::settings::{Assumptions, duration_text};
-use crate::usage::Account;
+use crate::usage::{Account, HeldMinute};
 
 const PERCENTILE: f64 = 99.0;
 const FEWEST_MINUTES: usize = 60;
+/// A pod that has had no counter for longer than this is not starting, but is not scraped.
+const LONGEST_START: usize = 30;
+const MOSTLY: f64 = 0.9;
+const AS_SEEN: &str = " (the most that the history shows; if it can take more, give --slots)";
 const MOST_REQUESTS_A_MINUTE: u64 = 120_000;
 const LONGEST_REQUEST_SECONDS: f64 = 3600.0;
 const MOST_SLOTS: u32 = 100_000;
-/// To bound the memory, a run ends after so many requests or minutes. The next one begins earlier
-/// by the warm-up, which is not scored.
+/// To bound the memory, a run ends after so many requests or minutes.
 const REQUESTS_A_RUN: u64 = 2_000_000;
 const LONGEST_RUN: usize = 8 * 24 * 60;
-const WARM_UP: usize = 30;
 
 /// Why the requests cannot be replayed.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Unfit {
-    #[error("its request counters cover under an hour, or under half of its GPU-hours")]
+    #[error("its request counters cover all its pods for under an hour, or under half the time")]
     TooShort,
     #[error("its engine does not say how long its requests ran, or says over an hour")]
     NoDuration,
+    #[error("its GPUs were busy while its engine counted no request")]
+    BusyWithoutRequests,
     #[error("it had over 2,000 requests a second")]
     TooMany,
 }
@@ -46,35 +47,22 @@ pub struct Replay {
     assumptions: Assumptions,
 }
 
-/// Of one minute.
-struct Traffic {
-    requests: u64,
-    mean_seconds: f64,
-}
-
-/// What the runs of one scenario add up to.
-#[derive(Default)]
-struct Score {
-    pod_seconds: u64,
-    requests: usize,
-    late: usize,
-    cold: usize,
-}
-
 impl Replay {
     pub fn new(
         demand: &Demand,
         account: &Account,
         assumptions: &Assumptions,
     ) -> Result<Self, Unfit> {
-        let with_demand = |(at, gpus): (usize, f32)| Some(((*demand.minutes.get(at)?)?, gpus));
-        let (known, gpus): (Vec<DemandMinute>, Vec<f32>) =
-            account.held_minutes().filter_map(with_demand).unzip();
-        let ran_gpu_hours = gpus.into_iter().map(f64::from).sum::<f64>() / 60.0;
+        let (known, held): (Vec<DemandMinute>, Vec<HeldMinute>) =
+            covered(demand, account).into_iter().unzip();
+        let ran_gpu_hours = held.iter().map(|it| f64::from(it.gpus)).sum::<f64>() / 60.0;
         if known.len() < FEWEST_MINUTES || ran_gpu_hours < account.hours.held / 2.0 {
             return Err(Unfit::TooShort);
         }
         let is_unused = known.iter().all(|minute| minute.requests == 0.0);
+        if is_unused && account.hours.idle < account.hours.read * MOSTLY {
+            return Err(Unfit::BusyWithoutRequests);
+        }
         let mean_seconds =
             mean_seconds(&known).or(is_unused.then_some(0.0)).ok_or(Unfit::NoDuration)?;
         let minutes = traffic(&known, mean_seconds);
@@ -88,7 +76,7 @@ impl Replay {
             limits: Limits { queue_wait: Some(assumptions.queue_wait), ..Limits::default() },
             percentile: PERCENTILE,
             min_replicas: 1,
-            max_replicas: account.most_pods.max(1),
+            max_replicas: account.most_replicas(),
             routing: Routing::LeastRequests,
             gateway: GatewaySetup { idle_timeout: assumptions.idle_timeout, ..GatewaySetup::USUAL },
         };
@@ -163,20 +151,33 @@ impl Replay {
     fn describe(&self) -> String {
         let Assumptions { cold_start, idle_timeout, queue_wait, slots, .. } = self.assumptions;
         format!(
-            "Its {} requests arrive at random within their minutes, run for {:.1} s on average, \
+            "Its {} requests arrive at random within their minutes, run for {:.2} s on average, \
              and go to the pod with the fewest. A pod runs {} at once{}, as fast as they really \
              ran. A start takes {}, and there are at most {} replicas. The objective is that \
              {PERCENTILE}% wait under {}. It sleeps after {} without a request.",
             self.requests(),
             self.mean_seconds,
             self.setup.model.slots(),
-            if slots.is_some() { "" } else { ", which is the most that the history shows" },
+            if slots.is_some() { "" } else { AS_SEEN },
             duration_text(cold_start),
             self.setup.max_replicas,
             duration_text(queue_wait),
             duration_text(idle_timeout),
         )
     }
+}
+
+/// The minutes in which the counters have all of its requests.
+fn covered(demand: &Demand, account: &Account) -> Vec<(DemandMinute, HeldMinute)> {
+    let with_demand = |held: HeldMinute| Some(((*demand.minutes.get(held.position)?)?, held));
+    let all = Vec::from_iter(account.held_minutes().filter_map(with_demand));
+    let lacks_pods =
+        |(demand, held): &(DemandMinute, HeldMinute)| demand.pods + 0.5 < held.pods.into();
+    let runs = all.chunk_by(|a, b| lacks_pods(a) == lacks_pods(b));
+    runs.filter(|run| !lacks_pods(&run[0]) || run.len() <= LONGEST_START)
+        .flatten()
+        .copied()
+        .collect()
 }
 
 fn mean_seconds(minutes: &[DemandMinute]) -> Option<f64> {
@@ -199,40 +200,4 @@ fn traffic(minutes: &[DemandMinute], usual_seconds: f64) -> Vec<Traffic> {
         }
     }
     traffic
-}
-
-/// Times are milliseconds from its own beginning.
-struct Run {
-    trace: Trace,
-    scored: Range<u64>,
-}
-
-impl Run {
-    fn new(all: &[Traffic], scored: Range<usize>) -> Self {
-        let first = scored.start.saturating_sub(WARM_UP);
-        let minutes = &all[first..scored.end];
-        let mut random = fastrand::Rng::with_seed(first as u64);
-        let mut requests = Vec::with_capacity(minutes.iter().map(|it| it.requests as usize).sum());
-        for (minute, start) in minutes.iter().zip((0_u64..).step_by(60_000)) {
-            for _ in 0..minute.requests {
-                // An Erlang distribution of two stages: most are near the mean, and some far over.
-                let spread = -((1.0 - random.f64()) * (1.0 - random.f64())).ln() / 2.0;
-                let size = Size::lasting(minute.mean_seconds * spread);
-                requests.push(Request { time: start + random.u64(..60_000), size });
-            }
-        }
-        requests.sort_unstable_by_key(|request| request.time);
-        let time = |minute: usize| (minute - first) as u64 * 60_000;
-        Self { trace: Trace { requests }, scored: time(scored.start)..time(scored.end) }
-    }
-
-    fn score(&self, setup: &Setup, score: &mut Score) {
-        let outcome = Ours::run_until(&self.trace, self.scored.end, setup);
-        let first = self.trace.requests.partition_point(|it| it.time < self.scored.start);
-        let paid = outcome.pods.iter().skip(self.scored.start as usize / 1000);
-        score.pod_seconds += paid.copied().map(u64::from).sum::<u64>();
-        score.requests += self.trace.requests.len() - first;
-        score.late += outcome.strains[first..].iter().filter(|strain| **strain > 1.0).count();
-        score.cold += outcome.cold.iter().filter(|position| **position as usize >= first).count();
-    }
 }

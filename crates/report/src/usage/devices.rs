@@ -15,6 +15,8 @@ use crate::history::{MINUTE, Period, Series, TICKS_A_MINUTE};
 
 /// In minutes.
 const TICK: f32 = 1.0 / TICKS_A_MINUTE as f32;
+/// From this utilization on, something must be using a device.
+const IN_USE_PERCENT: f32 = 5.0;
 
 type Identified<'a> = (Utilization, &'a Series);
 /// The series of one device, by their pod.
@@ -23,24 +25,26 @@ type Holders<'a> = BTreeMap<Option<PodKey>, Vec<Identified<'a>>>;
 /// What must be remembered from one piece to the next.
 #[derive(Default)]
 pub struct Devices {
-    /// The instances whose `pod` is the exporter's own.
+    /// The jobs whose `pod` is the exporter's own.
     relabelled: HashSet<String>,
+    /// The instances that have named a pod, and so can tell a free GPU from a held one.
+    naming: HashSet<String>,
     /// For each GPU, the minute since the epoch in which it last had a series.
     last_seen: HashMap<String, i64>,
 }
 
 impl Devices {
     pub fn identify<'a>(&mut self, all: &'a [Series]) -> Vec<Identified<'a>> {
-        let instance = |series: &'a Series| series.label("instance").unwrap_or_default();
         let of_gpus =
             || all.iter().filter(|it| it.label("__name__").is_some_and(Utilization::is_name));
         let exported = of_gpus().filter(|series| series.label("exported_pod").is_some());
-        // Two jobs may scrape one instance, and only one of them rename its labels.
-        let scrape =
-            |it: &'a Series| format!("{}\0{}", it.label("job").unwrap_or_default(), instance(it));
-        self.relabelled.extend(exported.map(scrape));
+        // Whether labels are renamed is a setting of the job.
+        let scrape = |it: &'a Series| it.label("job").or(it.label("instance")).unwrap_or_default();
+        self.relabelled.extend(exported.map(scrape).map(String::from));
         let identify = |series: &'a Series| {
-            let relabelled = self.relabelled.contains(&scrape(series));
+            let is_of_exporter =
+                series.label("container").is_some_and(|it| it.contains("dcgm-exporter"));
+            let relabelled = is_of_exporter || self.relabelled.contains(scrape(series));
             Some((Utilization::of(&series.labels, relabelled)?, series))
         };
         of_gpus().filter_map(identify).collect()
@@ -56,13 +60,17 @@ impl Devices {
         for (about, series) in series {
             if let Some(pod) = &about.pod {
                 owners.note_cluster(pod, CLUSTER_LABELS.iter().find_map(|it| series.label(it)));
+                if !self.naming.contains(instance(series)) {
+                    self.naming.insert(instance(series).into());
+                }
             }
             gpus.entry(about.device.gpu().to_owned()).or_default().push((about, series));
         }
         let mut sharing =
             Sharing { period, owners, shares: Shares::new(period.minutes()), pods: HashMap::new() };
         for (gpu, series) in gpus {
-            let is_seen = sharing.add_gpu(series);
+            let names_pods = series.iter().any(|(_, it)| self.naming.contains(instance(it)));
+            let is_seen = sharing.add_gpu(series, names_pods);
             self.note_gaps(gpu, period, &is_seen, &mut sharing.shares);
         }
         sharing.finish()
@@ -90,7 +98,7 @@ struct Sharing<'a, 'b> {
 
 impl Sharing<'_, '_> {
     /// Gives for each minute whether the GPU has a series.
-    fn add_gpu(&mut self, series: Vec<Identified<'_>>) -> Vec<bool> {
+    fn add_gpu(&mut self, series: Vec<Identified<'_>>, names_pods: bool) -> Vec<bool> {
         // A slice's id may come back with another size.
         let mut devices: BTreeMap<(Device, Option<SliceSize>), Holders<'_>> = BTreeMap::new();
         for (about, series) in series {
@@ -100,12 +108,19 @@ impl Sharing<'_, '_> {
         let slices = BTreeSet::from_iter(devices.keys().filter_map(|(it, _)| it.slice.as_ref()));
         let mut is_seen = vec![false; self.period.minutes()];
         for ((device, size), holders) in &devices {
-            self.add_device(device.part_of_gpu(*size, slices.len()) as f32, holders, &mut is_seen);
+            let size = device.part_of_gpu(*size, slices.len()) as f32;
+            self.add_device(size, holders, names_pods, &mut is_seen);
         }
         is_seen
     }
 
-    fn add_device(&mut self, size: f32, holders: &Holders<'_>, is_seen: &mut [bool]) {
+    fn add_device(
+        &mut self,
+        size: f32,
+        holders: &Holders<'_>,
+        names_pods: bool,
+        is_seen: &mut [bool],
+    ) {
         let whole = self.sightings(holders.get(&None).map_or(&[], Vec::as_slice));
         let pods = holders.iter().filter_map(|(pod, series)| Some((pod.as_ref()?, series)));
         // Hundreds of short jobs may pass over one device, so each one's ticks are made twice and
@@ -122,7 +137,15 @@ impl Sharing<'_, '_> {
         for (tick, (crowd, whole)) in within(&crowds).iter().zip(within(&whole)).enumerate() {
             is_seen[tick / TICKS_A_MINUTE] |= whole.is_present || crowd.pods > 0;
             if whole.is_present && crowd.pods == 0 {
-                self.shares.unheld[tick / TICKS_A_MINUTE] += size * TICK;
+                let minute = tick / TICKS_A_MINUTE;
+                let is_in_use = whole.percent().is_some_and(|percent| percent >= IN_USE_PERCENT);
+                self.shares.unheld[minute] += size * TICK;
+                if is_in_use {
+                    self.shares.unheld_in_use[minute] += size * TICK;
+                }
+                if is_in_use || !names_pods {
+                    self.shares.perhaps_held[minute] += size * TICK;
+                }
             }
         }
     }
@@ -151,7 +174,9 @@ impl Sharing<'_, '_> {
         for (tick, part) in within(parts).iter().enumerate() {
             let Some(Part { held, percent, is_own }) = *part else { continue };
             let minute = &mut minutes[tick / TICKS_A_MINUTE];
+            let is_shared = held < 1.0;
             let held = held * size * TICK;
+            minute.shared += if is_shared { held } else { 0.0 };
             holds[tick] = true;
             minute.held += held;
             let Some(busy) = percent.map(|percent| percent / 100.0) else { continue };
@@ -174,6 +199,10 @@ impl Sharing<'_, '_> {
         }
         self.shares
     }
+}
+
+fn instance(series: &Series) -> &str {
+    series.label("instance").unwrap_or_default()
 }
 
 /// Without the minute on both sides.

@@ -1,6 +1,6 @@
 //! What is kept of the pieces: sums, a coarse curve, and when each workload held how much.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::AddAssign;
 
 use super::minute::{Minute, Shares};
@@ -9,12 +9,15 @@ use crate::history::Period;
 
 /// The most points of a curve. A week has one for each half hour.
 const POINTS: usize = 336;
+/// Pods count as replicas once they have lasted for so many minutes, which a rollout's surge does not.
+const LASTING: usize = 20;
 
 pub struct Ledger {
     pub period: Period,
     pub accounts: BTreeMap<Workload, Account>,
-    /// GPU-hours that no pod held, and those that a GPU's series leave out.
+    /// GPU-hours that no pod held, the part of those that was at work, and those that a GPU's series leave out.
     pub unheld: f64,
+    pub unheld_in_use: f64,
     pub missing: f64,
     /// For each minute, whether there is a sample of any GPU.
     pub is_seen: Vec<bool>,
@@ -34,7 +37,9 @@ pub struct Hours {
 pub struct Account {
     pub hours: Hours,
     pub pod_hours: f64,
-    pub most_pods: u32,
+    pub shared_hours: f64,
+    most_lasting_pods: u32,
+    last_pods: VecDeque<u32>,
     /// In order, and only where it held anything.
     points: Vec<Point>,
     holdings: Vec<Holding>,
@@ -53,6 +58,7 @@ struct Holding {
     first: usize,
     minutes: usize,
     gpus: f32,
+    pods: f32,
 }
 
 /// Mean GPUs at even steps. Where nothing is known they are NaN.
@@ -74,7 +80,14 @@ impl AddAssign for Hours {
 
 impl Ledger {
     pub(super) fn new(period: Period) -> Self {
-        Self { period, accounts: BTreeMap::new(), unheld: 0.0, missing: 0.0, is_seen: Vec::new() }
+        Self {
+            period,
+            accounts: BTreeMap::new(),
+            unheld: 0.0,
+            unheld_in_use: 0.0,
+            missing: 0.0,
+            is_seen: Vec::new(),
+        }
     }
 
     fn minutes_a_point(&self) -> usize {
@@ -84,7 +97,9 @@ impl Ledger {
     pub(super) fn enter(&mut self, piece: Period, shares: &Shares) {
         let first = self.period.minute_at(piece.start);
         let width = self.minutes_a_point();
-        self.unheld += shares.unheld.iter().copied().map(f64::from).sum::<f64>() / 60.0;
+        let hours = |minutes: &[f32]| minutes.iter().copied().map(f64::from).sum::<f64>() / 60.0;
+        self.unheld += hours(&shares.unheld);
+        self.unheld_in_use += hours(&shares.unheld_in_use);
         self.missing += shares.missing_gpu_minutes / 60.0;
         self.is_seen.extend(&shares.is_seen);
         for (workload, minutes) in &shares.workloads {
@@ -102,6 +117,13 @@ impl Ledger {
         let last = self.is_seen.iter().rposition(|is_seen| *is_seen)?;
         let [start, end] = [first, last + 1].map(|minute| self.period.start_of_minute(minute));
         Some(Period { start, end })
+    }
+
+    /// Between its first GPU and its last, the hours in which it held none and others were seen.
+    pub fn hours_at_zero(&self, account: &Account) -> f64 {
+        let pauses = account.holdings.windows(2).map(|it| it[0].first + it[0].minutes..it[1].first);
+        pauses.flat_map(|pause| &self.is_seen[pause]).filter(|is_seen| **is_seen).count() as f64
+            / 60.0
     }
 
     /// Of these accounts together.
@@ -136,7 +158,11 @@ impl Account {
             used: hours(used),
         };
         self.pod_hours += hours(pods);
-        self.most_pods = self.most_pods.max(pods as u32);
+        self.shared_hours += hours(minute.shared);
+        self.last_pods.push_front(pods as u32);
+        self.last_pods.truncate(LASTING);
+        let lasting = self.last_pods.iter().copied().min().unwrap_or(0);
+        self.most_lasting_pods = self.most_lasting_pods.max(lasting);
         match self.points.last_mut().filter(|last| last.position == position) {
             Some(last) => {
                 last.held += held;
@@ -145,16 +171,30 @@ impl Account {
             }
             None => self.points.push(Point { position, held, measured, used }),
         }
-        let goes_on = |last: &&mut Holding| last.first + last.minutes == at && last.gpus == held;
+        let goes_on = |last: &&mut Holding| {
+            last.first + last.minutes == at && (last.gpus, last.pods) == (held, pods)
+        };
         match self.holdings.last_mut().filter(goes_on) {
             Some(last) => last.minutes += 1,
-            None => self.holdings.push(Holding { first: at, minutes: 1, gpus: held }),
+            None => self.holdings.push(Holding { first: at, minutes: 1, gpus: held, pods }),
         }
     }
 
-    /// Each minute in which it held any, by its position, with the GPUs.
-    pub fn held_minutes(&self) -> impl Iterator<Item = (usize, f32)> {
-        (self.holdings.iter())
-            .flat_map(|it| (it.first..it.first + it.minutes).map(|minute| (minute, it.gpus)))
+    pub fn most_replicas(&self) -> u32 {
+        self.most_lasting_pods.max(1)
     }
+
+    /// Each minute in which it held any.
+    pub fn held_minutes(&self) -> impl Iterator<Item = HeldMinute> {
+        self.holdings.iter().flat_map(|&Holding { first, minutes, gpus, pods }| {
+            (first..first + minutes).map(move |position| HeldMinute { position, gpus, pods })
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct HeldMinute {
+    pub position: usize,
+    pub gpus: f32,
+    pub pods: f32,
 }

@@ -9,7 +9,9 @@ use super::owners::Workload;
 pub struct Minute {
     pub pods: f32,
     pub held: f32,
-    /// The part of that with a good reading, and the part of that which was idle.
+    /// The part of that on devices which other pods held too.
+    pub shared: f32,
+    /// The part of `held` with a good reading, and the part of that which was idle.
     pub read: f32,
     pub idle: f32,
     /// The part of what was read whose utilization is known, beyond whether it was idle.
@@ -26,6 +28,10 @@ pub struct Shares {
     pub workloads: BTreeMap<Workload, Vec<Minute>>,
     /// The GPUs that no pod held.
     pub unheld: Vec<f32>,
+    /// Those of them that were at work all the same.
+    pub unheld_in_use: Vec<f32>,
+    /// Those of them that a pod may have held after all: at work, or of an exporter that names none.
+    pub perhaps_held: Vec<f32>,
     /// Whether there is a sample of any GPU.
     pub is_seen: Vec<bool>,
     /// The minutes for which a GPU had no series, between two times at which it had.
@@ -37,6 +43,8 @@ impl Shares {
         Self {
             workloads: BTreeMap::new(),
             unheld: vec![0.0; minutes],
+            unheld_in_use: vec![0.0; minutes],
+            perhaps_held: vec![0.0; minutes],
             is_seen: vec![false; minutes],
             missing_gpu_minutes: 0.0,
         }

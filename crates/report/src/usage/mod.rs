@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuscale_core::parse::stored::Utilization;
 
 use self::devices::Devices;
-pub use self::ledger::{Account, Curve, Hours, Ledger};
+pub use self::ledger::{Account, Curve, HeldMinute, Hours, Ledger};
 pub use self::minute::Minute;
 pub use self::owners::{Owners, Workload};
 use crate::history::{HOUR, Period, Piece, Pieces, Store, StoreError};

@@ -10,6 +10,8 @@ use crate::history::{Period, Store, StoreError, literal, quoted};
 
 /// Their length in one URL, which proxies limit to about 8 KiB.
 const NAMES_A_QUERY: usize = 1200;
+/// What Kubeflow's training jobs call their pods, before the number.
+const ROLES: [&str; 4] = ["-worker", "-master", "-chief", "-ps"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Workload {
@@ -81,6 +83,23 @@ impl<'a> Owners<'a> {
 
     pub fn is_guessed(&self, workload: &Workload) -> bool {
         self.guessed.contains(workload)
+    }
+
+    /// The StatefulSets whose pods work as one, and are no replicas of each other. A
+    /// LeaderWorkerSet names its workers' set after their leader, and a training job's pods only
+    /// look like a set's.
+    pub fn groups(&self) -> HashSet<&Workload> {
+        let mut groups = HashSet::new();
+        for set in self.workloads.values().filter(|it| it.kind == "StatefulSet") {
+            if let Some(leaders) =
+                self.of(&(set.namespace.clone(), set.name.clone())).filter(|it| *it != set)
+            {
+                groups.extend([set, leaders]);
+            } else if self.is_guessed(set) && ROLES.iter().any(|role| set.name.ends_with(role)) {
+                groups.insert(set);
+            }
+        }
+        groups
     }
 
     pub fn is_in_several_clusters(&self, workload: &Workload) -> bool {

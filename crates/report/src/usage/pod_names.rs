@@ -37,17 +37,18 @@ fn of_replica_set(name: &str) -> Option<(&'static str, &str)> {
     let (start, hash) = name.rsplit_once('-')?;
     let is_digit = |c: char| c.is_ascii_hexdigit() || ALPHABET.contains(c);
     let is_hash = match hash.len() {
-        6..=7 => hash.chars().all(|c| "456789bcdf".contains(c)),
-        8..=10 => hash.chars().all(is_digit),
+        // Eight hex digits are more often the start of a UUID.
+        6..=8 => hash.chars().all(|c| "456789bcdf".contains(c)),
+        9..=10 => hash.chars().all(is_digit),
         _ => false,
     };
     is_hash.then_some(("Deployment", start))
 }
 
-/// A CronJob adds the minutes since the epoch. No hash begins with 2 or 3.
+/// A CronJob adds the minutes since the epoch. No hash begins with 2 or 3, and a date is less.
 fn of_job(name: &str) -> Option<(&'static str, &str)> {
     let (start, minutes) = name.rsplit_once('-')?;
-    (20_000_000..40_000_000).contains(&minutes.parse::<u32>().ok()?).then_some(("CronJob", start))
+    (25_000_000..40_000_000).contains(&minutes.parse::<u32>().ok()?).then_some(("CronJob", start))
 }
 
 fn is_generated(text: &str) -> bool {
@@ -70,6 +71,8 @@ mod tests {
             ("nightly-29975040-x2v4q", Some(("CronJob", "nightly"))),
             ("llama-3-12", Some(("StatefulSet", "llama-3"))),
             ("train-resnet50-x2v4q", Some(("Pods", "train-resnet50"))),
+            ("train-20260304-x2v4q", Some(("Pods", "train-20260304"))),
+            ("tune-a1b2c3d4-x2v4q", Some(("Pods", "tune-a1b2c3d4"))),
             ("jupyter-alice", None),
             ("llama-70b", None),
             ("notebook", None),

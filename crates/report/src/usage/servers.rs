@@ -38,6 +38,12 @@ pub fn fill_in(period: Period, all: &[Series], shares: &mut Shares) {
             if minute.held > 0.0 && !is_covered.is_some_and(|it| it[at]) {
                 shares.of(&workload)[at] = minute;
                 shares.is_seen[at] = true;
+                // An exporter that names no pods has counted them already.
+                let counted = minute.held.min(shares.perhaps_held[at]);
+                shares.perhaps_held[at] -= counted;
+                for unheld in [&mut shares.unheld[at], &mut shares.unheld_in_use[at]] {
+                    *unheld = (*unheld - counted).max(0.0);
+                }
             }
         }
     }
@@ -80,6 +86,7 @@ fn minutes(period: Period, series: &[&Series]) -> Vec<Minute> {
             idle: in_minute(idle).min(held),
             used,
             load: used,
+            shared: 0.0,
         }
     };
     (0..period.minutes()).map(minute).collect()
