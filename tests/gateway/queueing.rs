@@ -140,7 +140,10 @@ async fn past_the_limit_of_time_it_refuses() {
 async fn passive_requests_take_no_slot_and_are_not_counted() {
     let (gateway, pod, _busy) = full("").await;
     let of_balancer = get("/").replace("\r\n\r\n", "\r\nUser-Agent: GoogleHC/1.0\r\n\r\n");
-    for request in [get("/health"), get("/metrics?a=b"), get("/v2/health/ready"), of_balancer] {
+    let of_server = get("/props").replace("\r\n\r\n", "\r\nUser-Agent: gpuscale/0.1.0\r\n\r\n");
+    for request in
+        [get("/health"), get("/metrics?a=b"), get("/v2/health/ready"), of_balancer, of_server]
+    {
         let mut client = gateway.send(request).await;
         pod.answer().await;
         client.expect_ok().await;

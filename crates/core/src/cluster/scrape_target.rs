@@ -20,6 +20,10 @@ const SERIES: [(&str, Role); 4] = [
 ];
 /// Most engines', NIM's, trtllm-serve's, and where some in Python redirect the first to.
 const USUAL_PATHS: [&str; 4] = ["/metrics", "/v1/metrics", "/prometheus/metrics", "/metrics/"];
+/// Of ZooKeeper, etcd, MySQL, NATS, PostgreSQL, AMQP, Redis, Cassandra, Kafka, memcached, Redis'
+/// Sentinel and MongoDB. They log an HTTP request as an error, and Redis as an attack.
+const PORTS_OF_STORES: [u16; 12] =
+    [2181, 2379, 3306, 4222, 5432, 5672, 6379, 9042, 9092, 11211, 26379, 27017];
 const PORT_LIMIT: usize = 8;
 /// Not `_count`, since gauges have that too, as Triton's `nv_inference_pending_request_count`.
 const COUNTER_ENDINGS: [&str; 3] = ["_total", "_sum", "_bucket"];
@@ -71,6 +75,11 @@ impl ScrapeTarget {
     /// Whether an annotation, or a port's name, says that it has a page.
     pub fn is_marked(&self) -> bool {
         !self.annotations.is_empty() || self.ports.iter().any(|(name, _)| name.contains("metrics"))
+    }
+
+    /// Whether it declares the usual port of a database or a message broker.
+    pub fn is_of_store(&self) -> bool {
+        self.ports.iter().any(|(_, port)| PORTS_OF_STORES.contains(port))
     }
 
     /// At least one, the likeliest first.

@@ -1,5 +1,7 @@
 //! What must be collected and kept for a question to have its answer.
 
+use gpuscale_api::gateway;
+
 use super::options::Options;
 use super::question::{Query, Subject};
 use super::view::View;
@@ -54,9 +56,11 @@ impl<'a> View<'a> {
         let serving = || {
             (self.cluster.namespaces(only))
                 .flat_map(|namespace| self.cluster.namespace(namespace).matching(selector))
-                .filter(|pod| pod.is_serving())
+                // A gateway would pass a read on, and show the workload's engine as its own.
+                .filter(|pod| pod.is_serving() && pod.labels.get(gateway::LABEL).is_none())
         };
         let may_be_engine = |pod: &Pod| match only {
+            _ if pod.scrape_target.is_of_store() => false,
             Some(_) => pod.scrape_target.ports_to_try().is_ok(),
             None => pod.scrape_target.is_marked() || self.store.engine_name(pod).is_some(),
         };

@@ -53,6 +53,25 @@ fn a_list_of_over_a_thousand_serving_pods_has_no_engines_read() {
 }
 
 #[test]
+fn a_list_sends_no_request_to_a_gateway_or_a_database() {
+    let mut world = World::new();
+    for name in ["engine", "gateway", "redis"] {
+        world.pod(name, "x");
+        world.edit(name, |pod| {
+            pod.gpus.clear();
+            pod.scrape_target.ports = [("metrics".into(), 8000)].into();
+        });
+    }
+    world.edit("redis", |pod| pod.scrape_target.ports.push((String::new(), 6379)));
+    let labels = [(gpuscale_api::gateway::LABEL.into(), "engine".into())];
+    world.edit("gateway", |pod| pod.labels = std::sync::Arc::new(labels.into()));
+    for namespace in [None, Some("n")] {
+        let listed = world.view().engines_listed(namespace, &"".parse().unwrap());
+        assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.pod.name)), ["engine"]);
+    }
+}
+
+#[test]
 fn only_a_plain_page_is_read_by_its_values_alone() {
     let shape = |page: &str| {
         PageValues::of(page.as_bytes())

@@ -41,8 +41,10 @@ pub const PASSIVE_PATHS: [&str; 13] = [
     MODELS,
     OLLAMA_MODELS,
 ];
-/// Those of the kubelet and of load balancers ask for any path, mostly for `/`.
-const HEALTH_CHECKERS: [&str; 4] = ["kube-probe/", "GoogleHC/", "ELB-HealthChecker/", "Envoy/HC"];
+/// Those of the kubelet and of load balancers ask for any path, mostly for `/`. The server's search
+/// for an engine comes here through any proxy that it tries.
+const HEALTH_CHECKERS: [&str; 5] =
+    ["kube-probe/", "GoogleHC/", "ELB-HealthChecker/", "Envoy/HC", "gpuscale/"];
 /// A header with one of these in its name may decide what a caller is shown.
 const CREDENTIALS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
 const LIST_LIMIT: usize = 256 << 10;
