@@ -10,8 +10,9 @@ use serde_json::json;
 
 use crate::watch::DELETION_COST;
 
-/// For the ReplicaSet controller's cache, which nothing else can wait for.
-const PROPAGATION: Duration = Duration::from_millis(500);
+/// For the ReplicaSet controller's cache, which nothing else can wait for. It is half of
+/// `Rescale::DRAINED_FOR`, which must also cover the writes.
+const PROPAGATION: Duration = Duration::from_millis(1500);
 
 /// Makes all the changes that it can, and gives the last failure.
 pub async fn write(client: &Client, namespace: &str, changes: &[CostChange]) -> Result<(), String> {
