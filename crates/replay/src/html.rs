@@ -6,7 +6,7 @@ const STYLE: &str = "\
     body{font:15px/1.5 system-ui,sans-serif;max-width:66em;margin:2em auto;padding:0 1em;\
     color:#222;background:#fff}\
     h1,h2,p,li{overflow-wrap:anywhere}h2{font-size:1.15em;margin:1.6em 0 .3em}\
-    table{border-collapse:collapse}pre{background:#f2f2f2;padding:1em;overflow:auto}\
+    table{border-collapse:collapse;margin-bottom:1em}pre{background:#f2f2f2;padding:1em;overflow:auto}\
     th,td{padding:.2em .8em;text-align:right;border-bottom:1px solid #ddd}\
     th:first-child,td:first-child{text-align:left}\
     svg{width:100%;font-size:12px}path{fill:none;stroke-width:1.5;stroke-linecap:round}\

@@ -55,9 +55,10 @@ pub fn page(report: &Report) -> Result<String, fmt::Error> {
 
 fn headlines(page: &mut String, report: &Report) -> fmt::Result {
     let total = &report.total;
+    let has_price = report.request.price.is_some();
     let figures = [
-        ("Held", Some(total.figures.gpu_hours)),
-        ("Idle", total.figures.idle_gpu_hours),
+        (if has_price { "Cost" } else { "Held" }, Some(total.figures.gpu_hours)),
+        (if has_price { "Idle cost" } else { "Idle" }, total.figures.idle_gpu_hours),
         ("Scaling saves, simulated", total.saved_gpu_hours),
         ("With sleep, simulated", total.saved_gpu_hours_with_sleep),
     ];
@@ -67,11 +68,11 @@ fn headlines(page: &mut String, report: &Report) -> fmt::Result {
         let (headline, unit) = match report.request.price {
             Some(price) => (
                 or_dash(hours, |it| amount(it * price)),
-                format!("for {} GPU-hours at {price} each", or_dash(hours, amount)),
+                format!("for {} GPU-hours at a price of {price}", or_dash(hours, amount)),
             ),
             None => (or_dash(hours, amount), "GPU-hours".to_owned()),
         };
-        write!(page, "<div><dt>{name}<dd><b>{headline}</b>{unit}, {share}</div>")?;
+        write!(page, "<div><dt>{name}<dd><b>{headline}</b>{unit} ({share})</div>")?;
     }
     writeln!(page, "</dl>")
 }

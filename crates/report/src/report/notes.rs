@@ -66,10 +66,12 @@ pub fn warnings(
         warnings.push(advice.into());
     }
     if let guessed @ 1.. = count(&|it| owners.is_guessed(it)) {
+        let which = match chosen.len() {
+            all if all == guessed => String::new(),
+            all => format!(" of {guessed} of the {all} workloads"),
+        };
         warnings.push(format!(
-            "For want of kube-state-metrics' series, the pods of {guessed} of the {} workloads \
-             were grouped by their names.",
-            chosen.len()
+            "For want of kube-state-metrics' series, the pods{which} were grouped by their names."
         ));
     }
     warnings
