@@ -78,6 +78,8 @@ fn a_bad_trace_is_refused_with_its_cause() {
         ("timestamp,duration\n0,-1\n", "line 2: \"-1\" is not a duration"),
         ("timestamp;duration_ms\n0;23,750\n", "line 2: the comma in \"23,750\" may set off"),
         ("timestamp;duration_ms\n0;23.750\n", "the point in \"23.750\" may set off"),
+        ("timestamp,duration\n6,1\n950,1\n\"1,006\",1\n", "the time \"1,006\" may set off"),
+        ("timestamp;duration\n6;1\n950;1\n1.006;1\n", "the time \"1.006\" may set off"),
         ("timestamp,duration\n03/04/2026 12:00,1\n", "is not a time"),
         ("[{\"ts\": 0, \"duration\": 1}, {\"ts\": 1}]", "item 2 of the array: it lacks the keys"),
         ("time,requests,duration\n0,5,1\n0,5,1\n900,5,1\n", "add its series up"),
@@ -157,6 +159,7 @@ fn columns_and_units_can_be_named() {
 #[test]
 fn a_trace_that_leaves_almost_nothing_to_score_is_refused() {
     let check = |rows: &str| read(format!("ts,duration\n{rows}")).unwrap().check_can_be_scored();
+    assert!(check("0,1\n7862400,1\n").unwrap_err().to_string().contains("2 requests in 91 days"));
     assert!(check("0,1\n360,1\n").unwrap_err().to_string().contains("it takes 10 minutes"));
     assert!(
         check(&("0,1\n".repeat(99) + "900,1\n")).unwrap_err().to_string().contains("only 1 of")

@@ -52,6 +52,41 @@ pub fn has_thousands(text: &str) -> bool {
     (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.split(',').all(is_group)
 }
 
+/// Whether a column's marks could all set off thousands, as in `6`, `950` and `1,006`.
+#[derive(Default)]
+pub struct Marks {
+    first_grouped: Option<String>,
+    /// The cells of up to three digits. Beside three decimals, only a first `0` is likely.
+    short: usize,
+    has_other_cells: bool,
+}
+
+impl Marks {
+    pub fn add(&mut self, text: &str, points_may_group: bool) {
+        if self.has_other_cells {
+            return;
+        }
+        let is_grouped = || {
+            let has_one_mark = text.matches([',', '.']).count() == 1;
+            has_one_mark
+                && (has_thousands(text)
+                    || (points_may_group && has_thousands(&text.replace('.', ","))))
+        };
+        if text.len() <= 3 && text.bytes().all(|it| it.is_ascii_digit()) {
+            self.short += 1;
+        } else if is_grouped() {
+            self.first_grouped.get_or_insert_with(|| text.into());
+        } else {
+            self.has_other_cells = true;
+        }
+    }
+
+    /// With a cell that shows it.
+    pub fn ambiguous(&self) -> Option<&str> {
+        self.first_grouped.as_deref().filter(|_| self.short > 1 && !self.has_other_cells)
+    }
+}
+
 /// Tokens are whole, so a mark before three digits sets off thousands.
 pub fn count(text: &str) -> Option<f64> {
     let groups = || text.split([',', '.', ' ', '\u{a0}']);

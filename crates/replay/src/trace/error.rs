@@ -54,6 +54,14 @@ pub enum TraceError {
     )]
     TooFewScored { scored: usize, all: usize, minutes: u64 },
     #[error(
+        "the trace's {all} requests in {days} days leave almost nothing to score; check for a stray timestamp"
+    )]
+    TooSparse { all: usize, days: u64 },
+    #[error(
+        "the mark in the time \"{0}\" may set off thousands or decimals; save the times without it"
+    )]
+    AmbiguousTime(String),
+    #[error(
         "the trace spans {0:.0} days, and the limit is 92; check the unit of its timestamps, and for a stray one"
     )]
     TooLong(f64),

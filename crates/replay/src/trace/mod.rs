@@ -87,11 +87,12 @@ impl Trace {
         }
         let request = |Row { time, size }| Request { time: millis(time - first), size };
         let mut requests: Vec<Request> = rows.into_iter().map(request).collect();
-        requests.sort_by_key(|request| request.time);
+        // A stable sort would take half as much memory again.
+        requests.sort_unstable_by_key(|request| request.time);
         // Requests of one moment get an order that depends neither on the file's nor on their
         // length.
         for same in requests.chunk_by_mut(|a, b| a.time == b.time) {
-            same.sort_by_key(|Request { time, size }| {
+            same.sort_unstable_by_key(|Request { time, size }| {
                 let mut hasher = DefaultHasher::new();
                 (time, size).hash(&mut hasher);
                 hasher.finish()
@@ -114,10 +115,13 @@ impl Trace {
     pub fn check_can_be_scored(&self) -> Result<(), TraceError> {
         let all = self.requests.len();
         let scored = all - self.requests.partition_point(|it| it.time < self.warm_up());
+        let days = self.end() / (24 * HOUR);
         if self.end() < self.warm_up() + SHORTEST_SCORED {
             Err(TraceError::TooShort(self.end() as f64 / 1000.0))
         } else if (scored as f64) < all as f64 * FEWEST_SCORED {
             Err(TraceError::TooFewScored { scored, all, minutes: self.warm_up() / 60_000 })
+        } else if (scored as u64) < days {
+            Err(TraceError::TooSparse { all, days })
         } else {
             Ok(())
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpuscale_core::text::excerpt;
 
 use super::Row;
-use super::cells::{self, Unit};
+use super::cells::{self, Marks, Unit};
 use super::columns::{Column, Curve, Layout, Options, SizeColumns, Sizes};
 use super::curve::{Points, is_regular};
 use super::error::TraceError;
@@ -25,6 +25,7 @@ pub(super) struct Rows {
     /// Of the first row.
     layout: Option<Layout>,
     time_unit: Option<Unit>,
+    time_marks: Marks,
     has_units_in_cells: bool,
     /// Where the layout may have a curve.
     points: Points,
@@ -66,7 +67,9 @@ impl Rows {
     ) -> Result<(), RowError> {
         let cell =
             |column: &Column| cell(column.position).ok_or("it has too few fields".to_owned());
-        let (time, unit) = read_time(cell(&layout.time)?.as_ref(), layout.time.unit)?;
+        let time = cell(&layout.time)?;
+        self.time_marks.add(time.as_ref(), self.delimiter == Some(b';'));
+        let (time, unit) = read_time(time.as_ref(), layout.time.unit)?;
         let size = match &layout.size {
             Some(SizeColumns::Duration(column)) => {
                 Row::lasting(time, self.duration(cell(column)?.as_ref(), column.unit)?).size
@@ -118,6 +121,9 @@ impl Rows {
     /// The requests, and the description.
     pub fn finish(mut self, options: &Options) -> Result<(Vec<Row>, String), TraceError> {
         let layout = self.layout.take().ok_or(TraceError::NoRequests)?;
+        if let Some(text) = self.time_marks.ambiguous() {
+            return Err(TraceError::AmbiguousTime(text.into()));
+        }
         if !self.has_fractions && !self.may_count_milliseconds.is_empty() {
             let positions = self.may_count_milliseconds.iter().cloned().flatten();
             positions.for_each(|position| self.rows[position].time /= 1000.0);
