@@ -175,3 +175,14 @@ fn an_engine_with_a_flood_of_series_has_no_readings() {
     };
     assert!(has_engine(10_000) && !has_engine(10_001));
 }
+
+#[test]
+fn on_a_page_of_many_pods_a_flood_costs_its_own_pod_and_past_the_pages_limit_all() {
+    let lines = |pod: usize, count: usize| {
+        format!("tgi_queue_size{{namespace=\"n\",pod=\"p{pod}\"}} 1\n").repeat(count)
+    };
+    let pods =
+        |page: String| Report::from(Page::read(page.as_bytes(), 1 << 28).unwrap()).pods.len();
+    assert_eq!(pods(lines(0, 1_600_000) + &lines(1, 1)), 1);
+    assert_eq!(pods((0..160).map(|pod| lines(pod, 10_000)).collect()), 0);
+}

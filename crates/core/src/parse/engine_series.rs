@@ -15,6 +15,8 @@ use crate::catalog::{Fault, Field, PodKey, field};
 const BUCKET_LIMIT: usize = 100;
 /// A pod with more series than this that count has no readings.
 const SERIES_LIMIT: usize = 10_000;
+/// And on a page with more than this, no pod has any.
+const PAGE_SERIES_LIMIT: usize = 1_500_000;
 
 /// What one pod's engine said.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,11 +51,20 @@ pub(super) struct EngineSeries<'a> {
     last_name: &'a str,
     candidates: Vec<&'a Pattern>,
     found: BTreeMap<PodKey, Vec<Found<'a>>>,
+    /// Of all pods together.
+    count: usize,
 }
 
 impl<'a> EngineSeries<'a> {
     pub fn new(patterns: &'a [Pattern], own_pod: Option<(&'a str, &'a str)>) -> Self {
-        Self { patterns, own_pod, last_name: "", candidates: Vec::new(), found: BTreeMap::new() }
+        Self {
+            patterns,
+            own_pod,
+            last_name: "",
+            candidates: Vec::new(),
+            found: BTreeMap::new(),
+            count: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,7 +72,8 @@ impl<'a> EngineSeries<'a> {
     }
 
     pub fn offer(&mut self, series: &Series<'a>) {
-        if self.own_pod.is_some() && self.found.values().any(|found| found.len() > SERIES_LIMIT) {
+        let limit = if self.own_pod.is_some() { SERIES_LIMIT } else { PAGE_SERIES_LIMIT };
+        if self.count > limit {
             return;
         }
         if series.name != self.last_name {
@@ -72,7 +84,11 @@ impl<'a> EngineSeries<'a> {
             let labels = LabelSet::of(series);
             if pattern.matches(&labels) {
                 let found = Found::new(pattern, series, &labels, self.own_pod.is_none());
-                self.found.entry(self.pod_of(&labels)).or_default().push(found);
+                let of_pod = self.found.entry(self.pod_of(&labels)).or_default();
+                if of_pod.len() <= SERIES_LIMIT {
+                    of_pod.push(found);
+                    self.count += 1;
+                }
             }
         }
     }
@@ -83,6 +99,12 @@ impl<'a> EngineSeries<'a> {
     }
 
     pub fn finish(self, warnings: &mut Warnings) -> Vec<EngineReadings> {
+        if self.count > PAGE_SERIES_LIMIT {
+            warnings.add(Topic::TooManyNames, || {
+                format!("dropped the inference servers, which have over {PAGE_SERIES_LIMIT} series")
+            });
+            return Vec::new();
+        }
         self.found.into_iter().filter_map(|(pod, found)| add_up(pod, found, warnings)).collect()
     }
 }
