@@ -79,6 +79,7 @@ fn a_bad_trace_is_refused_with_its_cause() {
         ("timestamp;duration_ms\n0;23,750\n", "line 2: the comma in \"23,750\" may set off"),
         ("timestamp;duration_ms\n0;23.750\n", "the point in \"23.750\" may set off"),
         ("timestamp,duration\n6,1\n950,1\n\"1,006\",1\n", "the time \"1,006\" may set off"),
+        ("ts_ms,duration\n\"1,006\",1\n\"1,001,006\",1\n", "the time \"1,006\" may set off"),
         ("timestamp;duration\n6;1\n950;1\n1.006;1\n", "the time \"1.006\" may set off"),
         ("timestamp,duration\n03/04/2026 12:00,1\n", "is not a time"),
         ("[{\"ts\": 0, \"duration\": 1}, {\"ts\": 1}]", "item 2 of the array: it lacks the keys"),
@@ -147,6 +148,12 @@ fn a_unit_is_not_lost_in_camel_case_nor_taken_from_a_key_that_nginx_has_too() {
 }
 
 #[test]
+fn times_with_three_decimals_are_not_taken_for_thousands() {
+    let trace = read("ts;duration\n0;2\n0;3\n2,893;2\n700,125;2\n").unwrap();
+    assert_eq!(Vec::from_iter(trace.requests.iter().map(|it| it.time)), [0, 0, 2893, 700_125]);
+}
+
+#[test]
 fn columns_and_units_can_be_named() {
     let text = "a:b,took,duration\n0,1500,9\n10250,2000,9\n10250,3000,9\n400000,500,9\n";
     let named = read_with(text, &choosing(&["time=a:b:ms", "duration=took:ms"])).unwrap();
@@ -159,7 +166,9 @@ fn columns_and_units_can_be_named() {
 #[test]
 fn a_trace_that_leaves_almost_nothing_to_score_is_refused() {
     let check = |rows: &str| read(format!("ts,duration\n{rows}")).unwrap().check_can_be_scored();
-    assert!(check("0,1\n7862400,1\n").unwrap_err().to_string().contains("2 requests in 91 days"));
+    assert!(check("0,1\n7862400,1\n").unwrap_err().to_string().contains("one pause of 91 days"));
+    let hour = String::from_iter((0..240).map(|row| format!("{},1\n", row * 15)));
+    assert!(check(&(hour + "7862400,1\n")).unwrap_err().to_string().contains("a stray timestamp"));
     assert!(check("0,1\n360,1\n").unwrap_err().to_string().contains("it takes 10 minutes"));
     assert!(
         check(&("0,1\n".repeat(99) + "900,1\n")).unwrap_err().to_string().contains("only 1 of")

@@ -52,38 +52,40 @@ pub fn has_thousands(text: &str) -> bool {
     (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.split(',').all(is_group)
 }
 
-/// Whether a column's marks could all set off thousands, as in `6`, `950` and `1,006`.
+/// Whether the marks of a column's cells such as `1,006` could set off thousands.
 #[derive(Default)]
 pub struct Marks {
-    first_grouped: Option<String>,
-    /// The cells of up to three digits. Beside three decimals, only a first `0` is likely.
-    short: usize,
+    first_doubtful: Option<String>,
+    /// From 1 to 999, with no mark. Those are unlikely beside three decimals.
+    small_numbers: usize,
     has_other_cells: bool,
+    /// As `1,001,006` and `1,006.5` show.
+    has_certain_thousands: bool,
 }
 
 impl Marks {
     pub fn add(&mut self, text: &str, points_may_group: bool) {
-        if self.has_other_cells {
+        if text == "0" || (self.has_other_cells && !text.contains(',')) {
             return;
         }
-        let is_grouped = || {
-            let has_one_mark = text.matches([',', '.']).count() == 1;
-            has_one_mark
-                && (has_thousands(text)
-                    || (points_may_group && has_thousands(&text.replace('.', ","))))
-        };
+        let (whole, _) = text.split_once('.').unwrap_or((text, ""));
+        let has_one_mark = text.matches([',', '.']).count() == 1;
+        let is_grouped =
+            has_thousands(whole) || (points_may_group && has_thousands(&text.replace('.', ",")));
         if text.len() <= 3 && text.bytes().all(|it| it.is_ascii_digit()) {
-            self.short += 1;
-        } else if is_grouped() {
-            self.first_grouped.get_or_insert_with(|| text.into());
+            self.small_numbers += 1;
+        } else if is_grouped && has_one_mark {
+            self.first_doubtful.get_or_insert_with(|| text.into());
         } else {
             self.has_other_cells = true;
+            self.has_certain_thousands |= is_grouped;
         }
     }
 
     /// With a cell that shows it.
     pub fn ambiguous(&self) -> Option<&str> {
-        self.first_grouped.as_deref().filter(|_| self.short > 1 && !self.has_other_cells)
+        let are_likely = self.small_numbers > 1 && !self.has_other_cells;
+        self.first_doubtful.as_deref().filter(|_| are_likely || self.has_certain_thousands)
     }
 }
 

@@ -53,10 +53,8 @@ pub enum TraceError {
          are not scored; check for a stray timestamp"
     )]
     TooFewScored { scored: usize, all: usize, minutes: u64 },
-    #[error(
-        "the trace's {all} requests in {days} days leave almost nothing to score; check for a stray timestamp"
-    )]
-    TooSparse { all: usize, days: u64 },
+    #[error("nearly all of the trace is one pause of {days} days; check for a stray timestamp")]
+    MostlyOnePause { days: u64 },
     #[error(
         "the mark in the time \"{0}\" may set off thousands or decimals; save the times without it"
     )]

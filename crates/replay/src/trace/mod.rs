@@ -22,6 +22,7 @@ use crate::engine::Size;
 pub const SIZE_LIMIT: usize = 2 << 30;
 const SPAN_LIMIT_DAYS: f64 = 92.0;
 const HOUR: u64 = 3_600_000;
+const WEEK: u64 = 7 * 24 * HOUR;
 /// What is scored must be at least this long, and this part of the requests.
 const SHORTEST_SCORED: u64 = HOUR / 12;
 const FEWEST_SCORED: f64 = 0.1;
@@ -115,13 +116,16 @@ impl Trace {
     pub fn check_can_be_scored(&self) -> Result<(), TraceError> {
         let all = self.requests.len();
         let scored = all - self.requests.partition_point(|it| it.time < self.warm_up());
-        let days = self.end() / (24 * HOUR);
+        let pauses = self.requests.windows(2).map(|pair| pair[1].time - pair[0].time);
+        let longest_pause = pauses.max().unwrap_or(0);
         if self.end() < self.warm_up() + SHORTEST_SCORED {
             Err(TraceError::TooShort(self.end() as f64 / 1000.0))
         } else if (scored as f64) < all as f64 * FEWEST_SCORED {
             Err(TraceError::TooFewScored { scored, all, minutes: self.warm_up() / 60_000 })
-        } else if (scored as u64) < days {
-            Err(TraceError::TooSparse { all, days })
+        } else if longest_pause > WEEK
+            && longest_pause as f64 > self.end() as f64 * (1.0 - FEWEST_SCORED)
+        {
+            Err(TraceError::MostlyOnePause { days: longest_pause / (24 * HOUR) })
         } else {
             Ok(())
         }
