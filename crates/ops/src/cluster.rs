@@ -68,11 +68,21 @@ impl Cluster {
         resource: &str,
         selector: &str,
     ) -> Result<Vec<Value>, Failure> {
+        self.list_with(root, namespace, resource, &[("labelSelector", selector)]).await
+    }
+
+    pub(crate) async fn list_with(
+        &self,
+        root: &str,
+        namespace: Option<&str>,
+        resource: &str,
+        parameters: &[(&str, &str)],
+    ) -> Result<Vec<Value>, Failure> {
         let scope =
             namespace.map(|name| format!("/namespaces/{}", encode(name))).unwrap_or_default();
-        let mut list = self
-            .get(&format!("{root}{scope}/{resource}?labelSelector={}", encode(selector)))
-            .await?;
+        let pairs = parameters.iter().map(|(key, value)| format!("{key}={}", encode(value)));
+        let query = Vec::from_iter(pairs).join("&");
+        let mut list = self.get(&format!("{root}{scope}/{resource}?{query}")).await?;
         Ok(list
             .get_mut("items")
             .and_then(Value::as_array_mut)

@@ -39,11 +39,17 @@ pub async fn lines(
     subject: Subject,
     selector: &str,
 ) -> Result<Vec<Line>, Failure> {
+    let with_engines = async |resource: &str| {
+        let parameters = [("labelSelector", selector), ("withoutGpus", "true")];
+        rows_of(
+            &cluster
+                .list_with(OWN_API, cluster.namespace.as_deref(), resource, &parameters)
+                .await?,
+        )
+    };
     let rows = match subject {
-        Subject::Pods => rows(cluster, cluster.namespace.as_deref(), "gpupods", selector).await,
-        Subject::Workloads => {
-            rows(cluster, cluster.namespace.as_deref(), "gpuworkloads", selector).await
-        }
+        Subject::Pods => with_engines("gpupods").await,
+        Subject::Workloads => with_engines("gpuworkloads").await,
         Subject::Nodes => rows(cluster, None, "gpunodes", "").await,
     };
     let rows = match (rows, cluster.get(OWN_API).await) {
@@ -118,14 +124,18 @@ fn allocatable_gpus(node: &Value) -> Option<u32> {
     counts.filter_map(|(_, count)| text(count).parse().ok()).reduce(u32::saturating_add)
 }
 
+/// Of the pods that hold or wait for GPUs.
 pub(crate) async fn rows(
     cluster: &Cluster,
     namespace: Option<&str>,
     resource: &str,
     selector: &str,
 ) -> Result<Vec<Row>, Failure> {
+    rows_of(&cluster.list(OWN_API, namespace, resource, selector).await?)
+}
+
+fn rows_of(items: &[Value]) -> Result<Vec<Row>, Failure> {
     let row = |item: &Value| serde::Deserialize::deserialize(&item["status"]);
-    let rows: Result<_, _> =
-        cluster.list(OWN_API, namespace, resource, selector).await?.iter().map(row).collect();
+    let rows: Result<_, _> = items.iter().map(row).collect();
     rows.map_err(|error| Failure::Other(format!("gpuscale's answer cannot be read: {error}")))
 }

@@ -50,9 +50,14 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The same for a list of one namespace or of all. Pods with no GPU are looked at while there
+    /// The same for a list of one namespace or of all. Pods `without_gpus` are looked at while there
     /// is room, and in a list of all only those that are marked as having a page.
-    pub fn engines_listed(&self, only: Option<&str>, selector: &Selector) -> Vec<Need<'a>> {
+    pub fn engines_listed(
+        &self,
+        only: Option<&str>,
+        selector: &Selector,
+        without_gpus: bool,
+    ) -> Vec<Need<'a>> {
         let serving = || {
             (self.cluster.namespaces(only))
                 .flat_map(|namespace| self.cluster.namespace(namespace).matching(selector))
@@ -60,7 +65,7 @@ impl<'a> View<'a> {
                 .filter(|pod| pod.is_serving() && pod.labels.get(gateway::LABEL).is_none())
         };
         let may_be_engine = |pod: &Pod| match only {
-            _ if pod.scrape_target.is_of_store() => false,
+            _ if !without_gpus || pod.scrape_target.is_of_store() => false,
             Some(_) => pod.scrape_target.ports_to_try().is_ok(),
             None => pod.scrape_target.is_marked() || self.store.engine_name(pod).is_some(),
         };

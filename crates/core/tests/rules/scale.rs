@@ -42,7 +42,7 @@ fn a_list_of_over_a_thousand_serving_pods_has_no_engines_read() {
     let mut world = World::new();
     (0..1000).for_each(|pod| world.pod(&format!("a-{pod}"), "x"));
     let listed = |world: &World, namespace, selector: &str| {
-        world.view().engines_listed(namespace, &selector.parse().unwrap()).len()
+        world.view().engines_listed(namespace, &selector.parse().unwrap(), true).len()
     };
     assert_eq!(
         [None, Some("n"), Some("other")].map(|namespace| listed(&world, namespace, "")),
@@ -66,7 +66,8 @@ fn a_list_sends_no_request_to_a_gateway_or_a_database() {
     let labels = [(gpuscale_api::gateway::LABEL.into(), "engine".into())];
     world.edit("gateway", |pod| pod.labels = std::sync::Arc::new(labels.into()));
     for namespace in [None, Some("n")] {
-        let listed = world.view().engines_listed(namespace, &"".parse().unwrap());
+        assert!(world.view().engines_listed(namespace, &"".parse().unwrap(), false).is_empty());
+        let listed = world.view().engines_listed(namespace, &"".parse().unwrap(), true);
         assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.pod.name)), ["engine"]);
     }
 }

@@ -13,7 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::reply;
-use super::request::{Selectors, api_version, selector};
+use super::request::{api_version, selector};
 use crate::serve::app::App;
 use crate::serve::auth::{Access, User};
 use crate::serve::failure::Failure;
@@ -57,6 +57,14 @@ pub struct ListPath {
     resource: String,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListQuery {
+    label_selector: String,
+    /// Whether to look for engines that hold no GPU too, which sends requests to other pods.
+    without_gpus: bool,
+}
+
 #[derive(Serialize)]
 struct Item<'a> {
     metadata: ItemName<'a>,
@@ -79,7 +87,7 @@ pub async fn list(
     Shared(app): Shared<App>,
     Extension(user): Extension<User>,
     Path(path): Path<ListPath>,
-    UrlQuery(selectors): UrlQuery<Selectors>,
+    UrlQuery(query): UrlQuery<ListQuery>,
 ) -> Result<Response, Failure> {
     let api_version = api_version(ApiGroup::Own, &path.version)?;
     let namespace = path.namespace.as_deref();
@@ -87,16 +95,21 @@ pub async fn list(
         .find(|it| it.resource() == path.resource && (it.is_namespaced() || namespace.is_none()))
         .ok_or_else(Failure::no_route)?;
     app.admit(&user, Access::list(ApiGroup::Own, namespace, listed.resource())).await?;
-    let selector = selector(&selectors.label_selector)?;
+    let selector = selector(&query.label_selector)?;
     let window = app.state.window;
 
     let mut items = Vec::new();
     if listed == Listed::Nodes {
         items.extend(app.state.view(|view| view.node_rows(window)).iter().map(item));
     } else {
-        app.demand.read_pages(|view| view.engines_listed(namespace, &selector)).await;
+        app.demand
+            .read_pages(|view| view.engines_listed(namespace, &selector, query.without_gpus))
+            .await;
         let add = |view: View<'_>, namespace: &str| {
-            let pods = view.listed_pods(namespace, &selector);
+            let pods = match query.without_gpus {
+                true => view.listed_pods(namespace, &selector),
+                false => view.gpu_pods(namespace, &selector),
+            };
             let rows = match listed {
                 Listed::Pods => view.pod_rows(&pods, window),
                 _ => {
