@@ -47,11 +47,18 @@ fn deployment(model: &Path) -> Result<Value> {
     Ok(deployment)
 }
 
+#[derive(PartialEq)]
+enum Answered {
+    ByPod,
+    ThroughGateway,
+}
+
 /// It fails unless the whole answer comes.
-async fn complete(client: Client, url: String) -> Result<()> {
+async fn complete(client: Client, url: String) -> Result<Answered> {
     let body = json!({"prompt": "a", "n_predict": TOKENS, "stream": true, "ignore_eos": true, "grammar": "root ::= [a-z]+"});
-    let text =
-        client.post(url).body(body.to_string()).send().await?.error_for_status()?.text().await?;
+    let answer = client.post(url).body(body.to_string()).send().await?.error_for_status()?;
+    let is_direct = answer.headers().contains_key("keep-alive");
+    let text = answer.text().await?;
     let last =
         text.trim().lines().last().and_then(|line| line.strip_prefix("data: ")).unwrap_or_default();
     let last: Value =
@@ -60,7 +67,7 @@ async fn complete(client: Client, url: String) -> Result<()> {
         last["stop"] == true && last["tokens_predicted"] == TOKENS,
         "the stream was cut: {last}"
     );
-    Ok(())
+    Ok(if is_direct { Answered::ByPod } else { Answered::ThroughGateway })
 }
 
 /// A client that asks again and again, on a new connection each time or on one that it keeps.
@@ -74,11 +81,15 @@ impl Steady {
         let (stop, mut stopped) = oneshot::channel();
         let url = url.to_owned();
         let answers = tokio::spawn(async move {
-            let kept = client()?;
+            let mut kept = client()?;
             let mut answers = 0;
             while answers == 0 || stopped.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
-                complete(if keeps_connection { kept.clone() } else { client()? }, url.clone())
-                    .await?;
+                let answered = complete(kept.clone(), url.clone()).await?;
+                // llama.cpp closes after a stream without saying so, and a request that is sent
+                // just then fails, with no gateway in its way.
+                if !keeps_connection || answered == Answered::ByPod {
+                    kept = client()?;
+                }
                 answers += 1;
             }
             Ok(answers)
@@ -189,7 +200,8 @@ async fn deploy(cluster: &Cluster) -> Result<String> {
         "http://{}/completion",
         service["spec"]["clusterIP"].as_str().context("it has no address")?
     );
-    until("the Service", async || complete(client()?, url.clone()).await).await?;
+    let answered = until("the Service", async || complete(client()?, url.clone()).await).await?;
+    ensure!(answered == Answered::ByPod);
     Ok(url)
 }
 
@@ -213,12 +225,9 @@ async fn wake_grow_and_shrink(api: &Api, url: &str) -> Result<()> {
     // However fast this machine is, there is load until it has grown.
     let crowd = Vec::from_iter((0..6).map(|_| Steady::start(url, false)));
     catch(api, workload, |it| it["status"]["readyReplicas"] == 3).await?;
-    burst
-        .join_all()
-        .await
-        .into_iter()
-        .collect::<Result<()>>()
-        .context("one of 50 requests at 0 replicas")?;
+    for outcome in burst.join_all().await {
+        ensure!(outcome.context("one of 50 requests at 0 replicas")? == Answered::ThroughGateway);
+    }
     for client in crowd {
         client.finish("its growth").await?;
     }
