@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpuscale_api::metrics::Row;
 
 use super::question::Mix;
+use super::usage::own_gpus;
 use super::view::View;
 use crate::catalog::engine::{Quirk, quirk_of};
 use crate::catalog::{Absence, Metric, Origin, field};
@@ -32,11 +33,6 @@ impl Columns {
             });
         Self { utilization: own_gpus(Metric::utilization(), window, now), others: others.collect() }
     }
-}
-
-/// A worker has a row of its own.
-fn own_gpus(metric: Metric, window: Duration, now: i64) -> Scope {
-    Scope { covers_workers: false, ..Scope::new(metric, window, now) }
 }
 
 impl<'a> View<'a> {

@@ -1,6 +1,7 @@
 //! The GPUs that workloads hold now, as `report` counts them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::view::View;
 use crate::catalog::{IDLE_PERCENT, Metric};
@@ -13,6 +14,11 @@ use crate::store::{LONGEST_WINDOW, Scope};
 pub struct Usage {
     pub held: f64,
     pub idle: f64,
+}
+
+/// A worker has a row of its own.
+pub(super) fn own_gpus(metric: Metric, window: Duration, now: i64) -> Scope {
+    Scope { covers_workers: false, ..Scope::new(metric, window, now) }
 }
 
 impl<'a> View<'a> {
@@ -41,9 +47,8 @@ impl<'a> View<'a> {
 
     /// Its own GPUs, for the last minute. One with no reading is not idle.
     pub(super) fn is_idle(&self, pod: &Pod) -> bool {
-        let scope = Scope::new(Metric::utilization(), LONGEST_WINDOW, self.now);
-        let busy =
-            self.store.pod_value(self.cluster, pod, &Scope { covers_workers: false, ..scope });
+        let scope = own_gpus(Metric::utilization(), LONGEST_WINDOW, self.now);
+        let busy = self.store.pod_value(self.cluster, pod, &scope);
         busy.is_ok_and(|sample| sample.value < IDLE_PERCENT)
     }
 }
