@@ -1,7 +1,10 @@
 //! A Deployment's pods, and what their requests have come to. Times are milliseconds.
 
+use std::ops::AddAssign;
+
 use crate::engine::{Ended, Engine};
 use crate::setup::Setup;
+use crate::trace::Trace;
 
 pub struct Pod {
     pub id: u64,
@@ -38,7 +41,38 @@ pub struct Outcome {
     pub pods: Vec<u32>,
 }
 
+/// What a run has come to, from some time on.
+#[derive(Clone, Copy, Default)]
+pub struct Score {
+    pub pod_seconds: u64,
+    pub requests: usize,
+    pub late: usize,
+    pub cold: usize,
+}
+
+impl AddAssign for Score {
+    fn add_assign(&mut self, other: Self) {
+        self.pod_seconds += other.pod_seconds;
+        self.requests += other.requests;
+        self.late += other.late;
+        self.cold += other.cold;
+    }
+}
+
 impl Outcome {
+    /// `trace` is the one that was run.
+    pub fn score_from(&self, start: u64, trace: &Trace) -> Score {
+        let first = trace.requests.partition_point(|request| request.time < start);
+        let scored = &self.strains[first..];
+        let paid = self.pods.iter().skip(start as usize / 1000);
+        Score {
+            pod_seconds: paid.copied().map(u64::from).sum(),
+            requests: scored.len(),
+            late: scored.iter().filter(|strain| **strain > 1.0).count(),
+            cold: self.cold.iter().filter(|position| **position as usize >= first).count(),
+        }
+    }
+
     pub(super) fn note(&mut self, ended: &Ended, setup: &Setup) {
         self.strains[ended.id as usize] = setup.limits.strain(ended);
     }

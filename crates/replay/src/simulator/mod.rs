@@ -8,7 +8,7 @@ use gpuscale_core::parse::GatewayPage;
 use gpuscale_gateway::queue::Orders;
 
 use self::fleet::Fleet;
-pub use self::fleet::{Outcome, Pod};
+pub use self::fleet::{Outcome, Pod, Score};
 use self::gated::Gated;
 use self::router::{Direct, Router};
 use crate::engine::MILLISECOND;
@@ -88,15 +88,11 @@ fn first_fleet(trace: &Trace, end: u64, setup: &Setup) -> u32 {
 }
 
 fn score(outcome: Outcome, trace: &Trace) -> Outcome {
-    let first = trace.requests.partition_point(|request| request.time < trace.warm_up());
-    let scored = &outcome.strains[first..];
-    let late = scored.iter().filter(|strain| **strain > 1.0).count();
-    let cold = outcome.cold.iter().filter(|position| **position as usize >= first).count();
-    let paid = outcome.pods.iter().skip(trace.warm_up() as usize / 1000);
+    let Score { pod_seconds, requests, late, cold } = outcome.score_from(trace.warm_up(), trace);
     Outcome {
-        late_percent: 100.0 * late as f64 / scored.len().max(1) as f64,
-        cold_percent: 100.0 * cold as f64 / scored.len().max(1) as f64,
-        gpu_hours: paid.map(|count| f64::from(*count)).sum::<f64>() / 3600.0,
+        late_percent: 100.0 * late as f64 / requests.max(1) as f64,
+        cold_percent: 100.0 * cold as f64 / requests.max(1) as f64,
+        gpu_hours: pod_seconds as f64 / 3600.0,
         ..outcome
     }
 }

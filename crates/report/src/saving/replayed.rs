@@ -4,10 +4,11 @@
 
 use gpuscale_replay::engine::Model;
 use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
+use gpuscale_replay::simulator::Score;
 
 use super::demand::{Demand, DemandMinute};
 use super::outcome::{Basis, Saving, Scenario};
-use super::run::{Run, Score, Traffic, WARM_UP};
+use super::run::{Run, Traffic, WARM_UP};
 use crate::settings::{Assumptions, duration_text};
 use crate::usage::{Account, HeldMinute};
 
@@ -112,8 +113,8 @@ impl Replay {
             let scored = start..self.end_of_run(start);
             let run = Run::new(&self.minutes, scored.clone());
             std::thread::scope(|scope| {
-                scope.spawn(|| run.score(&self.setup, &mut scaled));
-                run.score(&sleeping, &mut with_sleep);
+                scope.spawn(|| scaled += run.score(&self.setup));
+                with_sleep += run.score(&sleeping);
             });
             start = scored.end;
             on_the_way(start as f64 / self.minutes.len() as f64);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use gpuscale_replay::engine::Size;
 use gpuscale_replay::ours::Ours;
 use gpuscale_replay::setup::Setup;
+use gpuscale_replay::simulator::Score;
 use gpuscale_replay::trace::{Request, Trace};
 
 /// A run begins so many minutes before those that it scores, where there are any.
@@ -14,15 +15,6 @@ pub const WARM_UP: usize = 30;
 pub struct Traffic {
     pub requests: u64,
     pub mean_seconds: f64,
-}
-
-/// What the runs of one scenario add up to.
-#[derive(Default)]
-pub struct Score {
-    pub pod_seconds: u64,
-    pub requests: usize,
-    pub late: usize,
-    pub cold: usize,
 }
 
 /// Times are milliseconds from its own beginning.
@@ -50,13 +42,8 @@ impl Run {
         Self { trace: Trace { requests }, scored: time(scored.start)..time(scored.end) }
     }
 
-    pub fn score(&self, setup: &Setup, score: &mut Score) {
+    pub fn score(&self, setup: &Setup) -> Score {
         let outcome = Ours::run_until(&self.trace, self.scored.end, setup);
-        let first = self.trace.requests.partition_point(|it| it.time < self.scored.start);
-        let paid = outcome.pods.iter().skip(self.scored.start as usize / 1000);
-        score.pod_seconds += paid.copied().map(u64::from).sum::<u64>();
-        score.requests += self.trace.requests.len() - first;
-        score.late += outcome.strains[first..].iter().filter(|strain| **strain > 1.0).count();
-        score.cold += outcome.cold.iter().filter(|position| **position as usize >= first).count();
+        outcome.score_from(self.scored.start, &self.trace)
     }
 }
