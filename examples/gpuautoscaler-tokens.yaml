@@ -8,4 +8,4 @@ spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: inference}
   minReplicas: 1
   maxReplicas: 20
-  objective: {firstToken: 2s, timePerToken: 50ms, percentile: 99}
+  objective: {firstToken: 2.5s, timePerToken: 50ms, percentile: 99}

@@ -3,9 +3,10 @@
 use std::io::{Write, stderr, stdout};
 
 use gpuscale_ops::Cluster;
-use gpuscale_ops::expose::{Exposure, expose};
+use gpuscale_ops::expose::{Exposure, Options, expose};
 
 use crate::connection::Namespaced;
+use crate::gateway::path;
 use crate::process::object_name;
 
 #[derive(clap::Args)]
@@ -26,15 +27,24 @@ pub struct Arguments {
     /// gpuscale's image [default: the one that the server runs]
     #[arg(long)]
     image: Option<String>,
+    /// The gateway's passive paths, in place of the usual ones
+    #[arg(long, value_name = "PATH", value_delimiter = ',', value_parser = path)]
+    passive_paths: Vec<String>,
+    /// Have the gateway print one line for each request
+    #[arg(long)]
+    access_log: bool,
     #[command(flatten)]
     place: Namespaced,
 }
 
-pub async fn run(Arguments { name, service, image, place }: Arguments) -> anyhow::Result<()> {
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { name, service, image, passive_paths, access_log, place } = arguments;
+    let paths = passive_paths.iter().map(|path| format!("--passive-paths={path}"));
+    let arguments = paths.chain(access_log.then(|| "--access-log".into())).collect();
     let (client, namespace) = place.connect().await?;
     let cluster = Cluster::reach(client, Some(namespace.clone())).await?;
     let Exposure { manifests, steps } =
-        expose(&cluster, &namespace, &name, &service, image).await?;
+        expose(&cluster, &namespace, &name, &service, Options { image, arguments }).await?;
     stdout().write_all(manifests.as_bytes())?;
     Ok(stderr().write_all(steps.as_bytes())?)
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use gpuscale_api::gateway::USUAL_PORT;
-use gpuscale_gateway::{Backends, Limits, PASSIVE_PATHS, Settings, TargetPort, Workload};
+use gpuscale_gateway::{Backends, Limits, Settings, TargetPort, Workload, usual_passive_paths};
 
 use crate::connection::Namespaced;
 use crate::process::{WrongUsage, duration_within, object_name, start_logging, told_to_stop};
@@ -43,10 +43,13 @@ pub struct Arguments {
     /// How long it holds one at most
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration_within(0.01, 86_400.0))]
     hold_timeout: Duration,
-    /// The paths whose GET neither wakes the workload nor keeps it awake. A * at the end stands for
-    /// anything, and "" for no path
-    #[arg(long, value_name = "PATH", value_delimiter = ',', default_values = PASSIVE_PATHS, value_parser = path)]
+    /// The paths whose GET, and the gRPC methods whose call, neither wakes the workload nor keeps it
+    /// awake. A * stands for anything, and "" for no path
+    #[arg(long, value_name = "PATH", value_delimiter = ',', default_values = usual_passive_paths(), value_parser = path)]
     passive_paths: Vec<String>,
+    /// Print one line of JSON for each request, with no prompt and no credential
+    #[arg(long)]
+    access_log: bool,
     /// After SIGTERM, how long to go on accepting [default: 5s with NAME, and else 0s]
     #[arg(long, value_name = "DURATION", value_parser = duration_within(0.0, 3600.0))]
     shutdown_delay: Option<Duration>,
@@ -54,7 +57,7 @@ pub struct Arguments {
     place: Namespaced,
 }
 
-fn path(text: &str) -> Result<String, &'static str> {
+pub fn path(text: &str) -> Result<String, &'static str> {
     let is_path = text.is_empty() || text.starts_with('/');
     is_path.then(|| text.to_owned()).ok_or("expected a path that starts with /")
 }
@@ -81,6 +84,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             time: arguments.hold_timeout,
         },
         passive_paths: arguments.passive_paths,
+        access_log: arguments.access_log,
         shutdown_delay: arguments.shutdown_delay.unwrap_or(usual_delay),
     };
     let backends = match arguments.name {

@@ -9,16 +9,23 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, interval_at};
 
-/// Every body, and every event, ends with this.
+/// Every body ends with this, and every event has it once.
 pub const END: u8 = b'~';
 pub const EVENTS: usize = 150;
 const EVENT_GAP: Duration = Duration::from_millis(20);
+
+/// As vLLM's.
+const EVENT: &str = concat!(
+    r#"data: {"id":"chatcmpl-8f3a1c0e5b7d4e29","object":"chat.completion.chunk","created":1767225600,"#,
+    r#""model":"chat-8b","choices":[{"index":0,"delta":{"content":" word~"},"logprobs":null,"finish_reason":null}]}"#,
+    "\n\n"
+);
 
 fn body(size: usize) -> String {
     "x".repeat(size - 1) + "~"
 }
 
-/// `path` is `/small`, `/stream` or `/never`.
+/// `path` is `/small`, `/stream`, `/endless` or `/never`.
 pub fn request(path: &str, size: usize) -> Vec<u8> {
     let head = format!(
         "POST {path} HTTP/1.1\r\nHost: chat.test\r\nUser-Agent: OpenAI/Python 1.99.0\r\nAccept: application/json\r\n\
@@ -50,23 +57,33 @@ async fn serve(mut socket: TcpStream) -> Result<()> {
     let mut request = Vec::with_capacity(4096);
     while socket.read_buf(&mut request).await? > 0 {
         if request.last() != Some(&END) {
+            request.reserve(64 << 10);
             continue;
         }
         if request.starts_with(b"POST /small") {
             socket.write_all(small.as_bytes()).await?;
         } else if request.starts_with(b"POST /stream") {
             stream(&mut socket).await?;
+        } else if request.starts_with(b"POST /endless") {
+            request = Vec::new();
+            socket.write_all((stream_head() + &event()).as_bytes()).await?;
         }
         request.clear();
     }
     Ok(())
 }
 
+fn stream_head() -> String {
+    head("Content-Type: text/event-stream\r\nTransfer-Encoding: chunked")
+}
+
+fn event() -> String {
+    format!("{:x}\r\n{EVENT}\r\n", EVENT.len())
+}
+
 async fn stream(socket: &mut TcpStream) -> Result<()> {
-    socket
-        .write_all(head("Content-Type: text/event-stream\r\nTransfer-Encoding: chunked").as_bytes())
-        .await?;
-    let event = format!("c8\r\n{}\r\n", body(200));
+    socket.write_all(stream_head().as_bytes()).await?;
+    let event = event();
     let mut ticks = interval_at(Instant::now() + EVENT_GAP.mul_f64(fastrand::f64()), EVENT_GAP);
     for _ in 0..EVENTS {
         ticks.tick().await;

@@ -23,6 +23,8 @@ const HELD: usize = 5000;
 #[derive(Default)]
 struct Rounds {
     request_cpu: Vec<f64>,
+    medium_cpu: Vec<f64>,
+    large_cpu: Vec<f64>,
     event_cpu: Vec<f64>,
     median_added: Vec<f64>,
     p99_added: Vec<f64>,
@@ -67,9 +69,10 @@ async fn compare() -> Result<()> {
     for _ in 0..ROUNDS {
         let direct = load::latency(backend).await?;
         for (proxy, rounds) in &mut proxies {
-            rounds
-                .request_cpu
-                .push(proxy.microseconds_each(load::small_requests(proxy.address)).await?);
+            let of_requests = |pace| proxy.microseconds_each(load::requests(proxy.address, pace));
+            rounds.request_cpu.push(of_requests(load::SMALL).await?);
+            rounds.medium_cpu.push(of_requests(load::MEDIUM).await?);
+            rounds.large_cpu.push(of_requests(load::LARGE).await?);
             rounds.event_cpu.push(proxy.microseconds_each(load::streams(proxy.address)).await?);
             let Latency { median, p99 } = load::latency(proxy.address).await?;
             rounds.median_added.push(median - direct.median);
@@ -83,6 +86,13 @@ async fn compare() -> Result<()> {
         let _clients = load::hold(proxy.address, HELD).await?;
         held.push(proxy.settled_memory().await?);
     }
+    let mut streaming = Vec::new();
+    for kind in [Kind::Gpuscale, Kind::Haproxy, Kind::Nginx] {
+        let proxy = Proxy::start(kind, &network, backend, 2 * HELD as u32).await?;
+        let before = proxy.settled_memory().await?;
+        let _clients = load::open_streams(proxy.address, HELD).await?;
+        streaming.push((proxy.settled_memory().await? - before) * 1024.0 / HELD as f64);
+    }
 
     println!(
         "\n{:40}{:>10}{:>10}{:>10}{:>11}{:>10}",
@@ -92,14 +102,19 @@ async fn compare() -> Result<()> {
         Vec::from_iter(proxies.iter().map(|(_, it)| median(figures(it))))
     };
     print_row("CPU for a small request, µs", &of(|it| &it.request_cpu));
+    print_row("CPU for a request of 20 kB, µs", &of(|it| &it.medium_cpu));
+    print_row("CPU for a request of 200 kB, µs", &of(|it| &it.large_cpu));
     print_row("CPU for a streamed event, µs", &of(|it| &it.event_cpu));
     print_row("added latency, median, µs", &of(|it| &it.median_added));
     print_row("added latency, p99, µs", &of(|it| &it.p99_added));
     print_row("memory when idle, MiB", &idle);
     print_row(&format!("memory with {HELD} requests held, MiB"), &held);
+    print_row("memory for each open stream, KiB", &streaming);
+    let logging = of(|it| &it.request_cpu)[4];
+    println!("\nWith --access-log, a small request takes {logging:.1} µs.");
     let event = of(|it| &it.event_cpu);
     println!(
-        "\nHAProxy's default, which delays events by up to 200 ms, takes {:.1} µs for each. The ratio to that is {:.2}.",
+        "HAProxy's default, which delays events by up to 200 ms, takes {:.1} µs for each. The ratio to that is {:.2}.",
         event[3],
         event[0] / event[3]
     );

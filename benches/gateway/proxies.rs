@@ -1,5 +1,5 @@
 //! The three, set up alike: one thread, least requests with a limit for the backend, kept-alive
-//! connections, forwarding headers, no buffering of answers and no access log.
+//! connections, forwarding headers, no buffering of bodies and no access log.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -20,10 +20,13 @@ pub enum Kind {
     Nginx,
     /// Without it, the kernel holds a stream's events back for 200 ms, and sends them together.
     CorkedHaproxy,
+    /// With `--access-log`, to a file.
+    LoggingGpuscale,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Gpuscale, Self::Haproxy, Self::Nginx, Self::CorkedHaproxy];
+    pub const ALL: [Self; 5] =
+        [Self::Gpuscale, Self::Haproxy, Self::Nginx, Self::CorkedHaproxy, Self::LoggingGpuscale];
 }
 
 pub struct Proxy {
@@ -45,13 +48,14 @@ impl Proxy {
         let mut command = Command::new("taskset");
         command.args(["-c", "0"]).current_dir(folder.path());
         match kind {
-            Kind::Gpuscale => {
+            Kind::Gpuscale | Kind::LoggingGpuscale => {
                 command.args([env!("CARGO_BIN_EXE_gpuscale"), "gateway"]);
                 command.args([
                     format!("--listen={address}"),
                     format!("--backend={backend}"),
                     format!("--concurrency={concurrency}"),
                 ]);
+                command.args(matches!(kind, Kind::LoggingGpuscale).then_some("--access-log"));
             }
             Kind::Haproxy | Kind::CorkedHaproxy => {
                 let option =
@@ -120,7 +124,7 @@ fn nginx(address: SocketAddr, backend: SocketAddr, concurrency: u32) -> String {
         .concat();
     format!(
         "daemon off; master_process off; pid nginx.pid;
-         events {{ worker_connections 8000; }}
+         events {{ worker_connections 16000; }}
          http {{
            access_log off; keepalive_requests 1000000; {folders}
            upstream pods {{
@@ -130,6 +134,7 @@ fn nginx(address: SocketAddr, backend: SocketAddr, concurrency: u32) -> String {
              listen {address};
              location / {{
                proxy_pass http://pods; proxy_http_version 1.1; proxy_buffering off;
+               proxy_request_buffering off;
                proxy_set_header Connection ''; proxy_set_header Host $http_host;
                proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
                proxy_set_header X-Forwarded-Proto $scheme; proxy_set_header X-Forwarded-Host $http_host;

@@ -123,7 +123,7 @@ networkPolicy:
   agentReaders: []
 
 monitoring:
-  # ServiceMonitors for the server and the agents, and a PrometheusRule. They need the Prometheus Operator.
+  # ServiceMonitors for the server and the agents, a PodMonitor for gateways, and a PrometheusRule. They need the Prometheus Operator.
   serviceMonitors: false
   alerts: false
   # The labels by which your Prometheus selects those, such as {release: kube-prometheus-stack}.

@@ -23,7 +23,7 @@ use crate::table::{self, Format, Output};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gpuscale replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99
-  gpuscale replay tokens.csv --engine batching --first-token 2s --time-per-token 50ms
+  gpuscale replay tokens.csv --engine batching --first-token 2.5s --time-per-token 50ms
   gpuscale replay requests.csv --routing gateway --min-replicas 0 --idle-timeout 15m
   gpuscale replay access.jsonl --column time=start --column duration=elapsed:ms
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]

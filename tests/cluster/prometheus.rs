@@ -1,13 +1,16 @@
 //! A real Prometheus as gpuscale's source, and as its consumer.
 
 use std::fs;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
+use gpuscale_lab::host::process::Process;
 use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::nodes::manifests::{self, EXPORTER_NAMESPACE};
+use gpuscale_lab::readers::client::client;
 use gpuscale_lab::sources::pages::{self, Response};
 use gpuscale_lab::sources::simulation::Exporter;
 use http::Method;
@@ -181,6 +184,22 @@ async fn a_store_of_several_clusters_that_takes_only_exact_names_gives_this_clus
     server.admin.wait_for_values(&scene.name, "pods/*/requests_waiting", &[2.0]).await
 }
 
+/// With the job that the chart's PodMonitor would make of it.
+async fn gateway_with_a_refusal(scene: &Scene) -> Result<(Process, Value)> {
+    let plane = &scene.lab().plane;
+    let free = || anyhow::Ok(format!("{}:{}", plane.network.host(), plane.network.free_port()?));
+    let (listen, backend, admin) = (free()?, free()?, free()?);
+    let mut command = Command::new(GPUSCALE);
+    command.args(["gateway", "--hold-timeout=10ms", "--listen", &listen]);
+    command.args(["--backend", &backend, "--admin-listen", &admin]);
+    let gateway = Process::spawn(&mut command, &plane.folder().join("dashboard-gateway.log"))?;
+    until("a refusal", async || Ok(client()?.post(format!("http://{listen}/")).send().await?))
+        .await?;
+    let labels = json!({"namespace": scene.name, "autoscaler": "chat"});
+    let targets = json!([{"targets": [admin], "labels": labels}]);
+    Ok((gateway, json!({"job_name": "gateways", "static_configs": targets})))
+}
+
 #[apply(cluster_test!)]
 async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     scene.nodes(1, 2, Exporter::None).await?;
@@ -213,7 +232,8 @@ async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
     let account = format!("system:serviceaccount:{}:prometheus", scene.name);
     scene.api.apply("", manifests::role("ClusterRole", "scraper", rules)).await?;
     scene.api.apply("", manifests::binding("ClusterRole", "scraper", &account)).await?;
-    let jobs = json!([job(&scene.pods("agent").await?[0], true), {
+    let (_gateway, gateway_job) = gateway_with_a_refusal(&scene).await?;
+    let jobs = json!([job(&scene.pods("agent").await?[0], true), gateway_job, {
         "job_name": "gpuscale",
         "scheme": "https",
         "tls_config": {"ca_file": "ca.crt"},

@@ -1,7 +1,6 @@
 //! Slow, huge, malformed and smuggled requests. Each test ends with a sound request, which must be
 //! the first that the pod sees.
 
-use gpuscale_lab::host::wait::until;
 use tokio::io::AsyncWriteExt;
 
 use crate::wire::*;
@@ -50,12 +49,16 @@ async fn what_two_servers_could_read_in_two_ways_is_refused_and_ends_its_connect
 #[tokio::test]
 async fn a_broken_chunk_is_refused_and_the_pod_never_sees_a_whole_request() {
     let (gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
-    let mut client =
-        gateway.send("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n").await;
-    let (mut served, _) = pod.next().await;
-    client.send(format!("zz\r\n0\r\n\r\n{GET}")).await;
-    client.expect_refusal(400, "body is broken").await;
-    assert_eq!(served.rest().await, "");
+    for broken in
+        ["zz\r\n", "\r\n\r\n", "1;a\nb\r\nx\r\n", "0\n", "0\r\n\n", "11111111111111111\r\n"]
+    {
+        let mut client =
+            gateway.send("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n").await;
+        let (mut served, _) = pod.next().await;
+        client.send(format!("{broken}0\r\n\r\n{GET}")).await;
+        client.expect_refusal(400, "body is broken").await;
+        assert_eq!(served.rest().await, "");
+    }
     assert_unharmed(&gateway, &pod).await;
 }
 
@@ -122,31 +125,20 @@ async fn a_pod_that_answers_nonsense_gives_502() {
 }
 
 #[tokio::test]
-async fn bodies_that_stall_make_room_when_memory_is_short() {
-    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1 --max-held-mib 1").await;
+async fn bodies_that_stall_and_fill_the_memory_keep_no_request_from_a_free_pod() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 100 --max-held-mib 1").await;
     let mut stalled = Vec::new();
-    for _ in 0..40 {
-        stalled.push(gateway.send(post(64_000) + &"a".repeat(30_000)).await);
+    for _ in 0..60 {
+        stalled.push(gateway.send(post(30_000) + &"a".repeat(29_000)).await);
     }
-    let began = std::time::Instant::now();
-    let first_408 = stalled.iter_mut().map(|client| {
-        Box::pin(async { client.head().await.contains(" 408 ").then_some(()).ok_or(()) })
-    });
-    futures::future::select_ok(first_408).await.unwrap();
-    // The first to go may not free enough, and a client then does as `Retry-After` says.
-    let is_served = async || {
-        let mut client = gateway.send(post(2000) + &"a".repeat(2000)).await;
-        tokio::select! {
-            biased;
-            _ = pod.answer() => Ok(client),
-            head = client.head() => {
-                assert!(head.starts_with("http/1.1 503") && head.contains("retry-after"), "{head}");
-                anyhow::bail!("it is refused")
-            }
-        }
-    };
-    until("room for a sound request", is_served).await.unwrap().expect_ok().await;
-    assert!(began.elapsed().as_secs() < 19, "it has waited for the usual limit of 20 s");
+    gateway.wait_for("requests_total", 60).await;
+    let mut client = gateway.send(post(3).replace("/v1/chat", "/sound") + "abc").await;
+    let mut at_pod = vec![pod.next().await];
+    while !at_pod[0].1.contains("/sound") {
+        at_pod.insert(0, pod.next().await);
+    }
+    at_pod[0].0.send(OK).await;
+    client.expect_ok().await;
 }
 
 #[tokio::test]

@@ -183,3 +183,64 @@ async fn heads_whose_bodies_never_come_count_against_the_limit_of_bytes() {
     let mut statuses = answers.into_iter().map(|answer| answer.unwrap().status().as_u16());
     assert!(statuses.any(|status| status == 503));
 }
+
+#[tokio::test]
+async fn a_watch_of_health_and_tritons_checks_take_no_slot() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 1").await;
+    let mut calls = serve(pod);
+    let mut client = connect(&gateway).await;
+    let mut watches = Vec::new();
+    for _ in 0..20 {
+        let (answer, up) = call(&mut client, "/grpc.health.v1.Health/Watch");
+        let mut body = answer.await.unwrap().into_body();
+        assert_eq!(body.data().await.unwrap().unwrap(), [0, 0, 0, 0, 2, 8, 1].as_slice());
+        watches.push((body, up));
+    }
+    let mut open = Vec::new();
+    for path in ["/chat.Chat/Talk", "/inference.GRPCInferenceService/ServerReady"] {
+        let (answer, mut up) = call(&mut client, path);
+        up.send_data(vec![0; 5].into(), true).unwrap();
+        let at_pod = calls.recv().await.unwrap();
+        assert_eq!(at_pod.0.uri().path(), path);
+        open.push((answer, at_pod));
+    }
+    assert_eq!(gateway.figure("requests_total").await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn the_time_held_is_taken_off_a_calls_timeout_and_its_status_is_counted() {
+    let gateway = Gateway::start(1, "").await;
+    let request = Request::post("http://chat/chat.Chat/Talk").header("grpc-timeout", "90S");
+    let request = request.header("content-type", "application/grpc+proto").body(()).unwrap();
+    let (answer, _up) = connect(&gateway).await.send_request(request, false).unwrap();
+    gateway.wait_for("requests_held", 1).await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let (request, mut respond) = serve(gateway.pod(0).await).recv().await.unwrap();
+    let left = request.headers()["grpc-timeout"].to_str().unwrap().strip_suffix('u').unwrap();
+    assert!(left.parse::<u32>().unwrap() <= 89_000_000, "{left}");
+    respond.send_response(Response::new(()), false).unwrap().send_trailers(status(13)).unwrap();
+    let _answer = answer.await.unwrap();
+    gateway.wait_for("answers_total{status=\"500\",ending=\"whole\"}", 1).await;
+}
+
+#[tokio::test]
+async fn grpc_web_reaches_a_pod_that_speaks_only_http1() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let request = Request::post("http://chat/a.B/C").header("content-type", "application/grpc-web");
+    let _call = connect(&gateway).await.send_request(request.body(()).unwrap(), true).unwrap();
+    pod.next().await.0.send("HTTP/1.1 400 Bad Request\r\n\r\n").await;
+    assert!(pod.next().await.1.starts_with("post /a.b/c http/1.1"));
+}
+
+#[tokio::test]
+async fn a_call_may_send_a_mebibyte_in_one_round_trip() {
+    let gateway = Gateway::start(1, "").await;
+    let (_answer, mut up) = call(&mut connect(&gateway).await, "/chat.Chat/Talk");
+    up.send_data(vec![0; 4 << 20].into(), true).unwrap();
+    let has_all = async || {
+        let held = gateway.figure("held_bytes").await?;
+        anyhow::ensure!((1 << 20..2 << 20).contains(&held), "{held}");
+        Ok(())
+    };
+    gpuscale_lab::host::wait::until("its window to be full", has_all).await.unwrap();
+}

@@ -2,7 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod abuse;
+mod failing;
 mod http2;
+mod measuring;
+mod passive;
 mod protocols;
 mod queueing;
 mod stopping;

@@ -164,7 +164,7 @@ async fn a_pod_that_answers_early_and_reads_on_gets_the_whole_body_and_the_conne
         let (gateway, pod) = Gateway::before_a_pod("--max-held-mib 1").await;
         let mut client = gateway.send(post(length) + "x").await;
         let (mut served, _) = pod.next().await;
-        served.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").await;
+        served.send(OK).await;
         client.expect_ok().await;
         tokio::join!(client.send(vec![b'x'; length - 1]), served.skip(length));
         client.send(GET).await;
@@ -185,4 +185,31 @@ async fn one_connection_to_a_pod_serves_one_request_after_another() {
         served.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").await;
         client.expect_ok().await;
     }
+}
+
+#[tokio::test]
+async fn an_old_client_gets_a_stream_with_no_chunks_and_an_old_pods_answer_ends_with_its_close() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let mut old = gateway.send("GET / HTTP/1.0\r\n\r\n").await;
+    pod.next().await.0.send(STREAM.to_owned() + &chunk("one") + "0\r\n\r\n").await;
+    assert!(old.rest().await.ends_with("connection: close\r\n\r\none"));
+
+    let mut new = gateway.send(GET).await;
+    pod.next().await.0.send("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.0 200 OK\r\n\r\none").await;
+    assert!(new.head().await.starts_with("http/1.1 200"));
+    new.until("3\r\none\r\n0\r\n\r\n").await;
+}
+
+#[tokio::test]
+async fn a_request_that_comes_byte_by_byte_arrives_whole() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let request = "\r\nPOST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n\
+                   1;a=b\r\nx\r\n01 \r\ny\r\n0\r\nSum: 2\r\n\r\n";
+    let mut client = gateway.send("").await;
+    for byte in request.bytes() {
+        client.send([byte]).await;
+        tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+    }
+    let (mut served, _) = pod.next().await;
+    assert_eq!(served.until("2\r\n\r\n").await, "1\r\nx\r\n1\r\ny\r\n0\r\nsum: 2\r\n\r\n");
 }

@@ -12,14 +12,6 @@ async fn hold(gateway: &Gateway, paths: &[&str]) -> Vec<Wire> {
     clients
 }
 
-/// With one slot, which is taken until the second wire answers.
-async fn full(flags: &str) -> (Gateway, Pod, [Wire; 2]) {
-    let (gateway, pod) = Gateway::before_a_pod(&format!("--concurrency 1 {flags}")).await;
-    let client = gateway.send(GET).await;
-    let (served, _) = pod.next().await;
-    (gateway, pod, [client, served])
-}
-
 #[tokio::test]
 async fn a_pod_that_comes_up_takes_over_the_backlog_in_order_and_one_at_a_time() {
     let gateway = Gateway::start(2, "--concurrency 1").await;
@@ -46,7 +38,7 @@ async fn a_request_goes_to_the_pod_with_the_fewest() {
     let _clients = [gateway.send(GET).await, gateway.send(GET).await];
     let _kept = slow.next().await;
     quick.answer().await;
-    gateway.wait_for(&format!("backend_requests{{backend=\"{}\"}}", gateway.backends[1]), 0).await;
+    gateway.wait_for(&gateway.of_backend("requests", 1), 0).await;
     for _ in 0..5 {
         let mut client = gateway.send(GET).await;
         quick.answer().await;
@@ -69,7 +61,7 @@ async fn a_request_that_a_pod_may_have_seen_is_not_sent_again() {
 
 #[tokio::test]
 async fn a_client_that_gives_up_frees_its_place_even_behind_a_large_body() {
-    let (gateway, pod, [client, mut served]) = full("").await;
+    let (gateway, pod, [client, mut served]) = Gateway::full("").await;
     let mut waiting = hold(&gateway, &["/gone"]).await;
     waiting.push(gateway.send([post(3 << 20).into_bytes(), vec![b'x'; 3 << 20]].concat()).await);
     gateway.wait_for("requests_held", 2).await;
@@ -84,7 +76,7 @@ async fn a_client_that_gives_up_frees_its_place_even_behind_a_large_body() {
 
 #[tokio::test]
 async fn past_the_limit_of_requests_the_newest_is_refused_with_the_cause() {
-    let (gateway, pod, [_client, mut served]) = full("--max-held 2").await;
+    let (gateway, pod, [_client, mut served]) = Gateway::full("--max-held 2").await;
     let _held = hold(&gateway, &["/1", "/2"]).await;
     let head = gateway.send(GET).await.expect_refusal(503, "already holds 2 requests").await;
     assert!(head.contains("retry-after: "), "{head}");
@@ -94,8 +86,9 @@ async fn past_the_limit_of_requests_the_newest_is_refused_with_the_cause() {
 }
 
 #[tokio::test]
-async fn past_the_limit_of_bytes_it_refuses_and_afterwards_has_all_its_room_back() {
-    let (gateway, _pod, _busy) = full("--max-held-mib 1").await;
+async fn past_the_limit_of_bytes_it_refuses_and_still_passes_a_health_check_and_gets_its_room_back()
+{
+    let (gateway, pod, _busy) = Gateway::full("--max-held-mib 1").await;
     let request = [post(60_000).into_bytes(), vec![b'x'; 60_000]].concat();
     for _ in 0..2 {
         let mut held = Vec::new();
@@ -103,10 +96,13 @@ async fn past_the_limit_of_bytes_it_refuses_and_afterwards_has_all_its_room_back
             held.push(gateway.send(&request).await);
             gateway.wait_for("requests_held", count).await;
         }
-        for _ in 0..20 {
+        for _ in 0..30 {
             held.push(gateway.send(&request).await);
         }
         held.last_mut().unwrap().expect_refusal(503, "take 1 MiB").await;
+        let mut check = gateway.send(get("/health")).await;
+        pod.answer().await;
+        check.expect_ok().await;
         drop(held);
         gateway.wait_for("requests_held", 0).await;
     }
@@ -137,51 +133,8 @@ async fn past_the_limit_of_time_it_refuses() {
 }
 
 #[tokio::test]
-async fn passive_requests_take_no_slot_and_are_not_counted() {
-    let (gateway, pod, _busy) = full("").await;
-    let of_balancer = get("/").replace("\r\n\r\n", "\r\nUser-Agent: GoogleHC/1.0\r\n\r\n");
-    let of_server = get("/props").replace("\r\n\r\n", "\r\nUser-Agent: gpuscale/0.1.0\r\n\r\n");
-    for request in
-        [get("/health"), get("/metrics?a=b"), get("/v2/health/ready"), of_balancer, of_server]
-    {
-        let mut client = gateway.send(request).await;
-        pod.answer().await;
-        client.expect_ok().await;
-    }
-    assert_eq!(gateway.figure("requests_total").await.unwrap(), 1);
-    let _held = gateway.send(post(0).replace("/v1/chat", "/v1/models")).await;
-    gateway.wait_for("requests_held", 1).await;
-}
-
-#[tokio::test]
-async fn the_list_of_passive_paths_can_be_changed() {
-    let (gateway, pod, _busy) = full("--passive-paths /status/*").await;
-    let _held = hold(&gateway, &["/health"]).await;
-    let _client = gateway.send(get("/status/gpu")).await;
-    assert_eq!(pod.answer().await, "/status/gpu");
-}
-
-#[tokio::test]
-async fn with_no_pod_the_last_list_of_models_goes_only_to_whom_it_was_shown() {
-    let (gateway, pod) = Gateway::before_a_pod("").await;
-    let with_key = |key: &str| {
-        get("/v1/models").replace("\r\n\r\n", &format!("\r\nAuthorization: {key}\r\n\r\n"))
-    };
-    let mut client = gateway.send(with_key("right")).await;
-    pod.answer().await;
-    client.expect_ok().await;
-    drop(pod);
-    gateway.send(with_key("right")).await.expect_ok().await;
-    for request in [with_key("wrong"), get("/v1/models")] {
-        gateway.send(request).await.until(r#""data":[]"#).await;
-    }
-    assert!(gateway.send(get("/health")).await.head().await.starts_with("http/1.1 200"));
-}
-
-/// Most of these are parked.
-#[tokio::test]
 async fn a_long_queue_keeps_its_order_its_bodies_and_its_connections_and_sees_who_leaves() {
-    let (mut gateway, pod, [_client, mut served]) = full("").await;
+    let (mut gateway, pod, [_client, mut served]) = Gateway::full("").await;
     let mut clients = Vec::new();
     for number in 0..60 {
         clients.push(gateway.send(format!("{}{number:03}{}", post(3), get("/health"))).await);
@@ -233,15 +186,27 @@ async fn in_a_long_queue_a_client_that_does_not_wait_for_its_100_is_served() {
 }
 
 #[tokio::test]
-async fn a_list_of_models_that_comes_in_chunks_is_kept_and_a_huge_one_passes_whole() {
-    let (gateway, pod) = Gateway::before_a_pod("").await;
-    for list in ["llama".to_owned(), "x".repeat(600_000)] {
-        let mut client = gateway.send(get("/api/tags")).await;
-        let (mut served, _) = pod.next().await;
-        let answer = format!("{STREAM}{}{}0\r\n\r\n", chunk(&list), chunk("END"));
-        let (_, passed) = tokio::join!(served.send(answer), client.until("END"));
-        assert!(passed.len() > list.len());
+async fn clients_that_leave_free_their_places_though_their_prompts_pass_the_limit_together() {
+    let gateway = Gateway::start(1, "--max-held-mib 8").await;
+    let prompt = "x".repeat(400_000);
+    let chunked = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n".to_owned();
+    for request in [post(prompt.len()) + &prompt, chunked + &chunk(&prompt) + "0\r\n\r\n"] {
+        let all_held = tokio::sync::Barrier::new(41);
+        let give_up = async |_| {
+            let mut client = gateway.send("").await;
+            let sent = async {
+                client.send(&request).await;
+                std::future::pending().await
+            };
+            tokio::select! { () = sent => {}, _ = all_held.wait() => {} }
+        };
+        let count = async {
+            gateway.wait_for("requests_held", 40).await;
+            all_held.wait().await;
+        };
+        tokio::join!(futures::future::join_all((0..40).map(give_up)), count);
+        gateway.wait_for("requests_held", 0).await;
+        gateway.wait_for("held_bytes", 0).await;
     }
-    drop(pod);
-    gateway.send(get("/api/tags")).await.until("llamaEND").await;
+    assert_eq!(gateway.figure("refusals_total{cause=\"too_many_bytes\"}").await.unwrap(), 0);
 }

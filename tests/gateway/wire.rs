@@ -73,6 +73,19 @@ impl Gateway {
         (gateway, pod)
     }
 
+    /// With one slot, which is taken until the second wire answers.
+    pub async fn full(flags: &str) -> (Self, Pod, [Wire; 2]) {
+        let (gateway, pod) = Self::before_a_pod(&format!("--concurrency 1 {flags}")).await;
+        let client = gateway.send(GET).await;
+        let (served, _) = pod.next().await;
+        (gateway, pod, [client, served])
+    }
+
+    /// The name of one pod's figure.
+    pub fn of_backend(&self, name: &str, position: usize) -> String {
+        format!("backend_{name}{{backend=\"{}\"}}", self.backends[position])
+    }
+
     pub async fn pod(&self, position: usize) -> Pod {
         Pod(TcpListener::bind(self.backends[position]).await.unwrap())
     }

@@ -22,7 +22,7 @@ pub async fn every_values_file_is_accepted_under_helm_3_and_4(cluster: &Cluster)
         files.chain(["", EVERYTHING, "--set apis.customMetrics=false"].map(String::from)).collect();
     assert_eq!(settings.len(), 9);
     // Stand-ins for the Prometheus Operator's, which accept any fields.
-    for kind in ["ServiceMonitor", "PrometheusRule"] {
+    for kind in ["ServiceMonitor", "PodMonitor", "PrometheusRule"] {
         cluster.lab.api.define("monitoring.coreos.com", "v1", kind).await?;
     }
     let rendered = cluster.folder().join("rendered.yaml");

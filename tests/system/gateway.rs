@@ -18,7 +18,7 @@ use crate::install::install;
 use crate::llama::write_model;
 
 const NAMESPACE: &str = "llm";
-const AUTOSCALER: &str = "/apis/gpuscale.dev/v1alpha1/namespaces/llm/gpuautoscalers/chat";
+pub const AUTOSCALER: &str = "/apis/gpuscale.dev/v1alpha1/namespaces/llm/gpuautoscalers/chat";
 const TOKENS: usize = 400;
 
 /// Without a `preStop`, so that only the gateway keeps its streams whole. The image has no more than
@@ -134,6 +134,41 @@ pub async fn llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails(
     let url = deploy(cluster).await?;
 
     let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
+    let Steps { wait, way_back } = expose(cluster).await?;
+    for client in clients {
+        client.finish("the switch").await?;
+    }
+
+    ask_as_it_goes_to_sleep(api, &url).await?;
+    wake_grow_and_shrink(api, &url).await?;
+
+    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
+    cluster.shell("kubectl rollout restart -n llm deployment/chat-gateway").await?;
+    cluster.shell(&wait).await?;
+    let gateways = "/api/v1/namespaces/llm/pods?labelSelector=gpuscale.dev/gateway";
+    catch(api, gateways, |pods| pods["items"].as_array().is_some_and(|it| it.len() == 2)).await?;
+    for client in clients {
+        client.finish("the gateway's upgrade").await?;
+    }
+    wait_until_asleep(api).await?;
+
+    api.patch(AUTOSCALER, json!({"spec": {"minReplicas": 1, "maxReplicas": 1}})).await?;
+    api.wait_for_replicas(NAMESPACE, "chat", 1, 1).await?;
+    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
+    cluster.shell(&way_back).await?;
+    cluster.shell("kubectl delete -n llm deployment/chat-gateway --cascade=foreground").await?;
+    for client in clients {
+        client.finish("the way back").await?;
+    }
+    remove(cluster).await
+}
+
+pub struct Steps {
+    wait: String,
+    way_back: String,
+}
+
+pub async fn expose(cluster: &Cluster) -> Result<Steps> {
     cluster.shell("gpuscale expose chat --service chat -n llm 2>steps | kubectl apply --warnings-as-errors -f -").await?;
     let steps = std::fs::read_to_string(cluster.folder().join("steps"))?;
     let [wait, switch, way_back] =
@@ -149,31 +184,11 @@ pub async fn llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails(
         Ok(())
     })
     .await?;
-    for client in clients {
-        client.finish("the switch").await?;
-    }
+    ensure!(steps.contains("preStop"), "{steps}");
+    Ok(Steps { wait: wait.into(), way_back: way_back.into() })
+}
 
-    ask_as_it_goes_to_sleep(api, &url).await?;
-    wake_grow_and_shrink(api, &url).await?;
-
-    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
-    cluster.shell("kubectl rollout restart -n llm deployment/chat-gateway").await?;
-    cluster.shell(wait).await?;
-    let gateways = "/api/v1/namespaces/llm/pods?labelSelector=gpuscale.dev/gateway";
-    catch(api, gateways, |pods| pods["items"].as_array().is_some_and(|it| it.len() == 2)).await?;
-    for client in clients {
-        client.finish("the gateway's upgrade").await?;
-    }
-    wait_until_asleep(api).await?;
-
-    api.patch(AUTOSCALER, json!({"spec": {"minReplicas": 1, "maxReplicas": 1}})).await?;
-    api.wait_for_replicas(NAMESPACE, "chat", 1, 1).await?;
-    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
-    cluster.shell(way_back).await?;
-    cluster.shell("kubectl delete -n llm deployment/chat-gateway --cascade=foreground").await?;
-    for client in clients {
-        client.finish("the way back").await?;
-    }
+pub async fn remove(cluster: &Cluster) -> Result<()> {
     cluster
         .shell("kubectl delete -n llm gpa,deployments,services --all --cascade=foreground")
         .await
@@ -181,7 +196,7 @@ pub async fn llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails(
 }
 
 /// Gives the URL for completions.
-async fn deploy(cluster: &Cluster) -> Result<String> {
+pub async fn deploy(cluster: &Cluster) -> Result<String> {
     let api = &cluster.lab.api;
     install(cluster, "--set controller.enabled=true,controller.podDeletionCost=true")?;
     api.namespace(NAMESPACE).await?;
@@ -195,7 +210,9 @@ async fn deploy(cluster: &Cluster) -> Result<String> {
         json!({"spec": {"idleTimeout": "30s", "concurrency": 2, "maxReplicas": 1}}),
     )
     .await?;
-    cluster.shell("kubectl label namespace llm pod-security.kubernetes.io/warn=restricted").await?;
+    cluster
+        .shell("kubectl label --overwrite namespace llm pod-security.kubernetes.io/warn=restricted")
+        .await?;
     let url = format!(
         "http://{}/completion",
         service["spec"]["clusterIP"].as_str().context("it has no address")?

@@ -10,6 +10,7 @@ mod forwarding;
 mod gateway;
 mod install;
 mod llama;
+mod outcomes;
 mod tools;
 
 use std::env;
@@ -64,6 +65,7 @@ fn main() -> Result<ExitCode> {
         install::answers_return_after_a_replica_is_killed,
         install::the_controller_scales_with_the_charts_rights_and_may_patch_only_the_cost,
         gateway::llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails,
+        outcomes::attainment_is_what_openais_client_has_seen_and_a_start_that_fails_is_told,
         install::uninstalling_leaves_nothing,
         install::beside_another_adapter_it_waits_its_turn,
         forwarding::no_request_fails_while_helm_hands_the_api_over_and_back,

@@ -116,7 +116,7 @@ spec:
                 nullable: true
                 properties:
                   firstToken:
-                    description: From a request's arrival at its pod until its first token.
+                    description: From a request's arrival at its pod or its gateway until its first token.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$
@@ -358,6 +358,20 @@ spec:
                 - target
                 - template
                 type: object
+              models:
+                description: >-
+                  What the pods list to a caller with no key. A gateway lists them while the
+                  workload sleeps.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              modelsArePrivate:
+                description: >-
+                  True where the pods list their models only to some callers. They are then not
+                  stored.
+                nullable: true
+                type: boolean
               observedGeneration:
                 format: int64
                 nullable: true

@@ -22,6 +22,28 @@ spec:
         serverName: {{ $name }}.{{ .Release.Namespace }}.svc
         ca:
           secret: {name: {{ .Values.server.tls.existingSecret | default (print $name "-tls") | quote }}, key: ca.crt}
+{{- if .Values.controller.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ $name }}-gateways
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ $labels }}
+spec:
+  namespaceSelector: {any: true}
+  selector:
+    matchExpressions:
+      - {key: gpuscale.dev/gateway, operator: Exists}
+  sampleLimit: 20000
+  podMetricsEndpoints:
+    - port: gpuscale
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_gpuscale_dev_gateway], targetLabel: autoscaler}
+      # Any tenant can give a pod that label.
+      metricRelabelings:
+        - {action: keep, sourceLabels: [__name__], regex: gpuscale_gateway_.*}
+{{- end }}
 {{- if .Values.agent.enabled }}
 ---
 apiVersion: v1

@@ -57,10 +57,12 @@ pub struct Snapshot {
 pub struct GatewaySnapshot {
     /// Whether requests come through it.
     pub is_in_path: bool,
-    /// Whether its counts stand in for a pod's own.
+    /// Whether its counts stand in for a pod's own, and do not show what waits at that pod.
     pub stands_in: bool,
     /// Whether a `target`'s metric includes the requests that it holds.
     pub is_in_metric: bool,
+    /// Whether a GPU of the workload's own is at work. It is known only where the workload may sleep.
+    pub is_gpu_busy: bool,
     /// Those that may have requests.
     pub pods: Vec<GatewayPod>,
 }

@@ -15,6 +15,9 @@ use crate::autoscaler::target;
 use crate::input::{GatewayPod, GatewaySnapshot, Measurement, PodSnapshot, Scale, Snapshot};
 use crate::observer::id;
 
+/// An idle engine leaves its GPU at 0, and a health check that generates a token near that.
+const BUSY_PERCENT: f64 = 20.0;
+
 /// What is measured of each pod.
 enum Signal {
     Metric(Metric),
@@ -75,7 +78,11 @@ impl Snapshot {
             pods: (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
                 .and_then(|pods| unless_misspelled(pods, view.names)),
             rival: rival(objects, autoscaler),
-            gateway: gateway.map(|gateway| hear_all(view, &gateway, &seen, is_in_metric)),
+            gateway: gateway.map(|gateway| GatewaySnapshot {
+                is_gpu_busy: autoscaler.spec.min_replicas == 0
+                    && seen.iter().any(|pod| is_gpu_busy(view, pod)),
+                ..hear_all(view, &gateway, &seen, is_in_metric)
+            }),
         }
     }
 }
@@ -93,13 +100,19 @@ fn hear_all(
     };
     let is_counted = |pod: &&Pod| {
         measure_queue(view, pod).is_err_and(|why| view.store.is_counted_by(gateway, pod, &why))
+            && view.store.queued_at(gateway, pod, view.now).is_none()
     };
     GatewaySnapshot {
         is_in_path: gateway.is_in_path(),
         stands_in: backends.iter().any(is_counted),
         is_in_metric,
+        is_gpu_busy: false,
         pods: gateway.running.iter().map(hear).collect(),
     }
+}
+
+fn is_gpu_busy(view: View<'_>, pod: &Pod) -> bool {
+    newest(view, pod, Metric::utilization()).is_ok_and(|percent| percent.value >= BUSY_PERCENT)
 }
 
 fn measure_all(
@@ -185,7 +198,9 @@ fn measure_behind(
             let scope = Scope::new(Metric::waiting(), Duration::ZERO, view.now);
             let Sample { value, time } = view.store.forwarded(gateway, pod, &scope)?;
             let own = view.store.capped_queue(pod, view.now).and_then(|it| it.running.ok());
-            let running = own.map_or(value, |own| own.value.min(value));
+            let beside_queue =
+                || value - view.store.queued_at(gateway, pod, view.now).unwrap_or(0.0);
+            let running = own.map_or_else(beside_queue, |own| own.value).clamp(0.0, value);
             Measurement::of_queue(time, running, value - running, Counters::default())
         }
         outcome => outcome?,

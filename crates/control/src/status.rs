@@ -6,6 +6,7 @@ use gpuscale_api::autoscaler::{
     Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision,
     Scaling, Status,
 };
+use gpuscale_core::parse::Models;
 use gpuscale_policy::{Decision, Learned};
 
 use crate::autoscaler::figures_to_store;
@@ -55,6 +56,7 @@ struct Gist {
     desired_replicas: Option<u32>,
     /// Only where there is a gateway to read it.
     pod_limit: Option<u32>,
+    models: (Option<usize>, Option<bool>),
     reasons: Vec<(ConditionKind, ConditionReason)>,
 }
 
@@ -80,6 +82,19 @@ impl Reporter {
         self.unreported = None;
         self.status.last_decision = None;
         self.status.learned = None;
+        self.status.models = None;
+        self.status.models_are_private = None;
+    }
+
+    pub fn set_models(&mut self, models: &Models) {
+        let (names, are_private) = match models {
+            Models::Public(names) => (Some(names), None),
+            Models::Private => (None, Some(true)),
+        };
+        if (self.status.models.as_ref(), self.status.models_are_private) != (names, are_private) {
+            self.status.models = names.cloned();
+            self.status.models_are_private = are_private;
+        }
     }
 
     pub fn set_current_replicas(&mut self, replicas: u32) {
@@ -199,6 +214,7 @@ impl Reporter {
             desired_replicas: self.desired_replicas(),
             pod_limit: (self.status.condition(&ConditionKind::GatewayAvailable))
                 .and_then(|_| self.status.learned?.pod_limit()),
+            models: (self.status.models.as_ref().map(Vec::len), self.status.models_are_private),
             reasons: self
                 .status
                 .conditions

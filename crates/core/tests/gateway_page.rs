@@ -1,19 +1,28 @@
 //! A gateway's page, written and read.
 #![allow(clippy::unwrap_used)]
 
-use gpuscale_core::parse::{Backend, GatewayPage};
+use gpuscale_core::parse::{Backend, GatewayPage, Models, Verdict, Verdicts};
 
 fn page() -> GatewayPage {
+    let mut verdicts = Verdicts::default();
+    verdicts[Verdict::Late] = 9.0;
+    let backend = Backend {
+        in_flight: 2.0,
+        queued: Some(1.0),
+        completed: 6.0,
+        is_draining: true,
+        is_resting: true,
+    };
     GatewayPage {
         held: 3.0,
+        taken_back: 1.0,
         arrived: 12.0,
         forwarded: 8.0,
-        waits: vec![(0.5, 7.0), (f64::INFINITY, 9.0)],
-        wait_seconds: 4.25,
+        verdicts: Some(verdicts),
+        models: Some(Models::Public(vec!["a\"} 1\n".into()])),
         idle_seconds: 0.0,
         would_wake: true,
-        backends: [("a\"b".into(), Backend { in_flight: 2.0, completed: 6.0, is_draining: true })]
-            .into(),
+        backends: [("a\"b".into(), backend)].into(),
     }
 }
 
@@ -40,8 +49,8 @@ fn one_impossible_figure_spoils_the_page() {
         ("held 3", "held NaN"),
         ("held 3", "held -1"),
         ("idle_seconds 0", "idle_seconds +Inf"),
-        ("} 9", "} 6"),
-        ("le=\"0.5\"", "le=\"NaN\""),
+        ("} 9", "} -9"),
+        ("\"late\"", "\"early\""),
         ("requests{backend=", "requests{pod="),
     ] {
         let complaint = read(&page().to_string().replace(right, wrong)).unwrap_err();

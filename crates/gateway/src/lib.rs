@@ -1,22 +1,32 @@
 //! `gpuscale gateway`: holds a workload's requests until a pod has room, and wakes the workload.
 //!
 //! ```text
-//! client ─► proxy ─► switchboard ─► queue        cluster: pods, orders, peers, waking
-//!             └────► backend ─► a pod            admin: the page, health, and the peers' links
+//! client ─► proxy ─► switchboard ─► pool         cluster: pods, orders, peers, waking
+//!             └────► upstream ─► a pod           admin: the page, health, and the peers' links
 //! ```
 //!
-//! Each module imports only those before it: `queue`, `net`, `backend`, `switchboard`, `proxy`,
-//! `cluster`, `admin`.
+//! Each module imports only those before it. These have no I/O and no clock: `time`, `request`,
+//! `outcome`, `tokens`, `tally`, `pool`, `kind`. Around them are `wire`, `upstream`, `refusal`,
+//! `listings`, `access_log`, `switchboard`, `proxy`, `cluster` and `admin`.
 #![forbid(unsafe_code)]
 
-pub mod queue;
+pub mod outcome;
+pub mod pool;
+pub mod request;
+pub mod time;
+pub mod tokens;
 
+mod access_log;
 mod admin;
-mod backend;
 mod cluster;
-mod net;
+mod kind;
+mod listings;
 mod proxy;
+mod refusal;
 mod switchboard;
+mod tally;
+mod upstream;
+mod wire;
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -26,13 +36,16 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tokio::task::JoinSet;
 
+use crate::access_log::AccessLog;
 use crate::admin::Admin;
-use crate::backend::Backend;
 pub use crate::cluster::{TargetPort, Workload};
+pub use crate::kind::usual_passive_paths;
+use crate::pool::Orders;
+pub use crate::proxy::Limits;
 use crate::proxy::Proxy;
-pub use crate::proxy::{Limits, PASSIVE_PATHS};
-use crate::queue::Orders;
 use crate::switchboard::Switchboard;
+use crate::upstream::Backend;
+use crate::wire::socket;
 
 pub struct Settings {
     /// One for each of the pods' ports, in their order.
@@ -41,6 +54,7 @@ pub struct Settings {
     pub limits: Limits,
     /// The paths whose requests neither wake the workload nor keep it awake.
     pub passive_paths: Vec<String>,
+    pub access_log: bool,
     /// How long to go on accepting after being told to stop, while the Service's endpoints catch up.
     pub shutdown_delay: Duration,
 }
@@ -60,9 +74,10 @@ pub async fn run(
     if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let listeners: Vec<_> = settings.listen.into_iter().map(net::bind).collect::<Result<_, _>>()?;
-    let admin_listener = settings.admin_listen.map(net::bind).transpose()?;
-    let board = Arc::new(Switchboard::new());
+    let listeners: Vec<_> =
+        settings.listen.into_iter().map(socket::bind).collect::<Result<_, _>>()?;
+    let admin_listener = settings.admin_listen.map(socket::bind).transpose()?;
+    let board = Arc::new(Switchboard::new(settings.access_log.then(AccessLog::start)));
     let proxy = Arc::new(Proxy::new(board.clone(), settings.limits, settings.passive_paths));
 
     let mut tasks = JoinSet::new();
@@ -73,8 +88,7 @@ pub async fn run(
             None
         }
     };
-    tasks.spawn(board.keep_time());
-    tasks.spawn(proxy.clone().watch_connections());
+    tasks.spawn(board.clone().keep_time());
     if let Some(listener) = admin_listener {
         tasks.spawn(Admin { proxy: proxy.clone(), membership }.serve(listener));
     }
@@ -92,6 +106,7 @@ pub async fn run(
         tokio::time::sleep(settings.shutdown_delay).await;
         accepting.shutdown().await;
         proxy.finish().await;
+        board.access_log.iter().for_each(AccessLog::finish);
     });
     tokio::select! {
         () = stopped => Ok(()),
@@ -103,8 +118,8 @@ pub async fn run(
 }
 
 fn use_fixed(board: &Switchboard, addresses: &[SocketAddr], concurrency: Option<u32>) {
-    board.edit(|queue, now| {
-        queue.set_orders(now, &Orders { limit: concurrency, ..Orders::default() })
+    board.edit(|pool, now| {
+        pool.set_orders(now, &Orders { limit: concurrency, ..Orders::default() })
     });
     for address in addresses {
         let backend = Arc::new(Backend::new(address.to_string().into(), [Some(*address)]));

@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod expose;
 mod keda;
 pub mod migrate;
+mod pod_template;
 pub mod top;
 
 pub use cluster::{Cluster, Failure};

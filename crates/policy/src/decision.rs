@@ -29,6 +29,8 @@ pub struct Timeliness {
     /// its request ends, so at one look more can be late than are judged.
     pub judged: f64,
     pub late: f64,
+    /// Those of the late ones that their pods have failed. A wider margin would not have helped.
+    pub failed: f64,
     pub obstacle: Option<Obstacle>,
 }
 
@@ -41,6 +43,8 @@ pub enum Obstacle {
     SlowAlone(f64),
     /// The share of first tokens that are late at pods with no queue.
     SlowFirstTokens(f64),
+    /// The share of requests that are late as whole answers, of an engine that times no first token.
+    Unstreamed(f64),
     /// Every engine that holds requests has long got no further with them.
     Standstill,
 }

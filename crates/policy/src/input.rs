@@ -65,20 +65,20 @@ pub struct Workload<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Gateway<'a> {
     /// Those of its pods that are heard.
-    pub pods: &'a [GatewayLoad<'a>],
+    pub pods: &'a [GatewayLoad],
     pub is_all_heard: bool,
     /// Whether the requests come through it.
     pub is_in_path: bool,
     /// The requests that it gives one pod at once, where a user has stated that.
     pub concurrency: Option<f64>,
-    /// Whether its counts stand in for a pod's own. What waits at that pod then seems to run.
+    /// Whether its counts stand in for a pod's own, and what waits at that pod seems to run.
     pub stands_in: bool,
     /// Whether a `Load`'s value includes the requests that it holds.
     pub is_in_metric: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct GatewayLoad<'a> {
+pub struct GatewayLoad {
     pub id: u64,
     /// As a `Load`'s.
     pub time: f64,
@@ -87,8 +87,31 @@ pub struct GatewayLoad<'a> {
     pub arrived: f64,
     pub forwarded: f64,
     pub completed: f64,
-    /// Of the requests that it no longer holds, whether forwarded or not.
-    pub waits: &'a [(f64, f64)],
+    /// `None` while it knows of no objective.
+    pub verdicts: Option<Verdicts>,
+}
+
+/// The requests that have ended at a gateway, by how they did against the objective.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Verdicts {
+    pub in_time: f64,
+    pub late: f64,
+    /// By their pods.
+    pub failed: f64,
+    /// Their tokens came all at once: within the limit on the first, and after it.
+    pub unstreamed: f64,
+    pub slow_unstreamed: f64,
+}
+
+impl Verdicts {
+    pub(crate) fn add_rise(&mut self, old: &Self, new: &Self) {
+        let rise = |count: fn(&Self) -> f64| (count(new) - count(old)).max(0.0);
+        self.in_time += rise(|it| it.in_time);
+        self.late += rise(|it| it.late);
+        self.failed += rise(|it| it.failed);
+        self.unstreamed += rise(|it| it.unstreamed);
+        self.slow_unstreamed += rise(|it| it.slow_unstreamed);
+    }
 }
 
 /// What can be seen of one pod that is not terminating.

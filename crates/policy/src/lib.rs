@@ -22,7 +22,7 @@ use crate::guard::Guard;
 pub use crate::hold::seconds as hold_seconds;
 use crate::input::Look;
 pub use crate::input::{
-    Gateway, GatewayLoad, Learned, Load, Pace, Pod, Settings, State, TokenTimes, Workload,
+    Gateway, GatewayLoad, Learned, Load, Pace, Pod, Settings, State, TokenTimes, Verdicts, Workload,
 };
 pub use crate::size::TARGET_TOLERANCE;
 use crate::size::{Sizer, Steering};

@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use gpuscale_gateway::queue::{Action, Dispatcher, LinkId, Message, Moment, PodName, RequestId};
+use gpuscale_gateway::outcome::{Answer, Tokens};
+use gpuscale_gateway::pool::{Action, LinkId, Message, Pool};
+use gpuscale_gateway::request::{PodName, Request, RequestId};
+use gpuscale_gateway::time::Moment;
 
 /// From one pod to another.
 const LATENCY: u64 = 500_000;
@@ -18,7 +21,7 @@ pub struct Gateway<R> {
 }
 
 struct GatewayPod<R> {
-    queue: Dispatcher,
+    queue: Pool,
     held: foldhash::HashMap<RequestId, R>,
 }
 
@@ -66,16 +69,16 @@ impl<R: Clone> Gateway<R> {
         self.pods.len()
     }
 
-    pub fn queue(&self, pod: usize) -> Option<&Dispatcher> {
+    pub fn queue(&self, pod: usize) -> Option<&Pool> {
         Some(&self.pods[pod].as_ref()?.queue)
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = &Dispatcher> {
+    pub fn queues(&self) -> impl Iterator<Item = &Pool> {
         self.pods.iter().flatten().map(|pod| &pod.queue)
     }
 
     /// A pod that is down is left alone.
-    pub fn edit(&mut self, now: u64, pod: usize, change: impl FnOnce(&mut Dispatcher, Moment)) {
+    pub fn edit(&mut self, now: u64, pod: usize, change: impl FnOnce(&mut Pool, Moment)) {
         let Some(GatewayPod { queue, held }) = &mut self.pods[pod] else { return };
         change(queue, now as Moment);
         while let Some(action) = queue.next_action(now as Moment) {
@@ -100,16 +103,16 @@ impl<R: Clone> Gateway<R> {
         }
     }
 
-    pub fn edit_all(&mut self, now: u64, change: impl Fn(&mut Dispatcher, Moment)) {
+    pub fn edit_all(&mut self, now: u64, change: impl Fn(&mut Pool, Moment)) {
         (0..self.size()).for_each(|pod| self.edit(now, pod, &change));
     }
 
     /// `None` if that pod is down.
     pub fn arrive(&mut self, now: u64, gateway_pod: usize, request: R) -> Option<Ticket> {
         let GatewayPod { queue, held } = self.pods[gateway_pod].as_mut()?;
-        let id = queue.arrive(now as Moment);
+        let id = queue.arrive(now as Moment, Request::default());
         held.insert(id, request);
-        self.edit(now, gateway_pod, |_, _| ());
+        self.edit(now, gateway_pod, |queue, now| queue.line_up(now, id));
         Some(Ticket { gateway_pod, request: id })
     }
 
@@ -120,20 +123,32 @@ impl<R: Clone> Gateway<R> {
 
     pub fn forward(&mut self, now: u64, ticket: Ticket) {
         self.forget(ticket);
-        self.edit(now, ticket.gateway_pod, |queue, now| queue.forward(now, ticket.request));
+        self.edit(now, ticket.gateway_pod, |queue, now| queue.send(now, ticket.request));
     }
 
     /// Its pod cannot be reached.
     pub fn put_back(&mut self, now: u64, Started { ticket, pod, .. }: &Started<R>) {
         self.edit(now, ticket.gateway_pod, |queue, now| {
             queue.set_pod(now, pod, false);
-            queue.requeue(now, ticket.request);
+            queue.line_up(now, ticket.request);
         });
     }
 
+    /// Its client has left.
     pub fn end(&mut self, now: u64, ticket: Ticket) {
+        self.end_with(now, ticket, Answer::default());
+    }
+
+    pub fn complete(&mut self, now: u64, ticket: Ticket, tokens: Option<Tokens>) {
+        self.edit(now, ticket.gateway_pod, |queue, now| queue.begin_answer(now, ticket.request));
+        self.end_with(now, ticket, Answer { tokens, ..Answer::whole(200) });
+    }
+
+    fn end_with(&mut self, now: u64, ticket: Ticket, answer: Answer) {
         self.forget(ticket);
-        self.edit(now, ticket.gateway_pod, |queue, now| queue.end(now, ticket.request));
+        self.edit(now, ticket.gateway_pod, |queue, now| {
+            drop(queue.end(now, ticket.request, answer))
+        });
     }
 
     fn forget(&mut self, ticket: Ticket) {
@@ -169,7 +184,7 @@ impl<R: Clone> Gateway<R> {
     /// It knows nothing yet, and has no link.
     pub fn restart(&mut self, now: u64, pod: usize) {
         self.pods[pod] =
-            Some(GatewayPod { queue: Dispatcher::new(now as Moment), held: Default::default() });
+            Some(GatewayPod { queue: Pool::new(now as Moment), held: Default::default() });
     }
 
     /// Ends every link, with what is on it.

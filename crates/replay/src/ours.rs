@@ -12,7 +12,7 @@ use gpuscale_control::{
 use gpuscale_core::cluster::{self, Phase, Reference};
 use gpuscale_core::parse::{Counters, GatewayPage};
 use gpuscale_core::store::Heard;
-use gpuscale_gateway::queue::Orders;
+use gpuscale_gateway::pool::Orders;
 
 use crate::setup::Setup;
 use crate::simulator::{self, Pod, Scaler};
@@ -161,8 +161,13 @@ impl Scaler for Ours {
             heard: Ok(Heard { time: now as i64, page: page.into() }),
         };
         let pods = Vec::from_iter(pages().into_iter().zip(0..).map(hear));
-        let gateway =
-            GatewaySnapshot { is_in_path: true, stands_in: false, is_in_metric: true, pods };
+        let gateway = GatewaySnapshot {
+            is_in_path: true,
+            stands_in: false,
+            is_in_metric: true,
+            is_gpu_busy: false,
+            pods,
+        };
         self.gateway = Some(gateway).filter(|gateway| !gateway.pods.is_empty());
     }
 

@@ -186,3 +186,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_gateways_access_log_is_read_without_the_time_held_and_among_its_messages() {
+    let line = |time: &str, pod: &str, held: f64, all: f64| {
+        format!(
+            r#"{{"time":"2026-01-01T00:{time}Z","status":200,"ending":"whole","model":null,"pod":{pod},"heldSeconds":{held},"firstByteSeconds":null,"durationSeconds":{all}}}"#
+        )
+    };
+    let log = [
+        r#"{"timestamp":"2026-01-01T00:00:00Z","level":"INFO","message":"listening","target":"gpuscale_gateway"}"#.into(),
+        line("00:00.000", "\"a\"", 60.0, 61.5),
+        line("00:10.250", "\"a\"", 0.0, 2.0),
+        line("06:40.000", "null", 30.0, 30.0),
+    ];
+    assert_eq!(read(log.join("\n")), read("timestamp,duration\n0,1.5\n10.25,2\n400,2\n"));
+}

@@ -104,6 +104,15 @@ async fn expose_keeps_every_port_prints_the_same_after_the_switch_and_refuses_wh
         let (status, out, complaint) = with(name, spec).await?;
         assert!(status == 1 && out.is_empty() && complaint.contains(cause), "{name}: {complaint}");
     }
+    let mut managed = manifests::service(APP, 80);
+    managed["metadata"]["annotations"] =
+        json!({"argo-rollouts.argoproj.io/managed-by-rollouts": APP});
+    scene.apply(managed).await?;
+    assert!(scene.expose(APP).await?.2.contains("Argo Rollouts"));
+    let (_, with_flags, _) = scene.expose("many --access-log --passive-paths /a,/$(B)").await?;
+    for flag in ["--passive-paths=/a\n", "--passive-paths=/$$(B)", "--access-log"] {
+        assert!(with_flags.contains(flag), "{with_flags}");
+    }
     assert!(scene.expose("none").await?.2.contains("cannot read Service none"));
     Ok(())
 }
@@ -118,12 +127,12 @@ async fn doctor_follows_the_path_from_no_gateway_to_a_whole_one(scene: Scene) ->
     let mut scrapes = manifests::service("scrapes", USUAL_PORT);
     scrapes["spec"]["selector"] = json!({LABEL: APP});
     scene.apply(scrapes).await?;
-    scene.doctor_names(&["NotInPath"]).await?;
+    scene.doctor_names(&["NoPreStop", "NotInPath"]).await?;
     scene.status("NotInPath").await?;
     scene.api.point_service(&scene.name, APP, json!({LABEL: APP, "app": APP})).await?;
-    scene.doctor_names(&["SelectorMerged!"]).await?;
+    scene.doctor_names(&["NoPreStop", "SelectorMerged!"]).await?;
     scene.api.point_service(&scene.name, APP, json!({LABEL: APP})).await?;
-    scene.doctor_names(&[]).await?;
+    scene.doctor_names(&["NoPreStop"]).await?;
 
     let mut beside = manifests::service("beside", 1);
     beside["spec"]["selector"] = json!({"app": APP});
@@ -133,8 +142,22 @@ async fn doctor_follows_the_path_from_no_gateway_to_a_whole_one(scene: Scene) ->
         json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "only"}, "spec": spec})
     };
     scene.apply(policy(json!({"app": "front"}))).await?;
-    scene.doctor_names(&["Bypassed", "NetworkPolicy"]).await?;
+    scene.doctor_names(&["Bypassed", "NetworkPolicy", "NoPreStop"]).await?;
     scene.apply(policy(json!({LABEL: APP}))).await?;
     scene.api.point_service(&scene.name, "beside", json!({LABEL: APP})).await?;
-    scene.doctor_names(&["PortNotServed!"]).await
+    scene.doctor_names(&["NoPreStop", "PortNotServed!"]).await?;
+
+    let path = format!("/apis/apps/v1/namespaces/{}/deployments/{APP}", scene.name);
+    let mut containers =
+        scene.api.get(&path).await?["spec"]["template"]["spec"]["containers"].take();
+    containers[0]["lifecycle"] = json!({"preStop": {"exec": {"command": ["sleep", "1"]}}});
+    containers[0]["readinessProbe"] = json!({"tcpSocket": {"port": "http"}});
+    scene
+        .api
+        .patch(&path, json!({"spec": {"template": {"spec": {"containers": containers}}}}))
+        .await?;
+    scene.doctor_names(&["NoReadinessProbe", "PortNotServed!"]).await?;
+    let (_, _, steps) = scene.expose(APP).await?;
+    assert!(steps.contains("readinessProbe") && !steps.contains("preStop"), "{steps}");
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod outages;
+mod rollouts;
 mod signals;
 mod sleeping;
 

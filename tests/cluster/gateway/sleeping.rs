@@ -26,6 +26,17 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
     scene.wait_until_asleep().await?;
     check().await?;
     assert!(fetch(gateways[1], "/v1/models").await?.1.contains("public"));
+    let pods = format!("/api/v1/namespaces/{}/pods?labelSelector={LABEL}", scene.name);
+    scene.api.delete(&pods).await?;
+    let gateways = until("two new gateway pods", async || {
+        let new = scene.api.endpoints(&scene.name, APP).await?;
+        ensure!(new.len() == 2 && !new.iter().any(|address| gateways.contains(address)));
+        Ok(new)
+    })
+    .await?;
+    for gateway in &gateways {
+        assert!(fetch(*gateway, "/v1/models").await?.1.contains(r#""id":"public""#));
+    }
     let kubeconfig = scene.lab().plane.admin_kubeconfig();
     names(&kubeconfig, &format!("-n {} {APP}", scene.name), &[]).await?;
     let (_, table, _) = gpuscale(&kubeconfig, &format!("top workloads -n {}", scene.name)).await?;
@@ -46,6 +57,21 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
     let status = scene.status("woken to 1").await?;
     assert!(status["asleepSince"].is_null(), "{status}");
     Ok(())
+}
+
+#[apply(cluster_test!)]
+async fn it_stays_awake_while_its_gpu_works_on_after_the_last_request(scene: Scene) -> Result<()> {
+    scene.load(APP, 90.0);
+    let mut spec = sleepy(2);
+    spec["minReplicas"] = 1.into();
+    scene.deploy_all(1, spec, &[(NO_PAGE, "yes")]).await?;
+    scene.apply(manifests::agent(GPUSCALE, &scene.name, scene.port()?)).await?;
+    scene.wait_for_values("pods/*/gpu_utilization?labelSelector=app%3Dchat", &[90.0]).await?;
+    scene.edit_spec(json!({"minReplicas": 0})).await?;
+    tokio::time::sleep(Duration::from_secs(45)).await;
+    assert_eq!(scene.api.replicas(&scene.name, APP).await?.0, 1);
+    scene.load(APP, 0.0);
+    scene.wait_until_asleep().await
 }
 
 #[apply(cluster_test!)]

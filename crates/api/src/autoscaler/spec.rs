@@ -140,7 +140,7 @@ pub struct Objective {
     #[x_kube(validation = from_10ms_to_60m())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_wait: Option<String>,
-    /// From a request's arrival at its pod until its first token.
+    /// From a request's arrival at its pod or its gateway until its first token.
     #[schemars(length(max = 32), pattern(DURATION))]
     #[x_kube(validation = from_10ms_to_60m())]
     #[serde(skip_serializing_if = "Option::is_none")]

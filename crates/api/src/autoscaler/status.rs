@@ -21,6 +21,12 @@ pub struct Status {
     pub draining: Option<Vec<String>>,
     /// Set just before the workload is taken to 0 replicas. Only then does a gateway wake it.
     pub asleep_since: Option<String>,
+    /// What the pods list to a caller with no key. A gateway lists them while the workload sleeps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub models: Option<Vec<String>>,
+    /// True where the pods list their models only to some callers. They are then not stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub models_are_private: Option<bool>,
     /// The last 30 scalings, oldest first.
     #[serde(default)]
     pub history: Vec<Scaling>,
@@ -147,6 +153,8 @@ vocabulary! {
         Bursts,
         ReplicasMissing,
         NotApplied,
+        RequestsFailed,
+        NotStreamed,
         TooSlowWhenIdle,
         NotMeasurable,
         // ReplicasAvailable

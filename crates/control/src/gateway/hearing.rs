@@ -4,8 +4,8 @@ use gpuscale_api::autoscaler::ConditionReason::{
     CannotDrain, GatewayUnheard, Heard, NoGateway, NotInPath,
 };
 use gpuscale_api::autoscaler::Spec;
-use gpuscale_core::parse::GatewayPage;
-use gpuscale_policy::{Gateway, GatewayLoad};
+use gpuscale_core::parse::{GatewayPage, Models, Verdict as OfRequest};
+use gpuscale_policy::{Gateway, GatewayLoad, Verdicts};
 
 use crate::input::{GatewayPod, GatewaySnapshot};
 use crate::status::{Trouble, Verdict};
@@ -39,11 +39,17 @@ impl GatewaySnapshot {
         self.pages().filter_map(|page| page.backends.get(pod)).map(|it| it.in_flight).sum()
     }
 
-    pub(crate) fn loads(&self) -> Vec<GatewayLoad<'_>> {
+    /// Where its pods disagree, the list is not shown.
+    pub(crate) fn models(&self) -> Option<&Models> {
+        let said = || self.pages().filter_map(|page| page.models.as_ref());
+        said().find(|models| **models == Models::Private).or_else(|| said().next())
+    }
+
+    pub(crate) fn loads(&self) -> Vec<GatewayLoad> {
         self.pods.iter().filter_map(load).collect()
     }
 
-    pub(crate) fn for_policy<'a>(&self, loads: &'a [GatewayLoad<'a>], spec: &Spec) -> Gateway<'a> {
+    pub(crate) fn for_policy<'a>(&self, loads: &'a [GatewayLoad], spec: &Spec) -> Gateway<'a> {
         Gateway {
             pods: loads,
             is_all_heard: self.is_all_heard(),
@@ -55,7 +61,7 @@ impl GatewaySnapshot {
     }
 }
 
-fn load(pod: &GatewayPod) -> Option<GatewayLoad<'_>> {
+fn load(pod: &GatewayPod) -> Option<GatewayLoad> {
     let heard = pod.heard.as_ref().ok()?;
     let page = &*heard.page;
     let in_flight: f64 = page.backends.values().map(|backend| backend.in_flight).sum();
@@ -65,8 +71,14 @@ fn load(pod: &GatewayPod) -> Option<GatewayLoad<'_>> {
         held: page.held,
         arrived: page.arrived,
         forwarded: page.forwarded,
-        completed: page.forwarded - in_flight,
-        waits: &page.waits,
+        completed: page.forwarded - in_flight - page.taken_back,
+        verdicts: page.verdicts.map(|counts| Verdicts {
+            in_time: counts[OfRequest::InTime],
+            late: counts[OfRequest::Late],
+            failed: counts[OfRequest::Failed],
+            unstreamed: counts[OfRequest::Unstreamed],
+            slow_unstreamed: counts[OfRequest::SlowUnstreamed],
+        }),
     })
 }
 

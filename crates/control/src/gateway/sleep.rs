@@ -19,6 +19,9 @@ const WRITE_IN_DOUBT: Duration = Duration::from_secs(60);
 const NOTICE: Duration = Duration::from_secs(10);
 /// A pod that has not come up by then keeps its GPU no longer than an idle one.
 const LONGEST_START: Duration = Duration::from_secs(3600);
+/// Work may outlive its request, as in ComfyUI. A GPU that is still busy this long after the last one
+/// is more likely shared, or spinning.
+const LONGEST_JOB: Duration = Duration::from_secs(3600);
 
 pub struct Sleep {
     mark: Option<Mark>,
@@ -133,11 +136,9 @@ impl Sleep {
             return false;
         };
         let idle = gateway.pages().map(|page| page.idle_seconds).fold(f64::INFINITY, f64::min);
-        let idle = if is_busy {
-            Duration::ZERO
-        } else {
-            Duration::try_from_secs_f64(idle).unwrap_or(Duration::MAX)
-        };
+        let idle = Duration::try_from_secs_f64(idle).unwrap_or(Duration::MAX);
+        let has_job = gateway.is_gpu_busy && idle < LONGEST_JOB;
+        let idle = if is_busy || has_job { Duration::ZERO } else { idle };
         let quiet_since =
             self.quiet_since.unwrap_or(now.steady).max(now.steady.saturating_sub(idle));
         self.quiet_since = Some(quiet_since);

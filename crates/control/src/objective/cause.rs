@@ -28,11 +28,21 @@ pub fn of_obstacle(obstacle: Obstacle, objective: &Objective) -> Trouble {
         Obstacle::NotShown(Measure::FirstToken) => Trouble::new(
             NotMeasurable,
             "the engine has no histogram of first-token times that reaches down to firstToken, so \
-             that is taken for a limit on the queue; use queueWait",
+             that is taken for a limit on the queue; use queueWait, or a gateway",
         ),
         Obstacle::NotShown(_) => Trouble::new(
             NotMeasurable,
-            "the engine does not time its tokens, so only its queue is kept short; use queueWait",
+            "the engine does not time its tokens, so only its queue is kept short; use queueWait, or \
+             a gateway",
+        ),
+        Obstacle::Unstreamed(share) => Trouble::new(
+            NotStreamed,
+            format!(
+                "{:.1}% of requests get their answer whole, after more than {}, and the engine does \
+                 not time first tokens; have the clients stream, or use queueWait",
+                share * 100.0,
+                limit(&objective.first_token)
+            ),
         ),
         Obstacle::Standstill => Trouble::new(
             PodHung,
@@ -109,6 +119,12 @@ pub fn of_lateness(it: &Circumstances<'_>) -> Option<Trouble> {
         return None;
     };
     Some(Trouble::new(reason, message))
+}
+
+pub fn failures() -> Trouble {
+    let message = "most were failed or cut off by their pods; see the pods' logs, and give them a \
+                   preStop hook if a rollout cuts their streams";
+    Trouble::new(RequestsFailed, message)
 }
 
 pub fn bursts() -> Trouble {

@@ -21,6 +21,8 @@ const NEARLY_ONE: f64 = 0.9;
 pub struct Score {
     minute: Window,
     five_minutes: Window,
+    /// The late requests of those five minutes, and the failed ones among them.
+    failures: Window,
     hour: Window,
     day: Window,
     /// What an earlier leader left, with its time in milliseconds since the epoch.
@@ -35,6 +37,7 @@ impl Score {
         Self {
             minute: Window::new(60.0, 6),
             five_minutes: Window::new(300.0, 10),
+            failures: Window::new(300.0, 10),
             hour: Window::new(3600.0, 60),
             day: Window::new(86_400.0, 96),
             stored,
@@ -51,7 +54,8 @@ impl Score {
             self.hour.restore(then, stored_count(stored.last_hour, stored.requests_last_hour));
             self.day.restore(then, stored_count(stored.last_day, stored.requests_last_day));
         }
-        let Timeliness { judged, late, obstacle } = timeliness;
+        let Timeliness { judged, late, failed, obstacle } = timeliness;
+        self.failures.add(seconds, Count { judged: late, late: failed });
         self.is_measurable = !matches!(obstacle, Some(Obstacle::NotShown(_)));
         let count = if self.is_measurable { Count { judged, late } } else { Count::default() };
         for window in [&mut self.minute, &mut self.five_minutes, &mut self.hour, &mut self.day] {
@@ -94,7 +98,9 @@ impl Score {
         }
         // What happens after the last late request is not its cause.
         if self.miss.is_none() || decision.timeliness.late > 0.0 {
-            self.miss = cause::of_lateness(circumstances).or(self.miss.take());
+            let failures = self.failures.total();
+            let mostly_failed = (2.0 * failures.late > failures.judged).then(cause::failures);
+            self.miss = mostly_failed.or(cause::of_lateness(circumstances)).or(self.miss.take());
         }
         let Trouble { reason, message } = self.miss.get_or_insert_with(cause::bursts);
         let late = (100.0 * recent.late / recent.judged).min(100.0);

@@ -32,6 +32,9 @@ impl Controller {
         let spec = &input.autoscaler.spec;
         let target = input.target.as_ref().map_err(|why| no_target(spec, why))?;
         self.reporter.set_current_replicas(target.replicas);
+        if let Some(models) = target.gateway.as_ref().and_then(GatewaySnapshot::models) {
+            self.reporter.set_models(models);
+        }
         self.drain.follow(input.now, target, spec.max_replicas);
         let action = match target.replicas {
             0 => self.act_at_zero(input.now, target),

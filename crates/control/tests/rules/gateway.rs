@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpuscale_control::autoscaler::reduce;
 use gpuscale_core::cluster::{Autoscaler, Group, GroupKind, Phase, Pod, Reference};
-use gpuscale_core::parse::GatewayPage;
+use gpuscale_core::parse::{GatewayPage, Models, Verdict};
 use serde_json::Value;
 
 use super::*;
@@ -349,4 +349,93 @@ fn held_requests_add_a_pod_only_where_the_targets_metric_leaves_them_out() {
         world.gateway("g0").held = 5.0;
         assert_eq!([world.run(10), world.run(600)], [2, replicas], "{metric}");
     }
+}
+
+const MUTE: &str = "llamacpp:requests_processing 1\nllamacpp:requests_deferred 0\n";
+
+fn on_tokens() -> Value {
+    json!({"objective": {"firstToken": "2.5s", "timePerToken": "50ms"}, "maxReplicas": 1})
+}
+
+/// For 100 s, so many requests end each second at one gateway pod. Then the status is written.
+fn after_verdicts(page: Option<&'static str>, each_second: &[(Verdict, f64)]) -> World {
+    let mut world = behind_gateway(on_tokens(), &[1.0]);
+    *world.engine("p0") = Engine { page, completes: 10.0, late: Some(0.0), ..Engine::running(1.0) };
+    for second in 0..140 {
+        let gateway = world.gateway("g0");
+        gateway.forwarded += 10.0;
+        gateway.arrived += 10.0;
+        let verdicts = gateway.verdicts.get_or_insert_default();
+        let is_busy = (5..105).contains(&second);
+        each_second.iter().filter(|_| is_busy).for_each(|(it, count)| verdicts[*it] += count);
+        world.run(1);
+    }
+    world
+}
+
+#[test]
+fn attainment_is_the_gateways_count_on_any_engine() {
+    use {ConditionReason::*, Verdict as Of};
+    for (page, other, percent, reason) in [
+        (Some(MUTE), Of::Late, 90.0, AtMaxReplicas),
+        (None, Of::Late, 90.0, AtMaxReplicas),
+        (None, Of::Failed, 90.0, RequestsFailed),
+        (Some(MUTE), Of::Unstreamed, 100.0, ConditionReason::InTime),
+        (Some(MUTE), Of::SlowUnstreamed, 90.0, NotStreamed),
+        // This engine has timed those first tokens itself.
+        (None, Of::SlowUnstreamed, 100.0, ConditionReason::InTime),
+    ] {
+        let world = after_verdicts(page, &[(Of::InTime, 9.0), (other, 1.0)]);
+        let attainment = world.status().attainment.unwrap();
+        assert_eq!(
+            (attainment.last_hour, attainment.requests_last_hour),
+            (Some(percent), Some(1000.0)),
+            "{other}"
+        );
+        assert_eq!(world.condition(ConditionKind::ObjectiveMet).reason, reason, "{other}");
+    }
+}
+
+#[test]
+fn requests_that_pods_fail_run_up_no_debt() {
+    let world = after_verdicts(None, &[(Verdict::InTime, 5.0), (Verdict::Failed, 5.0)]);
+    assert!(world.status().learned.unwrap().late_debt.unwrap() <= 0.0);
+}
+
+#[test]
+fn with_no_gateway_a_first_token_that_nothing_times_has_no_attainment_even_at_first() {
+    let mut world = World::new(json!({"objective": {"firstToken": "2.5s"}}), &[1.0]);
+    world.engine("p0").completes = 10.0;
+    for _ in 0..60 {
+        world.run(1);
+        assert_eq!(world.status().attainment, None);
+    }
+}
+
+#[test]
+fn the_models_outlast_a_sleep_and_new_gateway_pods_unless_they_are_private() {
+    let mut world = behind_gateway(sleepy(objective()), &[0.0]);
+    world.gateway("g0").models = Some(Models::Public(vec!["chat".into()]));
+    assert_eq!(world.run(125), 0);
+    world.gateway("g0").models = None;
+    world.change_leader();
+    world.run(40);
+    assert_eq!(world.status().models, Some(vec!["chat".into()]));
+    world.gateway("g1").models = Some(Models::Private);
+    world.run(3);
+    assert_eq!((&world.status().models, world.status().models_are_private), (&None, Some(true)));
+}
+
+#[test]
+fn an_engine_with_no_page_has_its_capacity_learned_from_what_seems_to_wait_at_it() {
+    let mut world = behind_gateway(objective(), &[0.0]);
+    world.engines.clear();
+    for _ in 0..40 {
+        let backend = world.gateway("g0").backends.entry("p0".into()).or_default();
+        (backend.in_flight, backend.queued) = (12.0, Some(8.0));
+        backend.completed += 1.0;
+        world.run(1);
+    }
+    assert_eq!(world.status().learned.unwrap().pod_capacity, Some(4.0));
+    assert!(world.replicas > 1);
 }

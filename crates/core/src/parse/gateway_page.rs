@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::{Index, IndexMut};
 
-use super::counters::Histogram;
+use strum::{EnumCount, VariantArray};
+
 use super::decode::decode;
 use super::exposition::{self, Series, escape};
 use super::page::PageError;
@@ -12,22 +14,26 @@ use crate::catalog::field;
 const PREFIX: &str = "gpuscale_gateway_";
 /// Twice the pods that a Service's old Endpoints object could list.
 const BACKEND_LIMIT: usize = 2000;
-const BUCKET_LIMIT: usize = 100;
+/// They are stored in the status.
+const MODEL_LIMIT: usize = 100;
+const NAME_LIMIT: usize = 253;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GatewayPage {
-    /// The requests that wait for a pod.
+    /// The requests that wait for a pod, and those of them that a pod has refused.
     pub held: f64,
+    pub taken_back: f64,
     /// Counters. The requests that are neither held nor forwarded were refused or given up.
     pub arrived: f64,
     pub forwarded: f64,
-    /// Of all that are no longer held.
-    pub waits: Histogram,
-    pub wait_seconds: f64,
+    /// `None` while it knows of no objective.
+    pub verdicts: Option<Verdicts>,
     /// Since it last had a request, or else since it started.
     pub idle_seconds: f64,
     /// Whether it would wake the workload from 0 replicas.
     pub would_wake: bool,
+    /// `None` until a pod has answered it.
+    pub models: Option<Models>,
     /// By the pod's name.
     pub backends: BTreeMap<String, Backend>,
 }
@@ -35,10 +41,63 @@ pub struct GatewayPage {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Backend {
     pub in_flight: f64,
+    /// Those of them that seem to wait in the pod's own queue. `None` unless the answers are streams.
+    pub queued: Option<f64>,
     /// A counter.
     pub completed: f64,
-    /// Whether it gets no new requests, because it is about to go.
+    /// Whether it gets no new requests, because it is about to go, or because it fails them.
     pub is_draining: bool,
+    pub is_resting: bool,
+}
+
+/// How one request did against the objective. A variant's name is the label `verdict`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, EnumCount, VariantArray, strum::Display, strum::EnumString,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    InTime,
+    Late,
+    /// Its pod has failed it, which more pods would not have changed.
+    Failed,
+    /// It was not held too long. Its tokens came all at once, so only its engine knows their times.
+    Unstreamed,
+    /// The same, and they came after `firstToken`.
+    SlowUnstreamed,
+}
+
+/// A counter for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Verdicts([f64; Verdict::COUNT]);
+
+impl Index<Verdict> for Verdicts {
+    type Output = f64;
+
+    fn index(&self, verdict: Verdict) -> &f64 {
+        &self.0[verdict as usize]
+    }
+}
+
+impl IndexMut<Verdict> for Verdicts {
+    fn index_mut(&mut self, verdict: Verdict) -> &mut f64 {
+        &mut self.0[verdict as usize]
+    }
+}
+
+/// What the pods list to a caller with no key.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Models {
+    Public(Vec<String>),
+    Private,
+}
+
+impl Models {
+    /// Within the limits of a status.
+    pub fn public(mut names: Vec<String>) -> Self {
+        names.retain(|name| name.len() <= NAME_LIMIT);
+        names.truncate(MODEL_LIMIT);
+        Self::Public(names)
+    }
 }
 
 impl GatewayPage {
@@ -47,6 +106,7 @@ impl GatewayPage {
         let text = decode(bytes, limit)?;
         let mut page = Self::default();
         let mut figures = BTreeMap::new();
+        let mut models = Vec::new();
         let lines = exposition::parse_only(&text, |name| name.starts_with(PREFIX.as_bytes()));
         for (number, line) in lines {
             let series = line.map_err(|error| unusable(format_args!("line {number}: {error}")))?;
@@ -55,9 +115,14 @@ impl GatewayPage {
                 .map_err(|fault| unusable(format_args!("line {number}: {fault}")))?;
             match name {
                 "backend_requests" => page.backend(&series)?.in_flight = value,
+                "backend_queued" => page.backend(&series)?.queued = Some(value),
                 "backend_completed_total" => page.backend(&series)?.completed = value,
                 "backend_draining" => page.backend(&series)?.is_draining = value > 0.0,
-                "wait_seconds_bucket" => page.add_bucket(&series)?,
+                "backend_resting" => page.backend(&series)?.is_resting = value > 0.0,
+                "verdicts_total" => {
+                    page.verdicts.get_or_insert_default()[verdict(&series)?] = value
+                }
+                "model" => models.extend(label(&series, "model")),
                 _ => drop(figures.insert(name, value)),
             }
         }
@@ -65,13 +130,16 @@ impl GatewayPage {
             let missing = || unusable(format_args!("it has no {PREFIX}{name}"));
             figures.get(name).copied().ok_or_else(missing)
         };
+        let models =
+            |is_private| if is_private > 0.0 { Models::Private } else { Models::public(models) };
         Ok(Self {
             held: figure("requests_held")?,
+            taken_back: figure("requests_taken_back").unwrap_or(0.0),
             arrived: figure("requests_total")?,
             forwarded: figure("requests_forwarded_total")?,
-            wait_seconds: figure("wait_seconds_sum")?,
             idle_seconds: figure("idle_seconds")?,
             would_wake: figure("would_wake")? > 0.0,
+            models: figure("models_private").ok().map(models),
             ..page
         })
     }
@@ -80,18 +148,14 @@ impl GatewayPage {
         if self.backends.len() > BACKEND_LIMIT {
             return Err(unusable(format_args!("it has over {BACKEND_LIMIT} backends")));
         }
-        let name = label(series, "backend").filter(|name| name.len() <= 253);
+        let name = label(series, "backend").filter(|name| name.len() <= NAME_LIMIT);
         Ok(self.backends.entry(name.ok_or_else(|| unusable("a backend has no name"))?).or_default())
     }
+}
 
-    fn add_bucket(&mut self, series: &Series<'_>) -> Result<(), PageError> {
-        let (last_bound, last_count) = self.waits.last().copied().unwrap_or((-1.0, 0.0));
-        let follows = |bound: &f64| *bound > last_bound && series.value >= last_count;
-        let bound = label(series, "le").and_then(|text| text.parse().ok()).filter(follows);
-        let bound = bound.filter(|_| self.waits.len() < BUCKET_LIMIT);
-        self.waits.push((bound.ok_or_else(|| unusable("its histogram is unsound"))?, series.value));
-        Ok(())
-    }
+fn verdict(series: &Series<'_>) -> Result<Verdict, PageError> {
+    let verdict = label(series, "verdict").and_then(|name| name.parse().ok());
+    verdict.ok_or_else(|| unusable("it has an unknown verdict"))
 }
 
 fn label(series: &Series<'_>, wanted: &str) -> Option<String> {
@@ -105,53 +169,60 @@ fn unusable(why: impl fmt::Display) -> PageError {
 /// The figures that every page has come last, so a page that is cut short is not believed.
 impl fmt::Display for GatewayPage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_backends(f, "backend_requests", "Requests in flight.", |it| it.in_flight)?;
-        self.write_backends(f, "backend_completed_total", "Requests ended.", |it| it.completed)?;
-        let help = "Whether it gets no new requests, because it is about to go.";
-        self.write_backends(f, "backend_draining", help, |it| it.is_draining.into())?;
-        self.write_waits(f)?;
-        for (name, help, value) in [
+        type Figure = fn(&Backend) -> Option<f64>;
+        let of_backends: [(&str, &str, Figure); 5] = [
+            ("backend_requests", "Requests in flight.", |it| Some(it.in_flight)),
+            ("backend_queued", "Requests that seem to wait in its own queue.", |it| it.queued),
+            ("backend_completed_total", "Requests ended.", |it| Some(it.completed)),
+            ("backend_draining", "Whether it is closed, to go.", |it| Some(it.is_draining.into())),
+            ("backend_resting", "Whether it rests, for failing.", |it| Some(it.is_resting.into())),
+        ];
+        for (name, help, figure) in of_backends {
+            let figures = self.backends.iter().filter_map(|(pod, it)| Some((pod, figure(it)?)));
+            write_labelled(f, name, help, "backend", figures)?;
+        }
+        if let Some(verdicts) = &self.verdicts {
+            let counts = Verdict::VARIANTS.iter().map(|verdict| (verdict, verdicts[*verdict]));
+            write_labelled(f, "verdicts_total", "Requests, by the objective.", "verdict", counts)?;
+        }
+        if let Some(Models::Public(names)) = &self.models {
+            let ones = names.iter().map(|name| (name, 1.0));
+            write_labelled(f, "model", "What the pods list to anyone.", "model", ones)?;
+        }
+        let is_private = self.models.as_ref().map(|models| f64::from(*models == Models::Private));
+        let is_private =
+            is_private.map(|it| ("models_private", "Whether the list needs a key.", it));
+        for (name, help, value) in is_private.into_iter().chain([
+            ("requests_taken_back", "Held requests that a pod has refused.", self.taken_back),
             ("requests_total", "Requests that have arrived, without passive ones.", self.arrived),
             ("requests_forwarded_total", "Requests that were sent to a pod.", self.forwarded),
             ("idle_seconds", "The time since it last had a request.", self.idle_seconds),
             ("would_wake", "Whether the workload is marked as asleep.", self.would_wake.into()),
             ("requests_held", "Requests that wait for a pod.", self.held),
-        ] {
-            write_head(f, name, help)?;
+        ]) {
+            write_gateway_head(f, name, help)?;
             writeln!(f, "{PREFIX}{name} {value}")?;
         }
         Ok(())
     }
 }
 
-impl GatewayPage {
-    fn write_backends(
-        &self,
-        f: &mut fmt::Formatter<'_>,
-        name: &str,
-        help: &str,
-        figure: fn(&Backend) -> f64,
-    ) -> fmt::Result {
-        write_head(f, name, help)?;
-        for (pod, backend) in &self.backends {
-            writeln!(f, "{PREFIX}{name}{{backend=\"{}\"}} {}", escape(pod), figure(backend))?;
-        }
-        Ok(())
+fn write_labelled(
+    f: &mut fmt::Formatter<'_>,
+    name: &str,
+    help: &str,
+    label: &str,
+    figures: impl Iterator<Item = (impl ToString, f64)>,
+) -> fmt::Result {
+    write_gateway_head(f, name, help)?;
+    for (key, figure) in figures {
+        writeln!(f, "{PREFIX}{name}{{{label}=\"{}\"}} {figure}", escape(&key.to_string()))?;
     }
-
-    fn write_waits(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "# HELP {PREFIX}wait_seconds The time for which requests were held.")?;
-        writeln!(f, "# TYPE {PREFIX}wait_seconds histogram")?;
-        for (bound, count) in &self.waits {
-            let bound = bound.to_string().replace("inf", "+Inf");
-            writeln!(f, "{PREFIX}wait_seconds_bucket{{le=\"{bound}\"}} {count}")?;
-        }
-        writeln!(f, "{PREFIX}wait_seconds_sum {}", self.wait_seconds)?;
-        writeln!(f, "{PREFIX}wait_seconds_count {}", self.waits.last().map_or(0.0, |all| all.1))
-    }
+    Ok(())
 }
 
-fn write_head(f: &mut fmt::Formatter<'_>, name: &str, help: &str) -> fmt::Result {
+/// `name` is without the prefix.
+pub fn write_gateway_head(page: &mut impl fmt::Write, name: &str, help: &str) -> fmt::Result {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-    writeln!(f, "# HELP {PREFIX}{name} {help}\n# TYPE {PREFIX}{name} {kind}")
+    writeln!(page, "# HELP {PREFIX}{name} {help}\n# TYPE {PREFIX}{name} {kind}")
 }

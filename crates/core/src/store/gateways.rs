@@ -72,6 +72,12 @@ impl Store {
         self.sum_over(gateway, scope, |source| source.in_flight.get(&pod.name))
     }
 
+    /// Those of them that seem to wait at the pod now. `None` where the gateway cannot tell.
+    pub fn queued_at(&self, gateway: &Gateway<'_>, pod: &Pod, now: i64) -> Option<f64> {
+        let heard = gateway.running.iter().filter_map(|it| self.hear(it, now).ok());
+        heard.filter_map(|it| it.page.backends.get(&pod.name)?.queued).reduce(|a, b| a + b)
+    }
+
     /// Each serving pod has an equal part of the held requests, so a total counts them once.
     pub(super) fn value_behind(
         &self,

@@ -12,8 +12,10 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::time::{sleep, timeout};
 
-use crate::backend::{Backend, Connection, Upload};
 use crate::switchboard::Switchboard;
+use crate::upstream::Backend;
+use crate::wire::Head;
+use crate::wire::http1::Connection;
 
 /// While requests wait, and after it has passed.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -120,10 +122,11 @@ impl Check {
 
     /// The kubelet follows a redirect, so one is left to it.
     async fn passes(&self) -> Option<bool> {
-        let mut request = Request::new(Upload::default());
+        let mut request = Request::new(());
         request.uri_mut().clone_from(&self.path);
         request.headers_mut().clone_from(&self.headers);
         let mut connection = Connection::open(self.address, None).await.ok()?;
-        Some(connection.send(request).await.ok()?.status().is_success())
+        let head = Head { message: request, length: Some(0) };
+        Some(connection.call(&head, self.address).await.ok()?.message.status().is_success())
     }
 }

@@ -1,34 +1,36 @@
 //! One connection between two gateway pods.
 
+use std::io::Cursor;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::StreamExt;
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::queue::{Dispatcher, LinkId, Message, Moment};
+use crate::pool::{LinkId, Message, Pool};
 use crate::switchboard::Switchboard;
+use crate::time::Moment;
+use crate::wire::http1::Connection;
 
 /// A side with nothing to say sends an empty line, since a node that dies closes nothing.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 const LINE_LIMIT: usize = 1024;
 
-/// Until either side ends it, and says why. `join` tells the queue what the link is.
+/// Until either side ends it, and says why. `join` tells the pool what the link is.
 pub async fn run(
     board: &Switchboard,
-    connection: Upgraded,
-    join: impl FnOnce(&mut Dispatcher, Moment, LinkId),
+    connection: Connection,
+    join: impl FnOnce(&mut Pool, Moment, LinkId),
 ) -> anyhow::Result<()> {
     let (link, outbox) = board.open_link(join);
-    let (reader, writer) = tokio::io::split(TokioIo::new(connection));
+    let (read, socket) = connection.into_parts();
+    let (reader, writer) = socket.into_split();
     let outcome = tokio::select! {
-        outcome = listen(board, link, reader) => outcome,
+        outcome = listen(board, link, Cursor::new(read).chain(reader)) => outcome,
         outcome = speak(outbox, writer) => outcome,
     };
     board.close_link(link);
@@ -45,7 +47,7 @@ async fn listen(
         timeout(LONGEST_SILENCE, lines.next()).await.context("it has gone silent")?
     {
         if let Some(message) = Message::parse(&line?) {
-            board.edit(|queue, now| queue.receive(now, link, message));
+            board.edit(|pool, now| pool.receive(now, link, message));
         }
     }
     Ok(())

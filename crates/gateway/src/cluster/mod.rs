@@ -2,14 +2,16 @@
 //! goes on with what it knows.
 //!
 //! ```text
-//! the GpuAutoscaler ─► target ─┬─► pods ─► checks        the gateway's own pods ─► peers ─► link
-//!                              └─► waker
+//! the GpuAutoscaler ─► target ─┬─► pods ─► checks, starts    the gateway's own pods ─► peers ─► link
+//!                              └─► waker, models
 //! ```
 
 mod checks;
 mod link;
+mod models;
 mod peers;
 mod pods;
+mod starts;
 mod target;
 mod waker;
 
@@ -31,11 +33,11 @@ pub use self::peers::LINK_PATH;
 use self::peers::Peers;
 use self::pods::Pods;
 pub use self::pods::TargetPort;
+use self::starts::Starts;
 use self::target::Target;
 use self::waker::Waker;
+use crate::pool::Orders;
 use crate::proxy::Proxy;
-use crate::queue::Orders;
-use crate::switchboard::Switchboard;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -94,7 +96,7 @@ pub fn start(workload: Workload, proxy: &Arc<Proxy>, tasks: &mut JoinSet<()>) ->
         obstacle: Mutex::new(Some(obstacle)),
         astray: Mutex::default(),
     });
-    tasks.spawn(follow_target(workload, proxy.board.clone(), membership.clone(), newest_target));
+    tasks.spawn(follow_target(workload, proxy.clone(), membership.clone(), newest_target));
     membership
 }
 
@@ -110,15 +112,14 @@ fn take_orders(
 ) -> impl FnMut(&str, &str, Option<GpuAutoscaler>) {
     let mut orders = Orders::default();
     move |_, _, autoscaler| {
-        let was_marked = orders.asleep_since.is_some();
         match &autoscaler {
             Some(autoscaler) => orders = Orders::of(autoscaler),
             // Nobody else would wake a workload whose GpuAutoscaler was deleted in its sleep.
             None => orders.draining.clear(),
         }
-        proxy.board.edit(|queue, now| queue.set_orders(now, &orders));
-        if orders.asleep_since.is_some() && !was_marked {
-            tokio::spawn(proxy.clone().learn_models());
+        proxy.board.edit(|pool, now| pool.set_orders(now, &orders));
+        if let Some(status) = autoscaler.as_ref().and_then(|it| it.status.as_ref()) {
+            proxy.passive.listings.lock().set_stored(models::stored_in(status));
         }
         if let Some(target) = autoscaler.map(|it| it.spec.scale_target_ref) {
             targets.send_if_modified(|known| known.replace(target.clone()) != Some(target));
@@ -129,10 +130,12 @@ fn take_orders(
 /// It keeps one target's pods until it can read the next one's scale.
 async fn follow_target(
     workload: Workload,
-    board: Arc<Switchboard>,
+    proxy: Arc<Proxy>,
     membership: Arc<Membership>,
     mut targets: watch::Receiver<Option<TargetRef>>,
 ) {
+    let board = &proxy.board;
+    let starts = Arc::new(Starts::new(board.clone()));
     let mut watching: Option<AbortOnDropHandle<()>> = None;
     let mut served: Option<TargetRef> = None;
     while let Ok(Some(reference)) = targets.wait_for(Option::is_some).await.map(|it| it.clone()) {
@@ -151,7 +154,9 @@ async fn follow_target(
                 continue;
             }
         };
-        served = Some(reference);
+        if served.replace(reference.clone()).is_some_and(|earlier| earlier != reference) {
+            proxy.passive.listings.lock().forget();
+        }
         *membership.astray.lock() = None;
         if let Some(earlier) = watching.take() {
             earlier.abort();
@@ -161,16 +166,18 @@ async fn follow_target(
         let listed = membership.clone();
         let mirror =
             Mirror::new(workload.pods(), Writers::Tenants, move || *listed.obstacle.lock() = None);
-        let mut pods = Pods::new(board.clone(), workload.ports.clone());
+        let mut pods = Pods::new(board.clone(), workload.ports.clone(), starts.clone());
         let run = mirror
             .labelled(&target.selector)
             .run(move |_: &str, name: &str, pod| pods.set(name, pod));
         watching = Some(AbortOnDropHandle::new(tokio::spawn(run)));
 
         let autoscalers = Api::namespaced(workload.client.clone(), &workload.namespace);
-        let waker = Waker { board: &board, target: &target, autoscalers, name: &workload.name };
+        let waker = Waker { board, target: &target, autoscalers, name: &workload.name };
         tokio::select! {
             () = waker.run() => {}
+            () = models::keep_learning(&proxy, workload.ports.len()) => {}
+            () = starts.look_for_missing_volumes(&workload.client, &workload.namespace) => {}
             _ = targets.changed() => {}
         }
     }

@@ -2,26 +2,27 @@
 //! the queue changes hands only when it has no requests of its own left.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use gpuscale_api::gateway::PORT_NAME;
-use gpuscale_mirror::pod::{address, is_finished, named_port};
-use http::header::{CONNECTION, HOST, UPGRADE};
+use gpuscale_mirror::pod::{address, holds, is_finished, named_port};
+use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
-use hyper::upgrade::Upgraded;
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::link;
-use crate::backend::{Connection, Upload};
 use crate::switchboard::Switchboard;
+use crate::wire::http1::Connection;
+use crate::wire::{Client, Head, Side};
 
 pub const LINK_PATH: &str = "/queue";
-const PROTOCOL: &str = "gpuscale-queue/1";
+/// Pods of releases that differ in it share no queue, and split the slots.
+const PROTOCOL: &str = "gpuscale-queue/2";
 const SEARCH_PERIOD: Duration = Duration::from_millis(100);
 const HANDSHAKE_LIMIT: Duration = Duration::from_millis(500);
 
@@ -36,14 +37,18 @@ pub struct Peers {
 struct Peer {
     created: i64,
     address: SocketAddr,
+    /// Whether the Service sends to it.
+    is_ready: bool,
 }
 
 impl Peer {
     fn of(pod: &Pod) -> Option<Self> {
         let address = SocketAddr::new(address(pod)?, named_port(pod.spec.as_ref()?, PORT_NAME)?);
         let created = pod.metadata.creation_timestamp.as_ref()?.0.as_second();
+        let is_ready = pod.metadata.deletion_timestamp.is_none()
+            && pod.status.as_ref().is_some_and(|status| holds(status, "Ready"));
         // A finished pod's address may be another's by now.
-        (!is_finished(pod)).then_some(Self { created, address })
+        (!is_finished(pod)).then_some(Self { created, address, is_ready })
     }
 }
 
@@ -58,6 +63,8 @@ impl Peers {
             Some(peer) => pods.insert(name.to_owned(), peer),
             None => pods.remove(name),
         };
+        let ready = pods.values().filter(|peer| peer.is_ready).count();
+        self.board.edit(|pool, _| pool.set_gateway_pods(ready));
     }
 
     pub async fn follow_the_oldest(self: Arc<Self>) {
@@ -68,7 +75,7 @@ impl Peers {
                 };
                 tracing::info!(granter = name, "sharing one queue");
                 let ended =
-                    link::run(&self.board, connection, |queue, now, link| queue.follow(now, link));
+                    link::run(&self.board, connection, |pool, now, link| pool.follow(now, link));
                 let cause = ended.await.err().map(|error| format!("{error:#}"));
                 tracing::info!(granter = name, cause, "no longer sharing its queue");
                 break;
@@ -95,12 +102,12 @@ impl Peers {
             .collect()
     }
 
-    /// Takes a follower, if it comes from one of the gateway's own pods.
-    pub fn accept(
+    /// Whether a follower may join. It must come from one of the gateway's own pods.
+    pub fn admit(
         &self,
-        request: Request<Incoming>,
+        request: &Request<()>,
         from: IpAddr,
-    ) -> Result<Response<()>, (StatusCode, &'static str)> {
+    ) -> Result<(), (StatusCode, &'static str)> {
         let is_other = |name: &String| Some(name) != self.own_name.as_ref();
         if !self.pods.lock().iter().any(|(name, peer)| peer.address.ip() == from && is_other(name))
         {
@@ -109,28 +116,31 @@ impl Peers {
         if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
             return Err((StatusCode::UPGRADE_REQUIRED, PROTOCOL));
         }
-        if !self.board.view(|queue, _| queue.is_granter()) {
+        if !self.board.view(|pool| pool.is_granter()) {
             return Err((StatusCode::CONFLICT, "another pod keeps the queue"));
         }
+        Ok(())
+    }
+
+    pub fn take_follower(&self, mut connection: Connection) {
         let board = self.board.clone();
         tokio::spawn(async move {
-            let connection = hyper::upgrade::on(request).await?;
-            link::run(&board, connection, |queue, _, link| queue.add_follower(link)).await
+            let mut switch = Response::new(());
+            *switch.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+            ask_for_upgrade(switch.headers_mut());
+            connection.answer(Head { message: switch, length: None })?;
+            poll_fn(|cx| connection.poll_flush(cx)).await?;
+            link::run(&board, connection, |pool, _, link| pool.add_follower(link)).await
         });
-        let mut switch = Response::new(());
-        *switch.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-        ask_for_upgrade(switch.headers_mut());
-        Ok(switch)
     }
 }
 
-async fn dial(from: IpAddr, to: SocketAddr) -> Option<Upgraded> {
-    let mut request =
-        Request::get(LINK_PATH).header(HOST, to.to_string()).body(Upload::default()).ok()?;
+async fn dial(from: IpAddr, to: SocketAddr) -> Option<Connection> {
+    let mut request = Request::get(LINK_PATH).body(()).ok()?;
     ask_for_upgrade(request.headers_mut());
     let mut connection = Connection::open(to, Some(from)).await.ok()?;
-    let answer = connection.send(request).await.ok()?;
-    connection.drive_until(hyper::upgrade::on(answer)).await.ok()
+    let answer = connection.call(&Head { message: request, length: Some(0) }, to).await.ok()?;
+    (answer.message.status() == StatusCode::SWITCHING_PROTOCOLS).then_some(connection)
 }
 
 fn ask_for_upgrade(headers: &mut HeaderMap) {

@@ -13,8 +13,9 @@ use kube::ResourceExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::checks::Checks;
-use crate::backend::Backend;
+use super::starts::Starts;
 use crate::switchboard::Switchboard;
+use crate::upstream::Backend;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TargetPort {
@@ -51,6 +52,7 @@ pub struct Pods {
     ports: Vec<TargetPort>,
     /// By name.
     known: HashMap<String, Known>,
+    starts: Arc<Starts>,
 }
 
 struct Known {
@@ -61,12 +63,13 @@ struct Known {
 }
 
 impl Pods {
-    pub fn new(board: Arc<Switchboard>, ports: Vec<TargetPort>) -> Self {
-        Self { board, ports, known: HashMap::new() }
+    pub fn new(board: Arc<Switchboard>, ports: Vec<TargetPort>, starts: Arc<Starts>) -> Self {
+        Self { board, ports, known: HashMap::new(), starts }
     }
 
     pub fn set(&mut self, name: &str, pod: Option<Pod>) {
         let pod = pod.filter(is_replica);
+        self.starts.set(name, pod.as_ref());
         let is_same = |known: &Known| pod.as_ref().is_some_and(|pod| pod.metadata.uid == known.uid);
         let mut earlier = self.known.remove(name);
         if earlier.take_if(|known| !is_same(known)).is_some() {
@@ -111,7 +114,10 @@ impl Pods {
 
 impl Drop for Pods {
     fn drop(&mut self) {
-        self.known.keys().for_each(|name| self.board.remove_backend(name));
+        for name in self.known.keys() {
+            self.board.remove_backend(name);
+            self.starts.set(name, None);
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Target {
     name: String,
     /// As it was when the target was found.
     pub selector: String,
+    /// Kubernetes' own kinds never change theirs. A blue-green Rollout does at each promotion.
+    pub has_fixed_selector: bool,
 }
 
 #[derive(PartialEq)]
@@ -38,7 +40,8 @@ impl Target {
         let (resource, _) =
             call(pinned_kind(client, &GroupVersionKind::gvk(group, version, kind))).await?;
         let api = Api::namespaced_with(client.clone(), namespace, &resource);
-        let target = Self { api, name: name.clone(), selector: String::new() };
+        let has_fixed_selector = group == "apps";
+        let target = Self { api, name: name.clone(), selector: String::new(), has_fixed_selector };
         Ok(Self { selector: target.read().await?.selector, ..target })
     }
 

@@ -1,112 +1,116 @@
-//! One request, from the queue to a pod and back.
+//! A request that takes a slot, through its phases: received, held, sent and answered.
 
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::{Request, Response, StatusCode, Version};
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncWriteExt, copy, split};
+use http::StatusCode;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use serde::Deserialize;
+use tokio::time::sleep;
 
-use super::activity::Activity;
-use super::headers;
-use super::hold::Hold;
-use super::parking::Parking;
-use super::refusal::Refusal;
-use super::reply::{Kept, Reply};
-use super::stream::ClientStream;
-use crate::backend::{Backend, Download, SendError, Upload};
-use crate::switchboard::{Switchboard, Ticket, Turn};
+use super::relay::Relay;
+use super::upload::Upload;
+use super::{Call, Proxy, Stop, grpc, headers};
+use crate::outcome::{Answer, Ending};
+use crate::refusal::Refusal;
+use crate::request::Request;
+use crate::switchboard::Ticket;
+use crate::tokens::TokenMeter;
+use crate::upstream::Backend;
+use crate::wire::{AnswerHead, Client, Piece, UNSENT, socket};
 
 /// A pod that accepts connections and closes them at once would be tried without end.
 const MOST_UNSENT: u32 = 5;
+/// Well within the limit on unacknowledged data.
+const PROBE_PERIOD: Duration = Duration::from_secs(20);
+const MODEL_NAME_LIMIT: usize = 256;
 
-/// The way of the requests that come on one connection.
-pub struct Route<'a> {
-    pub board: &'a Arc<Switchboard>,
-    pub hold: &'a Hold,
-    pub activity: &'a Arc<Activity>,
-    pub stream: &'a ClientStream,
-    pub parking: &'a Parking,
-    /// A position among the gateway's.
-    pub port: usize,
-}
-
-impl Route<'_> {
-    pub async fn forward(&self, mut request: Request<Upload>) -> Result<Response<Reply>, Refusal> {
-        let upgrade = request.extensions_mut().remove::<OnUpgrade>();
-        let upgrade = upgrade.filter(|_| headers::is_websocket(request.headers()));
-        let (ticket, mut answer) = self.exchange(request).await?;
-        headers::prepare_answer(&mut answer);
-        if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(answer.map(|download| Reply::of_pod(download, Kept::Slot(ticket))));
-        }
-        let unasked = || Refusal::PodFailed("it switched protocols unasked".into());
-        self.tunnel(upgrade.ok_or_else(unasked)?, hyper::upgrade::on(&mut answer), ticket);
-        Ok(answer.map(|_| Reply::empty()))
-    }
-
-    /// Tries another pod only while none can have seen the request.
-    async fn exchange(
-        &self,
-        mut request: Request<Upload>,
-    ) -> Result<(Ticket, Response<Download>), Refusal> {
-        let (mut ticket, mut outcome) = match self.parking.take_resumed() {
-            Some(resumed) => resumed,
-            None => {
-                if self.board.view(|queue, _| queue.has_limit()) {
-                    self.hold.gather(&mut request).await?;
-                }
-                let (ticket, turn) = self.board.enter();
-                self.take_turn(ticket, turn, &mut request).await
+impl Proxy {
+    pub(super) async fn forward(&self, mut call: Call<'_>) -> Result<(), Stop> {
+        let mut ticket = self.board.arrive(Request::default());
+        let found = self.find_answer(&mut call, &ticket).await;
+        self.note_model(&call.upload, &ticket);
+        let Call { client, head, mut upload, .. } = call;
+        // Its bytes lie beside the start of the prompt.
+        drop(head);
+        let (mut relay, answer) = match found {
+            Ok((relay, answer)) => (relay, answer),
+            Err(stop) => {
+                ticket.answer = Answer::from(&stop);
+                return Err(stop);
             }
         };
+        let is_welcome = answer.message.status().is_success();
+        self.pass_answer(&mut relay, client, &mut upload, answer, &mut ticket).await;
+        if ticket.answer.ending != Ending::Whole {
+            return Ok(());
+        }
+        if relay.is_sending() && is_welcome && !upload.is_dialogue() {
+            drop(ticket);
+            Box::pin(relay.finish_sending(client, &mut upload)).await;
+        }
+        // Before the ticket is dropped, so that the next request finds the connection.
+        relay.line.give_back();
+        Ok(())
+    }
+
+    /// Tries another pod only while none can have run the request.
+    async fn find_answer(
+        &self,
+        call: &mut Call<'_>,
+        ticket: &Ticket<'_>,
+    ) -> Result<(Relay<'_>, AnswerHead), Stop> {
+        let deadline = grpc::Deadline::of(&call.head.message, ticket.arrived);
+        self.receive(call, ticket).await?;
+        ticket.line_up();
         let mut unsent = 0;
         loop {
-            let backend = outcome.inspect_err(|_| ticket.note_refused())?;
-            match backend.connect(self.port, headers::needs(&request)).await {
-                Ok(line) => {
-                    ticket.note_forwarded();
-                    match line.send(request).await {
-                        Ok(answer) => return Ok((ticket, answer)),
-                        Err(SendError::Failed(error)) => return Err(error.into()),
-                        Err(SendError::Unsent(back)) => request = *back,
-                    }
-                    unsent += 1;
+            let backend = self.hold(call, ticket).await?;
+            let line = match backend.connect(call.port, headers::needs(&call.head.message)).await {
+                Ok(line) => line,
+                Err(error) => {
+                    Box::pin(self.blame(&backend, call.port, error)).await?;
+                    ticket.line_up();
+                    continue;
                 }
-                Err(error) => Box::pin(self.blame(&backend, error)).await?,
+            };
+            if let Some(deadline) = deadline {
+                deadline.renew(&mut call.head.message, self.board.now());
             }
-            if unsent > MOST_UNSENT {
-                return Err(Refusal::PodFailed("it closes its connections at once".into()));
+            ticket.send();
+            let mut relay = Relay::new(line, &self.room);
+            match ask(&mut relay, call).await? {
+                Ok(answer)
+                    if is_refusal(&answer) && call.upload.is_at_hand() && ticket.take_back() => {}
+                Ok(answer) if is_unasked_switch(call, &answer) => {
+                    return Err(Refusal::PodFailed("it switched protocols unasked".into()).into());
+                }
+                Ok(answer) => return Ok((relay, answer)),
+                Err(error)
+                    if error.kind() == UNSENT
+                        && unsent < MOST_UNSENT
+                        && call.upload.is_at_hand() =>
+                {
+                    unsent += 1;
+                    ticket.line_up();
+                }
+                Err(error) => return Err(Refusal::PodFailed(error.to_string()).into()),
             }
-            let turn = ticket.requeue();
-            (ticket, outcome) = self.take_turn(ticket, turn, &mut request).await;
+            call.upload.rewind();
         }
-    }
-
-    async fn take_turn(
-        &self,
-        ticket: Ticket,
-        mut turn: Turn,
-        request: &mut Request<Upload>,
-    ) -> (Ticket, Result<Arc<Backend>, Refusal>) {
-        if let Ok(backend) = turn.try_recv() {
-            return (ticket, Ok(backend));
-        }
-        let mut wait = self.hold.begin(turn, &ticket);
-        let is_http1 = request.version() != Version::HTTP_2;
-        let may_park = || is_http1 && self.stream.can_rewind();
-        let Some(outcome) =
-            self.hold.wait(self.board, &mut wait, request, may_park).await.transpose()
-        else {
-            self.parking.park(ticket, wait);
-            return std::future::pending().await;
-        };
-        (ticket, outcome)
     }
 
     /// Takes the pod out of service, unless it is only this port that it does not serve.
-    async fn blame(&self, backend: &Arc<Backend>, error: std::io::Error) -> Result<(), Refusal> {
-        if backend.listens_beside(Some(self.port)).await {
+    async fn blame(
+        &self,
+        backend: &Arc<Backend>,
+        port: usize,
+        error: io::Error,
+    ) -> Result<(), Refusal> {
+        if backend.listens_beside(Some(port)).await {
             return Err(Refusal::PodFailed(error.to_string()));
         }
         if self.board.set_unreachable(backend) {
@@ -115,20 +119,116 @@ impl Route<'_> {
         Ok(())
     }
 
-    /// A WebSocket keeps its slot until either side has closed.
-    fn tunnel(&self, client: OnUpgrade, pod: OnUpgrade, ticket: Ticket) {
-        let (in_service, _) = self.activity.begin_request();
-        let task = tokio::spawn(async move {
-            let _kept = (ticket, in_service);
-            let Ok((client, pod)) = tokio::try_join!(client, pod) else { return };
-            let (mut from_client, mut to_client) = split(TokioIo::new(client));
-            let (mut from_pod, mut to_pod) = split(TokioIo::new(pod));
-            tokio::select! {
-                _ = copy(&mut from_client, &mut to_pod) => {}
-                _ = copy(&mut from_pod, &mut to_client) => {}
+    /// Writes what the client gets into the ticket as it goes, since the task may end at any point.
+    async fn pass_answer(
+        &self,
+        relay: &mut Relay<'_>,
+        client: &mut dyn Client,
+        upload: &mut Upload,
+        mut head: AnswerHead,
+        ticket: &mut Ticket<'_>,
+    ) {
+        headers::prepare_answer(&mut head.message);
+        let (status, fields) = (head.message.status(), head.message.headers());
+        ticket.answer.status = Some(grpc::status(fields).unwrap_or(status.as_u16()));
+        let kind = fields
+            .get(CONTENT_TYPE)
+            .filter(|_| head.length.is_none() && !fields.contains_key(CONTENT_ENCODING));
+        let mut meter = kind.and_then(|kind| TokenMeter::for_content_type(kind.as_bytes()));
+        let mut has_begun = status.is_informational();
+        if has_begun {
+            ticket.begin_answer();
+        }
+        let watch = |piece: &Piece| {
+            if !std::mem::replace(&mut has_begun, true) {
+                ticket.begin_answer();
             }
-            let _ = to_client.shutdown().await;
+            match (piece, &mut meter) {
+                (Piece::Data(data), Some(meter)) => {
+                    meter.add(self.board.now(), data);
+                    ticket.answer.tokens = meter.tokens();
+                }
+                (Piece::End(Some(trailers)), _) => {
+                    ticket.answer.status = grpc::status(trailers).or(ticket.answer.status);
+                }
+                _ => {}
+            }
+        };
+        let ending = relay.pass_answer(client, upload, head, watch).await;
+        let has_error = meter.is_some_and(|meter| meter.has_error());
+        ticket.answer.ending = if has_error { Ending::Cut } else { ending };
+    }
+
+    /// Only the access log has a use for it.
+    fn note_model(&self, upload: &Upload, ticket: &Ticket<'_>) {
+        #[derive(Deserialize)]
+        struct Body {
+            model: Box<str>,
+        }
+        let body = self.board.access_log.as_ref().and_then(|_| upload.whole());
+        if let Some(Ok(Body { model })) = body.map(|body| serde_json::from_slice(&body)) {
+            ticket.edit(|it| it.model = Some(model).filter(|name| name.len() <= MODEL_NAME_LIMIT));
+        }
+    }
+}
+
+/// Until the answer's head. The inner error is the pod's.
+async fn ask(relay: &mut Relay<'_>, call: &mut Call<'_>) -> Result<io::Result<AnswerHead>, Stop> {
+    if let Err(error) = relay.line.ask(&call.head) {
+        return Ok(Err(error));
+    }
+    if call.upload.is_large() {
+        return Box::pin(ask_patiently(relay, call)).await;
+    }
+    poll_fn(|cx| relay.poll_answer(cx, call.client, &mut call.upload)).await
+}
+
+/// A busy pod may leave a large body unread for long, which its socket cannot tell from a lost node.
+/// So it has no limit for as long as its node still takes new connections.
+async fn ask_patiently(
+    relay: &mut Relay<'_>,
+    call: &mut Call<'_>,
+) -> Result<io::Result<AnswerHead>, Stop> {
+    let address = relay.line.address();
+    let mut is_limited = true;
+    loop {
+        let mut probe = pin!(async {
+            sleep(PROBE_PERIOD).await;
+            socket::connect(address, None).await.is_ok()
         });
-        self.activity.become_tunnel(task.abort_handle());
+        tokio::select! {
+            biased;
+            answer = poll_fn(|cx| relay.poll_answer(cx, call.client, &mut call.upload)) => {
+                if !is_limited {
+                    relay.line.limit_unacknowledged(true);
+                }
+                return answer;
+            }
+            is_alive = &mut probe => {
+                is_limited = !is_alive;
+                relay.line.limit_unacknowledged(is_limited);
+            }
+        }
+    }
+}
+
+fn is_refusal(answer: &AnswerHead) -> bool {
+    matches!(
+        answer.message.status(),
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+    )
+}
+
+fn is_unasked_switch(call: &Call<'_>, answer: &AnswerHead) -> bool {
+    answer.message.status().is_informational()
+        && !headers::is_websocket(call.head.message.headers())
+}
+
+impl From<&Stop> for Answer {
+    fn from(stop: &Stop) -> Self {
+        let Stop::Refused(refusal) = stop else { return Self::default() };
+        let is_pods = matches!(refusal, Refusal::PodFailed(_));
+        let ending = if is_pods { Ending::Cut } else { Ending::Refused };
+        Self { status: Some(refusal.status().as_u16()), ending, tokens: None }
     }
 }

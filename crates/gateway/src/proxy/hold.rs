@@ -1,27 +1,22 @@
 //! A request's wait for its slot, within the limits on requests, bytes and time.
 
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::Request;
-use hyper::body::Body;
-use tokio::time::{Instant, timeout, timeout_at};
+use futures::future::BoxFuture;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, Sleep, sleep};
 
-use super::refusal::Refusal;
-use crate::backend::{Backend, Budget, Claim, Upload};
-use crate::switchboard::{Switchboard, Ticket, Turn};
+use super::{Call, Proxy, Stop};
+use crate::refusal::Refusal;
+use crate::switchboard::Ticket;
+use crate::upstream::Backend;
 
-/// In a shorter queue a request is not parked, since it is not worth reading twice.
-const LONG_QUEUE: usize = 32;
-/// So much of a body is in memory in any case, or on its way there.
-const FIRST_PART: usize = 64 << 10;
-/// No one body takes more than this part of the budget.
-const LARGEST_SHARE: usize = 8;
-/// What a request that is not yet in the queue takes beside its bytes.
-const OVERHEAD: usize = 4 << 10;
-/// While the budget is nearly used up, a body must grow by this much in each period.
-const LEAST_PROGRESS: usize = 16 << 10;
-const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
+/// For a client whose leaving lies behind bytes that there is no room to read.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Of one gateway pod.
 #[derive(Clone, Copy)]
@@ -31,118 +26,119 @@ pub struct Limits {
     pub time: Duration,
 }
 
-pub struct Hold {
-    limits: Limits,
-    pub budget: Arc<Budget>,
-}
-
-pub struct Wait {
-    turn: Turn,
-    deadline: Instant,
-    limit: Duration,
-}
-
-impl Wait {
-    pub async fn until_over(&mut self) -> Result<Arc<Backend>, Refusal> {
-        let turn = timeout_at(self.deadline, &mut self.turn).await;
-        turn.map_err(|_| Refusal::HeldTooLong(self.limit))?.map_err(|_| Refusal::Paused)
+impl Call<'_> {
+    pub fn size(&self) -> usize {
+        let request = &self.head.message;
+        let headers = request.headers().iter().map(|(name, it)| name.as_str().len() + it.len());
+        let target = request.uri().path_and_query().map_or(0, |it| it.as_str().len());
+        headers.sum::<usize>() + target + self.upload.size() + self.client.unread()
     }
 }
 
-impl Hold {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, budget: Arc::new(Budget::new(limits.bytes)) }
-    }
-
-    /// For a request that waits outside the queue, where no limit on their number holds.
-    pub fn admit(&self, request: &Request<Upload>) -> Result<Claim, Refusal> {
-        let claim = self.budget.claim(OVERHEAD + head_size(request));
-        self.check_bytes().map(|()| claim)
-    }
-
-    /// Before a request asks for a slot, so that a slow client does not keep one idle. A body of no
-    /// stated length may be one side of a dialogue, and is not waited for.
-    pub async fn gather(&self, request: &mut Request<Upload>) -> Result<(), Refusal> {
-        if request.body().is_all_read() || request.body().size_hint().exact().is_none() {
+impl Proxy {
+    /// Before a request asks for one of a limited number of slots, so that a slow client does not
+    /// keep it idle. A body of no stated length may be one side of a dialogue, and is not waited for.
+    pub(super) async fn receive(
+        &self,
+        call: &mut Call<'_>,
+        ticket: &Ticket<'_>,
+    ) -> Result<(), Stop> {
+        self.room.offer(&mut call.upload);
+        if call.head.length.is_none() || !call.upload.fits() {
             return Ok(());
         }
-        let _claim = self.admit(request)?;
-        let upload = request.body_mut();
-        loop {
-            let before = upload.bytes_ahead();
-            if let Ok(outcome) = timeout(PROGRESS_PERIOD, self.read_enough(upload)).await {
-                return outcome;
+        poll_fn(|cx| {
+            if let Poll::Ready(outcome) = call.upload.poll_ahead(cx, call.client) {
+                return Poll::Ready(outcome);
             }
-            if self.budget.is_nearly_used() && upload.bytes_ahead() - before < LEAST_PROGRESS {
-                return Err(Refusal::SlowBody);
-            }
-        }
+            let may_wait =
+                self.board.view(|pool| pool.has_limit()) && self.count_bytes(call, ticket).is_ok();
+            if may_wait { Poll::Pending } else { Poll::Ready(Ok(())) }
+        })
+        .await
     }
 
-    async fn read_enough(&self, upload: &mut Upload) -> Result<(), Refusal> {
-        while self.may_read_on(upload) {
-            upload.read_ahead(&self.budget).await.map_err(|error| Refusal::from(&error))?;
-            self.check_bytes()?;
-        }
-        Ok(())
-    }
-
-    pub fn begin(&self, turn: Turn, ticket: &Ticket) -> Wait {
-        Wait {
-            turn,
-            deadline: Instant::from_std(ticket.arrived()) + self.limits.time,
-            limit: self.limits.time,
-        }
-    }
-
-    /// Reads the body meanwhile, since a client's leaving shows only behind all that it has sent.
-    /// Gives `None` if the request has been read whole, and `may_park`.
-    pub async fn wait(
+    /// Only a request that must wait meets a limit.
+    pub(super) async fn hold(
         &self,
-        board: &Switchboard,
-        wait: &mut Wait,
-        request: &mut Request<Upload>,
-        may_park: impl Fn() -> bool,
-    ) -> Result<Option<Arc<Backend>>, Refusal> {
-        let _head = self.budget.claim(head_size(request));
-        let held = board.view(|queue, _| queue.held());
-        if held > self.limits.requests {
-            return Err(Refusal::TooManyHeld(self.limits.requests));
+        call: &mut Call<'_>,
+        ticket: &Ticket<'_>,
+    ) -> Result<Arc<Backend>, Stop> {
+        match ticket.poll_turn(None) {
+            Poll::Ready(turn) => Ok(turn?),
+            Poll::Pending => Box::pin(self.wait(call, ticket)).await,
         }
-        let upload = request.body_mut();
-        self.check_bytes()?;
-        while !(upload.is_all_read() && held > LONG_QUEUE && may_park()) {
-            let may_read = self.may_read_on(upload);
-            tokio::select! {
-                biased;
-                backend = wait.until_over() => return backend.map(Some),
-                read = upload.read_ahead(&self.budget), if may_read => {
-                    read.map_err(|error| Refusal::from(&error))?;
-                    self.check_bytes()?;
-                }
-            }
-        }
-        Ok(None)
     }
 
-    /// The request that goes over the limit is refused, and the earlier ones stay.
-    fn check_bytes(&self) -> Result<(), Refusal> {
-        if self.budget.is_overdrawn() {
+    async fn wait(&self, call: &mut Call<'_>, ticket: &Ticket<'_>) -> Result<Arc<Backend>, Stop> {
+        if self.board.view(|pool| pool.held()) > self.limits.requests {
+            return Err(Refusal::TooManyHeld(self.limits.requests).into());
+        }
+        let waited = Duration::from_nanos((self.board.now() - ticket.arrived).unsigned_abs());
+        let mut deadline = pin!(sleep(self.limits.time.saturating_sub(waited)));
+        let mut reader = Reader::default();
+        let mut counted = 0;
+        poll_fn(|cx| {
+            if let Poll::Ready(turn) = ticket.poll_turn(Some(cx)) {
+                return Poll::Ready(Ok(turn?));
+            }
+            if let Poll::Ready(stop) = reader.poll(cx, self, call) {
+                return Poll::Ready(Err(stop));
+            }
+            // The request that goes over the limit is refused, and the earlier ones stay.
+            if std::mem::replace(&mut counted, call.size()) < counted {
+                self.count_bytes(call, ticket)?;
+            }
+            ready!(deadline.as_mut().poll(cx));
+            Poll::Ready(Err(Refusal::HeldTooLong(self.limits.time).into()))
+        })
+        .await
+    }
+
+    /// Tells the pool what the request takes. It fails if that passes the limit.
+    fn count_bytes(&self, call: &Call<'_>, ticket: &Ticket<'_>) -> Result<(), Refusal> {
+        ticket.edit(|request| request.size = call.size());
+        if self.board.view(|pool| pool.held_bytes()) > self.limits.bytes {
             return Err(Refusal::TooManyBytes(self.limits.bytes >> 20));
         }
         Ok(())
     }
-
-    /// Large bodies get only half of the budget. What they have beyond it stays with their clients.
-    fn may_read_on(&self, upload: &Upload) -> bool {
-        let limit = self.budget.limit;
-        let is_spare =
-            upload.bytes_ahead() < limit / LARGEST_SHARE && self.budget.used() < limit / 2;
-        !upload.is_all_read() && (upload.bytes_ahead() < FIRST_PART || is_spare)
-    }
 }
 
-fn head_size(request: &Request<Upload>) -> usize {
-    let headers = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
-    headers.sum::<usize>() + request.uri().path_and_query().map_or(0, |it| it.as_str().len())
+/// Reads a held request's body, to see its client leave.
+#[derive(Default)]
+struct Reader {
+    room: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
+    next_check: Option<Pin<Box<Sleep>>>,
+}
+
+impl Reader {
+    fn poll(&mut self, cx: &mut Context<'_>, proxy: &Proxy, call: &mut Call<'_>) -> Poll<Stop> {
+        let Call { client, upload, .. } = call;
+        loop {
+            if let Poll::Ready(Err(stop)) = upload.poll_ahead(cx, *client) {
+                return Poll::Ready(stop);
+            }
+            if self.room.is_none() {
+                self.room = proxy.room.wait_for(upload).map(|room| Box::pin(room) as _);
+            }
+            let Some(Poll::Ready(room)) = self.room.as_mut().map(|it| it.as_mut().poll(cx)) else {
+                break;
+            };
+            self.room = None;
+            upload.take_room(room);
+        }
+        if client.poll_left(cx).is_ready() {
+            return Poll::Ready(Stop::ClientLeft);
+        }
+        while !upload.is_read() {
+            let check = self.next_check.get_or_insert_with(|| Box::pin(sleep(CHECK_PERIOD)));
+            ready!(check.as_mut().poll(cx));
+            if client.has_left() {
+                return Poll::Ready(Stop::ClientLeft);
+            }
+            check.as_mut().reset(Instant::now() + CHECK_PERIOD);
+        }
+        Poll::Pending
+    }
 }

@@ -1,138 +1,149 @@
 //! The clients' side: their connections, and each request's way through the gateway.
 //!
 //! ```text
-//! client ─┬─► stream ─► activity ─► head
-//!         └─► headers ─┬─► passive ──────────────────┬─► reply, refusal
-//!                      └─► forward ─► hold, parking ─┘
+//! connection ─► headers ─┬─► forward ─► hold ─┬─► relay ─► upload
+//!                        └─► passive ─────────┘
 //! ```
 
-mod activity;
-mod client;
+mod connection;
 mod forward;
-mod head;
+mod grpc;
 mod headers;
 mod hold;
-mod parking;
 mod passive;
-mod refusal;
-mod reply;
-mod stream;
+mod relay;
+mod upload;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use hyper_util::rt::TokioExecutor;
-use hyper_util::server::conn::auto::Builder;
+use http::{HeaderValue, Method};
 use parking_lot::Mutex;
 use strum::VariantNames;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use self::activity::Activity;
-use self::client::Client;
-use self::hold::Hold;
 pub use self::hold::Limits;
-use self::parking::Parking;
-pub use self::passive::PASSIVE_PATHS;
-use self::passive::Passive;
-use self::refusal::Refusal;
-pub use self::reply::Reply;
-use self::stream::ClientStream;
-use crate::backend::{CONNECTION_WINDOW, STREAM_WINDOW};
-use crate::net;
+pub use self::passive::Passive;
+use self::upload::{Room, Upload};
+use crate::kind::{self, Kind};
+use crate::refusal::Refusal;
 use crate::switchboard::Switchboard;
+use crate::wire::{Client, HEAD_LIMIT, RequestHead, socket};
 
-const HEAD_LIMIT: usize = 64 << 10;
 /// Beside those of the held requests.
 const FURTHER_CONNECTIONS: usize = 10_000;
-/// hyper's 200 would hide a longer queue in the client.
-const STREAM_LIMIT: u32 = 10_000;
 
 pub struct Proxy {
     pub board: Arc<Switchboard>,
-    hold: Hold,
-    passive: Passive,
-    protocols: Builder<TokioExecutor>,
-    connections: Mutex<Vec<Weak<Activity>>>,
-    connection_limit: usize,
+    pub passive: Arc<Passive>,
+    limits: Limits,
+    room: Room,
+    /// One for each further connection that it may have.
+    connections: Arc<Semaphore>,
+    /// One for each further large head that may be on its way.
+    large_heads: Semaphore,
     /// By cause.
     refusals: Mutex<BTreeMap<&'static str, u64>>,
     is_stopping: AtomicBool,
+    is_finishing: AtomicBool,
+}
+
+/// Where a client's connection has come from, and to.
+#[derive(Clone)]
+struct Origin {
+    address: HeaderValue,
+    /// A position among the gateway's.
+    port: usize,
+}
+
+/// A request, and its client.
+struct Call<'a> {
+    client: &'a mut dyn Client,
+    head: RequestHead,
+    upload: Upload,
+    port: usize,
+}
+
+/// Why a request gets no answer of a pod's.
+enum Stop {
+    ClientLeft,
+    Refused(Refusal),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
 }
 
 impl Proxy {
     pub fn new(board: Arc<Switchboard>, limits: Limits, passive_paths: Vec<String>) -> Self {
-        let mut protocols = Builder::new(TokioExecutor::new());
-        protocols.http1().max_buf_size(HEAD_LIMIT);
-        (protocols.http2())
-            .max_concurrent_streams(STREAM_LIMIT)
-            .max_header_list_size(HEAD_LIMIT as u32)
-            .max_send_buf_size(STREAM_WINDOW as usize)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW);
         Self {
+            passive: Arc::new(Passive::new(board.clone(), passive_paths)),
             board,
-            hold: Hold::new(limits),
-            passive: Passive::new(passive_paths),
-            protocols,
-            connections: Mutex::default(),
-            connection_limit: limits.requests + FURTHER_CONNECTIONS,
+            limits,
+            room: Room::new(limits.bytes),
+            connections: Arc::new(Semaphore::new(limits.requests + FURTHER_CONNECTIONS)),
+            large_heads: Semaphore::new(limits.bytes / HEAD_LIMIT),
             refusals: Mutex::new(Refusal::VARIANTS.iter().map(|cause| (*cause, 0)).collect()),
             is_stopping: AtomicBool::new(false),
+            is_finishing: AtomicBool::new(false),
         }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, port: usize) {
         loop {
-            let (socket, address) = net::accept(&listener).await;
-            if self.has_room_for_a_connection() {
-                self.admit(socket, address, port);
-            }
+            let (socket, address) = socket::accept(&listener).await;
+            let Ok(place) = self.connections.clone().try_acquire_owned() else { continue };
+            let Ok(address) = address.to_string().try_into() else { continue };
+            let proxy = self.clone();
+            tokio::spawn(async move {
+                proxy.converse(socket, Origin { address, port }).await;
+                drop(place);
+            });
         }
     }
 
-    fn has_room_for_a_connection(&self) -> bool {
-        let mut connections = self.connections.lock();
-        if connections.len() >= self.connection_limit {
-            connections.retain(|activity| activity.strong_count() > 0);
+    async fn answer(&self, client: &mut dyn Client, mut head: RequestHead, origin: &Origin) {
+        let is_grpc = kind::is_grpc(&head.message);
+        if head.message.method() == Method::CONNECT {
+            let refusal = Refusal::BadRequest("CONNECT is not passed on");
+            return self.refuse(client, &refusal, is_grpc).await;
         }
-        connections.len() < self.connection_limit
-    }
-
-    fn admit(self: &Arc<Self>, socket: TcpStream, address: IpAddr, port: usize) {
-        let Ok(address) = address.to_string().try_into() else { return };
-        let activity = Arc::new(Activity::default());
-        self.connections.lock().push(Arc::downgrade(&activity));
-        let stream = ClientStream::new(socket, activity.clone(), self.hold.budget.clone());
-        let client = Client {
-            proxy: self.clone(),
-            activity: activity.clone(),
-            stream,
-            parking: Parking::default(),
-            address,
-            port,
+        headers::prepare_request(&mut head.message, &origin.address);
+        let kind = self.passive.kind_of(&head.message);
+        let upload = Upload::new(head.length, is_grpc);
+        let call = Call { client, head, upload, port: origin.port };
+        let outcome = match kind {
+            Kind::Work => self.forward(call).await,
+            kind => Box::pin(self.answer_passive(call, kind)).await,
         };
-        activity.set_task(tokio::spawn(Arc::new(client).converse()).abort_handle());
-    }
-
-    pub async fn watch_connections(self: Arc<Self>) {
-        loop {
-            sleep(Duration::from_secs(1)).await;
-            let open = self.open_connections();
-            let is_crowded = open.len() + FURTHER_CONNECTIONS / 10 > self.connection_limit;
-            open.iter().for_each(|activity| activity.count_second(is_crowded));
+        if let Err(Stop::Refused(refusal)) = outcome {
+            Box::pin(self.refuse(client, &refusal, is_grpc)).await;
         }
     }
 
-    fn open_connections(&self) -> Vec<Arc<Activity>> {
-        let mut connections = self.connections.lock();
-        connections.retain(|activity| activity.strong_count() > 0);
-        connections.iter().filter_map(Weak::upgrade).collect()
+    async fn refuse(&self, client: &mut dyn Client, refusal: &Refusal, is_grpc: bool) {
+        *self.refusals.lock().entry(refusal.into()).or_default() += 1;
+        tracing::debug!(%refusal, "refused");
+        let _ = refusal.reply(is_grpc).send(client).await;
     }
 
+    pub fn refusals(&self) -> BTreeMap<&'static str, u64> {
+        self.refusals.lock().clone()
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.connections.available_permits() < FURTHER_CONNECTIONS / 10
+    }
+}
+
+/// Stopping.
+impl Proxy {
     /// From now on each answer tells its client to connect anew.
     pub fn begin_to_stop(&self) {
         self.is_stopping.store(true, Relaxed);
@@ -142,18 +153,15 @@ impl Proxy {
         self.is_stopping.load(Relaxed)
     }
 
+    fn is_finishing(&self) -> bool {
+        self.is_finishing.load(Relaxed)
+    }
+
+    /// Closes the idle connections, and waits for the others.
     pub async fn finish(&self) {
-        self.open_connections().iter().for_each(|activity| activity.close_gracefully());
-        while !self.open_connections().is_empty() {
+        self.is_finishing.store(true, Relaxed);
+        while self.connections.available_permits() < self.limits.requests + FURTHER_CONNECTIONS {
             sleep(Duration::from_millis(50)).await;
         }
-    }
-
-    pub fn refusals(&self) -> BTreeMap<&'static str, u64> {
-        self.refusals.lock().clone()
-    }
-
-    pub async fn learn_models(self: Arc<Self>) {
-        self.passive.learn_models(&self.board).await;
     }
 }

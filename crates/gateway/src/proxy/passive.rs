@@ -1,210 +1,225 @@
-//! Health checks, scrapes and lists of models. They take no slot, and neither wake the workload nor
-//! keep it awake. With no pod to ask, the gateway answers them itself.
+//! The requests that take no slot. Any pod may answer one, so it is put to a second while the first
+//! is slow. With no pod to ask, the gateway answers it itself.
 
-use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
-use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
-use hyper::body::Frame;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use http::header::{ACCEPT_ENCODING, USER_AGENT};
+use http::{Method, Request, StatusCode};
 use parking_lot::Mutex;
-use ring::digest::{Context, SHA256};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::headers;
-use super::refusal::Refusal;
-use super::reply::{Kept, Reply};
-use crate::backend::{SendError, Upload};
+use super::relay::Relay;
+use super::{Call, Proxy, Stop, headers};
+use crate::kind::{self, GRPC_WATCH, Kind, OWN_AGENT};
+use crate::listings::{ANSWER_LIMIT, Listings, Recalled, Topic};
+use crate::outcome::Ending;
+use crate::refusal::Refusal;
 use crate::switchboard::Switchboard;
+use crate::upstream::{Backend, Line};
+use crate::wire::{AnswerHead, Client, Head, Piece, Reply, RequestHead};
 
-const MODELS: &str = "/v1/models";
-const OLLAMA_MODELS: &str = "/api/tags";
-const GRPC_HEALTH: &str = "/grpc.health.v1.Health/Check";
-/// Unless the user gives others. A `*` at the end stands for anything.
-pub const PASSIVE_PATHS: [&str; 13] = [
-    "/health",
-    "/healthz",
-    "/livez",
-    "/ready",
-    "/readyz",
-    "/ping",
-    "/v1/health/*",
-    "/v2/health/*",
-    GRPC_HEALTH,
-    "/metrics",
-    "/v1/metrics",
-    MODELS,
-    OLLAMA_MODELS,
-];
-/// Those of the kubelet and of load balancers ask for any path, mostly for `/`. The server's search
-/// for an engine comes here through any proxy that it tries.
-const HEALTH_CHECKERS: [&str; 5] =
-    ["kube-probe/", "GoogleHC/", "ELB-HealthChecker/", "Envoy/HC", "gpuscale/"];
-/// A header with one of these in its name may decide what a caller is shown.
-const CREDENTIALS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
-const LIST_LIMIT: usize = 256 << 10;
-const LISTS_LIMIT: usize = 32;
-/// So many are at the pods at once. A further one waits this long, and the gateway then answers it.
+/// So many checks and polls wait for a pod's answer at once.
 const AT_ONCE: usize = 16;
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// Before a further pod is asked, and how many are at most.
+const HEAD_START: Duration = Duration::from_millis(250);
+const MOST_PODS: usize = 8;
+/// Before the gateway answers a health check itself. A load balancer gives it 3 to 5 s.
+const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+/// One message, whose first field is 1 or 2. That is `SERVING` or Triton's `true`, and `NOT_SERVING`.
+const GRPC_YES: &[u8] = &[0, 0, 0, 0, 2, 8, 1];
+const GRPC_NO: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
 
 pub struct Passive {
+    board: Arc<Switchboard>,
     paths: Vec<String>,
-    /// The pods' last answers.
-    lists: Mutex<BTreeMap<ListKey, Bytes>>,
-    room: Arc<Semaphore>,
+    places: Semaphore,
+    pub listings: Mutex<Listings>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct ListKey {
-    /// A digest, or nothing for a caller with none. Those come first, and are kept longest.
-    credentials: Vec<u8>,
-    port: usize,
-    path: String,
-}
+type Answered = (Line, AnswerHead);
 
 impl Passive {
-    pub fn new(paths: Vec<String>) -> Self {
-        Self { paths, lists: Mutex::default(), room: Arc::new(Semaphore::new(AT_ONCE)) }
+    pub fn new(board: Arc<Switchboard>, paths: Vec<String>) -> Self {
+        Self { board, paths, places: Semaphore::new(AT_ONCE), listings: Mutex::default() }
     }
 
-    pub fn includes(&self, request: &Request<Upload>) -> bool {
-        let path = request.uri().path();
-        let is_listed = || {
-            self.paths
-                .iter()
-                .any(|it| it.strip_suffix('*').map_or(it == path, |start| path.starts_with(start)))
+    pub fn kind_of(&self, request: &Request<()>) -> Kind {
+        Kind::of(request, &self.paths)
+    }
+
+    /// Asks the pods as a caller with no name and no key. Says whether one has answered.
+    pub async fn learn(&self, topic: Topic) -> bool {
+        let request = Request::get(&topic.path).header(USER_AGENT, OWN_AGENT).body(());
+        let Some(message) = request.ok().filter(|it| self.kind_of(it) == Kind::Poll) else {
+            return true;
         };
-        let agent = || request.headers().get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
-        let is_checker = || HEALTH_CHECKERS.iter().any(|name| agent().starts_with(name.as_bytes()));
-        match *request.method() {
-            Method::GET | Method::HEAD => {
-                (is_listed() || is_checker()) && !headers::is_websocket(request.headers())
+        let head = Head { message, length: Some(0) };
+        let answer = async {
+            let (mut line, answer) = self.ask_pods(topic.port, &head, &[]).await?;
+            let mut body = Vec::new();
+            while let Piece::Data(data) = poll_fn(|cx| line.side().poll_piece(cx)).await.ok()? {
+                body.extend_from_slice(&data);
+                (body.len() <= ANSWER_LIMIT).then_some(())?;
             }
-            Method::POST => path == GRPC_HEALTH && is_listed(),
-            _ => false,
-        }
-    }
-
-    pub async fn answer(
-        &self,
-        board: &Switchboard,
-        port: usize,
-        mut request: Request<Upload>,
-    ) -> Result<Response<Reply>, Refusal> {
-        let path = request.uri().path().to_owned();
-        let key = ListKey { credentials: credentials(request.headers()), port, path };
-        let is_list =
-            request.method() == Method::GET && [MODELS, OLLAMA_MODELS].contains(&key.path.as_str());
-        if is_list {
-            request.headers_mut().remove(ACCEPT_ENCODING);
-        }
-        let is_whole_list = is_list && request.uri().query().is_none();
-        match self.ask_a_pod(board, port, request).await? {
-            Some(answer) if is_whole_list && answer.status() == StatusCode::OK => {
-                self.keep(key, answer).await
-            }
-            Some(answer) => Ok(answer),
-            None if board.view(|queue, _| queue.expects_pods()) => Ok(self.own_answer(key)),
-            None => Err(Refusal::NoPods),
-        }
-    }
-
-    /// For the callers that come only once the workload is asleep.
-    pub async fn learn_models(&self, board: &Switchboard) {
-        let request = Request::get(MODELS).body(Upload::default());
-        if let Some(request) = request.ok().filter(|request| self.includes(request)) {
-            let _ = self.answer(board, 0, request).await;
-        }
-    }
-
-    /// `None` if none can be reached.
-    async fn ask_a_pod(
-        &self,
-        board: &Switchboard,
-        port: usize,
-        request: Request<Upload>,
-    ) -> Result<Option<Response<Reply>>, Refusal> {
-        let room = timeout(LONGEST_WAIT, self.room.clone().acquire_owned()).await;
-        let (Ok(Ok(permit)), Some(backend)) = (room, board.any_backend()) else { return Ok(None) };
-        let Ok(line) = backend.connect(port, headers::needs(&request)).await else {
-            return Ok(None);
+            Some(answer.message.map(|()| Bytes::from(body)))
         };
-        match line.send(request).await {
-            Ok(mut answer) => {
-                headers::prepare_answer(&mut answer);
-                Ok(Some(answer.map(|download| Reply::of_pod(download, Kept::Passive(permit)))))
-            }
-            Err(SendError::Unsent(_)) => Ok(None),
-            Err(SendError::Failed(error)) => Err(error.into()),
-        }
+        let Ok(Some(answer)) = timeout(LONG_PATIENCE, answer).await else { return false };
+        self.listings.lock().note_anonymous(topic, &answer);
+        !answer.status().is_server_error()
     }
 
-    /// One that is too long is only passed on.
-    async fn keep(
-        &self,
-        key: ListKey,
-        answer: Response<Reply>,
-    ) -> Result<Response<Reply>, Refusal> {
-        let (head, mut rest) = answer.into_parts();
-        let mut list = Vec::new();
-        while let Some(frame) = rest.frame().await {
-            let frame = frame.map_err(|error| Refusal::PodFailed(error.to_string()))?;
-            list.extend(frame.into_data().unwrap_or_default());
-            if list.len() > LIST_LIMIT {
-                let frames =
-                    stream::iter([Ok(Frame::data(list.into()))]).chain(BodyStream::new(rest));
-                return Ok(Response::from_parts(head, Reply::of(StreamBody::new(frames))));
+    /// A pod's error is the answer only if no other has a better one.
+    async fn ask_pods(&self, port: usize, head: &RequestHead, body: &[u8]) -> Option<Answered> {
+        let ask = async |backend: Arc<Backend>| {
+            let mut line = backend.connect(port, headers::needs(&head.message)).await?;
+            let answer = line.call(head, body).await?;
+            io::Result::Ok((line, answer))
+        };
+        let mut unasked = self.board.backends_to_ask().into_iter().take(MOST_PODS);
+        let mut asked = FuturesUnordered::new();
+        let mut failure = None;
+        loop {
+            asked.extend(unasked.next().map(&ask));
+            match timeout(HEAD_START, asked.next()).await {
+                Ok(None) => return failure,
+                Ok(Some(Ok((line, answer)))) => match answer.message.status().as_u16() {
+                    429 | 500.. => failure = Some((line, answer)),
+                    200.. => return Some((line, answer)),
+                    _ => {}
+                },
+                Ok(Some(Err(_))) | Err(_) => {}
             }
-        }
-        let list = Bytes::from(list);
-        let mut lists = self.lists.lock();
-        if lists.len() >= LISTS_LIMIT {
-            lists.pop_last();
-        }
-        lists.insert(key, list.clone());
-        Ok(Response::from_parts(head, Reply::of(Full::new(list))))
-    }
-
-    fn own_answer(&self, key: ListKey) -> Response<Reply> {
-        let lists = self.lists.lock();
-        let public = ListKey { credentials: Vec::new(), ..key.clone() };
-        match (lists.get(&key).or(lists.get(&public)), key.path.as_str()) {
-            (Some(list), _) => Reply::whole("application/json", list.clone()),
-            (None, MODELS) => Reply::whole("application/json", r#"{"object":"list","data":[]}"#),
-            (None, OLLAMA_MODELS) => Reply::whole("application/json", r#"{"models":[]}"#),
-            (None, GRPC_HEALTH) => grpc_serving(),
-            // A page of metrics may consist of a comment.
-            (None, _) => Reply::whole(
-                "text/plain; version=0.0.4",
-                "# gpuscale: no pod could be asked, so the gateway has answered\n",
-            ),
         }
     }
 }
 
-fn credentials(headers: &HeaderMap) -> Vec<u8> {
-    let mut digest = None;
-    for (name, value) in headers {
-        if CREDENTIALS.iter().any(|part| name.as_str().contains(part)) {
-            let digest = digest.get_or_insert_with(|| Context::new(&SHA256));
-            digest.update(&[name.as_ref(), b":".as_slice(), value.as_bytes(), b"\n"].concat());
+impl Proxy {
+    pub(super) async fn answer_passive(&self, mut call: Call<'_>, kind: Kind) -> Result<(), Stop> {
+        if call.head.message.uri().path() == GRPC_WATCH && kind::is_grpc(&call.head.message) {
+            return self.answer_watch(call.client).await.or(Err(Stop::ClientLeft));
+        }
+        if kind == Kind::Page {
+            self.board.edit(|pool, now| pool.note_visit(now));
+        }
+        if kind == Kind::Poll && Topic::may_be_kept(&call.head.message) {
+            call.head.message.headers_mut().remove(ACCEPT_ENCODING);
+        }
+        let patience = if kind == Kind::HealthCheck { SHORT_PATIENCE } else { LONG_PATIENCE };
+        match timeout(patience, self.find_passive_answer(&mut call, kind)).await {
+            Ok(Ok(Some(answered))) => {
+                self.pass_passive_answer(call, kind, answered).await;
+                Ok(())
+            }
+            Ok(Err(stop)) => Err(stop),
+            // It waits for its pod like any request, and wakes it.
+            Ok(Ok(None)) | Err(_) if kind == Kind::Page => self.forward(call).await,
+            Ok(Ok(None)) | Err(_) => {
+                let reply = self.own_answer(&call, kind)?;
+                reply.send(call.client).await.or(Err(Stop::ClientLeft))
+            }
         }
     }
-    digest.map(|digest| digest.finish().as_ref().to_vec()).unwrap_or_default()
-}
 
-fn grpc_serving() -> Response<Reply> {
-    // One message of two bytes: `status: SERVING`.
-    let message = Full::new(Bytes::from_static(&[0, 0, 0, 0, 2, 8, 1]));
-    let mut trailers = HeaderMap::new();
-    trailers.insert("grpc-status", 0.into());
-    let mut answer = Response::new(Reply::of(message.with_trailers(async { Some(Ok(trailers)) })));
-    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    answer
+    async fn find_passive_answer(
+        &self,
+        call: &mut Call<'_>,
+        kind: Kind,
+    ) -> Result<Option<Answered>, Stop> {
+        let Call { client, head, upload, port } = call;
+        poll_fn(|cx| upload.poll_ahead(cx, *client)).await?;
+        let too_large = Refusal::BadRequest("a request that takes no slot has a large body");
+        let body = upload.whole().ok_or(too_large)?;
+        let answered = async {
+            let _place = match kind {
+                Kind::Page | Kind::File => None,
+                _ => Some(timeout(SHORT_PATIENCE, self.passive.places.acquire()).await.ok()?),
+            };
+            self.passive.ask_pods(*port, head, &body).await
+        };
+        tokio::select! {
+            answered = answered => Ok(answered),
+            () = poll_fn(|cx| client.poll_left(cx)) => Err(Stop::ClientLeft),
+        }
+    }
+
+    /// A poll's answer is kept for when no pod can be asked.
+    async fn pass_passive_answer(&self, call: Call<'_>, kind: Kind, (line, mut head): Answered) {
+        let Call { client, head: request, mut upload, port } = call;
+        let is_kept = kind == Kind::Poll && Topic::may_be_kept(&request.message);
+        headers::prepare_answer(&mut head.message);
+        let mut copy = is_kept.then(|| head.message.clone().map(|()| Vec::new()));
+        let watch = |piece: &Piece| {
+            if let (Piece::Data(data), Some(copy)) = (piece, &mut copy) {
+                copy.body_mut().extend_from_slice(data);
+            }
+            copy.take_if(|copy| copy.body().len() > ANSWER_LIMIT);
+        };
+        let mut relay = Relay::new(line, &self.room).after_sending();
+        if relay.pass_answer(client, &mut upload, head, watch).await != Ending::Whole {
+            return;
+        }
+        relay.line.give_back();
+        let Some(answer) = copy.map(|copy| copy.map(Bytes::from)) else { return };
+        let topic = Topic::new(port, request.message.uri().path());
+        let mut listings = self.passive.listings.lock();
+        if listings.note_answer(self.board.now(), &topic, &request.message, &answer) {
+            let passive = self.passive.clone();
+            tokio::spawn(async move { passive.learn(topic).await });
+        }
+    }
+
+    fn own_answer(&self, call: &Call<'_>, kind: Kind) -> Result<Reply, Refusal> {
+        let request = &call.head.message;
+        match self.board.obstacle() {
+            // The models stay listed, so that a request for one is told what is wrong.
+            Some(Refusal::CannotStart(_)) if kind == Kind::Poll => {}
+            Some(obstacle) => return Err(obstacle),
+            None => {}
+        }
+        // A page of metrics may consist of a comment.
+        let comment = "# gpuscale: no pod could be asked, so the gateway has answered\n";
+        let plain = || Reply::new(StatusCode::OK, "text/plain; version=0.0.4", comment);
+        match (kind, kind::is_grpc(request)) {
+            (Kind::HealthCheck, true) => Ok(Reply::grpc(Bytes::from_static(GRPC_YES))),
+            (Kind::HealthCheck, false) => Ok(plain()),
+            (Kind::Poll, false) if request.method() == Method::HEAD => Ok(plain()),
+            (Kind::Poll, false) => {
+                let topic = Topic::new(call.port, request.uri().path());
+                match self.passive.listings.lock().recall(&topic, request) {
+                    Recalled::Json(body) => Ok(Reply::json(body)),
+                    Recalled::Nothing => Ok(plain()),
+                    Recalled::NeedsKey => Err(Refusal::NeedsKey),
+                    Recalled::NeedsPod => Err(Refusal::NoPods),
+                }
+            }
+            _ => Err(Refusal::NoPods),
+        }
+    }
+
+    /// A client keeps this call open for as long as its channel, which is to the gateway. At a pod it
+    /// would keep that from going.
+    async fn answer_watch(&self, client: &mut dyn Client) -> io::Result<()> {
+        let state = || if self.board.obstacle().is_none() { GRPC_YES } else { GRPC_NO };
+        let mut said = state();
+        let trailers = Reply::grpc(Bytes::from_static(said)).begin(client)?;
+        while !self.is_finishing() {
+            tokio::select! {
+                () = sleep(WATCH_PERIOD) => {}
+                () = poll_fn(|cx| client.poll_left(cx)) => return Ok(()),
+            }
+            if std::mem::replace(&mut said, state()) != said {
+                client.push(Piece::Data(Bytes::from_static(said)))?;
+            }
+        }
+        client.push(Piece::End(trailers))
+    }
 }

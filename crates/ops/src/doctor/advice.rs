@@ -11,6 +11,7 @@ use super::findings::Findings;
 use super::value::metric_of;
 use crate::autoscaler::{Autoscaler, Definition, Metric, Subject};
 use crate::cluster::{items, text};
+use crate::pod_template::{ADD_PRE_STOP, has_pre_stop};
 
 /// Parts of the names of LLM engines' images.
 const LLM_IMAGES: [&str; 8] = [
@@ -176,17 +177,15 @@ pub fn on_target(findings: &Findings<'_>) -> Vec<Check> {
     found
 }
 
-/// For a workload whose pods go undrained. vLLM and llama.cpp end their answers at SIGTERM.
-pub fn on_streams(findings: &Findings<'_>) -> Option<Check> {
+/// vLLM and llama.cpp end their answers at SIGTERM. No gateway drains a pod for a rollout.
+pub fn on_streams(findings: &Findings<'_>, is_drained: bool) -> Option<Check> {
     let engine = llm_engine(findings).filter(|_| findings.autoscaler.acts())?;
-    let waits = |container: &Value| container["lifecycle"]["preStop"].is_object();
-    let is_guarded = |pod: &Value| items(&pod["spec"]["containers"]).iter().any(waits);
-    (!findings.pods.iter().all(is_guarded)).then(|| {
-        let message = format!("{engine} streams its answers and its pods have no preStop, so a scale-down or a rollout cuts them");
-        let fix = "Give the pods as long as their longest answer takes:\n\
-                   terminationGracePeriodSeconds: 130\n\
-                   lifecycle: {preStop: {sleep: {seconds: 120}}}    # on the server's container";
-        warning("NoPreStop", message, fix)
+    let cause = if is_drained { "a rollout or an eviction" } else { "a scale-down or a rollout" };
+    (!findings.pods.iter().all(has_pre_stop)).then(|| {
+        let message = format!(
+            "{engine} streams its answers and its pods have no preStop, so {cause} cuts them"
+        );
+        warning("NoPreStop", message, ADD_PRE_STOP)
     })
 }
 

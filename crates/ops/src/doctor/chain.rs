@@ -59,7 +59,7 @@ pub async fn walk(
         // An HPA does not wait for a gateway.
         let is_drainable = DRAINABLE_KINDS.contains(&autoscaler.target.kind.as_str());
         let is_undrained = gateway.is_absent() || autoscaler.is_hpa() || !is_drainable;
-        checks.extend(advice::on_streams(&findings).filter(|_| is_undrained));
+        checks.extend(advice::on_streams(&findings, !is_undrained));
     }
     checks
 }

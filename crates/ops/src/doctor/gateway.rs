@@ -13,6 +13,7 @@ use super::remedy::LET_GATEWAY_BE_READ;
 use crate::autoscaler::{Autoscaler, Own, selector};
 use crate::cluster::{Failure, condition, items, text};
 use crate::expose::PODS_OF;
+use crate::pod_template::{ADD_READINESS_PROBE, checks_its_health};
 
 const READ_TIMEOUT: &str = "nginx.ingress.kubernetes.io/proxy-read-timeout";
 const USUAL_READ_TIMEOUT: f64 = 60.0;
@@ -96,6 +97,7 @@ impl Gateway {
             path.shut_out_by_policy(),
             path.behind_a_mesh(),
             path.short_timeout(&ingresses.unwrap_or_default()),
+            path.no_health_check(),
             path.no_concurrency(),
         ];
         let mut checks = Vec::from_iter(faults.into_iter().flatten());
@@ -292,10 +294,18 @@ impl Path<'_> {
         })
     }
 
+    fn no_health_check(&self) -> Option<Check> {
+        let message =
+            "the pods are Ready once they listen, so they get requests while their model loads";
+        (!self.findings.pods.iter().all(checks_its_health)).then(|| {
+            Check::warning(Link::Gateway, "NoReadinessProbe", message, ADD_READINESS_PROBE)
+        })
+    }
+
     fn no_concurrency(&self) -> Option<Check> {
         let is_mute = self.findings.engine.is_none() && self.findings.pods.iter().any(is_ready);
         (is_mute && self.own.spec.concurrency.is_none() && self.own.spec.objective.is_some()).then(|| {
-            let message = "no queue is read from the server, so the gateway passes every request on and no wait is seen";
+            let message = "no queue is read from the server, so its waits are seen only while all answers are streamed";
             let fix = format!("Set concurrency to the requests that one pod runs at once:\n{}", self.findings.autoscaler.edit_command());
             Check::warning(Link::Gateway, "NoConcurrency", message, fix)
         })

@@ -16,6 +16,7 @@ pub struct Plan<'a> {
     /// The GpuAutoscaler's.
     pub name: &'a str,
     pub image: &'a str,
+    pub arguments: &'a [String],
     pub pull_secrets: &'a Value,
     pub target_group: &'a str,
     pub target_resource: &'a str,
@@ -70,6 +71,7 @@ impl Plan<'_> {
     fn rules(&self) -> Value {
         json!([
             {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
+            {"apiGroups": [""], "resources": ["events"], "verbs": ["list"]},
             {
                 "apiGroups": ["gpuscale.dev"],
                 "resources": ["gpuautoscalers"],
@@ -129,6 +131,8 @@ impl Plan<'_> {
             arguments.push(format!("--target-port={}", port.target()));
         }
         arguments.push(format!("--admin-listen=[::]:{admin}"));
+        // The kubelet would put a variable in place of `$(NAME)`.
+        arguments.extend(self.arguments.iter().map(|argument| argument.replace('$', "$$")));
         let declare = |Served { number, name }: &Served| match name {
             Some(name) => json!({"containerPort": number, "name": name}),
             None => json!({"containerPort": number}),

@@ -12,9 +12,11 @@ pub(crate) use self::manifests::PODS_OF;
 use self::manifests::Plan;
 use self::ports::{Ports, is_only_for_page};
 use crate::cluster::{Cluster, Failure, encode, items, printable, text};
+use crate::pod_template::{ADD_PRE_STOP, ADD_READINESS_PROBE, checks_its_health, has_pre_stop};
 
 /// Of a Service's name, and of a label's value.
 const NAME_LIMIT: usize = 63;
+const MANAGED_BY_ROLLOUTS: &str = "argo-rollouts.argoproj.io/managed-by-rollouts";
 
 pub struct Exposure {
     /// YAML.
@@ -23,13 +25,19 @@ pub struct Exposure {
     pub steps: String,
 }
 
-/// `image` is gpuscale's. Without one it takes the server's.
+pub struct Options {
+    /// gpuscale's. Without one it takes the server's.
+    pub image: Option<String>,
+    /// Further arguments of `gpuscale gateway`.
+    pub arguments: Vec<String>,
+}
+
 pub async fn expose(
     cluster: &Cluster,
     namespace: &str,
     name: &str,
     service_name: &str,
-    image: Option<String>,
+    Options { image, arguments }: Options,
 ) -> Result<Exposure, Failure> {
     let read = async |what: &str, root: &str, resource: &str, name: &str| {
         let path = format!("{root}/namespaces/{}/{resource}/{}", encode(namespace), encode(name));
@@ -68,7 +76,7 @@ pub async fn expose(
     let image = match image {
         Some(image) => image,
         None => servers_image(cluster).await.unwrap_or_else(|| {
-            notes.push("The server's image could not be found, so the manifests name one with no registry; give --image.");
+            notes.push("The server's image could not be found, so the manifests name one with no registry; give --image.".into());
             concat!("gpuscale:", env!("CARGO_PKG_VERSION")).into()
         }),
     };
@@ -76,6 +84,7 @@ pub async fn expose(
         namespace,
         name,
         image: &image,
+        arguments: &arguments,
         pull_secrets: &template["spec"]["imagePullSecrets"],
         target_group: reference.api_version.split_once('/').map_or("", |(group, _)| group),
         target_resource: &resource,
@@ -121,6 +130,11 @@ fn check_service(
     let Some(selector) = selector.as_object().filter(|it| !it.is_empty()) else {
         return Err("has no selector to point at a gateway".into());
     };
+    if service["metadata"]["annotations"].get(MANAGED_BY_ROLLOUTS).is_some() {
+        return Err("is managed by Argo Rollouts, which rewrites its selector; expose a Service \
+                    that the Rollout does not name"
+            .into());
+    }
     if service["spec"]["clusterIP"] == "None" {
         return Err("is headless, and its clients choose their pods themselves".into());
     }
@@ -132,7 +146,7 @@ fn check_service(
     }
 }
 
-fn notes(spec: &Spec, service: &Value, selector: &Value, target: &Value) -> Vec<&'static str> {
+fn notes(spec: &Spec, service: &Value, selector: &Value, target: &Value) -> Vec<String> {
     let own_labels = target["spec"]["selector"]["matchLabels"].as_object();
     let is_wider = own_labels.is_some_and(|own| own.keys().any(|key| selector[key].is_null()));
     let all = [
@@ -150,7 +164,14 @@ fn notes(spec: &Spec, service: &Value, selector: &Value, target: &Value) -> Vec<
             "The Service selects by fewer labels than the workload. Other pods behind it, such as a canary's, will get no more requests.",
         ),
     ];
-    all.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect()
+    let template = &target["spec"]["template"];
+    let of_pods = [
+        (!has_pre_stop(template), "A rollout or an eviction cuts the pods' answers.", ADD_PRE_STOP),
+        (!checks_its_health(template), "The pods are Ready while they load.", ADD_READINESS_PROBE),
+    ];
+    let of_pods = of_pods.into_iter().filter(|(applies, ..)| *applies && template.is_object());
+    let all = all.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
+    all.chain(of_pods.map(|(_, fault, fix)| format!("{fault} {fix}"))).collect()
 }
 
 async fn servers_image(cluster: &Cluster) -> Option<String> {
@@ -161,7 +182,7 @@ async fn servers_image(cluster: &Cluster) -> Option<String> {
 }
 
 /// The API server has checked the names and labels, so none can end its quotes.
-fn steps(plan: &Plan<'_>, service: &str, notes: &[&str]) -> String {
+fn steps(plan: &Plan<'_>, service: &str, notes: &[String]) -> String {
     let Plan { namespace, name, pods_service, .. } = plan;
     let point_at = |selector: &Value| {
         let patch = json!([{"op": "replace", "path": "/spec/selector", "value": selector}]);

@@ -3,7 +3,7 @@
 
 use super::average::Average;
 use super::traffic::{Flow, Rates};
-use crate::input::{Gateway, GatewayLoad, Look};
+use crate::input::{Gateway, GatewayLoad, Look, Verdicts};
 
 /// In seconds.
 const LASTING: f64 = 5.0;
@@ -23,9 +23,8 @@ pub struct Held {
     pub stands_in: bool,
     /// From when no pod serves until the requests of that time have been passed on.
     pub is_waking: bool,
-    /// Of the requests that it has ceased to hold since the last look. Some were never forwarded.
-    pub waits: Vec<(f64, f64)>,
-    pub unserved: f64,
+    /// Since the last look. `None` unless it judges the requests, and they come through it.
+    pub verdicts: Option<Verdicts>,
 }
 
 #[derive(Default)]
@@ -44,7 +43,7 @@ struct Record {
     id: u64,
     time: f64,
     counts: Counts,
-    waits: Vec<(f64, f64)>,
+    verdicts: Option<Verdicts>,
     rates: Counts,
 }
 
@@ -63,6 +62,7 @@ impl HeldWatch {
             return &self.held;
         };
         let requests = gateway.pods.iter().map(|pod| pod.held).sum();
+        let is_judging = gateway.pods.iter().any(|pod| pod.verdicts.is_some());
         let Held { lasting, is_waking, requests: before, .. } = self.held;
         self.held = Held {
             requests,
@@ -70,7 +70,8 @@ impl HeldWatch {
             concurrency: gateway.concurrency.filter(|_| gateway.is_in_path),
             stands_in: gateway.stands_in,
             is_waking: look.census.serving == 0 || (is_waking && before > 0.0),
-            ..Held::default()
+            verdicts: (is_judging && gateway.is_in_path && !self.is_passed_by())
+                .then(Verdicts::default),
         };
         self.records.retain(|record| gateway.pods.iter().any(|pod| pod.id == record.id));
         gateway.pods.iter().for_each(|pod| self.add_sample(pod));
@@ -82,11 +83,10 @@ impl HeldWatch {
         &self.held
     }
 
-    fn add_sample(&mut self, pod: &GatewayLoad<'_>) {
-        let GatewayLoad { id, time, arrived, forwarded, completed, .. } = *pod;
+    fn add_sample(&mut self, pod: &GatewayLoad) {
+        let GatewayLoad { id, time, arrived, forwarded, completed, verdicts, .. } = *pod;
         let counts = Counts { arrived, forwarded, completed };
-        let mut new =
-            Record { id, time, counts, waits: pod.waits.to_vec(), rates: Counts::default() };
+        let mut new = Record { id, time, counts, verdicts, rates: Counts::default() };
         let Some(old) = self.records.iter_mut().find(|record| record.id == id) else {
             return self.records.push(new);
         };
@@ -94,7 +94,7 @@ impl HeldWatch {
             return;
         }
         // A counter that has fallen is of a new process.
-        if time > old.time && arrived >= old.counts.arrived && new.waits.len() == old.waits.len() {
+        if time > old.time && arrived >= old.counts.arrived {
             let rate = |count: fn(&Counts) -> f64| {
                 (count(&counts) - count(&old.counts)).max(0.0) / (time - old.time)
             };
@@ -103,7 +103,11 @@ impl HeldWatch {
                 forwarded: rate(|it| it.forwarded),
                 completed: rate(|it| it.completed),
             };
-            self.held.add_waits(old, &new);
+            if let (Some(sum), Some(old), Some(new)) =
+                (&mut self.held.verdicts, old.verdicts, verdicts)
+            {
+                sum.add_rise(&old, &new);
+            }
         }
         *old = new;
     }
@@ -114,14 +118,22 @@ impl HeldWatch {
             |rate: fn(&Counts) -> f64| self.records.iter().map(|it| rate(&it.rates)).sum::<f64>();
         let arrived = sum(|it| it.arrived);
         let kept_back = (arrived - sum(|it| it.forwarded)).max(0.0);
-        let ended_at_gateway = self.ended_at_gateway.add(sum(|it| it.completed), seconds, MEMORY);
-        let ended_at_pods = self.ended_at_pods.add(at_pods.completions, seconds, MEMORY);
+        self.ended_at_gateway.add(sum(|it| it.completed), seconds, MEMORY);
+        self.ended_at_pods.add(at_pods.completions, seconds, MEMORY);
+        let sees_all = gateway.is_all_heard && gateway.is_in_path && !self.is_passed_by();
+        if sees_all { arrived * self.at_pods_for_each() } else { at_pods.arrivals + kept_back }
+    }
 
-        let is_known =
-            ended_at_pods.max(ended_at_gateway) * self.ended_at_pods.weight() >= FEWEST_COMPLETIONS;
-        let for_each = if is_known { ended_at_pods / ended_at_gateway } else { 1.0 };
-        let sees_all = gateway.is_all_heard && gateway.is_in_path && for_each <= MOST_FOR_EACH;
-        if sees_all { arrived * for_each } else { at_pods.arrivals + kept_back }
+    /// The requests that the pods end, for each that the gateway does.
+    fn at_pods_for_each(&self) -> f64 {
+        let at_gateway = self.ended_at_gateway.get().unwrap_or(0.0);
+        let at_pods = self.ended_at_pods.get().unwrap_or(0.0);
+        let is_known = at_pods.max(at_gateway) * self.ended_at_pods.weight() >= FEWEST_COMPLETIONS;
+        if is_known { at_pods / at_gateway } else { 1.0 }
+    }
+
+    fn is_passed_by(&self) -> bool {
+        self.at_pods_for_each() > MOST_FOR_EACH
     }
 }
 
@@ -129,19 +141,5 @@ impl Held {
     /// A queue that is no chance.
     pub fn is_lasting(&self) -> bool {
         self.lasting >= LASTING
-    }
-
-    /// Pods of different releases may have other buckets. The first one's count then.
-    fn add_waits(&mut self, old: &Record, new: &Record) {
-        if self.waits.is_empty() {
-            self.waits = new.waits.iter().map(|(bound, _)| (*bound, 0.0)).collect();
-        }
-        if self.waits.len() != new.waits.len() {
-            return;
-        }
-        let mut rises = new.waits.iter().zip(&old.waits).map(|(new, old)| (new.1 - old.1).max(0.0));
-        self.waits.iter_mut().zip(rises.clone()).for_each(|((_, sum), rise)| *sum += rise);
-        let forwarded = new.counts.forwarded - old.counts.forwarded;
-        self.unserved += (rises.next_back().unwrap_or(0.0) - forwarded).max(0.0);
     }
 }

@@ -76,7 +76,8 @@ impl Debt {
     pub fn count(&mut self, requests: &Timeliness, seconds: f64, steering: Steering) {
         let rate = self.judged_rate.add(requests.judged / seconds, seconds, DAY).max(0.01);
         let hourly_allowance = self.late_share * rate * HOUR;
-        let excess = (requests.late - AIM * self.late_share * requests.judged) / hourly_allowance;
+        let late = requests.late - requests.failed;
+        let excess = (late - AIM * self.late_share * requests.judged) / hourly_allowance;
         let pays_off_debt = self.hours > 0.0;
         let counts =
             if excess > 0.0 { steering.by_debt } else { steering.by_credit || pays_off_debt };

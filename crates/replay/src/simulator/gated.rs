@@ -2,7 +2,10 @@
 //! all pods are taken in order. Times are nanoseconds, unless a pod's.
 
 use gpuscale_core::parse::GatewayPage;
-use gpuscale_gateway::queue::{Moment, Orders, PodName};
+use gpuscale_gateway::outcome::Tokens;
+use gpuscale_gateway::pool::Orders;
+use gpuscale_gateway::request::PodName;
+use gpuscale_gateway::time::{Moment, from_seconds};
 
 use super::fleet::Fleet;
 use super::router::Router;
@@ -85,7 +88,7 @@ impl Gated {
                 ..*ended
             };
             fleet.outcome.note(&seen, fleet.setup);
-            self.gateway.end(now, ticket);
+            self.gateway.complete(now, ticket, tokens(ended, now));
         });
     }
 
@@ -106,6 +109,13 @@ impl Gated {
             self.watch_pods(fleet, now);
         }
     }
+}
+
+/// As two that are one mean time apart. An engine with slots has none.
+fn tokens(ended: &Ended, now: u64) -> Option<Tokens> {
+    let first = now as Moment - from_seconds(ended.took - ended.first_token);
+    let last = first + from_seconds(ended.time_per_token);
+    (ended.first_token > 0.0).then_some(Tokens { first, last, count: 2 })
 }
 
 impl Router for Gated {

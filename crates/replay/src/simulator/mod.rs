@@ -5,7 +5,7 @@ mod gated;
 mod router;
 
 use gpuscale_core::parse::GatewayPage;
-use gpuscale_gateway::queue::Orders;
+use gpuscale_gateway::pool::Orders;
 
 use self::fleet::Fleet;
 pub use self::fleet::{Outcome, Pod, Score};

@@ -1,7 +1,7 @@
 //! What stands before the pods. Times are milliseconds.
 
 use gpuscale_core::parse::GatewayPage;
-use gpuscale_gateway::queue::Orders;
+use gpuscale_gateway::pool::Orders;
 
 use super::fleet::Fleet;
 use crate::engine::{self, MILLISECOND};

@@ -3,6 +3,7 @@
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::access_log::AccessLog;
 use super::columns::{Layout, Options};
 use super::error::TraceError;
 use super::rows::{RowError, Rows};
@@ -110,19 +111,24 @@ struct Objects<'a> {
     options: &'a Options,
     rows: Rows,
     last: Option<(Vec<String>, Layout)>,
+    access_log: AccessLog,
 }
 
 impl<'a> Objects<'a> {
     fn new(options: &'a Options) -> Self {
-        Self { options, rows: Rows::new(None), last: None }
+        Self { options, rows: Rows::new(None), last: None, access_log: AccessLog::default() }
     }
 
     fn add(&mut self, bytes: &[u8]) -> Result<(), RowError> {
         if bytes.len() > ROW_LIMIT {
             return Err(RowError::Bad(TOO_LONG.into()));
         }
-        let object: Map<String, Value> = serde_json::from_slice(bytes)
+        let mut object: Map<String, Value> = serde_json::from_slice(bytes)
             .map_err(|error| format!("it is not one JSON object (column {})", error.column()))?;
+        if AccessLog::is_message(&object) {
+            return Ok(());
+        }
+        self.access_log.take_off_time_held(&mut object);
         let (_, layout) = match self.last.take().filter(|(keys, _)| keys.iter().eq(object.keys())) {
             Some(same) => self.last.insert(same),
             None => {

@@ -1,9 +1,10 @@
 //! A log of requests, and how it is read from the files that people have.
 //!
 //! ```text
-//! files (CSV, JSON) ─► columns ─► cells ─► rows ─► (curve) ─► Trace
+//! files (CSV, JSON) ─► access_log, columns ─► cells ─► rows ─► (curve) ─► Trace
 //! ```
 
+mod access_log;
 mod cells;
 mod columns;
 mod curve;

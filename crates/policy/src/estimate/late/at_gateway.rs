@@ -1,45 +1,53 @@
-//! The requests that a gateway holds for too long.
+//! Behind a gateway each request is judged as its client saw it. The engines' figures fill in only
+//! what the wire does not show.
 
-use super::watch::{Count, REQUEST_MEMORY};
-use crate::estimate::engine::Engine;
-use crate::estimate::held::Held;
-use crate::estimate::pod_record::PodRecord;
-use crate::estimate::spread::Spread;
-use crate::goal::Objective;
+use super::watch::Count;
+use crate::decision::{Obstacle, Timeliness};
+use crate::input::Verdicts;
 
-/// Even a request that is not held waits for the granter's answer.
-const SHORTEST_LIMIT: f64 = 0.01;
+/// In seconds.
+const MEMORY: f64 = 60.0;
+const FEWEST_SLOW: f64 = 3.0;
+
+/// The shares of requests that pass each limit at the pods. `None` where the engine does not say.
+pub struct AtPods {
+    pub queue_wait: Option<f64>,
+    pub first_token: Option<f64>,
+    pub time_per_token: Option<f64>,
+}
 
 #[derive(Default)]
 pub struct AtGateway {
-    /// As a `Watch`'s.
-    pub now: Count,
-    pub lately: Count,
+    /// Late only because their answers came whole. It fades.
+    unstreamed: Count,
 }
 
 impl AtGateway {
     pub fn look(
         &mut self,
-        objective: &Objective,
-        pods: &[&PodRecord],
-        engine: &Engine,
-        held: &Held,
+        seen: &Verdicts,
+        pods: &AtPods,
+        late_share: f64,
         seconds: f64,
-    ) {
-        let has_limit = objective.queue_wait.or(objective.first_token).is_some();
-        let limit = || (objective.allowed_wait() - wait_at_pod(pods, engine)).max(SHORTEST_LIMIT);
-        let is_judged = has_limit && !held.waits.is_empty();
-        let spread = is_judged.then(|| Spread::around(limit(), &held.waits, None)).flatten();
-        self.now = spread
-            .map_or_else(Count::default, |it| Count { judged: it.all, late: it.late(&it, None) });
-        self.lately.fade(1.0 - seconds / REQUEST_MEMORY);
-        self.lately.add(self.now);
-    }
-}
+    ) -> Timeliness {
+        let unstreamed = seen.unstreamed + seen.slow_unstreamed;
+        let judged = seen.in_time + seen.late + seen.failed + unstreamed;
+        // Where no engine times the first token, it is when the client had it.
+        let of_first = pods.first_token.map(|share| (share * unstreamed).min(seen.slow_unstreamed));
+        let late_firsts = of_first.unwrap_or(seen.slow_unstreamed);
+        let slow_answers = (unstreamed - late_firsts) * pods.time_per_token.unwrap_or(0.0);
+        let late = seen.late + seen.failed + late_firsts + slow_answers;
+        let long_waits = (judged - late) * pods.queue_wait.unwrap_or(0.0);
 
-/// A request that was held then joins its pod's own queue, as the last in it.
-fn wait_at_pod(pods: &[&PodRecord], engine: &Engine) -> f64 {
-    let waiting: f64 = pods.iter().map(|pod| pod.figures.waiting.believed()).sum();
-    let each = waiting / pods.len().max(1) as f64;
-    engine.when_full().map_or(0.0, |(capacity, request_seconds)| each * request_seconds / capacity)
+        self.unstreamed.fade(1.0 - seconds / MEMORY);
+        self.unstreamed.add(Count { judged, late: late_firsts - of_first.unwrap_or(0.0) });
+        let share = self.unstreamed.share();
+        let is_obstacle = self.unstreamed.late >= FEWEST_SLOW && share > late_share;
+        Timeliness {
+            judged,
+            late: late + long_waits,
+            failed: seen.failed,
+            obstacle: is_obstacle.then_some(Obstacle::Unstreamed(share)),
+        }
+    }
 }

@@ -4,7 +4,7 @@ mod at_gateway;
 mod chance;
 mod watch;
 
-use self::at_gateway::AtGateway;
+use self::at_gateway::{AtGateway, AtPods};
 use self::watch::Watch;
 use super::engine::Engine;
 use super::held::Held;
@@ -38,25 +38,50 @@ impl Lateness {
         held: &Held,
         seconds: f64,
     ) -> Timeliness {
-        self.at_gateway.look(&self.objective, pods, engine, held, seconds);
         self.watches.iter_mut().for_each(|watch| watch.look(pods, engine, seconds));
-        let judged = self.watches.iter().find(|watch| watch.is_shown()).map(|it| it.now.judged);
-        Timeliness {
-            judged: judged.unwrap_or(0.0) + held.unserved,
-            late: self.late(),
-            obstacle: self.standstill(pods, engine, held).or(self.obstacle(engine)),
+        let timeliness = match &held.verdicts {
+            Some(verdicts) => {
+                self.at_gateway.look(verdicts, &self.at_pods(), self.objective.late_share, seconds)
+            }
+            None => self.by_engines(),
+        };
+        let obstacle = self.standstill(pods, engine, held).or(timeliness.obstacle);
+        Timeliness { obstacle: obstacle.or(self.too_slow(engine)), ..timeliness }
+    }
+
+    fn at_pods(&self) -> AtPods {
+        let share = |measure| {
+            let watch = self.watches.iter().find(|it| it.measure == measure && it.is_shown);
+            watch.map(|watch| watch.lately.share().min(1.0))
+        };
+        AtPods {
+            queue_wait: share(Measure::QueueWait),
+            first_token: share(Measure::FirstToken),
+            time_per_token: share(Measure::TimePerToken),
         }
     }
 
-    /// No page says which requests passed two limits. A long wait, at a gateway or at a pod, and a
-    /// late first token go together, so the commonest stands for all. In a burst, those with slow answers are mostly
+    /// While a limit is not shown, no request is known to be in time.
+    fn by_engines(&self) -> Timeliness {
+        if self.watches.iter().all(|watch| watch.is_shown) {
+            let judged = self.watches.first().map_or(0.0, |watch| watch.now.judged);
+            return Timeliness { judged, late: self.late(), ..Timeliness::default() };
+        }
+        let missed = self.watches.iter().find(|watch| watch.is_missed());
+        Timeliness {
+            obstacle: missed.map(|it| Obstacle::NotShown(it.measure)),
+            ..Timeliness::default()
+        }
+    }
+
+    /// No page says which requests passed two limits. A long wait and a late first token go
+    /// together, so the commoner stands for both. In a burst, those with slow answers are mostly
     /// others, so the two add up until all are late.
     fn late(&self) -> f64 {
         let is_of_answer = |watch: &&Watch| watch.measure == Measure::TimePerToken;
         let of_starts = self.watches.iter().filter(|watch| !is_of_answer(watch));
-        let starts = [(self.at_gateway.now, self.at_gateway.lately)].into_iter();
-        let start = (starts.chain(of_starts.map(|watch| (watch.now, watch.lately))))
-            .map(|(now, lately)| (now.late, lately.share()))
+        let start = of_starts
+            .map(|watch| (watch.now.late, watch.lately.share()))
             .max_by(|(_, a), (_, b)| a.total_cmp(b));
         let (late, share) = start.unwrap_or_default();
         let of_answer = self
@@ -83,8 +108,8 @@ impl Lateness {
             .then_some(Obstacle::Standstill)
     }
 
-    fn obstacle(&self, engine: &Engine) -> Option<Obstacle> {
-        let of_watches = self.watches.iter().find_map(|it| it.obstacle(self.objective.late_share));
+    fn too_slow(&self, engine: &Engine) -> Option<Obstacle> {
+        let of_watches = self.watches.iter().find_map(|it| it.too_slow(self.objective.late_share));
         of_watches.or(engine.too_slow_alone().map(Obstacle::SlowAlone))
     }
 }

@@ -10,7 +10,7 @@ use crate::goal::Measure;
 
 /// In seconds.
 const TAIL_MEMORY: f64 = 60.0;
-pub const REQUEST_MEMORY: f64 = 10.0;
+const REQUEST_MEMORY: f64 = 10.0;
 const CALM_MEMORY: f64 = 300.0;
 const IDLE_MEMORY: f64 = 3600.0;
 /// At pods with no queue, a first token can still wait behind another request's prompt. That makes
@@ -53,6 +53,8 @@ pub struct Watch {
     recent: Spread,
     at_calm_pods: Count,
     at_idle_pods: Count,
+    /// Whether the last pages that were read had what it takes.
+    pub is_shown: bool,
     /// The seconds for which requests have run, and no page has had what it takes.
     missed_for: f64,
 }
@@ -67,6 +69,7 @@ impl Watch {
             recent: Spread::default(),
             at_calm_pods: Count::default(),
             at_idle_pods: Count::default(),
+            is_shown: measure == Measure::QueueWait,
             missed_for: 0.0,
         }
     }
@@ -100,20 +103,18 @@ impl Watch {
         self.lately.add(total);
     }
 
-    pub fn is_shown(&self) -> bool {
-        self.missed_for < PATIENCE
+    pub fn is_missed(&self) -> bool {
+        self.missed_for >= PATIENCE
     }
 
-    pub fn obstacle(&self, late_share: f64) -> Option<Obstacle> {
-        if !self.is_shown() {
-            return Some(Obstacle::NotShown(self.measure));
-        }
+    pub fn too_slow(&self, late_share: f64) -> Option<Obstacle> {
         let share_over = |count: Count, most: f64| {
             Some(count.share()).filter(|share| count.late >= FEWEST_LATE && *share > most)
         };
         let late_anyway = share_over(self.at_idle_pods, late_share)
             .or(share_over(self.at_calm_pods, late_share.max(MOST_BEHIND_PROMPTS)));
-        late_anyway.filter(|_| self.measure == Measure::FirstToken).map(Obstacle::SlowFirstTokens)
+        let applies = self.measure == Measure::FirstToken && self.is_shown;
+        late_anyway.filter(|_| applies).map(Obstacle::SlowFirstTokens)
     }
 
     fn note_what_is_shown(&mut self, pods: &[&PodRecord], seconds: f64) {
@@ -124,6 +125,7 @@ impl Watch {
             Measure::TimePerToken => sample.token_times.is_some(),
             Measure::FirstToken => sample.has_histogram(self.measure),
         });
+        self.is_shown = is_shown || (self.is_shown && samples().next().is_none());
         if is_shown {
             self.missed_for = 0.0;
         } else if samples().any(|sample| sample.running > 0.0) {

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use gpuscale_gateway::queue::{Dispatcher, Moment, Orders};
+use gpuscale_gateway::pool::{Orders, Pool};
+use gpuscale_gateway::time::Moment;
 
 use super::api_server::{ApiServer, Objects};
 
@@ -20,7 +21,7 @@ impl Watches {
     pub fn show(
         &mut self,
         objects: Option<&Objects>,
-        queue: &mut Dispatcher,
+        queue: &mut Pool,
         now: Moment,
         answers: impl Fn(&str) -> bool,
     ) {
@@ -52,7 +53,7 @@ pub enum Waking {
     Paused,
 }
 
-pub fn wake(api: &mut ApiServer, queue: &mut Dispatcher, now: Moment) -> Waking {
+pub fn wake(api: &mut ApiServer, queue: &mut Pool, now: Moment) -> Waking {
     let may_have_none = queue.would_wake() || !queue.expects_pods();
     if !queue.is_starved() || !may_have_none || api.workload.replicas > 0 {
         return Waking::Nothing;

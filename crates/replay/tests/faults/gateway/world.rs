@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use gpuscale_control::{Outcome, Rescale};
-use gpuscale_gateway::queue::Moment;
+use gpuscale_gateway::time::Moment;
 use gpuscale_replay::engine::{self, Size};
 use gpuscale_replay::gateway::{Gateway, Ticket};
 
@@ -270,7 +270,7 @@ impl World<'_> {
             pod.engine.advance(now, |ended| {
                 self.requests
                     .remove(&ended.id)
-                    .inspect(|request| self.gateway.end(now, request.ticket));
+                    .inspect(|request| self.gateway.complete(now, request.ticket, None));
             });
         }
         while self.gateway.next_delivery().is_some() {

@@ -1,0 +1,134 @@
+//! Which requests are work for a GPU. The others take no slot, and most neither wake the workload
+//! nor keep it awake.
+
+use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE, USER_AGENT};
+use http::{HeaderValue, Method, Request, Version};
+
+pub const GRPC_WATCH: &str = "/grpc.health.v1.Health/Watch";
+/// A `*` stands for anything.
+const HEALTH_PATHS: [&str; 16] = [
+    "/health",
+    "/healthz",
+    "/health_generate",
+    "/livez",
+    "/ready",
+    "/readyz",
+    "/ping",
+    "/v1/health",
+    "/v1/health/*",
+    "/v2/health/*",
+    "/v2/models/*/ready",
+    "/grpc.health.v1.Health/Check",
+    GRPC_WATCH,
+    "/inference.GRPCInferenceService/ServerLive",
+    "/inference.GRPCInferenceService/ServerReady",
+    "/inference.GRPCInferenceService/ModelReady",
+];
+const POLLED_PATHS: [&str; 9] = [
+    "/metrics",
+    "/v1/metrics",
+    "/v1/models",
+    "/models",
+    "/api/tags",
+    "/api/ps",
+    "/api/version",
+    "/version",
+    "/props",
+];
+/// These ask for any path, mostly for `/`. Some have their name behind a browser's.
+const HEALTH_CHECKERS: [&str; 21] = [
+    "kube-probe/",
+    "GoogleHC/",
+    "ELB-HealthChecker/",
+    "Envoy/HC",
+    "Consul Health Check",
+    "Edge Health Probe",
+    "Amazon-Route53-Health-Check",
+    "Cloudflare-Healthchecks",
+    "Cloudflare-Traffic-Manager",
+    "GoogleStackdriverMonitoring-UptimeChecks",
+    "Blackbox Exporter/",
+    "Blackbox-Exporter/",
+    "Uptime-Kuma/",
+    "UptimeRobot/",
+    "Gatus/",
+    "Pingdom",
+    "StatusCake",
+    "Site24x7",
+    "Better Uptime Bot",
+    "Datadog/Synthetics",
+    "check_http/",
+];
+/// The server's search for an engine comes here through any proxy that it tries.
+pub const OWN_AGENT: &str = concat!("gpuscale/", env!("CARGO_PKG_VERSION"));
+/// What a page is made of. With a query, an image may well be generated.
+const FILE_ENDINGS: [&str; 11] =
+    ["css", "js", "mjs", "map", "wasm", "ico", "svg", "woff", "woff2", "ttf", "webmanifest"];
+const IMAGE_ENDINGS: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Work,
+    /// A browser's request for the engine's own page. It wakes the workload, and keeps it awake.
+    Page,
+    /// One of that page's files.
+    File,
+    /// A scrape, or a list of models.
+    Poll,
+    HealthCheck,
+}
+
+pub fn usual_passive_paths() -> impl Iterator<Item = &'static str> {
+    HEALTH_PATHS.into_iter().chain(POLLED_PATHS)
+}
+
+impl Kind {
+    pub fn of(request: &Request<()>, passive_paths: &[String]) -> Self {
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        if !(is_read || is_grpc(request)) || request.headers().contains_key(UPGRADE) {
+            return Self::Work;
+        }
+        let path = request.uri().path();
+        if passive_paths.iter().any(|pattern| matches(pattern, path)) {
+            let is_check = HEALTH_PATHS.iter().any(|pattern| matches(pattern, path));
+            return if is_check { Self::HealthCheck } else { Self::Poll };
+        }
+        let header = |name| request.headers().get(name).and_then(|it| it.to_str().ok());
+        let agent = header(USER_AGENT).unwrap_or_default();
+        let is_checker =
+            agent.starts_with("gpuscale/") || HEALTH_CHECKERS.iter().any(|it| agent.contains(it));
+        let has_query = request.uri().query().is_some();
+        if !is_read {
+            Self::Work
+        } else if is_checker || (request.method() == Method::HEAD && path == "/") {
+            Self::HealthCheck
+        } else if is_file(path, has_query) {
+            Self::File
+        } else if !has_query && header(ACCEPT).is_some_and(|it| it.starts_with("text/html")) {
+            Self::Page
+        } else {
+            Self::Work
+        }
+    }
+}
+
+fn matches(pattern: &str, path: &str) -> bool {
+    match pattern.split_once('*') {
+        Some((start, end)) => path.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => pattern == path,
+    }
+}
+
+fn is_file(path: &str, has_query: bool) -> bool {
+    let ending = path.rsplit_once('.').map_or("", |(_, ending)| ending);
+    FILE_ENDINGS.contains(&ending)
+        || (IMAGE_ENDINGS.contains(&ending) && !has_query)
+        || ["/robots.txt", "/manifest.json"].contains(&path)
+}
+
+/// gRPC-Web's types begin alike, and it is plain HTTP.
+pub fn is_grpc(request: &Request<()>) -> bool {
+    let kind = || request.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    request.version() == Version::HTTP_2
+        && matches!(kind().strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+}

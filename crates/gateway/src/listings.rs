@@ -1,0 +1,300 @@
+//! What the gateway says for a workload that sleeps: the pods' last lists of models, and the like.
+//!
+//! Any header may name the caller. So a caller's answer is given again only to a request with all the
+//! same headers. Others get what the pods have told the gateway itself, which has no name and no key,
+//! and only if no caller was shown less than that.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use gpuscale_core::parse::Models;
+use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, VARY};
+use http::{HeaderName, Method, Request, Response, StatusCode};
+use ring::digest::{Context, SHA256};
+use serde_json::{Value, json};
+
+use crate::time::{Moment, SECOND};
+use crate::wire::http1::has_word;
+
+pub const ANSWER_LIMIT: usize = 256 << 10;
+const TOPIC_LIMIT: usize = 32;
+const CALLER_LIMIT: usize = 64;
+/// Between two of the gateway's own questions on one topic.
+const QUESTION_PAUSE: Moment = 10 * SECOND;
+
+const OPENAI_LISTS: [&str; 2] = ["/v1/models", "/models"];
+const OLLAMA_LIST: &str = "/api/tags";
+/// What is loaded now, which is nothing while it sleeps.
+const OLLAMA_LOADED: &str = "/api/ps";
+const OLLAMA_VERSION: &str = "/api/version";
+/// What the gateway asks a workload's pods unprompted.
+pub const LEARNED_PATHS: [&str; 3] = [OPENAI_LISTS[0], OLLAMA_LIST, OLLAMA_VERSION];
+/// These differ from one request to the next, and name no caller.
+const TRACING_HEADERS: [&str; 9] = [
+    "x-request-id",
+    "traceparent",
+    "x-b3-traceid",
+    "x-b3-spanid",
+    "x-b3-parentspanid",
+    "x-amzn-trace-id",
+    "x-cloud-trace-context",
+    "cf-ray",
+    "sentry-trace",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Topic {
+    /// A position among the gateway's.
+    pub port: usize,
+    pub path: String,
+}
+
+#[derive(Default)]
+pub struct Listings {
+    topics: BTreeMap<Topic, Known>,
+    /// The newest last.
+    of_callers: VecDeque<CallersAnswer>,
+    /// What the GpuAutoscaler's status has, for a gateway pod that has asked no pod yet.
+    stored: Option<Models>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The pods' answer to the gateway itself.
+    anonymous: Option<Bytes>,
+    /// Whether that was a refusal, or marked as personal.
+    needs_key: bool,
+    /// The same of a caller's answer, or whether that had less. It stands until the pods' answer changes.
+    depends_on_caller: bool,
+    asked_at: Option<Moment>,
+}
+
+struct CallersAnswer {
+    topic: Topic,
+    /// `None` for one that may not be given again. It still shows what a caller may see.
+    caller: Option<Vec<u8>>,
+    body: Bytes,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Recalled {
+    Json(Bytes),
+    Nothing,
+    NeedsKey,
+    /// The caller has a key, which only a pod can check.
+    NeedsPod,
+}
+
+impl Topic {
+    pub fn new(port: usize, path: &str) -> Self {
+        Self { port, path: path.to_owned() }
+    }
+
+    pub fn may_be_kept(request: &Request<()>) -> bool {
+        let path = request.uri().path();
+        request.method() == Method::GET && path != OLLAMA_LOADED && !path.ends_with("/metrics")
+    }
+}
+
+impl Listings {
+    pub fn set_stored(&mut self, stored: Option<Models>) {
+        self.stored = stored;
+    }
+
+    /// For another target.
+    pub fn forget(&mut self) {
+        *self = Self::default();
+    }
+
+    /// Says whether the gateway should now ask the same itself.
+    pub fn note_answer(
+        &mut self,
+        now: Moment,
+        topic: &Topic,
+        request: &Request<()>,
+        answer: &Response<Bytes>,
+    ) -> bool {
+        if !is_json(answer) && !is_denied(answer) {
+            return false;
+        }
+        let caller = Some(caller(request));
+        self.of_callers.retain(|kept| (&kept.topic, &kept.caller) != (topic, &caller));
+        if is_json(answer) {
+            self.of_callers.drain(..self.of_callers.len().saturating_sub(CALLER_LIMIT - 1));
+            let body = answer.body().clone();
+            let caller = caller.filter(|_| may_be_given_again(answer));
+            self.of_callers.push_back(CallersAnswer { topic: topic.clone(), caller, body });
+        }
+        let Some(known) = self.known(topic) else { return false };
+        known.depends_on_caller |= is_denied(answer) || is_personal(answer);
+        let is_due = known.asked_at.is_none_or(|time| now - time >= QUESTION_PAUSE);
+        known.asked_at = if is_due { Some(now) } else { known.asked_at };
+        self.compare_with_callers(topic);
+        is_due
+    }
+
+    pub fn note_anonymous(&mut self, topic: Topic, answer: &Response<Bytes>) {
+        if answer.status().is_server_error() {
+            return;
+        }
+        let Some(known) = self.known(&topic) else { return };
+        let body = is_json(answer).then(|| answer.body().clone());
+        let earlier = std::mem::replace(&mut known.anonymous, body.clone());
+        let needed_key =
+            std::mem::replace(&mut known.needs_key, is_denied(answer) || is_personal(answer));
+        let differs = |(old, new): (Bytes, Bytes)| !is_within(&old, &new) || !is_within(&new, &old);
+        // What callers were shown before says nothing of the new models, or under the new rule.
+        if needed_key && !known.needs_key || earlier.zip(body).is_some_and(differs) {
+            known.depends_on_caller = false;
+            self.of_callers.retain(|kept| kept.topic != topic);
+        }
+        self.compare_with_callers(&topic);
+    }
+
+    /// A pod may show everything to a caller with no name, since the proxy before it lets none pass.
+    fn compare_with_callers(&mut self, topic: &Topic) {
+        let Some(known) = self.topics.get_mut(topic) else { return };
+        let Some(anonymous) = &known.anonymous else { return };
+        let mut of_callers = self.of_callers.iter().filter(|kept| kept.topic == *topic);
+        known.depends_on_caller |= of_callers.any(|kept| !is_within(anonymous, &kept.body));
+    }
+
+    pub fn recall(&self, topic: &Topic, request: &Request<()>) -> Recalled {
+        let caller = Some(caller(request));
+        let mut own = self.of_callers.iter();
+        if let Some(kept) = own.find(|kept| kept.topic == *topic && kept.caller == caller) {
+            return Recalled::Json(kept.body.clone());
+        }
+        let is_list = OPENAI_LISTS.contains(&topic.path.as_str()) || topic.path == OLLAMA_LIST;
+        let is_same_question = is_list || request.uri().query().is_none();
+        let public = match self.public(topic) {
+            Ok(None) if is_list => match self.models().as_ref().or(self.stored.as_ref()) {
+                Some(Models::Private) => Err(IsPrivate),
+                Some(Models::Public(names)) => Ok(Some(list_of(&topic.path, names))),
+                None => Ok(Some(list_of(&topic.path, &[]))),
+            },
+            public => public.map(|body| body.filter(|_| is_same_question)),
+        };
+        let has_key = [AUTHORIZATION.as_str(), "x-api-key", "api-key"]
+            .iter()
+            .any(|name| request.headers().contains_key(*name));
+        match public {
+            Ok(body) => {
+                body.or_else(|| blank(&topic.path)).map_or(Recalled::Nothing, Recalled::Json)
+            }
+            Err(IsPrivate) if has_key => Recalled::NeedsPod,
+            Err(IsPrivate) => Recalled::NeedsKey,
+        }
+    }
+
+    /// What it has learned itself, for the status.
+    pub fn models(&self) -> Option<Models> {
+        let lists = self.topics.keys().filter(|topic| LEARNED_PATHS[..2].contains(&&*topic.path));
+        let lists = Vec::from_iter(lists.map(|topic| self.public(topic)));
+        if lists.iter().any(Result::is_err) {
+            return Some(Models::Private);
+        }
+        lists.iter().rev().flatten().flatten().find_map(|list| names(list)).map(Models::public)
+    }
+
+    fn public(&self, topic: &Topic) -> Result<Option<Bytes>, IsPrivate> {
+        let Some(known) = self.topics.get(topic) else { return Ok(None) };
+        if known.needs_key || known.depends_on_caller {
+            return Err(IsPrivate);
+        }
+        Ok(known.anonymous.clone())
+    }
+
+    /// `None` if there is no room for it.
+    fn known(&mut self, topic: &Topic) -> Option<&mut Known> {
+        let has_room = self.topics.len() < TOPIC_LIMIT || LEARNED_PATHS.contains(&&*topic.path);
+        (has_room || self.topics.contains_key(topic))
+            .then(|| self.topics.entry(topic.clone()).or_default())
+    }
+}
+
+struct IsPrivate;
+
+/// A digest of all that may name it.
+fn caller(request: &Request<()>) -> Vec<u8> {
+    let mut headers = Vec::from_iter(request.headers().iter());
+    headers.retain(|(name, _)| !TRACING_HEADERS.contains(&name.as_str()));
+    headers.sort_by_key(|(name, _)| name.as_str());
+    let mut digest = Context::new(&SHA256);
+    digest.update(request.uri().to_string().as_bytes());
+    for (name, value) in headers {
+        digest.update(&[b"\n".as_slice(), name.as_ref(), b":", value.as_bytes()].concat());
+    }
+    digest.finish().as_ref().to_vec()
+}
+
+fn is_json(answer: &Response<Bytes>) -> bool {
+    let is_marked = answer
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+    answer.status() == StatusCode::OK && (is_marked || answer.body().starts_with(b"{"))
+}
+
+fn is_denied(answer: &Response<Bytes>) -> bool {
+    matches!(answer.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+}
+
+/// By the pod's own word. Web frameworks name these two in every answer.
+fn is_personal(answer: &Response<Bytes>) -> bool {
+    let varies = answer
+        .headers()
+        .get_all(VARY)
+        .iter()
+        .flat_map(|it| it.as_bytes().split(|byte| *byte == b','));
+    let mut names = varies.map(|name| HeaderName::from_bytes(name.trim_ascii()));
+    names.any(|name| !name.is_ok_and(|name| name == "accept-encoding" || name == "origin"))
+        || has_word(answer.headers(), &CACHE_CONTROL, "private")
+}
+
+/// Even to the same caller.
+fn may_be_given_again(answer: &Response<Bytes>) -> bool {
+    let varies_by = |name: &&str| has_word(answer.headers(), &VARY, name);
+    !has_word(answer.headers(), &CACHE_CONTROL, "no-store")
+        && !TRACING_HEADERS.iter().chain(&["*"]).any(varies_by)
+}
+
+/// Whether `part` has nothing that `whole` lacks.
+fn is_within(part: &[u8], whole: &[u8]) -> bool {
+    match names(part).zip(names(whole)) {
+        Some((part, whole)) => part.iter().all(|name| whole.contains(name)),
+        None => part == whole,
+    }
+}
+
+/// Of OpenAI's or Ollama's list.
+fn names(list: &[u8]) -> Option<Vec<String>> {
+    let list: Value = serde_json::from_slice(list).ok()?;
+    let (models, key) = match &list["data"] {
+        Value::Array(models) => (models, "id"),
+        _ => (list["models"].as_array()?, "name"),
+    };
+    models.iter().map(|model| Some(model[key].as_str()?.to_owned())).collect()
+}
+
+fn list_of(path: &str, names: &[String]) -> Bytes {
+    let each = |entry: fn(&String) -> Value| Value::from_iter(names.iter().map(entry));
+    let list = if path == OLLAMA_LIST {
+        json!({"models": each(|name| json!({"name": name, "model": name}))})
+    } else {
+        let entry =
+            |name: &String| json!({"id": name, "object": "model", "created": 0, "owned_by": ""});
+        json!({"object": "list", "data": each(entry)})
+    };
+    list.to_string().into()
+}
+
+/// For the usual paths whose clients need JSON. Ollama gives this version where it knows none.
+fn blank(path: &str) -> Option<Bytes> {
+    Some(Bytes::from_static(match path {
+        OLLAMA_LOADED => br#"{"models":[]}"#,
+        OLLAMA_VERSION => br#"{"version":"0.0.0"}"#,
+        "/version" | "/props" => b"{}",
+        _ => return None,
+    }))
+}

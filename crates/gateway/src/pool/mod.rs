@@ -1,0 +1,319 @@
+//! One workload's pods and requests: which request goes to which pod, and when. There is no I/O and
+//! no clock, so the gateway, `replay` and the simulations run this same code.
+//!
+//! ```text
+//! waiting, choice ─► message ─► peers ─┐      who is next, where it goes, and one queue for all
+//!                              roster ─┤      which pods there are, and what the controller says
+//!                              health ─┼─► Pool
+//!                             retries ─┤
+//!                phases, hidden_queue ─┘
+//! ```
+
+mod choice;
+mod health;
+mod hidden_queue;
+mod message;
+mod peers;
+mod phases;
+mod retries;
+mod roster;
+mod waiting;
+
+use gpuscale_core::parse::GatewayPage;
+
+use self::health::Health;
+use self::hidden_queue::HiddenQueue;
+pub use self::message::Message;
+use self::peers::SharedQueue;
+pub use self::peers::{Action, LinkId};
+use self::phases::Phases;
+use self::retries::Retries;
+pub use self::roster::Orders;
+use self::roster::Roster;
+use crate::outcome::{Answer, Deadlines, Fate, Outcome};
+use crate::request::{Phase, PodName, Request, RequestId};
+use crate::tally::Tally;
+use crate::time::{Moment, SECOND, seconds};
+
+/// A request that comes while all pods are draining has the controller call the sleep off, within 3
+/// s. If it has not after this long, it is gone, and has not written the 0: it does that only within
+/// 6 s of a page with no request on it.
+const OVERRULE_AFTER: Moment = 10 * SECOND;
+
+pub struct Pool {
+    queue: SharedQueue,
+    roster: Roster,
+    health: Health,
+    hidden_queue: HiddenQueue,
+    retries: Retries,
+    phases: Phases,
+    tally: Tally,
+    deadlines: Option<Deadlines>,
+    last_busy: Moment,
+}
+
+/// The pods, and the orders.
+impl Pool {
+    pub fn new(now: Moment) -> Self {
+        Self {
+            queue: SharedQueue::default(),
+            roster: Roster::default(),
+            health: Health::default(),
+            hidden_queue: HiddenQueue::default(),
+            retries: Retries::default(),
+            phases: Phases::default(),
+            tally: Tally::default(),
+            deadlines: None,
+            last_busy: now,
+        }
+    }
+
+    /// Adds a pod that is not terminating, or changes whether it answers.
+    pub fn set_pod(&mut self, now: Moment, pod: &PodName, answers: bool) {
+        self.roster.set_pod(pod, answers);
+        self.health.add_pod(pod);
+        self.hidden_queue.add_pod(pod);
+        self.tally.completed.entry(pod.clone()).or_default();
+        self.judge_pods(now);
+    }
+
+    pub fn remove_pod(&mut self, now: Moment, pod: &str) {
+        self.roster.remove_pod(pod);
+        self.health.remove_pod(pod);
+        self.hidden_queue.remove_pod(pod);
+        self.tally.completed.remove(pod);
+        self.judge_pods(now);
+    }
+
+    pub fn set_orders(&mut self, now: Moment, orders: &Orders) {
+        self.queue.set_limit(orders.limit);
+        self.deadlines = orders.deadlines;
+        self.roster.set_orders(now, orders);
+        self.judge_pods(now);
+    }
+
+    /// To be called ten times a second.
+    pub fn tick(&mut self, now: Moment) {
+        self.health.look_for_hangs(now);
+        for request in self.retries.take_due(now) {
+            self.line_up(now, request);
+        }
+        self.judge_pods(now);
+    }
+
+    /// To be called after every change, until there is none.
+    pub fn next_action(&mut self, now: Moment) -> Option<Action> {
+        if self.health.take_news() {
+            self.judge_pods(now);
+        }
+        let action = self.queue.next_action(now)?;
+        if let Action::Start { request, pod } = &action {
+            self.phases.enter(now, *request, Phase::Granted(pod.clone()));
+            self.health.note_grant(now, pod);
+        }
+        Some(action)
+    }
+
+    fn judge_pods(&mut self, now: Moment) {
+        let has_held_long = self.queue.held_since().is_some_and(|it| now - it >= OVERRULE_AFTER);
+        if has_held_long && self.is_starved() {
+            self.roster.overrule_drains();
+        }
+        let standings = self.health.standings(now, self.roster.open_pods(now));
+        self.queue.set_standings(&standings);
+    }
+}
+
+/// A request's phases, in their order.
+impl Pool {
+    pub fn arrive(&mut self, now: Moment, request: Request) -> RequestId {
+        self.tally.arrived += 1;
+        self.phases.add(now, request)
+    }
+
+    /// For when more of it is known.
+    pub fn edit(&mut self, request: RequestId, change: impl FnOnce(&mut Request)) {
+        self.phases.edit(request, change);
+    }
+
+    /// It asks for a slot. One that had a slot gives it back, and has its old place among the others.
+    pub fn line_up(&mut self, now: Moment, request: RequestId) {
+        let Some(arrived) = self.phases.get(request).map(|record| record.arrived) else { return };
+        if let Some(Phase::Sent(pod)) = self.phases.enter(now, request, Phase::Held) {
+            self.health.note_unsent(&pod);
+        }
+        self.queue.wait(now, request, arrived);
+    }
+
+    /// There is a connection to its pod.
+    pub fn send(&mut self, now: Moment, request: RequestId) {
+        let Some(record) = self.phases.get(request) else { return };
+        let Phase::Granted(pod) = record.phase.clone() else { return };
+        self.tally.forwarded += u64::from(record.sent.is_none());
+        self.health.note_sent(now, &pod);
+        self.phases.enter(now, request, Phase::Sent(pod));
+    }
+
+    /// Its pod has answered 429 or 503, and it could be sent again. False if it should not be: that
+    /// answer is then the client's.
+    pub fn take_back(&mut self, now: Moment, request: RequestId) -> bool {
+        let Some(record) = self.phases.get(request) else { return false };
+        let Phase::Sent(pod) = record.phase.clone() else { return false };
+        let Some(tries) = self.retries.note_refusal(request) else { return false };
+        self.health.note_refusal(&pod);
+        self.phases.enter(now, request, Phase::Refused);
+        if tries < self.queue.open_pods().count() {
+            self.line_up(now, request);
+        } else {
+            self.queue.end(request);
+            self.retries.put_off(now, request);
+        }
+        true
+    }
+
+    /// The first byte of its answer's body has come.
+    pub fn begin_answer(&mut self, now: Moment, request: RequestId) {
+        let Some(record) = self.phases.get(request) else { return };
+        let (Phase::Sent(pod), Some(sent)) = (record.phase.clone(), record.sent) else { return };
+        self.health.note_first_byte(now, &pod, now - sent);
+        self.hidden_queue.note_first_byte(now, &pod, sent);
+        self.phases.enter(now, request, Phase::Answering(pod));
+    }
+
+    pub fn end(&mut self, now: Moment, request: RequestId, answer: Answer) -> Option<Outcome> {
+        let outcome = self.phases.end(now, request, answer)?;
+        self.queue.end(request);
+        self.retries.forget(request);
+        self.health.note_outcome(&outcome);
+        self.hidden_queue.note_outcome(now, &outcome);
+        self.tally.add(&outcome, self.deadlines.as_ref());
+        self.last_busy = now;
+        if outcome.fate() == Fate::Served
+            && let Some(next) = self.retries.note_served()
+        {
+            self.line_up(now, next);
+        }
+        Some(outcome)
+    }
+
+    /// For a request that keeps the workload awake, and takes no slot.
+    pub fn note_visit(&mut self, now: Moment) {
+        self.last_busy = now;
+    }
+}
+
+/// What it knows.
+impl Pool {
+    pub fn held(&self) -> usize {
+        self.queue.held() + self.retries.put_off_count()
+    }
+
+    /// Of the requests that no pod has: the held ones, and those that are being received.
+    pub fn held_bytes(&self) -> usize {
+        self.phases.held_bytes()
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.queue.has_limit()
+    }
+
+    pub fn open_pods(&self) -> impl Iterator<Item = &PodName> {
+        self.queue.open_pods()
+    }
+
+    pub fn is_open(&self, pod: &str) -> bool {
+        self.queue.is_open(pod)
+    }
+
+    /// Whether it holds requests, and has no pod to give them to.
+    pub fn is_starved(&self) -> bool {
+        self.held() > 0 && self.open_pods().next().is_none()
+    }
+
+    /// Whether a request can hope for a pod.
+    pub fn expects_pods(&self) -> bool {
+        self.would_wake() || self.roster.pods().next().is_some()
+    }
+
+    /// Whether 0 replicas would be a sleep, and no user's pause.
+    pub fn would_wake(&self) -> bool {
+        self.roster.would_wake()
+    }
+
+    /// The target's scale has been read as 0.
+    pub fn note_no_replicas(&mut self) {
+        self.roster.note_no_replicas();
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    pub fn page(&self, now: Moment) -> GatewayPage {
+        let idle = if self.phases.is_empty() { now - self.last_busy } else { 0 };
+        let mut page = GatewayPage {
+            held: self.held() as f64,
+            arrived: self.tally.arrived as f64,
+            forwarded: self.tally.forwarded as f64,
+            verdicts: self.deadlines.map(|_| self.tally.verdicts),
+            idle_seconds: seconds(idle),
+            would_wake: self.would_wake(),
+            ..GatewayPage::default()
+        };
+        for (pod, completed) in &self.tally.completed {
+            let backend = page.backends.entry(pod.to_string()).or_default();
+            backend.completed = *completed as f64;
+            backend.queued = self.hidden_queue.is_visible().then_some(0.0);
+            backend.is_resting = self.roster.is_open(now, pod) && !self.is_open(pod);
+        }
+        for record in self.phases.records() {
+            let Some(pod) = record.phase.pod() else {
+                page.taken_back += f64::from(record.sent.is_some());
+                continue;
+            };
+            let backend = page.backends.entry(pod.to_string()).or_default();
+            backend.in_flight += 1.0;
+            if let (Phase::Sent(_), Some(sent), Some(queued)) =
+                (&record.phase, record.sent, &mut backend.queued)
+            {
+                *queued += f64::from(self.hidden_queue.holds(now, pod, sent));
+            }
+        }
+        for pod in self.roster.draining_pods(now) {
+            page.backends.entry(pod.to_string()).or_default().is_draining = true;
+        }
+        page
+    }
+}
+
+/// The other gateway pods.
+impl Pool {
+    /// How many the Service sends to, with this one.
+    pub fn set_gateway_pods(&mut self, count: usize) {
+        self.queue.set_gateway_pods(count);
+    }
+
+    pub fn follow(&mut self, now: Moment, link: LinkId) {
+        self.queue.follow(now, link);
+    }
+
+    pub fn add_follower(&mut self, link: LinkId) {
+        self.queue.add_follower(link);
+    }
+
+    pub fn is_granter(&self) -> bool {
+        self.queue.is_granter()
+    }
+
+    pub fn has_link(&self, link: LinkId) -> bool {
+        self.queue.has_link(link)
+    }
+
+    pub fn receive(&mut self, now: Moment, link: LinkId, message: Message) {
+        self.queue.receive(now, link, message);
+    }
+
+    pub fn end_link(&mut self, now: Moment, link: LinkId) {
+        self.queue.end_link(now, link);
+    }
+}

@@ -1,0 +1,245 @@
+//! The pool's rules and the judging of a request, one at a time.
+#![allow(clippy::unwrap_used)]
+
+use gpuscale_core::parse::Verdict;
+use gpuscale_gateway::outcome::{Answer, Deadlines, Ending, Outcome, Tokens};
+use gpuscale_gateway::pool::{Action, Orders, Pool};
+use gpuscale_gateway::request::{Request, RequestId};
+use gpuscale_gateway::time::{MILLISECOND, Moment, SECOND};
+use gpuscale_gateway::tokens::TokenMeter;
+
+struct Rig {
+    pool: Pool,
+    now: Moment,
+}
+
+impl Rig {
+    fn new(pods: &[&str], limit: Option<u32>) -> Self {
+        let mut pool = Pool::new(0);
+        pool.set_orders(0, &Orders { limit, ..Orders::default() });
+        pods.iter().for_each(|pod| pool.set_pod(0, &(*pod).into(), true));
+        Self { pool, now: 0 }
+    }
+
+    /// The requests that are sent now, with their pods.
+    fn sent(&mut self) -> Vec<(RequestId, String)> {
+        let mut sent = Vec::new();
+        while let Some(Action::Start { request, pod }) = self.pool.next_action(self.now) {
+            self.pool.send(self.now, request);
+            sent.push((request, pod.to_string()));
+        }
+        sent
+    }
+
+    fn ask(&mut self) -> Option<(RequestId, String)> {
+        let request = self.pool.arrive(self.now, Request::default());
+        self.pool.line_up(self.now, request);
+        self.sent().pop()
+    }
+
+    fn answer(&mut self, request: RequestId, answer: Answer) {
+        self.pool.begin_answer(self.now, request);
+        self.pool.end(self.now, request, answer);
+    }
+
+    fn wait(&mut self, span: Moment) -> Vec<(RequestId, String)> {
+        let mut sent = Vec::new();
+        for _ in 0..span / (100 * MILLISECOND) {
+            self.now += 100 * MILLISECOND;
+            self.pool.tick(self.now);
+            sent.extend(self.sent());
+        }
+        sent
+    }
+
+    /// Ten requests a second, each answered at once. Gives how many went to pod `a`.
+    fn run(&mut self, seconds: usize, status: impl Fn(&str) -> u16) -> usize {
+        let mut at_a = 0;
+        for _ in 0..10 * seconds {
+            let (request, pod) = self.ask().expect("it is held");
+            at_a += usize::from(pod == "a");
+            self.answer(request, Answer::whole(status(&pod)));
+            self.wait(100 * MILLISECOND);
+        }
+        at_a
+    }
+}
+
+#[test]
+fn a_failing_pod_is_tried_ever_more_rarely_and_has_its_share_again_once_it_is_well() {
+    let mut rig = Rig::new(&["a", "b"], None);
+    let only_b = |pod: &str| if pod == "a" { 500 } else { 200 };
+    assert_eq!(rig.run(64, only_b), 8);
+    assert_eq!(rig.run(320, only_b), 10);
+    assert!(rig.pool.page(rig.now).backends["a"].is_resting);
+    rig.run(40, |_| 200);
+    assert_eq!(rig.run(10, |_| 200), 50);
+}
+
+#[test]
+fn requests_that_would_fail_anywhere_rest_no_pod() {
+    for status in [400, 401, 500, 501] {
+        let mut rig = Rig::new(&["a", "b", "c"], None);
+        assert_eq!(rig.run(30, |_| status), 100);
+        assert_eq!(rig.pool.open_pods().count(), 3);
+    }
+}
+
+#[test]
+fn a_resting_pod_is_used_once_it_is_the_last() {
+    let mut rig = Rig::new(&["a", "b"], None);
+    rig.run(64, |pod| if pod == "a" { 500 } else { 200 });
+    rig.pool.remove_pod(rig.now, "b");
+    assert_eq!(rig.run(1, |_| 200), 10);
+}
+
+#[test]
+fn a_hung_pod_rests_before_any_client_has_given_up() {
+    let mut rig = Rig::new(&["a", "b"], None);
+    rig.run(1, |_| 200);
+    assert_eq!(rig.ask().unwrap().1, "a");
+    rig.wait(4500 * MILLISECOND);
+    assert!(!rig.pool.is_open("a"));
+}
+
+#[test]
+fn a_thousand_requests_for_a_loading_pod_make_ten_tries_a_second_and_all_go_once_it_serves() {
+    let mut rig = Rig::new(&["a"], None);
+    for _ in 0..1000 {
+        let (request, _) = rig.ask().unwrap();
+        assert!(rig.pool.take_back(rig.now, request));
+    }
+    for _ in 0..600 {
+        let [(request, _)] = rig.wait(100 * MILLISECOND)[..] else { panic!() };
+        assert!(rig.pool.take_back(rig.now, request));
+    }
+    assert_eq!(rig.pool.page(rig.now).taken_back, 1000.0);
+    assert_eq!(rig.wait(1500 * MILLISECOND).len(), 1000);
+}
+
+#[test]
+fn one_callers_429_holds_up_no_other_and_is_in_the_end_its_answer() {
+    let mut rig = Rig::new(&["a"], Some(2));
+    let (limited, _) = rig.ask().unwrap();
+    let mut tries = 1;
+    while rig.pool.take_back(rig.now, limited) {
+        let (other, _) = rig.ask().unwrap();
+        rig.answer(other, Answer::whole(200));
+        assert_eq!(rig.sent(), [(limited, "a".into())]);
+        tries += 1;
+    }
+    assert_eq!(tries, 9);
+}
+
+#[test]
+fn gateway_pods_that_are_parted_split_the_slots() {
+    let mut rig = Rig::new(&["a"], Some(8));
+    rig.pool.set_gateway_pods(2);
+    assert_eq!((0..8).filter_map(|_| rig.ask()).count(), 4);
+    rig.pool.add_follower(1);
+    assert_eq!(rig.sent().len(), 4);
+}
+
+#[test]
+fn streams_that_get_no_first_byte_behind_others_show_a_pods_hidden_queue() {
+    let mut rig = Rig::new(&["a"], None);
+    let queued = |rig: &Rig| rig.pool.page(rig.now).backends["a"].queued;
+    let tokens = Some(Tokens { first: 0, last: 0, count: 1 });
+    for _ in 0..10 {
+        assert_eq!(queued(&rig), None);
+        let (request, _) = rig.ask().unwrap();
+        rig.answer(request, Answer { tokens, ..Answer::whole(200) });
+    }
+    let mut requests = Vec::new();
+    for _ in 0..5 {
+        rig.wait(100 * MILLISECOND);
+        requests.push(rig.ask().unwrap().0);
+    }
+    // The first has a long prompt, and the second has passed it.
+    rig.pool.begin_answer(rig.now, requests[1]);
+    assert_eq!(queued(&rig), Some(0.0));
+    rig.wait(2 * SECOND);
+    assert_eq!(queued(&rig), Some(3.0));
+}
+
+#[test]
+fn a_request_is_judged_as_its_client_saw_it() {
+    let deadlines = Deadlines {
+        held: Some(SECOND),
+        first_token: Some(2 * SECOND),
+        time_per_token: Some(50 * MILLISECOND),
+    };
+    // Times are milliseconds.
+    let judge = |status, ending, held: i64, tokens: Option<(i64, i64)>, end: i64| {
+        let span = |time: i64| time * MILLISECOND;
+        let tokens =
+            tokens.map(|(first, last)| Tokens { first: span(first), last: span(last), count: 11 });
+        let first_byte =
+            tokens.map(|it| it.first).or((ending == Ending::Whole).then_some(span(end)));
+        let answer = Answer { status, ending, tokens };
+        let pod = (ending != Ending::Refused).then(|| "a".into());
+        let (request, held, duration) = (Request::default(), span(held), span(end));
+        Outcome { request, answer, pod, arrived: 0, held, first_byte, duration }.verdict(&deadlines)
+    };
+    use {Ending::*, Verdict::*};
+    for (verdict, expected) in [
+        (judge(Some(200), Whole, 1000, Some((2000, 2500)), 9000), Some(InTime)),
+        (judge(Some(200), Whole, 1001, Some((2000, 2500)), 2500), Some(Late)),
+        (judge(Some(200), Whole, 0, Some((2001, 2500)), 2500), Some(Late)),
+        (judge(Some(200), Whole, 0, Some((100, 601)), 601), Some(Late)),
+        (judge(Some(200), Left, 0, Some((100, 500)), 520), Some(InTime)),
+        (judge(Some(200), Left, 0, Some((100, 500)), 9000), Some(Late)),
+        (judge(None, Left, 0, None, 500), Some(Late)),
+        (judge(Some(200), Cut, 0, Some((100, 500)), 500), Some(Failed)),
+        (judge(Some(500), Whole, 0, None, 1), Some(Failed)),
+        (judge(Some(503), Refused, 0, None, 1), Some(Late)),
+        (judge(Some(401), Whole, 0, None, 1), None),
+        (judge(Some(200), Whole, 0, None, 2000), Some(Unstreamed)),
+        (judge(Some(200), Whole, 0, None, 2001), Some(SlowUnstreamed)),
+    ] {
+        assert_eq!(verdict, expected);
+    }
+}
+
+/// Each line comes a second after the last, in pieces of this size.
+fn tokens_in(kind: &str, lines: &[&str], size: usize) -> (Moment, Moment, u32) {
+    let mut meter = TokenMeter::for_content_type(kind.as_bytes()).unwrap();
+    for (line, now) in lines.iter().zip(0..) {
+        format!("{line}\r\n\r\n").as_bytes().chunks(size).for_each(|piece| meter.add(now, piece));
+    }
+    let Tokens { first, last, count } = meter.tokens().unwrap();
+    (first, last, count)
+}
+
+#[test]
+fn only_the_events_with_text_are_tokens_however_a_stream_is_split() {
+    let openai = [
+        ": ping",
+        r#"data: {"object":"chat.completion.chunk","choices":[{"delta":{"role":"assistant","content":""}}]}"#,
+        r#"data: {"choices":[{"delta":{"reasoning_content":"\"eval_count\":7"}}]}"#,
+        r#"data: {"choices": [{"delta": {"content": "\""}}]}"#,
+        r#"data: {"choices":[{"delta":{"content":null},"finish_reason":"stop"}]}"#,
+        "data: [DONE]",
+    ];
+    let anthropic = [
+        "event: message_start\ndata: {\"message\":{\"content\":[],\"usage\":{\"output_tokens\":1}}}",
+        r#"data: {"content_block":{"type":"text","text":""}}"#,
+        r#"data: {"delta":{"type":"text_delta","text":"Two words"}}"#,
+        r#"data: {"delta":{"type":"text_delta","text":" more"}}"#,
+        r#"data: {"delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":3}}"#,
+    ];
+    let ollama = [
+        r#"{"response":"a"}"#,
+        r#"{"response":"b"}"#,
+        r#"{"response":"","done":true,"prompt_eval_count":26,"eval_count":2}"#,
+    ];
+    for size in [1, 7, 1000] {
+        assert_eq!(tokens_in("text/event-stream; charset=utf-8", &openai, size), (2, 3, 2));
+        assert_eq!(tokens_in("text/event-stream", &anthropic, size), (2, 3, 3));
+        assert_eq!(tokens_in("application/x-ndjson", &ollama, size), (0, 1, 2));
+        assert_eq!(
+            tokens_in("text/event-stream", &["data: a", "data: b", "data: [DONE]"], size),
+            (0, 1, 2)
+        );
+    }
+}
