@@ -244,3 +244,15 @@ async fn a_call_may_send_a_mebibyte_in_one_round_trip() {
     };
     gpuscale_lab::host::wait::until("its window to be full", has_all).await.unwrap();
 }
+
+#[tokio::test]
+async fn an_answer_that_the_pod_cuts_is_no_cancellation() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let mut calls = serve(pod);
+    let (answer, _up) = call(&mut connect(&gateway).await, "/chat.Chat/Talk");
+    let (_request, mut respond) = calls.recv().await.unwrap();
+    let mut down = respond.send_response(Response::new(()), false).unwrap();
+    let mut body = answer.await.unwrap().into_body();
+    down.send_reset(h2::Reason::CANCEL);
+    assert_eq!(body.data().await.unwrap().unwrap_err().reason(), Some(h2::Reason::INTERNAL_ERROR));
+}

@@ -104,7 +104,7 @@ async fn monitors_polls_and_a_pages_files_are_answered_with_no_pod_and_wake_noth
     }
     assert_eq!(gateway.figure("requests_total").await.unwrap(), 0);
     let _page = gateway.send(with("/", "Accept: text/html,*/*")).await;
-    let _image = gateway.send(get("/draw.png?prompt=cat")).await;
+    let _image = gateway.send(get("/draw/cat.png")).await;
     gateway.wait_for("requests_held", 2).await;
 }
 
@@ -136,4 +136,30 @@ async fn the_list_of_paths_can_be_changed() {
     gateway.wait_for("requests_held", 1).await;
     let _client = gateway.send(get("/status/gpu")).await;
     assert_eq!(pod.answer().await, "/status/gpu");
+}
+
+#[tokio::test]
+async fn a_caller_that_is_turned_away_in_any_way_makes_the_list_private() {
+    let (gateway, pod) = Gateway::before_a_pod("").await;
+    let mut client = gateway.send(with("/v1/models", "X-User: alice")).await;
+    for _ in ["alice", "the gateway"] {
+        pod.next().await.0.send(json(200, "", ADAPTED)).await;
+    }
+    client.until("]}").await;
+    gateway.wait_for("models_private", 0).await;
+    client.send(with("/v1/models", "X-User: bob")).await;
+    pod.next().await.0.send(json(302, "", "{}")).await;
+    gateway.wait_for("models_private", 1).await;
+}
+
+#[tokio::test]
+async fn a_slow_file_is_asked_of_one_pod_only() {
+    let gateway = Gateway::start(2, "").await;
+    let pods = [gateway.pod(0).await, gateway.pod(1).await];
+    let mut client = gateway.send(get("/app.js")).await;
+    let next = async || tokio::select! { it = pods[0].next() => it, it = pods[1].next() => it };
+    let (mut served, _) = next().await;
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(1), next()).await.is_err());
+    served.send(OK).await;
+    client.expect_ok().await;
 }

@@ -36,6 +36,14 @@ fn it_reads_back_whole_also_beside_a_later_releases_series() {
 }
 
 #[test]
+fn a_gateway_of_another_release_is_not_heard_and_the_reason_says_how_to_upgrade_it() {
+    for other in ["protocol 3", "unknown 2"] {
+        let complaint = read(&page().to_string().replace("protocol 2", other)).unwrap_err();
+        assert!(complaint.contains("gpuscale expose"), "{complaint}");
+    }
+}
+
+#[test]
 fn a_page_that_is_cut_at_any_line_is_not_used() {
     let text = page().to_string();
     for (end, _) in text.trim_end().match_indices('\n') {

@@ -61,9 +61,11 @@ const HEALTH_CHECKERS: [&str; 21] = [
 ];
 /// The server's search for an engine comes here through any proxy that it tries.
 pub const OWN_AGENT: &str = concat!("gpuscale/", env!("CARGO_PKG_VERSION"));
-/// What a page is made of. With a query, an image may well be generated.
+/// What a page is made of.
 const FILE_ENDINGS: [&str; 11] =
     ["css", "js", "mjs", "map", "wasm", "ico", "svg", "woff", "woff2", "ttf", "webmanifest"];
+/// An image may well be generated, unless its path has one of these parts.
+const IMAGE_PLACES: [&str; 4] = ["/static/", "/assets/", "icon", "logo"];
 const IMAGE_ENDINGS: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,13 +100,16 @@ impl Kind {
         let is_checker =
             agent.starts_with("gpuscale/") || HEALTH_CHECKERS.iter().any(|it| agent.contains(it));
         let has_query = request.uri().query().is_some();
+        let is_page = !has_query && (path == "/" || path.ends_with(".html"));
         if !is_read {
             Self::Work
         } else if is_checker || (request.method() == Method::HEAD && path == "/") {
             Self::HealthCheck
+        } else if passive_paths.iter().all(String::is_empty) {
+            Self::Work
         } else if is_file(path, has_query) {
             Self::File
-        } else if !has_query && header(ACCEPT).is_some_and(|it| it.starts_with("text/html")) {
+        } else if is_page && header(ACCEPT).is_some_and(|it| it.starts_with("text/html")) {
             Self::Page
         } else {
             Self::Work
@@ -122,7 +127,9 @@ fn matches(pattern: &str, path: &str) -> bool {
 fn is_file(path: &str, has_query: bool) -> bool {
     let ending = path.rsplit_once('.').map_or("", |(_, ending)| ending);
     FILE_ENDINGS.contains(&ending)
-        || (IMAGE_ENDINGS.contains(&ending) && !has_query)
+        || (IMAGE_ENDINGS.contains(&ending)
+            && !has_query
+            && IMAGE_PLACES.iter().any(|it| path.contains(it)))
         || ["/robots.txt", "/manifest.json"].contains(&path)
 }
 

@@ -21,6 +21,8 @@ const TOPIC_LIMIT: usize = 32;
 const CALLER_LIMIT: usize = 64;
 /// Between two of the gateway's own questions on one topic.
 const QUESTION_PAUSE: Moment = 10 * SECOND;
+/// The controller writes it at least every 30 s.
+const STATUS_LAG: Moment = 60 * SECOND;
 
 const OPENAI_LISTS: [&str; 2] = ["/v1/models", "/models"];
 const OLLAMA_LIST: &str = "/api/tags";
@@ -54,26 +56,39 @@ pub struct Listings {
     topics: BTreeMap<Topic, Known>,
     /// The newest last.
     of_callers: VecDeque<CallersAnswer>,
-    /// What the GpuAutoscaler's status has, for a gateway pod that has asked no pod yet.
+    /// What the GpuAutoscaler's status has. Another gateway pod may know more than this one.
     stored: Option<Models>,
+    /// When the pods' list last changed.
+    changed_at: Option<Moment>,
 }
 
 #[derive(Default)]
 struct Known {
-    /// The pods' answer to the gateway itself.
+    /// The pods' answer to the gateway itself, and whether that was a refusal or marked as personal.
     anonymous: Option<Bytes>,
-    /// Whether that was a refusal, or marked as personal.
     needs_key: bool,
-    /// The same of a caller's answer, or whether that had less. It stands until the pods' answer changes.
-    depends_on_caller: bool,
     asked_at: Option<Moment>,
 }
 
+/// A caller's last one.
 struct CallersAnswer {
     topic: Topic,
-    /// `None` for one that may not be given again. It still shows what a caller may see.
-    caller: Option<Vec<u8>>,
-    body: Bytes,
+    caller: Vec<u8>,
+    answer: Response<Bytes>,
+    /// Than the gateway itself. A pod may show everything to a caller with no name, since the proxy
+    /// before it lets none pass.
+    is_shown_less: bool,
+    /// Until the gateway's own next answer, since its last may be from before a change.
+    is_unconfirmed: bool,
+}
+
+impl CallersAnswer {
+    fn compare_with(&mut self, anonymous: Option<&Bytes>) {
+        let answer = &self.answer;
+        let lacks_some = |all: &Bytes| !is_json(answer) || !is_within(all, answer.body());
+        self.is_shown_less =
+            is_denied(answer) || is_personal(answer) || anonymous.is_some_and(lacks_some);
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -90,6 +105,10 @@ impl Topic {
         Self { port, path: path.to_owned() }
     }
 
+    fn is_list(&self) -> bool {
+        OPENAI_LISTS.contains(&self.path.as_str()) || self.path == OLLAMA_LIST
+    }
+
     pub fn may_be_kept(request: &Request<()>) -> bool {
         let path = request.uri().path();
         request.method() == Method::GET && path != OLLAMA_LOADED && !path.ends_with("/metrics")
@@ -97,13 +116,16 @@ impl Topic {
 }
 
 impl Listings {
-    pub fn set_stored(&mut self, stored: Option<Models>) {
-        self.stored = stored;
+    /// After a change, the status is still of the earlier list for a while.
+    pub fn set_stored(&mut self, now: Moment, stored: Option<Models>) {
+        if self.changed_at.is_none_or(|time| now - time > STATUS_LAG) {
+            self.stored = stored;
+        }
     }
 
     /// For another target.
-    pub fn forget(&mut self) {
-        *self = Self::default();
+    pub fn forget(&mut self, now: Moment) {
+        *self = Self { changed_at: Some(now), ..Self::default() };
     }
 
     /// Says whether the gateway should now ask the same itself.
@@ -112,60 +134,68 @@ impl Listings {
         now: Moment,
         topic: &Topic,
         request: &Request<()>,
-        answer: &Response<Bytes>,
+        answer: Response<Bytes>,
     ) -> bool {
-        if !is_json(answer) && !is_denied(answer) {
+        let Some(known) = self.known(topic).filter(|_| is_conclusive(&answer)) else {
             return false;
-        }
-        let caller = Some(caller(request));
-        self.of_callers.retain(|kept| (&kept.topic, &kept.caller) != (topic, &caller));
-        if is_json(answer) {
-            self.of_callers.drain(..self.of_callers.len().saturating_sub(CALLER_LIMIT - 1));
-            let body = answer.body().clone();
-            let caller = caller.filter(|_| may_be_given_again(answer));
-            self.of_callers.push_back(CallersAnswer { topic: topic.clone(), caller, body });
-        }
-        let Some(known) = self.known(topic) else { return false };
-        known.depends_on_caller |= is_denied(answer) || is_personal(answer);
-        let is_due = known.asked_at.is_none_or(|time| now - time >= QUESTION_PAUSE);
+        };
+        let is_due = (is_json(&answer) || is_denied(&answer))
+            && known.asked_at.is_none_or(|time| now - time >= QUESTION_PAUSE);
         known.asked_at = if is_due { Some(now) } else { known.asked_at };
-        self.compare_with_callers(topic);
+        let (topic, caller) = (topic.clone(), caller(request));
+        let mut new =
+            CallersAnswer { topic, caller, answer, is_shown_less: false, is_unconfirmed: true };
+        new.compare_with(known.anonymous.as_ref());
+
+        self.of_callers.retain(|old| (&old.topic, &old.caller) != (&new.topic, &new.caller));
+        if self.of_callers.len() >= CALLER_LIMIT {
+            self.of_callers.remove(self.least_needed());
+        }
+        self.of_callers.push_back(new);
         is_due
     }
 
-    pub fn note_anonymous(&mut self, topic: Topic, answer: &Response<Bytes>) {
-        if answer.status().is_server_error() {
-            return;
-        }
-        let Some(known) = self.known(&topic) else { return };
-        let body = is_json(answer).then(|| answer.body().clone());
-        let earlier = std::mem::replace(&mut known.anonymous, body.clone());
-        let needed_key =
-            std::mem::replace(&mut known.needs_key, is_denied(answer) || is_personal(answer));
-        let differs = |(old, new): (Bytes, Bytes)| !is_within(&old, &new) || !is_within(&new, &old);
-        // What callers were shown before says nothing of the new models, or under the new rule.
-        if needed_key && !known.needs_key || earlier.zip(body).is_some_and(differs) {
-            known.depends_on_caller = false;
-            self.of_callers.retain(|kept| kept.topic != topic);
-        }
-        self.compare_with_callers(&topic);
+    /// The oldest, but for one that is all that shows its topic to be private.
+    fn least_needed(&self) -> usize {
+        let is_witness = |kept: &&CallersAnswer| kept.is_shown_less;
+        let witnesses = |topic: &Topic| {
+            self.of_callers.iter().filter(is_witness).filter(|it| it.topic == *topic).count()
+        };
+        let is_spare = |kept: &CallersAnswer| !kept.is_shown_less || witnesses(&kept.topic) > 1;
+        self.of_callers.iter().position(is_spare).unwrap_or(0)
     }
 
-    /// A pod may show everything to a caller with no name, since the proxy before it lets none pass.
-    fn compare_with_callers(&mut self, topic: &Topic) {
-        let Some(known) = self.topics.get_mut(topic) else { return };
-        let Some(anonymous) = &known.anonymous else { return };
-        let mut of_callers = self.of_callers.iter().filter(|kept| kept.topic == *topic);
-        known.depends_on_caller |= of_callers.any(|kept| !is_within(anonymous, &kept.body));
+    pub fn note_anonymous(&mut self, now: Moment, topic: &Topic, answer: &Response<Bytes>) {
+        let Some(known) = self.known(topic).filter(|_| is_conclusive(answer)) else { return };
+        let body = is_json(answer).then(|| answer.body().clone());
+        let earlier = std::mem::replace(&mut known.anonymous, body.clone());
+        let needs_key = is_denied(answer) || is_personal(answer);
+        let has_opened = std::mem::replace(&mut known.needs_key, needs_key) && !needs_key;
+        let differs = |(old, new): (Bytes, &Bytes)| !is_within(&old, new) || !is_within(new, &old);
+        let has_changed = has_opened || earlier.zip(body.as_ref()).is_some_and(differs);
+        self.of_callers.retain_mut(|kept| {
+            if kept.topic != *topic {
+                return true;
+            }
+            if std::mem::take(&mut kept.is_unconfirmed) {
+                kept.compare_with(body.as_ref());
+                return true;
+            }
+            // Who was shown less counts until it is shown all.
+            !has_changed || (kept.is_shown_less && !has_opened)
+        });
+        if has_changed && topic.is_list() {
+            (self.stored, self.changed_at) = (None, Some(now));
+        }
     }
 
     pub fn recall(&self, topic: &Topic, request: &Request<()>) -> Recalled {
-        let caller = Some(caller(request));
-        let mut own = self.of_callers.iter();
-        if let Some(kept) = own.find(|kept| kept.topic == *topic && kept.caller == caller) {
-            return Recalled::Json(kept.body.clone());
+        let caller = caller(request);
+        let own = self.of_callers.iter().find(|kept| kept.topic == *topic && kept.caller == caller);
+        if let Some(kept) = own.filter(|it| is_json(&it.answer) && may_be_given_again(&it.answer)) {
+            return Recalled::Json(kept.answer.body().clone());
         }
-        let is_list = OPENAI_LISTS.contains(&topic.path.as_str()) || topic.path == OLLAMA_LIST;
+        let is_list = topic.is_list();
         let is_same_question = is_list || request.uri().query().is_none();
         let public = match self.public(topic) {
             Ok(None) if is_list => match self.models().as_ref().or(self.stored.as_ref()) {
@@ -189,7 +219,7 @@ impl Listings {
 
     /// What it has learned itself, for the status.
     pub fn models(&self) -> Option<Models> {
-        let lists = self.topics.keys().filter(|topic| LEARNED_PATHS[..2].contains(&&*topic.path));
+        let lists = self.topics.keys().filter(|topic| topic.is_list());
         let lists = Vec::from_iter(lists.map(|topic| self.public(topic)));
         if lists.iter().any(Result::is_err) {
             return Some(Models::Private);
@@ -198,11 +228,11 @@ impl Listings {
     }
 
     fn public(&self, topic: &Topic) -> Result<Option<Bytes>, IsPrivate> {
-        let Some(known) = self.topics.get(topic) else { return Ok(None) };
-        if known.needs_key || known.depends_on_caller {
-            return Err(IsPrivate);
-        }
-        Ok(known.anonymous.clone())
+        let known = self.topics.get(topic);
+        let is_private = known.is_some_and(|known| known.needs_key)
+            || self.of_callers.iter().any(|kept| kept.topic == *topic && kept.is_shown_less)
+            || (topic.is_list() && self.stored == Some(Models::Private));
+        if is_private { Err(IsPrivate) } else { Ok(known.and_then(|it| it.anonymous.clone())) }
     }
 
     /// `None` if there is no room for it.
@@ -234,6 +264,10 @@ fn is_json(answer: &Response<Bytes>) -> bool {
         .get(CONTENT_TYPE)
         .is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
     answer.status() == StatusCode::OK && (is_marked || answer.body().starts_with(b"{"))
+}
+
+fn is_conclusive(answer: &Response<Bytes>) -> bool {
+    !matches!(answer.status().as_u16(), 304 | 429 | 500..)
 }
 
 fn is_denied(answer: &Response<Bytes>) -> bool {

@@ -8,6 +8,9 @@ use crate::time::{MILLISECOND, Moment, SECOND, from_seconds};
 
 /// Even a request that is not held waits for the granter's answer.
 const SHORTEST_HOLD: Moment = 10 * MILLISECOND;
+/// An answer has stalled once nothing has come for this long, and for this many of its tokens' time.
+const SHORTEST_STALL: Moment = 500 * MILLISECOND;
+const GAPS_OF_A_STALL: Moment = 10;
 
 /// A variant's name is the label `ending` on the page, and `ending` in the access log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -30,6 +33,7 @@ pub struct Answer {
     /// `None` if the client has had none. A gRPC call's is given as its like in HTTP.
     pub status: Option<u16>,
     pub ending: Ending,
+    pub last_byte: Option<Moment>,
     /// `None` unless it is a stream that has had a token.
     pub tokens: Option<Tokens>,
 }
@@ -61,7 +65,7 @@ pub enum Fate {
     /// The client has asked for something wrong, or may not ask.
     ClientError,
     Failed,
-    /// The client has left before the first byte.
+    /// The client has left before the first byte, or after the answer had stalled.
     GivenUp,
 }
 
@@ -75,7 +79,13 @@ pub struct Deadlines {
 
 impl Answer {
     pub fn whole(status: u16) -> Self {
-        Self { status: Some(status), ending: Ending::Whole, tokens: None }
+        Self { status: Some(status), ending: Ending::Whole, ..Self::default() }
+    }
+}
+
+impl Tokens {
+    fn mean_gap(&self) -> Option<Moment> {
+        (self.count > 1).then(|| (self.last - self.first) / Moment::from(self.count - 1))
     }
 }
 
@@ -86,17 +96,22 @@ impl Outcome {
             // llama.cpp gives 501 for an endpoint that is switched off.
             (_, Some(400..=428 | 430..=499 | 501)) => Fate::ClientError,
             (_, Some(429 | 500..)) => Fate::Failed,
-            (Ending::Left, _) if self.first_byte.is_none() => Fate::GivenUp,
+            (Ending::Left, _) if self.first_byte.is_none() || self.had_stalled() => Fate::GivenUp,
             _ => Fate::Served,
         }
     }
 
+    fn had_stalled(&self) -> bool {
+        let gap = self.answer.tokens.and_then(|tokens| tokens.mean_gap()).unwrap_or(0);
+        let silence = self.answer.last_byte.map_or(0, |last| self.arrived + self.duration - last);
+        silence > SHORTEST_STALL.max(GAPS_OF_A_STALL * gap)
+    }
+
     /// The mean over the tokens after the first. A client that has left was waiting for one more.
     pub fn time_per_token(&self) -> Option<Moment> {
-        let Tokens { first, last, count } = self.answer.tokens?;
-        let so_far = (count > 1).then(|| (last - first) / Moment::from(count - 1));
+        let tokens @ Tokens { first, count, .. } = self.answer.tokens?;
         let with_next = (self.arrived + self.duration - first) / Moment::from(count.max(1));
-        so_far.max((self.answer.ending == Ending::Left).then_some(with_next))
+        tokens.mean_gap().max((self.answer.ending == Ending::Left).then_some(with_next))
     }
 
     /// `None` for a client's error, which no objective is about.
@@ -108,9 +123,12 @@ impl Outcome {
         let is_late = passes(Some(self.held), deadlines.held)
             || passes(first_token, deadlines.first_token)
             || passes(self.time_per_token(), deadlines.time_per_token);
+        let is_early =
+            deadlines.first_token.or(deadlines.held).is_some_and(|it| self.duration <= it);
         Some(match self.fate() {
             Fate::ClientError => return None,
             Fate::Failed if self.pod.is_some() && !is_late => Verdict::Failed,
+            Fate::GivenUp if is_early => Verdict::Failed,
             Fate::Failed | Fate::GivenUp => Verdict::Late,
             Fate::Served if is_late => Verdict::Late,
             Fate::Served if first_token.is_some() => Verdict::InTime,

@@ -19,6 +19,8 @@ pub type RequestId = u64;
 pub struct Request {
     /// The bytes of its head and its body that are in the gateway's memory.
     pub size: usize,
+    /// Whether its pod waits for the client to send more, and so cannot be blamed for its silence.
+    pub is_body_awaited: bool,
     /// What its body names, where that has been looked for.
     pub model: Option<Box<str>>,
 }

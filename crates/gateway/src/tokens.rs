@@ -5,6 +5,7 @@
 //! fifth faster.
 
 use memchr::{memchr, memchr_iter};
+use serde_json::Value;
 
 use crate::outcome::Tokens;
 use crate::time::Moment;
@@ -24,6 +25,8 @@ const TEXT_KEYS: [&[u8]; 9] = [
 ];
 /// An event can have several tokens, so an answer's own count is believed.
 const COUNT_KEYS: [&[u8]; 3] = [b"\"completion_tokens", b"\"output_tokens", b"\"eval_count"];
+/// The events that begin an answer, such as its role.
+const MOST_BEFORE_TEXT: u32 = 4;
 /// Of a line that comes in pieces, only so much is looked at.
 const LINE_LIMIT: usize = 1024;
 
@@ -81,7 +84,8 @@ impl TokenMeter {
     }
 
     pub fn tokens(&self) -> Option<Tokens> {
-        let tokens = self.with_text.or(self.events)?;
+        let tokens =
+            self.with_text.or(self.events.filter(|events| events.count > MOST_BEFORE_TEXT))?;
         // With one event, a count says nothing of the pace.
         let stated = self.stated_count.filter(|count| *count > 1 && tokens.count > 1);
         Some(Tokens { count: stated.unwrap_or(tokens.count), ..tokens })
@@ -105,7 +109,7 @@ impl TokenMeter {
             }
             Format::JsonLines => line.trim_ascii(),
         };
-        if event.starts_with(b"{\"error\"") {
+        if is_engines_error(event) {
             self.has_error = true;
         } else if !event.is_empty() && event != b"[DONE]" {
             count(&mut self.events, now);
@@ -133,6 +137,16 @@ impl TokenMeter {
             count(&mut self.with_text, now);
         }
     }
+}
+
+fn is_engines_error(event: &[u8]) -> bool {
+    event.starts_with(b"{\"error\"")
+        && serde_json::from_slice(event).is_ok_and(|event: Value| match &event["error"] {
+            Value::Object(error) => {
+                !matches!(error.get("code").and_then(Value::as_u64), Some(400..500))
+            }
+            error => error.as_str().is_some_and(|message| !message.is_empty()),
+        })
 }
 
 fn count(tokens: &mut Option<Tokens>, now: Moment) {

@@ -107,11 +107,11 @@ fn a_thousand_requests_for_a_loading_pod_make_ten_tries_a_second_and_all_go_once
     let mut rig = Rig::new(&["a"], None);
     for _ in 0..1000 {
         let (request, _) = rig.ask().unwrap();
-        assert!(rig.pool.take_back(rig.now, request));
+        assert!(rig.pool.take_back(rig.now, request, 503));
     }
     for _ in 0..600 {
         let [(request, _)] = rig.wait(100 * MILLISECOND)[..] else { panic!() };
-        assert!(rig.pool.take_back(rig.now, request));
+        assert!(rig.pool.take_back(rig.now, request, 503));
     }
     assert_eq!(rig.pool.page(rig.now).taken_back, 1000.0);
     assert_eq!(rig.wait(1500 * MILLISECOND).len(), 1000);
@@ -122,13 +122,51 @@ fn one_callers_429_holds_up_no_other_and_is_in_the_end_its_answer() {
     let mut rig = Rig::new(&["a"], Some(2));
     let (limited, _) = rig.ask().unwrap();
     let mut tries = 1;
-    while rig.pool.take_back(rig.now, limited) {
+    while rig.pool.take_back(rig.now, limited, 429) {
         let (other, _) = rig.ask().unwrap();
         rig.answer(other, Answer::whole(200));
         assert_eq!(rig.sent(), [(limited, "a".into())]);
         tries += 1;
     }
     assert_eq!(tries, 9);
+}
+
+#[test]
+fn requests_that_are_always_refused_keep_no_other_from_its_next_try() {
+    let mut rig = Rig::new(&["a"], None);
+    let refused = Vec::from_iter((0..30).map(|_| rig.ask().unwrap().0));
+    refused.iter().for_each(|request| assert!(rig.pool.take_back(rig.now, *request, 429)));
+    let mut tried = Vec::new();
+    for _ in 0..31 {
+        for (request, _) in rig.wait(100 * MILLISECOND) {
+            assert!(rig.pool.take_back(rig.now, request, 429));
+            tried.push(request);
+        }
+    }
+    assert!(refused.iter().all(|request| tried.contains(request)));
+    let (last, _) = rig.wait(30 * SECOND)[0];
+    refused.iter().filter(|it| **it != last).for_each(|it| rig.answer(*it, Answer::default()));
+    assert!(!rig.pool.take_back(rig.now, last, 429));
+}
+
+#[test]
+fn a_pod_that_serves_nothing_does_not_swallow_the_queue_of_the_full_ones() {
+    for status in [404, 500] {
+        let mut rig = Rig::new(&["a", "b", "c"], Some(1));
+        let mut sent = Vec::from_iter((0..90).filter_map(|_| rig.ask()));
+        rig.wait(3 * SECOND);
+        (86..=90).for_each(|impatient| drop(rig.pool.end(rig.now, impatient, Answer::default())));
+        let mut lost = 0;
+        for _ in 0..600 {
+            while let Some(at) = sent.iter().position(|(_, pod)| pod == "a") {
+                rig.answer(sent.remove(at).0, Answer::whole(status));
+                sent.extend(rig.sent());
+                lost += 1;
+            }
+            sent.extend(rig.wait(100 * MILLISECOND));
+        }
+        assert!(lost < 30, "{status}: {lost}");
+    }
 }
 
 #[test]
@@ -176,7 +214,7 @@ fn a_request_is_judged_as_its_client_saw_it() {
             tokens.map(|(first, last)| Tokens { first: span(first), last: span(last), count: 11 });
         let first_byte =
             tokens.map(|it| it.first).or((ending == Ending::Whole).then_some(span(end)));
-        let answer = Answer { status, ending, tokens };
+        let answer = Answer { status, ending, tokens, last_byte: tokens.map(|it| it.last) };
         let pod = (ending != Ending::Refused).then(|| "a".into());
         let (request, held, duration) = (Request::default(), span(held), span(end));
         Outcome { request, answer, pod, arrived: 0, held, first_byte, duration }.verdict(&deadlines)
@@ -189,7 +227,8 @@ fn a_request_is_judged_as_its_client_saw_it() {
         (judge(Some(200), Whole, 0, Some((100, 601)), 601), Some(Late)),
         (judge(Some(200), Left, 0, Some((100, 500)), 520), Some(InTime)),
         (judge(Some(200), Left, 0, Some((100, 500)), 9000), Some(Late)),
-        (judge(None, Left, 0, None, 500), Some(Late)),
+        (judge(None, Left, 0, None, 500), Some(Failed)),
+        (judge(None, Left, 0, None, 2001), Some(Late)),
         (judge(Some(200), Cut, 0, Some((100, 500)), 500), Some(Failed)),
         (judge(Some(500), Whole, 0, None, 1), Some(Failed)),
         (judge(Some(503), Refused, 0, None, 1), Some(Late)),
@@ -233,13 +272,41 @@ fn only_the_events_with_text_are_tokens_however_a_stream_is_split() {
         r#"{"response":"b"}"#,
         r#"{"response":"","done":true,"prompt_eval_count":26,"eval_count":2}"#,
     ];
+    let unknown = ["data: a", "data: b", "data: c", "data: d", "data: e", "data: [DONE]"];
     for size in [1, 7, 1000] {
         assert_eq!(tokens_in("text/event-stream; charset=utf-8", &openai, size), (2, 3, 2));
         assert_eq!(tokens_in("text/event-stream", &anthropic, size), (2, 3, 3));
         assert_eq!(tokens_in("application/x-ndjson", &ollama, size), (0, 1, 2));
-        assert_eq!(
-            tokens_in("text/event-stream", &["data: a", "data: b", "data: [DONE]"], size),
-            (0, 1, 2)
-        );
+        assert_eq!(tokens_in("text/event-stream", &unknown, size), (0, 4, 5));
+    }
+}
+
+#[test]
+fn a_client_that_is_slow_to_send_or_quick_to_leave_counts_against_no_pod() {
+    let mut rig = Rig::new(&["a", "b"], None);
+    let (first, _) = rig.ask().unwrap();
+    rig.wait(SECOND);
+    rig.answer(first, Answer::whole(200));
+    let (slow, _) = rig.ask().unwrap();
+    rig.pool.edit(slow, |request| request.is_body_awaited = true);
+    for _ in 0..100 {
+        let (hasty, _) = rig.ask().unwrap();
+        rig.wait(200 * MILLISECOND);
+        rig.pool.end(rig.now, hasty, Answer::default());
+        assert_eq!(rig.pool.open_pods().count(), 2);
+    }
+}
+
+#[test]
+fn only_an_engines_own_error_spoils_a_stream() {
+    for (error, is_engines) in [
+        (r#"{"code":500}"#, true),
+        (r#""gone""#, true),
+        (r#"{"code":400}"#, false),
+        ("null", false),
+    ] {
+        let mut meter = TokenMeter::for_content_type(b"text/event-stream").unwrap();
+        meter.add(0, format!("data: {{\"error\":{error}}}\n\n").as_bytes());
+        assert_eq!(meter.has_error(), is_engines, "{error}");
     }
 }

@@ -29,7 +29,7 @@ pub struct Timeliness {
     /// its request ends, so at one look more can be late than are judged.
     pub judged: f64,
     pub late: f64,
-    /// Those of the late ones that their pods have failed. A wider margin would not have helped.
+    /// Those of the late ones that failed, or were given up early. A wider margin would not have helped.
     pub failed: f64,
     pub obstacle: Option<Obstacle>,
 }

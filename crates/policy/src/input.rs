@@ -96,7 +96,7 @@ pub struct GatewayLoad {
 pub struct Verdicts {
     pub in_time: f64,
     pub late: f64,
-    /// By their pods.
+    /// By their pods, or given up within the limits.
     pub failed: f64,
     /// Their tokens came all at once: within the limit on the first, and after it.
     pub unstreamed: f64,

@@ -130,7 +130,7 @@ async fn doctor_follows_the_path_from_no_gateway_to_a_whole_one(scene: Scene) ->
     scene.doctor_names(&["NoPreStop", "NotInPath"]).await?;
     scene.status("NotInPath").await?;
     scene.api.point_service(&scene.name, APP, json!({LABEL: APP, "app": APP})).await?;
-    scene.doctor_names(&["NoPreStop", "SelectorMerged!"]).await?;
+    scene.doctor_names(&["SelectorMerged!"]).await?;
     scene.api.point_service(&scene.name, APP, json!({LABEL: APP})).await?;
     scene.doctor_names(&["NoPreStop"]).await?;
 
@@ -145,7 +145,7 @@ async fn doctor_follows_the_path_from_no_gateway_to_a_whole_one(scene: Scene) ->
     scene.doctor_names(&["Bypassed", "NetworkPolicy", "NoPreStop"]).await?;
     scene.apply(policy(json!({LABEL: APP}))).await?;
     scene.api.point_service(&scene.name, "beside", json!({LABEL: APP})).await?;
-    scene.doctor_names(&["NoPreStop", "PortNotServed!"]).await?;
+    scene.doctor_names(&["PortNotServed!"]).await?;
 
     let path = format!("/apis/apps/v1/namespaces/{}/deployments/{APP}", scene.name);
     let mut containers =

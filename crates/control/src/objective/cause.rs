@@ -33,7 +33,7 @@ pub fn of_obstacle(obstacle: Obstacle, objective: &Objective) -> Trouble {
         Obstacle::NotShown(_) => Trouble::new(
             NotMeasurable,
             "the engine does not time its tokens, so only its queue is kept short; use queueWait, or \
-             a gateway",
+             stream through a gateway",
         ),
         Obstacle::Unstreamed(share) => Trouble::new(
             NotStreamed,
@@ -122,8 +122,8 @@ pub fn of_lateness(it: &Circumstances<'_>) -> Option<Trouble> {
 }
 
 pub fn failures() -> Trouble {
-    let message = "most were failed or cut off by their pods; see the pods' logs, and give them a \
-                   preStop hook if a rollout cuts their streams";
+    let message = "most were failed or cut off by their pods, or given up early by their clients; the \
+                   gateway's page has their statuses";
     Trouble::new(RequestsFailed, message)
 }
 

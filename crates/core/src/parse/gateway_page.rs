@@ -12,6 +12,8 @@ use super::page::PageError;
 use crate::catalog::field;
 
 const PREFIX: &str = "gpuscale_gateway_";
+/// Of what the figures mean. The server hears no gateway of another.
+const GATEWAY_PROTOCOL: u8 = 2;
 /// Twice the pods that a Service's old Endpoints object could list.
 const BACKEND_LIMIT: usize = 2000;
 /// They are stored in the status.
@@ -58,7 +60,7 @@ pub struct Backend {
 pub enum Verdict {
     InTime,
     Late,
-    /// Its pod has failed it, which more pods would not have changed.
+    /// Its pod has failed it, or its client has left within the limits. More pods would not have helped.
     Failed,
     /// It was not held too long. Its tokens came all at once, so only its engine knows their times.
     Unstreamed,
@@ -130,11 +132,15 @@ impl GatewayPage {
             let missing = || unusable(format_args!("it has no {PREFIX}{name}"));
             figures.get(name).copied().ok_or_else(missing)
         };
+        let held = figure("requests_held")?;
+        if figure("protocol").ok() != Some(GATEWAY_PROTOCOL.into()) {
+            return Err(PageError::GatewayOfOtherRelease);
+        }
         let models =
             |is_private| if is_private > 0.0 { Models::Private } else { Models::public(models) };
         Ok(Self {
-            held: figure("requests_held")?,
-            taken_back: figure("requests_taken_back").unwrap_or(0.0),
+            held,
+            taken_back: figure("requests_taken_back")?,
             arrived: figure("requests_total")?,
             forwarded: figure("requests_forwarded_total")?,
             idle_seconds: figure("idle_seconds")?,
@@ -193,6 +199,7 @@ impl fmt::Display for GatewayPage {
         let is_private =
             is_private.map(|it| ("models_private", "Whether the list needs a key.", it));
         for (name, help, value) in is_private.into_iter().chain([
+            ("protocol", "The version of what it says to the server.", GATEWAY_PROTOCOL.into()),
             ("requests_taken_back", "Held requests that a pod has refused.", self.taken_back),
             ("requests_total", "Requests that have arrived, without passive ones.", self.arrived),
             ("requests_forwarded_total", "Requests that were sent to a pod.", self.forwarded),

@@ -55,6 +55,8 @@ pub enum PageError {
     NotMetrics(String),
     #[error("the page is not a gateway's: {0}")]
     NotOfGateway(String),
+    #[error("the gateway is of another release; run gpuscale expose again, and apply that")]
+    GatewayOfOtherRelease,
 }
 
 impl From<DecodeError> for PageError {

@@ -119,7 +119,7 @@ fn take_orders(
         }
         proxy.board.edit(|pool, now| pool.set_orders(now, &orders));
         if let Some(status) = autoscaler.as_ref().and_then(|it| it.status.as_ref()) {
-            proxy.passive.listings.lock().set_stored(models::stored_in(status));
+            proxy.passive.listings.lock().set_stored(proxy.board.now(), models::stored_in(status));
         }
         if let Some(target) = autoscaler.map(|it| it.spec.scale_target_ref) {
             targets.send_if_modified(|known| known.replace(target.clone()) != Some(target));
@@ -155,7 +155,7 @@ async fn follow_target(
             }
         };
         if served.replace(reference.clone()).is_some_and(|earlier| earlier != reference) {
-            proxy.passive.listings.lock().forget();
+            proxy.passive.listings.lock().forget(board.now());
         }
         *membership.astray.lock() = None;
         if let Some(earlier) = watching.take() {

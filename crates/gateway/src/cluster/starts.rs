@@ -15,13 +15,14 @@ use super::target::call;
 use crate::switchboard::Switchboard;
 
 /// The kubelet's reasons for a container that it cannot make.
-const CANNOT_BEGIN: [&str; 6] = [
+const CANNOT_BEGIN: [&str; 7] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "ErrImageNeverPull",
     "InvalidImageName",
     "CreateContainerConfigError",
     "CreateContainerError",
+    "RunContainerError",
 ];
 const TEMPLATE_LABELS: [&str; 3] =
     ["pod-template-hash", "controller-revision-hash", "rollouts-pod-template-hash"];
@@ -37,6 +38,8 @@ struct Start {
     template: Option<String>,
     /// It goes to any caller, so it has the kubelet's reason and not its message.
     failure: Option<String>,
+    /// Whether its containers run, and none has failed yet.
+    is_promising: bool,
     /// Its id, while it has a node and no sandbox. Its volumes are mounted first.
     mounting: Option<String>,
 }
@@ -67,11 +70,9 @@ impl Starts {
             let is_serving = self.board.view(|pool| pool.open_pods().next().is_some());
             let mounting = self.pods.lock().values().find_map(|start| start.mounting.clone());
             let Some(uid) = mounting.filter(|_| !is_serving) else { continue };
-            let wanted = ListParams::default()
-                .fields(&format!("involvedObject.uid={uid},reason=FailedMount"));
-            let Ok(found) = call(events.list(&wanted.limit(10))).await else { continue };
-            let mut messages = found.items.iter().filter_map(|event| event.message.as_deref());
-            let is_missing = messages.any(|message| message.ends_with("\" not found"));
+            let wanted = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
+            let Ok(found) = call(events.list(&wanted.limit(100))).await else { continue };
+            let is_missing = lacks_volume(&found.items);
             let mut pods = self.pods.lock();
             if let Some((name, start)) =
                 pods.iter_mut().find(|(_, it)| it.mounting.as_ref() == Some(&uid))
@@ -84,10 +85,22 @@ impl Starts {
     }
 }
 
-/// The pods of one template fail alike. One of another, as after a mend, may still come up.
+fn lacks_volume(events: &[Event]) -> bool {
+    let with_reason = |reason| events.iter().filter(move |it| it.reason.as_deref() == Some(reason));
+    let mut complaints = with_reason("FailedMount").filter_map(|event| event.message.as_deref());
+    // The pod's status stays as it was while its image is pulled.
+    with_reason("Pulling").next().is_none()
+        && complaints
+            .any(|it| it.ends_with("\" not found") || it.contains("references non-existent"))
+}
+
+/// The pods of one template mostly fail alike. One of another, as after a mend, may still come up. So
+/// may one that is running, if only a node is at fault.
 fn failure(pods: &BTreeMap<String, Start>) -> Option<String> {
     let failing = Vec::from_iter(pods.values().filter(|start| start.failure.is_some()));
-    let is_doomed = |start: &Start| failing.iter().any(|other| other.template == start.template);
+    let is_doomed = |start: &Start| {
+        !start.is_promising && failing.iter().any(|other| other.template == start.template)
+    };
     failing.first().filter(|_| pods.values().all(is_doomed))?.failure.clone()
 }
 
@@ -96,6 +109,7 @@ impl Start {
         let status = pod.status.as_ref().filter(|status| !holds(status, "Ready"));
         let failure =
             status.and_then(|status| statuses(status).find_map(|it| failure_of(it, status)));
+        let is_sound = failure.is_none();
         let is_mounting = status.is_some_and(|status| {
             status.phase.as_deref() == Some("Pending")
                 && holds(status, "PodScheduled")
@@ -104,6 +118,14 @@ impl Start {
         Self {
             template: TEMPLATE_LABELS.iter().find_map(|label| pod.labels().get(*label)).cloned(),
             failure: failure.map(|failure| format!("pod {} {failure}", pod.name_any())),
+            is_promising: is_sound
+                && status.is_some_and(|status| {
+                    let is_fresh = |it: &ContainerStatus| {
+                        it.restart_count == 0
+                            && it.state.as_ref().is_some_and(|state| state.running.is_some())
+                    };
+                    status.container_statuses.as_ref().is_some_and(|all| all.iter().all(is_fresh))
+                }),
             mounting: pod.uid().filter(|_| is_mounting),
         }
     }
@@ -122,7 +144,9 @@ fn failure_of(container: &ContainerStatus, pod: &PodStatus) -> Option<String> {
     let has_succeeded = container.ready || (state.terminated.is_some() && last_run.exit_code == 0);
     // A run in which the pod was Ready was no failed start, unless the kubelet has tired of them.
     let unready_since = condition(pod, "Ready").and_then(|it| it.last_transition_time.as_ref());
-    let was_ready = unready_since.zip(last_run.started_at.as_ref()).is_some_and(|(a, b)| a > b);
+    // One that never began has the year 1970 as its start.
+    let began = last_run.started_at.as_ref().filter(|time| time.0.as_second() > 0);
+    let was_ready = unready_since.zip(began).is_some_and(|(a, b)| a > b);
     let has_failed = !was_ready || waits_for == Some("CrashLoopBackOff");
     (runs_ended >= 2 && has_failed && !has_succeeded).then(|| {
         let reason = last_run.reason.as_deref().unwrap_or("Error");

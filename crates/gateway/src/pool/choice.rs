@@ -54,6 +54,10 @@ impl Choice {
         self.pods.iter().filter_map(move |(pod, load)| Some((pod, load.standing(owner)?)))
     }
 
+    pub fn requests_at(&self, pod: &str) -> u32 {
+        self.pods.get(pod).map_or(0, |load| load.requests)
+    }
+
     pub fn take_slot(&mut self, pod: &PodName) {
         self.grants += 1;
         let grant = Some(self.grants);

@@ -1,11 +1,13 @@
-//! A pod's health, from how its requests end (safety rule 7).
+//! A pod's health, from how its requests end (safety rule 7). A pod that ends requests without
+//! serving them is always the emptiest, and would draw the traffic.
 //!
-//! Each pod has a *loss*: the share of its latest requests that it failed, refused or kept waiting in
-//! vain. A pod with some loss gets no more than its turn. One that loses far more than the best pod
-//! rests, and gets a single request after each rest.
+//! So after such an end it is *doubted*, and waits for its turn. It *rests*, and gets a single request
+//! after each rest, if it does far worse than the others in one of two ways:
 //!
-//! The rule is relative, so the best pod never rests. Nor does any for requests that would fail
-//! anywhere, or once the others are losing requests for want of its help.
+//! - by its *loss*, the share of its latest requests that it failed, refused or kept waiting in vain;
+//! - by serving none of many in a row, whoever's fault that seems. A pod that lacks a model answers 404.
+//!
+//! Both are relative, so no pod rests for requests that would fail anywhere, and they never all rest.
 
 use std::collections::BTreeMap;
 
@@ -16,15 +18,20 @@ use crate::time::{Moment, SECOND};
 
 /// The part that one outcome has in the loss. Two failures in a row make it 0.36.
 const WEIGHT: f64 = 0.2;
-/// One failure takes 14 successes to fall under this.
-const DOUBTED_OVER: f64 = 0.01;
-/// A pod rests once its loss is this far over twice the best one's.
-const RESTS_OVER: f64 = 0.3;
+/// The same for the loss that others are compared with. With `WEIGHT`, the luckiest of eight pods
+/// would mostly seem to lose nothing.
+const SLOW_WEIGHT: f64 = 0.04;
+/// A pod rests once it serves under this part of what the best one would, on two requests in a row.
+const RESTS_UNDER: f64 = 0.7;
+/// The requests in a row that it may end unserved. Those that every pod has had are excused.
+const MOST_UNSERVED: u32 = 8;
+const UNSERVED_BY_ALL: u32 = 2;
+/// The successes that end the doubt after a loss, and after a client's error.
+const LONG_DOUBT: u32 = 14;
+const SHORT_DOUBT: u32 = 3;
 /// Each rest is twice as long as the last.
 const FIRST_REST: Moment = SECOND;
 const LONGEST_REST: Moment = 32 * SECOND;
-/// A pod that lacks a model or has another key answers 404 or 401, and is always the emptiest too.
-const DOUBTED_AFTER_CLIENT_ERRORS: u32 = 2;
 /// A pod that has requests and begins no answer is losing one each time that it has been silent for
 /// this long, and for twice the longest that any pod has lately taken.
 const SHORTEST_SILENCE: Moment = 2 * SECOND;
@@ -34,58 +41,72 @@ const SLOWEST_KEPT: f64 = 0.99;
 #[derive(Default)]
 pub struct Health {
     pods: foldhash::HashMap<PodName, PodHealth>,
-    /// As a pod's loss, of the requests whose clients give up while they are held.
-    held_loss: f64,
     /// From a request's sending until its first byte. `None` until one has had it.
-    slowest_answer: Option<f64>,
+    answer_times: Option<AnswerTimes>,
     /// Whether a standing may have changed.
     has_news: bool,
+}
+
+#[derive(Clone, Copy)]
+struct AnswerTimes {
+    usual: f64,
+    slowest: f64,
 }
 
 #[derive(Default)]
 struct PodHealth {
     loss: f64,
-    /// As of the last judgement.
-    is_outlier: bool,
+    slow_loss: f64,
+    unserved_in_a_row: u32,
+    /// In successes.
+    doubted_for: u32,
+    /// As of the last judgement: whether it gets only a request after each rest.
+    is_on_trial: bool,
     rests_until: Moment,
     /// The length of its last rest, until it is trusted again.
     rest: Option<Moment>,
-    /// In a row.
-    client_errors: u32,
-    /// Its requests that have had no first byte, and since when none has had one.
-    unanswered: u32,
+    /// Its last first byte, or its last loss for silence.
     silent_since: Moment,
 }
 
 impl PodHealth {
-    fn is_doubted(&self) -> bool {
-        self.loss > DOUBTED_OVER || self.client_errors >= DOUBTED_AFTER_CLIENT_ERRORS
-    }
-
     fn lose(&mut self) {
         self.loss += WEIGHT * (1.0 - self.loss);
+        self.slow_loss += SLOW_WEIGHT * (1.0 - self.slow_loss);
+        self.doubted_for = LONG_DOUBT;
+    }
+
+    fn leave_unserved(&mut self) {
+        self.unserved_in_a_row = self.unserved_in_a_row.saturating_add(1);
+        self.doubted_for = self.doubted_for.max(SHORT_DOUBT);
     }
 
     /// A trial counts for more, since there are so few.
     fn serve(&mut self) {
-        self.loss *= if self.is_outlier { 0.5 } else { 1.0 - WEIGHT };
-        self.client_errors = 0;
-        if self.is_outlier {
-            self.rests_until = 0;
-        }
-        if !self.is_doubted() {
-            *self = Self {
-                unanswered: self.unanswered,
-                silent_since: self.silent_since,
-                ..Self::default()
-            };
-        }
+        self.loss *= if self.is_on_trial { 0.5 } else { 1.0 - WEIGHT };
+        self.slow_loss *= 1.0 - SLOW_WEIGHT;
+        self.unserved_in_a_row = 0;
+        self.doubted_for = self.doubted_for.saturating_sub(1);
+        self.rests_until = 0;
+        self.rest.take_if(|_| self.doubted_for == 0);
     }
 
     fn begin_rest(&mut self, now: Moment) {
         let rest = self.rest.map_or(FIRST_REST, |last| (2 * last).min(LONGEST_REST));
         self.rest = Some(rest);
         self.rests_until = now + rest;
+    }
+
+    /// `None` while it rests.
+    fn judge(&mut self, now: Moment, best_loss: f64) -> Option<Standing> {
+        let loses_more = 1.0 - self.loss < RESTS_UNDER * (1.0 - best_loss).powi(2);
+        let is_on_trial = loses_more || self.unserved_in_a_row >= MOST_UNSERVED;
+        if is_on_trial && !self.is_on_trial && now >= self.rests_until {
+            self.begin_rest(now);
+        }
+        self.is_on_trial = is_on_trial;
+        let standing = if self.doubted_for > 0 { Standing::Doubted } else { Standing::Trusted };
+        (!is_on_trial || now >= self.rests_until).then_some(standing)
     }
 }
 
@@ -103,85 +124,85 @@ impl Health {
     }
 
     /// Of the pods that could be used. Those that rest are left out.
-    pub fn standings(&mut self, now: Moment, usable: Vec<PodName>) -> BTreeMap<PodName, Standing> {
-        let losses = usable.iter().filter_map(|pod| self.pods.get(pod)).map(|pod| pod.loss);
-        let best = losses.fold(1.0, f64::min).max(self.held_loss);
-        let standing = |name: PodName| {
-            let pod = self.pods.get_mut(&name)?;
-            let is_outlier = pod.loss > RESTS_OVER + 2.0 * best;
-            if is_outlier && !pod.is_outlier && now >= pod.rests_until {
-                pod.begin_rest(now);
-            }
-            pod.is_outlier = is_outlier;
-            let standing = if pod.is_doubted() { Standing::Doubted } else { Standing::Trusted };
-            (!is_outlier || now >= pod.rests_until).then_some((name, standing))
-        };
-        usable.into_iter().filter_map(standing).collect()
+    pub fn standings(&mut self, now: Moment, usable: &[PodName]) -> BTreeMap<PodName, Standing> {
+        if self.of(usable).all(|pod| pod.unserved_in_a_row >= UNSERVED_BY_ALL) {
+            let excuse = |count: u32| count.saturating_sub(UNSERVED_BY_ALL);
+            self.pods
+                .values_mut()
+                .for_each(|pod| pod.unserved_in_a_row = excuse(pod.unserved_in_a_row));
+        }
+        let serving = || self.of(usable).filter(|pod| pod.unserved_in_a_row < MOST_UNSERVED);
+        let lowest = |loss: fn(&PodHealth) -> f64| serving().map(loss).fold(1.0, f64::min);
+        let best_loss = lowest(|pod| pod.loss).max(lowest(|pod| pod.slow_loss));
+        let judge =
+            |name: &PodName| Some((name.clone(), self.pods.get_mut(name)?.judge(now, best_loss)?));
+        let standings = usable.iter().filter_map(judge).collect();
+        if self.of(usable).all(|pod| pod.is_on_trial) {
+            return usable.iter().map(|name| (name.clone(), Standing::Doubted)).collect();
+        }
+        standings
     }
 
-    /// An outlier's request is its trial. It rests again unless that goes well.
+    fn of(&self, names: &[PodName]) -> impl Iterator<Item = &PodHealth> {
+        names.iter().filter_map(|name| self.pods.get(name))
+    }
+}
+
+/// What becomes of the requests.
+impl Health {
+    /// A pod on trial rests again, unless this request goes well.
     pub fn note_grant(&mut self, now: Moment, pod: &str) {
-        if let Some(pod) = self.pods.get_mut(pod).filter(|pod| pod.is_outlier) {
+        if let Some(pod) = self.pods.get_mut(pod).filter(|pod| pod.is_on_trial) {
             pod.begin_rest(now);
             self.has_news = true;
         }
     }
 
-    pub fn note_sent(&mut self, now: Moment, pod: &str) {
-        let Some(pod) = self.pods.get_mut(pod) else { return };
-        if pod.unanswered == 0 {
-            pod.silent_since = now;
-        }
-        pod.unanswered += 1;
-    }
-
-    pub fn note_unsent(&mut self, pod: &str) {
-        if let Some(pod) = self.pods.get_mut(pod) {
-            pod.unanswered = pod.unanswered.saturating_sub(1);
-        }
-    }
-
     pub fn note_refusal(&mut self, pod: &str) {
-        self.note_unsent(pod);
         self.pods.get_mut(pod).into_iter().for_each(PodHealth::lose);
         self.has_news = true;
     }
 
     pub fn note_first_byte(&mut self, now: Moment, pod: &str, took: Moment) {
         let Some(pod) = self.pods.get_mut(pod) else { return };
-        pod.unanswered = pod.unanswered.saturating_sub(1);
         pod.silent_since = now;
-        let earlier = self.slowest_answer.unwrap_or(0.0) * SLOWEST_KEPT;
-        self.slowest_answer = Some(earlier.max(took as f64));
+        let took = took as f64;
+        let times = self.answer_times.get_or_insert(AnswerTimes { usual: took, slowest: took });
+        times.usual += SLOW_WEIGHT * (took - times.usual);
+        times.slowest = (times.slowest * SLOWEST_KEPT).max(took);
     }
 
     pub fn note_outcome(&mut self, outcome: &Outcome) {
         let fate = outcome.fate();
-        let Some(name) = &outcome.pod else {
-            let is_loss = fate == Fate::GivenUp && outcome.held > SHORTEST_SILENCE;
-            self.held_loss += if is_loss { WEIGHT * (1.0 - self.held_loss) } else { 0.0 };
-            return;
-        };
-        if outcome.first_byte.is_none() {
-            self.note_unsent(name);
-        }
+        let Some(name) = &outcome.pod else { return };
+        let waited = (outcome.duration - outcome.held) as f64;
+        let is_hasty = self.answer_times.is_some_and(|times| waited < times.usual);
         let Some(pod) = self.pods.get_mut(name) else { return };
-        self.has_news |= pod.is_doubted() || fate != Fate::Served;
+        self.has_news |= pod.doubted_for > 0 || fate != Fate::Served;
         match fate {
-            Fate::Served => {
-                pod.serve();
-                self.held_loss *= 1.0 - WEIGHT;
+            Fate::Served => pod.serve(),
+            // No pod would have answered it by then.
+            Fate::GivenUp if is_hasty || outcome.request.is_body_awaited => {}
+            Fate::ClientError => pod.leave_unserved(),
+            Fate::Failed | Fate::GivenUp => {
+                pod.leave_unserved();
+                pod.lose();
             }
-            Fate::ClientError => pod.client_errors = pod.client_errors.saturating_add(1),
-            Fate::Failed | Fate::GivenUp => pod.lose(),
         }
     }
 
-    pub fn look_for_hangs(&mut self, now: Moment) {
-        let Some(slowest) = self.slowest_answer else { return };
-        let patience = SHORTEST_SILENCE.max((2.0 * slowest) as Moment);
-        for pod in self.pods.values_mut() {
-            if pod.unanswered > 0 && now - pod.silent_since > patience {
+    /// `unanswered` are the requests that wait for a first byte: each one's pod, and when it was sent.
+    pub fn look_for_hangs<'a>(
+        &mut self,
+        now: Moment,
+        unanswered: impl Iterator<Item = (&'a PodName, Moment)>,
+    ) {
+        let Some(times) = self.answer_times else { return };
+        let patience = SHORTEST_SILENCE.max((2.0 * times.slowest) as Moment);
+        for (pod, _) in unanswered.filter(|(_, sent)| now - sent > patience) {
+            if let Some(pod) =
+                self.pods.get_mut(pod).filter(|pod| now - pod.silent_since > patience)
+            {
                 pod.silent_since = now;
                 pod.lose();
             }

@@ -39,6 +39,8 @@ use crate::time::{Moment, SECOND, seconds};
 /// s. If it has not after this long, it is gone, and has not written the 0: it does that only within
 /// 6 s of a page with no request on it.
 const OVERRULE_AFTER: Moment = 10 * SECOND;
+/// A pod that has no other request and still answers 429 is limiting the caller, who must learn of that.
+const LONGEST_RATE_LIMIT: Moment = 30 * SECOND;
 
 pub struct Pool {
     queue: SharedQueue,
@@ -94,7 +96,7 @@ impl Pool {
 
     /// To be called ten times a second.
     pub fn tick(&mut self, now: Moment) {
-        self.health.look_for_hangs(now);
+        self.health.look_for_hangs(now, self.phases.unanswered());
         for request in self.retries.take_due(now) {
             self.line_up(now, request);
         }
@@ -119,7 +121,7 @@ impl Pool {
         if has_held_long && self.is_starved() {
             self.roster.overrule_drains();
         }
-        let standings = self.health.standings(now, self.roster.open_pods(now));
+        let standings = self.health.standings(now, &self.roster.open_pods(now));
         self.queue.set_standings(&standings);
     }
 }
@@ -139,9 +141,7 @@ impl Pool {
     /// It asks for a slot. One that had a slot gives it back, and has its old place among the others.
     pub fn line_up(&mut self, now: Moment, request: RequestId) {
         let Some(arrived) = self.phases.get(request).map(|record| record.arrived) else { return };
-        if let Some(Phase::Sent(pod)) = self.phases.enter(now, request, Phase::Held) {
-            self.health.note_unsent(&pod);
-        }
+        self.phases.enter(now, request, Phase::Held);
         self.queue.wait(now, request, arrived);
     }
 
@@ -150,15 +150,18 @@ impl Pool {
         let Some(record) = self.phases.get(request) else { return };
         let Phase::Granted(pod) = record.phase.clone() else { return };
         self.tally.forwarded += u64::from(record.sent.is_none());
-        self.health.note_sent(now, &pod);
         self.phases.enter(now, request, Phase::Sent(pod));
     }
 
     /// Its pod has answered 429 or 503, and it could be sent again. False if it should not be: that
     /// answer is then the client's.
-    pub fn take_back(&mut self, now: Moment, request: RequestId) -> bool {
+    pub fn take_back(&mut self, now: Moment, request: RequestId, status: u16) -> bool {
         let Some(record) = self.phases.get(request) else { return false };
         let Phase::Sent(pod) = record.phase.clone() else { return false };
+        let is_not_for_room = status == 429 && self.queue.requests_at(&pod) == 1;
+        if is_not_for_room && now - record.arrived > LONGEST_RATE_LIMIT {
+            return false;
+        }
         let Some(tries) = self.retries.note_refusal(request) else { return false };
         self.health.note_refusal(&pod);
         self.phases.enter(now, request, Phase::Refused);
@@ -271,11 +274,10 @@ impl Pool {
                 page.taken_back += f64::from(record.sent.is_some());
                 continue;
             };
-            let backend = page.backends.entry(pod.to_string()).or_default();
-            backend.in_flight += 1.0;
-            if let (Phase::Sent(_), Some(sent), Some(queued)) =
-                (&record.phase, record.sent, &mut backend.queued)
-            {
+            page.backends.entry(pod.to_string()).or_default().in_flight += 1.0;
+        }
+        for (pod, sent) in self.phases.unanswered() {
+            if let Some(queued) = page.backends.get_mut(&**pod).and_then(|it| it.queued.as_mut()) {
                 *queued += f64::from(self.hidden_queue.holds(now, pod, sent));
             }
         }

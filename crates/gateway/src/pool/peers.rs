@@ -65,6 +65,11 @@ impl SharedQueue {
         self.choice.standings(OWN).map(|(pod, _)| pod)
     }
 
+    /// A granter counts the other gateway pods' too.
+    pub fn requests_at(&self, pod: &str) -> u32 {
+        self.choice.requests_at(pod)
+    }
+
     pub fn is_open(&self, pod: &str) -> bool {
         self.choice.standing(OWN, pod).is_some()
     }

@@ -1,7 +1,7 @@
 //! This gateway pod's own requests: the phase of each, and since when.
 
 use crate::outcome::{Answer, Outcome};
-use crate::request::{Phase, Request, RequestId};
+use crate::request::{Phase, PodName, Request, RequestId};
 use crate::time::Moment;
 
 #[derive(Default)]
@@ -44,16 +44,15 @@ impl Phases {
         self.change(request, |record| change(&mut record.request));
     }
 
-    /// Gives the phase that it leaves.
-    pub fn enter(&mut self, now: Moment, request: RequestId, phase: Phase) -> Option<Phase> {
+    pub fn enter(&mut self, now: Moment, request: RequestId, phase: Phase) {
         self.change(request, |record| {
             match phase {
                 Phase::Sent(_) => record.sent = Some(now),
                 Phase::Answering(_) => record.first_byte = Some(now),
                 _ => {}
             }
-            std::mem::replace(&mut record.phase, phase)
-        })
+            record.phase = phase;
+        });
     }
 
     pub fn end(&mut self, now: Moment, request: RequestId, answer: Answer) -> Option<Outcome> {
@@ -79,6 +78,14 @@ impl Phases {
         self.records.values()
     }
 
+    /// The requests for which their pods owe a first byte: each one's pod, and when it was sent.
+    pub fn unanswered(&self) -> impl Iterator<Item = (&PodName, Moment)> {
+        self.records().filter_map(|record| match &record.phase {
+            Phase::Sent(pod) if !record.request.is_body_awaited => Some((pod, record.sent?)),
+            _ => None,
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
     }
@@ -87,11 +94,10 @@ impl Phases {
         self.held_bytes
     }
 
-    fn change<T>(&mut self, request: RequestId, edit: impl FnOnce(&mut Record) -> T) -> Option<T> {
-        let record = self.records.get_mut(&request)?;
+    fn change(&mut self, request: RequestId, edit: impl FnOnce(&mut Record)) {
+        let Some(record) = self.records.get_mut(&request) else { return };
         self.held_bytes -= record.held_bytes();
-        let outcome = edit(record);
+        edit(record);
         self.held_bytes += record.held_bytes();
-        Some(outcome)
     }
 }

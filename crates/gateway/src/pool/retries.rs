@@ -54,12 +54,15 @@ impl Retries {
         self.put_off.len()
     }
 
-    /// One at each tick, and twice as many after each tick with no refusal.
+    /// One at each tick, and twice as many after each tick with no refusal. They take turns, so those
+    /// that are always refused keep no other waiting.
     pub fn take_due(&mut self, now: Moment) -> Vec<RequestId> {
-        let due = self.put_off.extract_if(.., |_, until| *until <= now).map(|(request, _)| request);
-        let due = Vec::from_iter(due.take((2 * self.batch).max(1)));
+        let all = self.put_off.iter().map(|(request, until)| (*until, *request));
+        let mut due = Vec::from_iter(all.filter(|(until, _)| *until <= now));
+        due.sort_unstable();
+        due.truncate((2 * self.batch).max(1));
         self.batch = due.len();
-        due
+        due.iter().filter_map(|(_, request)| Some(self.put_off.remove_entry(request)?.0)).collect()
     }
 
     /// A pod has served a request, so it may have room. Gives the oldest, to take that.

@@ -2,15 +2,15 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use serde::Deserialize;
-use tokio::time::sleep;
+use tokio::time::{Instant, timeout};
 
+use super::hold::CHECK_PERIOD;
 use super::relay::Relay;
 use super::upload::Upload;
 use super::{Call, Proxy, Stop, grpc, headers};
@@ -82,9 +82,8 @@ impl Proxy {
             }
             ticket.send();
             let mut relay = Relay::new(line, &self.room);
-            match ask(&mut relay, call).await? {
-                Ok(answer)
-                    if is_refusal(&answer) && call.upload.is_at_hand() && ticket.take_back() => {}
+            match ask(&mut relay, call, ticket).await? {
+                Ok(answer) if self.takes_back(&answer, call, ticket) => {}
                 Ok(answer) if is_unasked_switch(call, &answer) => {
                     return Err(Refusal::PodFailed("it switched protocols unasked".into()).into());
                 }
@@ -101,6 +100,16 @@ impl Proxy {
             }
             call.upload.rewind();
         }
+    }
+
+    /// Whether the pod has only refused it, and it will be sent again.
+    fn takes_back(&self, answer: &AnswerHead, call: &Call<'_>, ticket: &Ticket<'_>) -> bool {
+        let status = answer.message.status();
+        let pause = || answer.message.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok();
+        matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+            && call.upload.is_at_hand()
+            && pause().is_none_or(|seconds| Duration::from_secs(seconds) < self.limits.time)
+            && ticket.take_back(status.as_u16())
     }
 
     /// Takes the pod out of service, unless it is only this port that it does not serve.
@@ -143,9 +152,11 @@ impl Proxy {
             if !std::mem::replace(&mut has_begun, true) {
                 ticket.begin_answer();
             }
+            let now = self.board.now();
+            ticket.answer.last_byte = Some(now);
             match (piece, &mut meter) {
                 (Piece::Data(data), Some(meter)) => {
-                    meter.add(self.board.now(), data);
+                    meter.add(now, data);
                     ticket.answer.tokens = meter.tokens();
                 }
                 (Piece::End(Some(trailers)), _) => {
@@ -156,7 +167,12 @@ impl Proxy {
         };
         let ending = relay.pass_answer(client, upload, head, watch).await;
         let has_error = meter.is_some_and(|meter| meter.has_error());
-        ticket.answer.ending = if has_error { Ending::Cut } else { ending };
+        ticket.answer.ending = match ending {
+            _ if has_error => Ending::Cut,
+            // A WebSocket is over once either side has closed, in whatever way.
+            _ if status.is_informational() => Ending::Whole,
+            ending => ending,
+        };
     }
 
     /// Only the access log has a use for it.
@@ -173,50 +189,62 @@ impl Proxy {
 }
 
 /// Until the answer's head. The inner error is the pod's.
-async fn ask(relay: &mut Relay<'_>, call: &mut Call<'_>) -> Result<io::Result<AnswerHead>, Stop> {
+async fn ask(
+    relay: &mut Relay<'_>,
+    call: &mut Call<'_>,
+    ticket: &Ticket<'_>,
+) -> Result<io::Result<AnswerHead>, Stop> {
     if let Err(error) = relay.line.ask(&call.head) {
         return Ok(Err(error));
     }
     if call.upload.is_large() {
-        return Box::pin(ask_patiently(relay, call)).await;
+        return Box::pin(ask_patiently(relay, call, ticket)).await;
     }
-    poll_fn(|cx| relay.poll_answer(cx, call.client, &mut call.upload)).await
+    until_answer(relay, call, ticket).await
 }
 
-/// A busy pod may leave a large body unread for long, which its socket cannot tell from a lost node.
-/// So it has no limit for as long as its node still takes new connections.
+async fn until_answer(
+    relay: &mut Relay<'_>,
+    call: &mut Call<'_>,
+    ticket: &Ticket<'_>,
+) -> Result<io::Result<AnswerHead>, Stop> {
+    let mut told = None;
+    poll_fn(|cx| {
+        let answer = relay.poll_answer(cx, call.client, &mut call.upload);
+        let is_awaited = call.upload.is_awaited();
+        if told.replace(is_awaited) != Some(is_awaited) {
+            ticket.edit(|request| request.is_body_awaited = is_awaited);
+        }
+        answer
+    })
+    .await
+}
+
+/// A busy pod may leave a large body unread for long, and the client's leaving then lies behind it. The
+/// socket cannot tell such a pod from a lost node, so it has no limit while the pod takes new connections.
 async fn ask_patiently(
     relay: &mut Relay<'_>,
     call: &mut Call<'_>,
+    ticket: &Ticket<'_>,
 ) -> Result<io::Result<AnswerHead>, Stop> {
-    let address = relay.line.address();
+    let mut probed_at = Instant::now();
     let mut is_limited = true;
     loop {
-        let mut probe = pin!(async {
-            sleep(PROBE_PERIOD).await;
-            socket::connect(address, None).await.is_ok()
-        });
-        tokio::select! {
-            biased;
-            answer = poll_fn(|cx| relay.poll_answer(cx, call.client, &mut call.upload)) => {
-                if !is_limited {
-                    relay.line.limit_unacknowledged(true);
-                }
-                return answer;
+        if let Ok(answer) = timeout(CHECK_PERIOD, until_answer(relay, call, ticket)).await {
+            if !is_limited {
+                relay.line.limit_unacknowledged(true);
             }
-            is_alive = &mut probe => {
-                is_limited = !is_alive;
-                relay.line.limit_unacknowledged(is_limited);
-            }
+            return answer;
+        }
+        if call.client.has_left() {
+            return Err(Stop::ClientLeft);
+        }
+        if probed_at.elapsed() >= PROBE_PERIOD {
+            is_limited = socket::connect(relay.line.address(), None).await.is_err();
+            relay.line.limit_unacknowledged(is_limited);
+            probed_at = Instant::now();
         }
     }
-}
-
-fn is_refusal(answer: &AnswerHead) -> bool {
-    matches!(
-        answer.message.status(),
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
-    )
 }
 
 fn is_unasked_switch(call: &Call<'_>, answer: &AnswerHead) -> bool {
@@ -229,6 +257,6 @@ impl From<&Stop> for Answer {
         let Stop::Refused(refusal) = stop else { return Self::default() };
         let is_pods = matches!(refusal, Refusal::PodFailed(_));
         let ending = if is_pods { Ending::Cut } else { Ending::Refused };
-        Self { status: Some(refusal.status().as_u16()), ending, tokens: None }
+        Self { status: Some(refusal.status().as_u16()), ending, ..Self::default() }
     }
 }

@@ -16,7 +16,7 @@ use crate::switchboard::Ticket;
 use crate::upstream::Backend;
 
 /// For a client whose leaving lies behind bytes that there is no room to read.
-const CHECK_PERIOD: Duration = Duration::from_secs(1);
+pub const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 /// Of one gateway pod.
 #[derive(Clone, Copy)]
@@ -120,7 +120,7 @@ impl Reader {
                 return Poll::Ready(stop);
             }
             if self.room.is_none() {
-                self.room = proxy.room.wait_for(upload).map(|room| Box::pin(room) as _);
+                self.room = proxy.room.wait_for(upload);
             }
             let Some(Poll::Ready(room)) = self.room.as_mut().map(|it| it.as_mut().poll(cx)) else {
                 break;

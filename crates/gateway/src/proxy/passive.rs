@@ -1,5 +1,5 @@
-//! The requests that take no slot. Any pod may answer one, so it is put to a second while the first
-//! is slow. With no pod to ask, the gateway answers it itself.
+//! The requests that take no slot. Any pod may answer one, so a check or a poll is put to a second
+//! while the first is slow. With no pod to ask, the gateway answers it itself.
 
 use std::future::poll_fn;
 use std::io;
@@ -64,7 +64,7 @@ impl Passive {
         };
         let head = Head { message, length: Some(0) };
         let answer = async {
-            let (mut line, answer) = self.ask_pods(topic.port, &head, &[]).await?;
+            let (mut line, answer) = self.ask_pods(topic.port, &head, &[], HEAD_START).await?;
             let mut body = Vec::new();
             while let Piece::Data(data) = poll_fn(|cx| line.side().poll_piece(cx)).await.ok()? {
                 body.extend_from_slice(&data);
@@ -73,12 +73,18 @@ impl Passive {
             Some(answer.message.map(|()| Bytes::from(body)))
         };
         let Ok(Some(answer)) = timeout(LONG_PATIENCE, answer).await else { return false };
-        self.listings.lock().note_anonymous(topic, &answer);
+        self.listings.lock().note_anonymous(self.board.now(), &topic, &answer);
         !answer.status().is_server_error()
     }
 
     /// A pod's error is the answer only if no other has a better one.
-    async fn ask_pods(&self, port: usize, head: &RequestHead, body: &[u8]) -> Option<Answered> {
+    async fn ask_pods(
+        &self,
+        port: usize,
+        head: &RequestHead,
+        body: &[u8],
+        head_start: Duration,
+    ) -> Option<Answered> {
         let ask = async |backend: Arc<Backend>| {
             let mut line = backend.connect(port, headers::needs(&head.message)).await?;
             let answer = line.call(head, body).await?;
@@ -89,7 +95,7 @@ impl Passive {
         let mut failure = None;
         loop {
             asked.extend(unasked.next().map(&ask));
-            match timeout(HEAD_START, asked.next()).await {
+            match timeout(head_start, asked.next()).await {
                 Ok(None) => return failure,
                 Ok(Some(Ok((line, answer)))) => match answer.message.status().as_u16() {
                     429 | 500.. => failure = Some((line, answer)),
@@ -113,7 +119,11 @@ impl Proxy {
         if kind == Kind::Poll && Topic::may_be_kept(&call.head.message) {
             call.head.message.headers_mut().remove(ACCEPT_ENCODING);
         }
-        let patience = if kind == Kind::HealthCheck { SHORT_PATIENCE } else { LONG_PATIENCE };
+        let patience = match kind {
+            Kind::HealthCheck => SHORT_PATIENCE,
+            Kind::Poll => LONG_PATIENCE,
+            _ => Duration::MAX,
+        };
         match timeout(patience, self.find_passive_answer(&mut call, kind)).await {
             Ok(Ok(Some(answered))) => {
                 self.pass_passive_answer(call, kind, answered).await;
@@ -121,7 +131,7 @@ impl Proxy {
             }
             Ok(Err(stop)) => Err(stop),
             // It waits for its pod like any request, and wakes it.
-            Ok(Ok(None)) | Err(_) if kind == Kind::Page => self.forward(call).await,
+            Ok(Ok(None)) if kind == Kind::Page => self.forward(call).await,
             Ok(Ok(None)) | Err(_) => {
                 let reply = self.own_answer(&call, kind)?;
                 reply.send(call.client).await.or(Err(Stop::ClientLeft))
@@ -139,11 +149,11 @@ impl Proxy {
         let too_large = Refusal::BadRequest("a request that takes no slot has a large body");
         let body = upload.whole().ok_or(too_large)?;
         let answered = async {
-            let _place = match kind {
-                Kind::Page | Kind::File => None,
-                _ => Some(timeout(SHORT_PATIENCE, self.passive.places.acquire()).await.ok()?),
-            };
-            self.passive.ask_pods(*port, head, &body).await
+            if matches!(kind, Kind::Page | Kind::File) {
+                return self.passive.ask_pods(*port, head, &body, Duration::MAX).await;
+            }
+            let _place = timeout(SHORT_PATIENCE, self.passive.places.acquire()).await.ok()?;
+            self.passive.ask_pods(*port, head, &body, HEAD_START).await
         };
         tokio::select! {
             answered = answered => Ok(answered),
@@ -171,7 +181,7 @@ impl Proxy {
         let Some(answer) = copy.map(|copy| copy.map(Bytes::from)) else { return };
         let topic = Topic::new(port, request.message.uri().path());
         let mut listings = self.passive.listings.lock();
-        if listings.note_answer(self.board.now(), &topic, &request.message, &answer) {
+        if listings.note_answer(self.board.now(), &topic, &request.message, answer) {
             let passive = self.passive.clone();
             tokio::spawn(async move { passive.learn(topic).await });
         }

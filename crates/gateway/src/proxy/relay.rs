@@ -80,7 +80,6 @@ impl<'a> Relay<'a> {
         poll_fn(|cx| {
             match self.poll_send(cx, client, upload) {
                 Poll::Ready(Err(_)) => return Poll::Ready(Ending::Left),
-                // A WebSocket is over once either side has closed.
                 Poll::Ready(Ok(())) if is_tunnel => return Poll::Ready(Ending::Whole),
                 _ => {}
             }

@@ -8,6 +8,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use http::HeaderMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep};
@@ -38,28 +40,37 @@ impl Room {
         Self { kibibytes: Arc::new(Semaphore::new(limit / 4 * 3 / 1024)), largest_body: limit / 4 }
     }
 
-    /// `None` if it needs none, or can have none.
-    fn wanted_by(&self, upload: &Upload) -> Option<u32> {
-        let bytes = upload.length.map_or(Some(self.largest_body), |it| it.try_into().ok())?;
-        let is_large = upload.length.map_or(upload.size >= FIRST_PART, |_| bytes > FIRST_PART);
+    /// Whether it needs room, or more of it, and could have that.
+    fn is_wanted_by(&self, upload: &Upload) -> bool {
+        let least = upload.length.unwrap_or(upload.size as u64 + 1);
         let can_use_it = upload.is_at_hand && !upload.is_dialogue && !upload.is_read();
-        (is_large && bytes <= self.largest_body && can_use_it && upload.room.is_none())
-            .then(|| bytes.div_ceil(1024) as u32)
+        can_use_it && least > upload.room_bytes() as u64 && least <= self.largest_body as u64
     }
 
+    /// Only what is free. A body of no stated length gets it in steps.
     pub fn offer(&self, upload: &mut Upload) {
-        if let Some(wanted) = self.wanted_by(upload) {
-            upload.room = self.kibibytes.clone().try_acquire_many_owned(wanted).ok();
+        if self.is_wanted_by(upload) {
+            upload.room = None;
+            let bytes = upload.length.map_or(2 * upload.size, |length| length as usize);
+            upload.room = self.kibibytes.clone().try_acquire_many_owned(self.permits(bytes)).ok();
         }
     }
 
-    /// To be given to `Upload::take_room`.
+    /// For a held request, to be given to `Upload::take_room`. A body of no stated length waits for room
+    /// for the largest.
     pub fn wait_for(
         &self,
-        upload: &Upload,
-    ) -> Option<impl Future<Output = Option<OwnedSemaphorePermit>> + use<>> {
-        let room = self.kibibytes.clone().acquire_many_owned(self.wanted_by(upload)?);
-        Some(async { room.await.ok() })
+        upload: &mut Upload,
+    ) -> Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>> {
+        self.is_wanted_by(upload).then(|| {
+            upload.room = None;
+            let permits = self.permits(upload.length.map_or(usize::MAX, |length| length as usize));
+            self.kibibytes.clone().acquire_many_owned(permits).map(Result::ok).boxed()
+        })
+    }
+
+    fn permits(&self, bytes: usize) -> u32 {
+        bytes.min(self.largest_body).div_ceil(1024) as u32
     }
 }
 
@@ -131,6 +142,11 @@ impl Upload {
         self.sent = 0;
     }
 
+    /// Whether it is the client's turn.
+    pub fn is_awaited(&self) -> bool {
+        self.pause.is_some() || (self.is_dialogue && !self.is_read())
+    }
+
     pub fn is_dialogue(&self) -> bool {
         self.is_dialogue
     }
@@ -194,8 +210,12 @@ impl Upload {
         }
     }
 
+    fn room_bytes(&self) -> usize {
+        self.room.as_ref().map_or(FIRST_PART, |room| room.num_permits() * 1024)
+    }
+
     fn may_keep_more(&self) -> bool {
-        let room = self.room.as_ref().map_or(FIRST_PART, |room| room.num_permits() * 1024);
+        let room = self.room_bytes();
         match self.length {
             // Twice, for the overhead of small pieces.
             Some(_) => self.fits() && self.size < 2 * room,
@@ -239,7 +259,7 @@ impl Upload {
         })
     }
 
-    /// A body of no stated length has had room for the largest.
+    /// A body of no stated length may have had too much room.
     fn note_end(&mut self, trailers: Option<Box<HeaderMap>>) {
         self.end = Some(trailers);
         self.pause = None;

@@ -44,10 +44,10 @@ impl Ticket<'_> {
         self.board.state.lock().pool.send(self.board.now(), self.request);
     }
 
-    pub fn take_back(&self) -> bool {
+    pub fn take_back(&self, status: u16) -> bool {
         self.board.change(|state, now| {
             state.turns.insert(self.request, Turn::Awaited(None));
-            state.pool.take_back(now, self.request)
+            state.pool.take_back(now, self.request, status)
         })
     }
 

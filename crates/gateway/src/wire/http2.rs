@@ -144,6 +144,15 @@ impl ClientStream {
     }
 }
 
+/// h2 would say CANCEL, which a client takes for its own doing.
+impl Drop for ClientStream {
+    fn drop(&mut self) {
+        if let Outgoing { stream: Some(stream), has_ended: false } = &mut self.outgoing {
+            stream.send_reset(Reason::INTERNAL_ERROR);
+        }
+    }
+}
+
 impl Side for ClientStream {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Piece>> {
         let piece = self.incoming.poll_piece(cx).map_err(io::Error::other);

@@ -169,6 +169,6 @@ impl Front for Gateway {
     }
 
     fn is_refused(&mut self, now: Moment, request: usize) -> bool {
-        self.with(request, |pool, id| pool.take_back(now, id))
+        self.with(request, |pool, id| pool.take_back(now, id, 503))
     }
 }

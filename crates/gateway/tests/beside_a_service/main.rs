@@ -9,52 +9,65 @@ mod world;
 use std::ops::Range;
 
 use crate::front::{Gateway, Service};
-use crate::plan::Plan;
+use crate::plan::{Mix, Plan};
 use crate::world::World;
 
 /// Each side's count has a deviation of about its square root. Among 10,000 seeds on which both were
 /// alike, chance would reach this many of those.
 const DEVIATIONS: f64 = 4.0;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SEEDS") else { return 0..10_000 };
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else { return usual };
     let (first, end) = text.split_once("..").expect("SEEDS=A..B");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-#[derive(Default)]
-struct Losses {
-    requests: usize,
-    by_pool: usize,
-    by_service: usize,
+struct Comparison {
+    /// The pool's losses over the Service's.
+    ratio: f64,
+    /// The seeds in which it has lost more beyond chance, and their share.
+    worse: Vec<String>,
+    worse_share: f64,
 }
 
-/// Before a lone pod there is no choice to make, so there the pool need only be no worse.
-#[test]
-fn the_pool_never_loses_more_than_a_service_and_with_a_choice_at_most_a_fifth_as_many() {
-    let mut with_one_pod = Losses::default();
-    let mut with_several = Losses::default();
-    let mut faults = Vec::new();
-    for seed in seeds() {
-        let plan = Plan::of(seed);
+fn compare(mix: Mix, seeds: Range<u64>) -> Comparison {
+    let mut requests = 0;
+    let mut by_pool = 0;
+    let mut by_service = 0;
+    let mut worse = Vec::new();
+    for seed in seeds.clone() {
+        let plan = Plan::of(seed, mix);
         let setting = &plan.setting;
         let theirs = World::run(&plan, &mut Service::new(setting, seed)).lost;
         let mut gateway = Gateway::new(setting, seed);
         let World { lost: ours, now, .. } = World::run(&plan, &mut gateway);
         if ours as f64 > theirs as f64 + DEVIATIONS * ((ours + theirs) as f64).sqrt() {
-            faults.push(format!("seed {seed}: {ours} are lost against {theirs}: {setting:?}"));
+            worse.push(format!("seed {seed}: {ours} are lost against {theirs}: {setting:?}"));
         }
-        faults.extend(gateway.leak(now, setting).map(|leak| format!("seed {seed}: {leak}")));
-        let losses = if setting.pods == 1 { &mut with_one_pod } else { &mut with_several };
-        losses.requests += plan.arrivals.len();
-        losses.by_pool += ours;
-        losses.by_service += theirs;
+        assert_eq!(gateway.leak(now, setting), None, "seed {seed}");
+        requests += plan.arrivals.len();
+        by_pool += ours;
+        by_service += theirs;
     }
-    for (pods, losses) in [("one pod", &with_one_pod), ("several", &with_several)] {
-        let Losses { requests, by_pool, by_service } = losses;
-        println!("With {pods}, of {requests} the pool loses {by_pool} and a Service {by_service}.");
-    }
-    assert!(faults.is_empty(), "{} seeds:\n{}", faults.len(), faults.join("\n"));
-    assert!(with_one_pod.by_pool <= with_one_pod.by_service);
-    assert!(5 * with_several.by_pool <= with_several.by_service);
+    println!(
+        "Of {requests} requests, the pool loses {by_pool} and a Service {by_service}. It is worse in \
+         {} seeds.",
+        worse.len()
+    );
+    let worse_share = worse.len() as f64 / seeds.count() as f64;
+    Comparison { ratio: by_pool as f64 / by_service as f64, worse, worse_share }
+}
+
+#[test]
+fn the_pool_never_loses_more_than_a_service_and_in_all_at_most_a_fifth_as_many() {
+    let Comparison { ratio, worse, .. } = compare(Mix::Usual, seeds(0..10_000));
+    assert!(worse.is_empty() && ratio <= 0.2, "{ratio}: {worse:#?}");
+}
+
+/// One queue spreads an overload over all clients, and may then lose each hasty one. A Service loses
+/// only those at its slow pod.
+#[test]
+fn in_harsh_mixes_it_loses_under_half_as_many_and_more_in_hardly_any_seed() {
+    let Comparison { ratio, worse, worse_share } = compare(Mix::Harsh, seeds(0..3000));
+    assert!(worse_share <= 0.001 && ratio < 0.5, "{ratio}: {worse:#?}");
 }

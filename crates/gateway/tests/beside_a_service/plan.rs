@@ -9,6 +9,10 @@ const MOST_REQUESTS: f64 = 3000.0;
 pub enum Kind {
     /// It answers this share of its requests with 500 at once.
     Fails(f64),
+    /// It lacks the model, and answers 404 at once.
+    LacksModel,
+    /// It begins each stream, and then sends no more.
+    Stalls,
     /// It breaks off this share of its answers.
     Cuts(f64),
     /// Its requests take this many times as long.
@@ -40,9 +44,15 @@ pub struct Setting {
     pub limit: Option<u32>,
     /// Otherwise an answer's first byte is its last.
     pub is_streamed: bool,
-    /// A client's, for the next byte.
-    pub patience: Moment,
     pub faults: Vec<Fault>,
+}
+
+/// What would become of a request at any pod. It is no loss.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flaw {
+    Answered(u16),
+    /// Its client leaves at once.
+    Cancelled,
 }
 
 pub struct Arrival {
@@ -51,10 +61,19 @@ pub struct Arrival {
     pub size: usize,
     /// Whether its body stays at hand for a second pod.
     pub is_kept: bool,
-    /// Whether any pod would answer it with 400.
-    pub is_bad: bool,
+    pub flaw: Option<Flaw>,
+    /// Its client's, for the next byte.
+    pub patience: Moment,
     /// From 0 to 1, against a fault's share.
     pub luck: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mix {
+    /// Several pods, steady arrivals, and clients of one patience.
+    Usual,
+    /// Also lone pods, and bursts of more than the pods can serve in time, and a tenth of hasty clients.
+    Harsh,
 }
 
 pub struct Plan {
@@ -74,9 +93,10 @@ impl Kind {
 }
 
 impl Plan {
-    pub fn of(seed: u64) -> Self {
+    pub fn of(seed: u64, mix: Mix) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let pods = random.usize(1..=8);
+        let is_harsh = mix == Mix::Harsh;
+        let pods = random.usize(if is_harsh { 1 } else { 2 }..=8);
         let slots = random.choice([1, 2, 4, 16]).unwrap();
         // Of all pods' slots, with none of them failing.
         let load = 0.1 + 0.75 * random.f64();
@@ -89,24 +109,37 @@ impl Plan {
             gateway_pods: random.usize(1..=2),
             limit: random.choice([None, Some(slots), Some(slots + slots / 10 + 1)]).unwrap(),
             is_streamed: random.bool(),
-            patience: from_seconds(
-                (8.0 * mean_seconds).max(random.choice([30.0, 60.0, 600.0]).unwrap()),
-            ),
             faults: (0..random.usize(1..=pods.div_ceil(2) + 1))
                 .map(|_| fault(&mut random, pods))
                 .collect(),
         };
-        let bad_share = random.choice([0.0, 0.0, 0.05]).unwrap();
+        let flawed_share = random.choice([0.0, 0.0, 0.05, 0.3]).unwrap();
+        let flaw =
+            random.choice([Flaw::Answered(400), Flaw::Answered(500), Flaw::Cancelled]).unwrap();
+        let patiences =
+            [30.0, 60.0, 600.0].map(|seconds: f64| from_seconds(seconds.max(8.0 * mean_seconds)));
+        let usual_patience = random.choice(patiences).unwrap();
+        let burst = random.choice([1, 30]).filter(|_| is_harsh).unwrap_or(1);
         let mut arrivals = Vec::new();
         let mut time = 0;
         while time < LENGTH {
-            time += from_seconds(-(1.0 - random.f64()).ln() * mean_seconds / busy_slots);
+            if arrivals.len() % burst == 0 {
+                let mean_gap = burst as f64 * mean_seconds / busy_slots;
+                time += from_seconds(-(1.0 - random.f64()).ln() * mean_gap);
+            }
+            let flaw = (random.f64() < flawed_share).then_some(flaw);
+            let patience = match flaw {
+                Some(Flaw::Cancelled) => from_seconds(mean_seconds / 100.0),
+                _ if is_harsh && random.f64() < 0.1 => patiences[0],
+                _ => usual_patience,
+            };
             arrivals.push(Arrival {
                 time,
                 work: MILLISECOND + from_seconds(mean_seconds * (0.2 + 2.4 * random.f64().powi(2))),
                 size: random.usize(200..200_000),
                 is_kept: random.f64() < 0.98,
-                is_bad: random.f64() < bad_share,
+                flaw,
+                patience,
                 luck: random.f64(),
             });
         }
@@ -120,6 +153,8 @@ fn fault(random: &mut fastrand::Rng, pods: usize) -> Fault {
         Kind::Fails(share),
         Kind::Cuts(share),
         Kind::Slow(2.0 + 18.0 * random.f64()),
+        Kind::LacksModel,
+        Kind::Stalls,
         Kind::Hangs,
         Kind::Refuses,
         Kind::Crashes,

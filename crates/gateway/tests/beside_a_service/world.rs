@@ -8,7 +8,7 @@ use gpuscale_gateway::outcome::{Answer, Ending};
 use gpuscale_gateway::time::{MILLISECOND, Moment, SECOND};
 
 use crate::front::Front;
-use crate::plan::{Kind, Plan};
+use crate::plan::{Flaw, Kind, Plan};
 
 const AT_ONCE: Moment = 2 * MILLISECOND;
 const TICK: Moment = 100 * MILLISECOND;
@@ -49,7 +49,7 @@ struct Pod {
 struct Client {
     pod: Option<usize>,
     tries: u32,
-    is_answered: bool,
+    first_byte: Option<Moment>,
     has_ended: bool,
     has_run: bool,
 }
@@ -110,7 +110,7 @@ impl<'a> World<'a> {
         match event {
             Event::Arrival(request) => {
                 self.front.arrive(self.now, request, arrivals[request].size);
-                self.after(setting.patience, Event::Impatience(request));
+                self.after(arrivals[request].patience, Event::Impatience(request));
                 if let Some(next) = arrivals.get(request + 1) {
                     self.after(next.time - self.now, Event::Arrival(request + 1));
                 }
@@ -137,12 +137,16 @@ impl<'a> World<'a> {
             }
             Event::Step(..) => {}
             Event::Impatience(request) => {
-                let Client { is_answered, has_ended, pod, .. } = self.clients[request];
+                let Client { first_byte, has_ended, pod, .. } = self.clients[request];
                 let is_stuck = pod.is_some_and(|pod| self.is_frozen(pod));
-                if !has_ended && (!is_answered || is_stuck) {
+                if !has_ended && (first_byte.is_none() || is_stuck) {
                     self.end(
                         request,
-                        Answer { status: is_answered.then_some(200), ..Answer::default() },
+                        Answer {
+                            status: first_byte.and(Some(200)),
+                            last_byte: first_byte,
+                            ..Answer::default()
+                        },
                     );
                 }
             }
@@ -150,7 +154,7 @@ impl<'a> World<'a> {
     }
 
     fn is_frozen(&self, pod: usize) -> bool {
-        matches!(self.fault(pod), Some(Kind::Hangs | Kind::Vanishes))
+        matches!(self.fault(pod), Some(Kind::Hangs | Kind::Stalls | Kind::Vanishes))
     }
 
     fn requests_at(&self, pod: usize) -> Vec<usize> {
@@ -164,10 +168,10 @@ impl<'a> World<'a> {
         self.front.set_endpoint(self.now, pod, true);
         self.pods[pod].fault = Some(number);
         kind.noticed_after().into_iter().for_each(|span| self.after(span, Event::Noticed(number)));
-        if matches!(kind, Kind::Hangs | Kind::Crashes | Kind::Vanishes) {
+        if matches!(kind, Kind::Hangs | Kind::Stalls | Kind::Crashes | Kind::Vanishes) {
             for request in self.requests_at(pod) {
                 self.clients[request].tries += 1;
-                self.after(self.plan.setting.patience, Event::Impatience(request));
+                self.after(self.plan.arrivals[request].patience, Event::Impatience(request));
                 match kind {
                     Kind::Crashes => self.step_after(0, request, Step::Cut),
                     Kind::Vanishes => self.step_after(LOST_AFTER, request, Step::Cut),
@@ -206,13 +210,19 @@ impl<'a> World<'a> {
             Some(Kind::Fails(share)) if arrival.luck < share => {
                 self.step_after(AT_ONCE, request, Step::Status(500));
             }
-            _ if arrival.is_bad && !self.is_frozen(pod) => {
-                self.step_after(AT_ONCE, request, Step::Status(400))
+            Some(Kind::LacksModel) => self.step_after(AT_ONCE, request, Step::Status(404)),
+            _ if let Some(Flaw::Answered(status)) = arrival.flaw
+                && !self.is_frozen(pod) =>
+            {
+                self.step_after(AT_ONCE, request, Step::Status(status))
             }
             _ => {
                 self.clients[request].pod = Some(pod);
                 self.pods[pod].queue.push_back(request);
                 self.fill_slots(pod);
+                if fault == Some(Kind::Stalls) && self.plan.setting.is_streamed {
+                    self.step_after(AT_ONCE, request, Step::FirstByte);
+                }
             }
         }
     }
@@ -249,7 +259,7 @@ impl<'a> World<'a> {
             Step::Status(503) if is_kept && self.front.is_refused(self.now, request) => {}
             Step::NoConnection(_) | Step::Cut => self.end(request, cut),
             Step::FirstByte => {
-                self.clients[request].is_answered = true;
+                self.clients[request].first_byte = Some(self.now);
                 self.front.begin_answer(self.now, request);
             }
             Step::Status(status) => {
@@ -265,7 +275,7 @@ impl<'a> World<'a> {
         client.tries += 1;
         self.unended -= 1;
         let is_served = answer == Answer::whole(200);
-        self.lost += usize::from(!is_served && !self.plan.arrivals[request].is_bad);
+        self.lost += usize::from(!is_served && self.plan.arrivals[request].flaw.is_none());
         self.front.end(self.now, request, answer);
         if let Some(pod) = client.pod.take() {
             self.pods[pod].queue.retain(|other| *other != request);

@@ -11,7 +11,8 @@ use crate::alias::alias_setting;
 pub const RESTART_ENGINE: &str =
     "Delete that pod. A liveness probe that sends a request does so by itself.";
 pub const LET_GATEWAY_BE_READ: &str = "\
-The server must reach that pod's port named gpuscale. Look for a NetworkPolicy, a mesh's strict \
+The gateway must be of the server's release, as gpuscale expose prints it, and the server must \
+reach that pod's port named gpuscale. Look for a NetworkPolicy, a mesh's strict \
 mTLS, or server.directReads=false. If it answers 503, its log says why.";
 const SET_ON_EXPORTER: &str = "kubectl set env -n NAMESPACE daemonset/dcgm-exporter";
 const MERGE_INTO_ISTIOS_PAGE: &str = "\

@@ -70,10 +70,14 @@ impl HeldWatch {
             concurrency: gateway.concurrency.filter(|_| gateway.is_in_path),
             stands_in: gateway.stands_in,
             is_waking: look.census.serving == 0 || (is_waking && before > 0.0),
-            verdicts: (is_judging && gateway.is_in_path && !self.is_passed_by())
-                .then(Verdicts::default),
+            verdicts: (is_judging && gateway.is_in_path).then(Verdicts::default),
         };
-        self.records.retain(|record| gateway.pods.iter().any(|pod| pod.id == record.id));
+        // What an unheard pod judges meanwhile counts once it is heard again.
+        self.records.retain_mut(|record| {
+            let is_heard = gateway.pods.iter().any(|pod| pod.id == record.id);
+            record.rates = if is_heard { record.rates } else { Counts::default() };
+            is_heard || !gateway.is_all_heard
+        });
         gateway.pods.iter().for_each(|pod| self.add_sample(pod));
 
         flow.waiting += requests;
@@ -118,22 +122,14 @@ impl HeldWatch {
             |rate: fn(&Counts) -> f64| self.records.iter().map(|it| rate(&it.rates)).sum::<f64>();
         let arrived = sum(|it| it.arrived);
         let kept_back = (arrived - sum(|it| it.forwarded)).max(0.0);
-        self.ended_at_gateway.add(sum(|it| it.completed), seconds, MEMORY);
-        self.ended_at_pods.add(at_pods.completions, seconds, MEMORY);
-        let sees_all = gateway.is_all_heard && gateway.is_in_path && !self.is_passed_by();
-        if sees_all { arrived * self.at_pods_for_each() } else { at_pods.arrivals + kept_back }
-    }
+        let ended_at_gateway = self.ended_at_gateway.add(sum(|it| it.completed), seconds, MEMORY);
+        let ended_at_pods = self.ended_at_pods.add(at_pods.completions, seconds, MEMORY);
 
-    /// The requests that the pods end, for each that the gateway does.
-    fn at_pods_for_each(&self) -> f64 {
-        let at_gateway = self.ended_at_gateway.get().unwrap_or(0.0);
-        let at_pods = self.ended_at_pods.get().unwrap_or(0.0);
-        let is_known = at_pods.max(at_gateway) * self.ended_at_pods.weight() >= FEWEST_COMPLETIONS;
-        if is_known { at_pods / at_gateway } else { 1.0 }
-    }
-
-    fn is_passed_by(&self) -> bool {
-        self.at_pods_for_each() > MOST_FOR_EACH
+        let is_known =
+            ended_at_pods.max(ended_at_gateway) * self.ended_at_pods.weight() >= FEWEST_COMPLETIONS;
+        let for_each = if is_known { ended_at_pods / ended_at_gateway } else { 1.0 };
+        let sees_all = gateway.is_all_heard && gateway.is_in_path && for_each <= MOST_FOR_EACH;
+        if sees_all { arrived * for_each } else { at_pods.arrivals + kept_back }
     }
 }
 

@@ -168,7 +168,9 @@ impl Client for Connection {
             None => Writing::Chunked,
         };
         let exchange = &mut self.exchange;
-        exchange.is_last |= has_word(answer.headers(), &CONNECTION, "close")
+        // After an error, the rest of the request's body is not read.
+        exchange.is_last |= (self.reading != Reading::Ended && !answer.status().is_success())
+            || has_word(answer.headers(), &CONNECTION, "close")
             || (exchange.is_http10 && length.is_none());
         if exchange.is_last || exchange.is_http10 {
             let word = if exchange.is_last { "close" } else { "keep-alive" };

@@ -3,11 +3,12 @@
 
 use super::watch::Count;
 use crate::decision::{Obstacle, Timeliness};
+use crate::goal::{Measure, Objective};
 use crate::input::Verdicts;
 
 /// In seconds.
 const MEMORY: f64 = 60.0;
-const FEWEST_SLOW: f64 = 3.0;
+const FEWEST: f64 = 3.0;
 
 /// The shares of requests that pass each limit at the pods. `None` where the engine does not say.
 pub struct AtPods {
@@ -18,8 +19,10 @@ pub struct AtPods {
 
 #[derive(Default)]
 pub struct AtGateway {
-    /// Late only because their answers came whole. It fades.
-    unstreamed: Count,
+    /// These fade: the requests that were late only because their answers came whole, and those whose
+    /// time per token nothing has shown.
+    slow_whole: Count,
+    untimed: Count,
 }
 
 impl AtGateway {
@@ -27,7 +30,7 @@ impl AtGateway {
         &mut self,
         seen: &Verdicts,
         pods: &AtPods,
-        late_share: f64,
+        objective: &Objective,
         seconds: f64,
     ) -> Timeliness {
         let unstreamed = seen.unstreamed + seen.slow_unstreamed;
@@ -39,15 +42,35 @@ impl AtGateway {
         let late = seen.late + seen.failed + late_firsts + slow_answers;
         let long_waits = (judged - late) * pods.queue_wait.unwrap_or(0.0);
 
-        self.unstreamed.fade(1.0 - seconds / MEMORY);
-        self.unstreamed.add(Count { judged, late: late_firsts - of_first.unwrap_or(0.0) });
-        let share = self.unstreamed.share();
-        let is_obstacle = self.unstreamed.late >= FEWEST_SLOW && share > late_share;
-        Timeliness {
-            judged,
-            late: late + long_waits,
-            failed: seen.failed,
-            obstacle: is_obstacle.then_some(Obstacle::Unstreamed(share)),
+        let is_untimed = objective.time_per_token.is_some() && pods.time_per_token.is_none();
+        for (count, more) in [
+            (&mut self.slow_whole, Count { judged, late: late_firsts - of_first.unwrap_or(0.0) }),
+            (
+                &mut self.untimed,
+                Count {
+                    judged: seen.in_time + unstreamed,
+                    late: if is_untimed { unstreamed } else { 0.0 },
+                },
+            ),
+        ] {
+            count.fade(1.0 - seconds / MEMORY);
+            count.add(more);
         }
+        let obstacle = self.obstacle(objective);
+        Timeliness { judged, late: late + long_waits, failed: seen.failed, obstacle }
+    }
+
+    fn obstacle(&self, objective: &Objective) -> Option<Obstacle> {
+        let share_over = |count: Count, most: f64| {
+            Some(count.share()).filter(|share| count.late >= FEWEST && *share > most)
+        };
+        // With another limit, there is still something to say of each request.
+        let has_other_limit = objective.first_token.or(objective.queue_wait).is_some();
+        let untimed =
+            share_over(self.untimed, 1.0 - objective.late_share).filter(|_| !has_other_limit);
+        let slow_whole = share_over(self.slow_whole, objective.late_share);
+        untimed
+            .map(|_| Obstacle::NotShown(Measure::TimePerToken))
+            .or(slow_whole.map(Obstacle::Unstreamed))
     }
 }

@@ -41,7 +41,7 @@ impl Lateness {
         self.watches.iter_mut().for_each(|watch| watch.look(pods, engine, seconds));
         let timeliness = match &held.verdicts {
             Some(verdicts) => {
-                self.at_gateway.look(verdicts, &self.at_pods(), self.objective.late_share, seconds)
+                self.at_gateway.look(verdicts, &self.at_pods(), &self.objective, seconds)
             }
             None => self.by_engines(),
         };
