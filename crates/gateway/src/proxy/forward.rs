@@ -1,6 +1,5 @@
 //! A request that takes a slot, through its phases: received, held, sent and answered.
 
-use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +7,8 @@ use std::time::Duration;
 use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use serde::Deserialize;
-use tokio::time::{Instant, timeout};
 
-use super::hold::CHECK_PERIOD;
+use super::ask::ask;
 use super::relay::Relay;
 use super::upload::Upload;
 use super::{Call, Proxy, Stop, grpc, headers};
@@ -20,12 +18,10 @@ use crate::request::Request;
 use crate::switchboard::Ticket;
 use crate::tokens::TokenMeter;
 use crate::upstream::Backend;
-use crate::wire::{AnswerHead, Client, Piece, UNSENT, socket};
+use crate::wire::{AnswerHead, Client, Piece, UNSENT};
 
 /// A pod that accepts connections and closes them at once would be tried without end.
 const MOST_UNSENT: u32 = 5;
-/// Well within the limit on unacknowledged data.
-const PROBE_PERIOD: Duration = Duration::from_secs(20);
 const MODEL_NAME_LIMIT: usize = 256;
 
 impl Proxy {
@@ -184,65 +180,6 @@ impl Proxy {
         let body = self.board.access_log.as_ref().and_then(|_| upload.whole());
         if let Some(Ok(Body { model })) = body.map(|body| serde_json::from_slice(&body)) {
             ticket.edit(|it| it.model = Some(model).filter(|name| name.len() <= MODEL_NAME_LIMIT));
-        }
-    }
-}
-
-/// Until the answer's head. The inner error is the pod's.
-async fn ask(
-    relay: &mut Relay<'_>,
-    call: &mut Call<'_>,
-    ticket: &Ticket<'_>,
-) -> Result<io::Result<AnswerHead>, Stop> {
-    if let Err(error) = relay.line.ask(&call.head) {
-        return Ok(Err(error));
-    }
-    if call.upload.is_large() {
-        return Box::pin(ask_patiently(relay, call, ticket)).await;
-    }
-    until_answer(relay, call, ticket).await
-}
-
-async fn until_answer(
-    relay: &mut Relay<'_>,
-    call: &mut Call<'_>,
-    ticket: &Ticket<'_>,
-) -> Result<io::Result<AnswerHead>, Stop> {
-    let mut told = None;
-    poll_fn(|cx| {
-        let answer = relay.poll_answer(cx, call.client, &mut call.upload);
-        let is_awaited = call.upload.is_awaited();
-        if told.replace(is_awaited) != Some(is_awaited) {
-            ticket.edit(|request| request.is_body_awaited = is_awaited);
-        }
-        answer
-    })
-    .await
-}
-
-/// A busy pod may leave a large body unread for long, and the client's leaving then lies behind it. The
-/// socket cannot tell such a pod from a lost node, so it has no limit while the pod takes new connections.
-async fn ask_patiently(
-    relay: &mut Relay<'_>,
-    call: &mut Call<'_>,
-    ticket: &Ticket<'_>,
-) -> Result<io::Result<AnswerHead>, Stop> {
-    let mut probed_at = Instant::now();
-    let mut is_limited = true;
-    loop {
-        if let Ok(answer) = timeout(CHECK_PERIOD, until_answer(relay, call, ticket)).await {
-            if !is_limited {
-                relay.line.limit_unacknowledged(true);
-            }
-            return answer;
-        }
-        if call.client.has_left() {
-            return Err(Stop::ClientLeft);
-        }
-        if probed_at.elapsed() >= PROBE_PERIOD {
-            is_limited = socket::connect(relay.line.address(), None).await.is_err();
-            relay.line.limit_unacknowledged(is_limited);
-            probed_at = Instant::now();
         }
     }
 }

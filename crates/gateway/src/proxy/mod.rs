@@ -1,10 +1,11 @@
 //! The clients' side: their connections, and each request's way through the gateway.
 //!
 //! ```text
-//! connection ─► headers ─┬─► forward ─► hold ─┬─► relay ─► upload
-//!                        └─► passive ─────────┘
+//! connection ─► headers ─┬─► forward ─► hold, ask ─┬─► relay ─► upload
+//!                        └─► passive ──────────────┘
 //! ```
 
+mod ask;
 mod connection;
 mod forward;
 mod grpc;

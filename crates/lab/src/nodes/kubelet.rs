@@ -35,9 +35,9 @@ pub(crate) async fn run(
     let mut running: HashMap<String, Running> = HashMap::new();
     loop {
         // A watch begins with every pod that exists, so a new one makes up for what a broken one
-        // missed.
+        // missed. With no version, this etcd would let it begin only while a pod changes.
         let watch = api
-            .request(http::Method::GET, "/api/v1/pods?watch=true")
+            .request(http::Method::GET, "/api/v1/pods?watch=true&resourceVersion=0")
             .timeout(Duration::from_secs(3600));
         let (mut response, mut pending) = (watch.send().await.ok(), Vec::new());
         while let Some(stream) = &mut response

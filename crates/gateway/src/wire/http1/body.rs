@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use httparse::Status;
 
-use super::head;
+use super::fields;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use crate::wire::{Piece, invalid};
@@ -62,7 +62,7 @@ impl Reading {
                 Self::ChunkEnd if inbox.take(2) == "\r\n" => *self = Self::ChunkSize,
                 Self::ChunkEnd => return Err(invalid("a chunk is longer than it says")),
                 Self::Trailers => {
-                    let Some(trailers) = head::take_trailers(inbox)? else { return Ok(None) };
+                    let Some(trailers) = fields::take_trailers(inbox)? else { return Ok(None) };
                     *self = Self::Ended;
                     return Ok(Some(Piece::End((!trailers.is_empty()).then(|| trailers.into()))));
                 }
@@ -118,7 +118,7 @@ impl Writing {
             (Self::Chunked, Piece::End(trailers)) => {
                 let text = outbox.text();
                 text.extend_from_slice(b"0\r\n");
-                trailers.iter().for_each(|trailers| head::write_fields(text, trailers.iter()));
+                trailers.iter().for_each(|trailers| fields::write_fields(text, trailers.iter()));
                 text.extend_from_slice(b"\r\n");
                 *self = Self::Ended;
             }

@@ -1,40 +1,21 @@
-//! Heads and trailers, read and written. What two servers could read in two ways is refused.
+//! Heads, read and written. What two servers could read in two ways is refused.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 
-use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
 };
-use httparse::{Header, ParserConfig, Status};
+use httparse::{ParserConfig, Status};
 
 use super::body::{Reading, Writing};
+use super::fields::{BadHead, HEADER_LIMIT, NOT_HTTP, has_word, header_map, put, write_fields};
 use super::inbox::Inbox;
-use crate::wire::{AnswerHead, HEAD_LIMIT, Head, RequestHead, invalid};
+use crate::wire::{AnswerHead, HEAD_LIMIT, Head, RequestHead};
 
-const HEADER_LIMIT: usize = 100;
-/// Room for those that the gateway adds.
-const FURTHER_HEADERS: usize = 3;
 const CHUNKED: &[u8] = b"transfer-encoding: chunked\r\n";
-
-#[derive(Debug, thiserror::Error)]
-pub enum BadHead {
-    #[error("the head has over {HEADER_LIMIT} headers or {} KiB", HEAD_LIMIT >> 10)]
-    TooLarge,
-    #[error("{0}")]
-    Malformed(&'static str),
-}
-
-const NOT_HTTP: BadHead = BadHead::Malformed("the head is not HTTP");
-
-impl From<BadHead> for io::Error {
-    fn from(fault: BadHead) -> Self {
-        Self::new(io::ErrorKind::InvalidData, fault)
-    }
-}
 
 /// `None` until it is whole.
 pub fn take_request(inbox: &mut Inbox) -> Result<Option<RequestHead>, BadHead> {
@@ -97,23 +78,6 @@ pub fn take_answer(inbox: &mut Inbox) -> Result<Option<(AnswerHead, Reading)>, B
     Ok(Some((Head { message: answer, length }, reading)))
 }
 
-pub fn take_trailers(inbox: &mut Inbox) -> io::Result<Option<HeaderMap>> {
-    if inbox.starts_with(b"\r\n") {
-        inbox.take(2);
-        return Ok(Some(HeaderMap::new()));
-    }
-    let mut room = [httparse::EMPTY_HEADER; HEADER_LIMIT];
-    match httparse::parse_headers(inbox, &mut room) {
-        Ok(Status::Complete((size, fields))) if !fields.is_empty() => {
-            let trailers = header_map(fields, inbox)?;
-            inbox.take(size);
-            Ok(Some(trailers))
-        }
-        Ok(Status::Partial) if inbox.len() < HEAD_LIMIT => Ok(None),
-        _ => Err(invalid("the trailers are broken")),
-    }
-}
-
 fn whole_size(status: httparse::Result<usize>, bytes: &[u8]) -> Result<Option<usize>, BadHead> {
     match status {
         Ok(Status::Complete(size)) if size <= HEAD_LIMIT => Ok(Some(size)),
@@ -125,17 +89,6 @@ fn whole_size(status: httparse::Result<usize>, bytes: &[u8]) -> Result<Option<us
 
 fn version(minor: Option<u8>) -> Version {
     if minor == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 }
-}
-
-/// The values share `bytes`, which they lie in.
-fn header_map(fields: &[Header<'_>], bytes: &Bytes) -> Result<HeaderMap, BadHead> {
-    let mut headers = HeaderMap::with_capacity(fields.len() + FURTHER_HEADERS);
-    for Header { name, value } in fields {
-        let name = HeaderName::from_bytes(name.as_bytes()).or(Err(NOT_HTTP))?;
-        let value = HeaderValue::from_maybe_shared(bytes.slice_ref(value)).or(Err(NOT_HTTP))?;
-        headers.append(name, value);
-    }
-    Ok(headers)
 }
 
 /// One that is repeated is left only once.
@@ -171,12 +124,6 @@ pub fn ends_connection(version: Version, headers: &HeaderMap) -> bool {
         Version::HTTP_10 => !has_word(headers, &CONNECTION, "keep-alive"),
         _ => has_word(headers, &CONNECTION, "close"),
     }
-}
-
-pub fn has_word(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
-    let values = headers.get_all(name).into_iter();
-    let mut words = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    words.any(|word| word.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
 /// An answer over HTTP/2 need not have said it.
@@ -222,15 +169,4 @@ pub fn write_answer(text: &mut Vec<u8>, answer: &Response<()>, is_chunked: bool)
     put(text, ["HTTP/1.1 ", status.as_str(), " ", reason, "\r\n"].map(str::as_bytes));
     write_fields(text, answer.headers().iter());
     put(text, [if is_chunked { CHUNKED } else { b"" }, b"\r\n"]);
-}
-
-pub fn write_fields<'a>(
-    text: &mut Vec<u8>,
-    fields: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
-) {
-    fields.for_each(|(name, value)| put(text, [name.as_ref(), b": ", value.as_bytes(), b"\r\n"]));
-}
-
-fn put<const N: usize>(text: &mut Vec<u8>, parts: [&[u8]; N]) {
-    parts.into_iter().for_each(|part| text.extend_from_slice(part));
 }

@@ -2,6 +2,7 @@
 //! cannot read a request in another way than the gateway has.
 
 mod body;
+mod fields;
 mod head;
 mod inbox;
 mod outbox;
@@ -21,7 +22,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use self::body::{Reading, Writing};
-pub use self::head::{BadHead, has_word};
+pub use self::fields::{BadHead, has_word};
 use self::inbox::Inbox;
 pub use self::inbox::READ_SIZE;
 use self::outbox::Outbox;

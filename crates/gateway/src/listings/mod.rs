@@ -4,17 +4,20 @@
 //! same headers. Others get what the pods have told the gateway itself, which has no name and no key,
 //! and only if no caller was shown less than that.
 
+mod formats;
+mod headers;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use gpuscale_core::parse::Models;
-use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, VARY};
-use http::{HeaderName, Method, Request, Response, StatusCode};
-use ring::digest::{Context, SHA256};
-use serde_json::{Value, json};
+use http::header::AUTHORIZATION;
+use http::{Method, Request, Response};
 
+pub use self::formats::LEARNED_PATHS;
+use self::formats::{OLLAMA_LIST, OLLAMA_LOADED, OPENAI_LISTS, blank, is_within, list_of, names};
+use self::headers::{caller, is_conclusive, is_denied, is_json, is_personal, may_be_given_again};
 use crate::time::{Moment, SECOND};
-use crate::wire::http1::has_word;
 
 pub const ANSWER_LIMIT: usize = 256 << 10;
 const TOPIC_LIMIT: usize = 32;
@@ -23,26 +26,6 @@ const CALLER_LIMIT: usize = 64;
 const QUESTION_PAUSE: Moment = 10 * SECOND;
 /// The controller writes it at least every 30 s.
 const STATUS_LAG: Moment = 60 * SECOND;
-
-const OPENAI_LISTS: [&str; 2] = ["/v1/models", "/models"];
-const OLLAMA_LIST: &str = "/api/tags";
-/// What is loaded now, which is nothing while it sleeps.
-const OLLAMA_LOADED: &str = "/api/ps";
-const OLLAMA_VERSION: &str = "/api/version";
-/// What the gateway asks a workload's pods unprompted.
-pub const LEARNED_PATHS: [&str; 3] = [OPENAI_LISTS[0], OLLAMA_LIST, OLLAMA_VERSION];
-/// These differ from one request to the next, and name no caller.
-const TRACING_HEADERS: [&str; 9] = [
-    "x-request-id",
-    "traceparent",
-    "x-b3-traceid",
-    "x-b3-spanid",
-    "x-b3-parentspanid",
-    "x-amzn-trace-id",
-    "x-cloud-trace-context",
-    "cf-ray",
-    "sentry-trace",
-];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Topic {
@@ -244,91 +227,3 @@ impl Listings {
 }
 
 struct IsPrivate;
-
-/// A digest of all that may name it.
-fn caller(request: &Request<()>) -> Vec<u8> {
-    let mut headers = Vec::from_iter(request.headers().iter());
-    headers.retain(|(name, _)| !TRACING_HEADERS.contains(&name.as_str()));
-    headers.sort_by_key(|(name, _)| name.as_str());
-    let mut digest = Context::new(&SHA256);
-    digest.update(request.uri().to_string().as_bytes());
-    for (name, value) in headers {
-        digest.update(&[b"\n".as_slice(), name.as_ref(), b":", value.as_bytes()].concat());
-    }
-    digest.finish().as_ref().to_vec()
-}
-
-fn is_json(answer: &Response<Bytes>) -> bool {
-    let is_marked = answer
-        .headers()
-        .get(CONTENT_TYPE)
-        .is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
-    answer.status() == StatusCode::OK && (is_marked || answer.body().starts_with(b"{"))
-}
-
-fn is_conclusive(answer: &Response<Bytes>) -> bool {
-    !matches!(answer.status().as_u16(), 304 | 429 | 500..)
-}
-
-fn is_denied(answer: &Response<Bytes>) -> bool {
-    matches!(answer.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-}
-
-/// By the pod's own word. Web frameworks name these two in every answer.
-fn is_personal(answer: &Response<Bytes>) -> bool {
-    let varies = answer
-        .headers()
-        .get_all(VARY)
-        .iter()
-        .flat_map(|it| it.as_bytes().split(|byte| *byte == b','));
-    let mut names = varies.map(|name| HeaderName::from_bytes(name.trim_ascii()));
-    names.any(|name| !name.is_ok_and(|name| name == "accept-encoding" || name == "origin"))
-        || has_word(answer.headers(), &CACHE_CONTROL, "private")
-}
-
-/// Even to the same caller.
-fn may_be_given_again(answer: &Response<Bytes>) -> bool {
-    let varies_by = |name: &&str| has_word(answer.headers(), &VARY, name);
-    !has_word(answer.headers(), &CACHE_CONTROL, "no-store")
-        && !TRACING_HEADERS.iter().chain(&["*"]).any(varies_by)
-}
-
-/// Whether `part` has nothing that `whole` lacks.
-fn is_within(part: &[u8], whole: &[u8]) -> bool {
-    match names(part).zip(names(whole)) {
-        Some((part, whole)) => part.iter().all(|name| whole.contains(name)),
-        None => part == whole,
-    }
-}
-
-/// Of OpenAI's or Ollama's list.
-fn names(list: &[u8]) -> Option<Vec<String>> {
-    let list: Value = serde_json::from_slice(list).ok()?;
-    let (models, key) = match &list["data"] {
-        Value::Array(models) => (models, "id"),
-        _ => (list["models"].as_array()?, "name"),
-    };
-    models.iter().map(|model| Some(model[key].as_str()?.to_owned())).collect()
-}
-
-fn list_of(path: &str, names: &[String]) -> Bytes {
-    let each = |entry: fn(&String) -> Value| Value::from_iter(names.iter().map(entry));
-    let list = if path == OLLAMA_LIST {
-        json!({"models": each(|name| json!({"name": name, "model": name}))})
-    } else {
-        let entry =
-            |name: &String| json!({"id": name, "object": "model", "created": 0, "owned_by": ""});
-        json!({"object": "list", "data": each(entry)})
-    };
-    list.to_string().into()
-}
-
-/// For the usual paths whose clients need JSON. Ollama gives this version where it knows none.
-fn blank(path: &str) -> Option<Bytes> {
-    Some(Bytes::from_static(match path {
-        OLLAMA_LOADED => br#"{"models":[]}"#,
-        OLLAMA_VERSION => br#"{"version":"0.0.0"}"#,
-        "/version" | "/props" => b"{}",
-        _ => return None,
-    }))
-}
