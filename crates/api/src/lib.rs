@@ -13,3 +13,6 @@ pub mod metrics;
 pub mod quantity;
 pub mod reason;
 mod vocabulary;
+
+/// Who `managedFields` names for every write to `/scale`, by the controller or by a gateway.
+pub const FIELD_MANAGER: &str = "gpuscale";

@@ -6,6 +6,14 @@ use super::*;
 use crate::doctor::names;
 use crate::scene::gpuscale;
 
+async fn writers_of_replicas(scene: &Scene) -> Result<Vec<Value>> {
+    let path = format!("/apis/apps/v1/namespaces/{}/deployments/{APP}", scene.name);
+    let deployment = scene.api.get(&path).await?;
+    let entries = deployment["metadata"]["managedFields"].as_array().unwrap().iter();
+    let writers = entries.filter(|it| it["fieldsV1"]["f:spec"].get("f:replicas").is_some());
+    Ok(writers.map(|it| it["manager"].clone()).collect())
+}
+
 #[apply(cluster_test!)]
 async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubelet_knows(
     scene: Scene,
@@ -24,6 +32,7 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
     })
     .await?;
     scene.wait_until_asleep().await?;
+    assert_eq!(writers_of_replicas(&scene).await?, ["gpuscale"]);
     check().await?;
     assert!(fetch(gateways[1], "/v1/models").await?.1.contains("public"));
     let pods = format!("/api/v1/namespaces/{}/pods?labelSelector={LABEL}", scene.name);
@@ -52,6 +61,7 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
         .await?;
     all_answered(send(&gateways, 20, 3, QUICK)).await?;
     assert_eq!(scene.api.replicas(&scene.name, APP).await?, (1, 0));
+    assert_eq!(writers_of_replicas(&scene).await?, ["gpuscale"]);
     let pods = scene.lab().simulation.model_servers(&scene.name);
     assert!(pods.iter().all(|pod| pod.most_in_flight() <= 2));
     let status = scene.status("woken to 1").await?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use gpuscale_api::FIELD_MANAGER;
 use gpuscale_api::autoscaler::TargetRef;
 use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
@@ -58,12 +59,9 @@ impl Target {
     /// False if it has changed since it was read, as when the other gateway pod came first.
     pub async fn raise_to_one(&self, read: &Reading) -> anyhow::Result<bool> {
         let patch = json!({"metadata": {"resourceVersion": read.version}, "spec": {"replicas": 1}});
+        let params = PatchParams::apply(FIELD_MANAGER);
         call(async {
-            match self
-                .api
-                .patch_scale(&self.name, &PatchParams::default(), &Patch::Merge(patch))
-                .await
-            {
+            match self.api.patch_scale(&self.name, &params, &Patch::Merge(patch)).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
                 outcome => outcome.map(|_| true),
             }

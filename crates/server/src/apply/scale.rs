@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use gpuscale_api::FIELD_MANAGER;
 use gpuscale_api::autoscaler::TargetRef;
 use gpuscale_control::{Outcome, Scale};
 use gpuscale_core::cluster::{Cluster, GroupKind, Reference};
@@ -84,10 +85,8 @@ impl ScaleClient {
             return Outcome::Superseded;
         };
         let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": to}});
-        match api
-            .patch_scale(&self.target.name, &PatchParams::default(), &Patch::Merge(patch))
-            .await
-        {
+        let params = PatchParams::apply(FIELD_MANAGER);
+        match api.patch_scale(&self.target.name, &params, &Patch::Merge(patch)).await {
             Ok(written) => {
                 let version = written.metadata.resource_version.unwrap_or_default();
                 self.remember(Ok(Versioned { scale: Scale { replicas: to, ..scale }, version }));
