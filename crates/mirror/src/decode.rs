@@ -6,10 +6,13 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// An object up to this size is taken whole. A larger one is cut to the limits below, which no
-/// name, label, path or list that gpuscale uses has a reason to pass.
+/// name, label, path or list that gpuscale uses has a reason to pass, but for a drain's pods.
 const WHOLE_LIMIT: usize = 16 << 10;
 const STRING_LIMIT: usize = 1024;
 const MEMBER_LIMIT: usize = 128;
+/// A GpuAutoscaler's list of the pods that are about to go, which is as long as its workload is
+/// large.
+const DRAINING: &str = "/status/draining";
 /// Kubernetes takes times up to the end of the year 9999, and jiff a day less.
 const LATEST_TIME: &str = "9999-12-01T00:00:00Z";
 
@@ -47,7 +50,11 @@ pub fn decode<K: DeserializeOwned>(object: &RawValue, writers: Writers) -> serde
         return Ok(decoded);
     }
     let mut tree: Value = serde_json::from_str(object.get())?;
+    let draining = tree.pointer_mut(DRAINING).map(Value::take);
     mend(&mut tree, must_be_cut);
+    if let Some((place, whole)) = tree.pointer_mut(DRAINING).zip(draining) {
+        *place = whole;
+    }
     serde_json::from_value(tree)
 }
 
@@ -115,5 +122,13 @@ mod tests {
             pod(json!({"labels": labels}), Writers::Tenants).metadata.labels.unwrap().len(),
             128
         );
+    }
+
+    #[test]
+    fn a_drain_of_any_size_is_read_whole() {
+        let names = Vec::from_iter((0..3000).map(|number| format!("chat-7d9f8c6b5d-{number}")));
+        let object = to_raw_value(&json!({"status": {"draining": names, "models": names}}));
+        let decoded: Value = decode(&object.unwrap(), Writers::Tenants).unwrap();
+        assert_eq!(decoded["status"], json!({"draining": names, "models": names[..128]}));
     }
 }
