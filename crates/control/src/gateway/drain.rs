@@ -246,12 +246,13 @@ impl Shrink<'_> {
         self.pods.iter().all(|pod| pod.object.controller.as_ref().is_some_and(|it| it.kind == kind))
     }
 
-    /// A pod's own page also shows the requests that went past the gateway. A hung pod's never end.
+    /// A pod's own page also shows the requests that went past the gateway, unless it has hung. The
+    /// gateway's count always holds: a pod that is left with its longest answers looks hung too.
     fn are_empty(&self, leaving: &[&Pod]) -> bool {
         let is_leaving = |pod: &&Observed<'_>| leaving.iter().any(|it| it.name == pod.object.name);
         self.pods.iter().filter(is_leaving).all(|pod| {
             let is_unused = self.gateway.in_flight_at(&pod.object.name) == 0.0;
-            pod.seen.state == State::Hung || (is_unused && pod.requests() < 1.0)
+            is_unused && (pod.seen.state == State::Hung || pod.requests() < 1.0)
         })
     }
 }

@@ -209,6 +209,25 @@ fn the_pod_with_the_fewest_requests_is_drained_and_stays_the_one() {
 }
 
 #[test]
+fn a_pod_that_is_left_with_long_answers_goes_only_when_they_have_ended() {
+    let mut world = behind_gateway(target(100.0), &[4.0; 4]);
+    world.engines.values_mut().for_each(|engine| engine.completes = 2.0);
+    for (pod, in_flight) in [("p0", 4.0), ("p1", 2.0), ("p2", 4.0), ("p3", 4.0)] {
+        world.engine(pod).running = in_flight;
+        world.gateway("g1").backends.entry(pod.into()).or_default().in_flight = in_flight;
+    }
+    world.autoscaler.spec.min_replicas = 3;
+    assert_eq!(world.run(300), 4);
+    assert_eq!(world.status().draining, Some(vec!["p1".into()]));
+    world.engine("p1").completes = 0.0;
+    world.run(70);
+    assert!(world.asked_for().iter().all(|replicas| *replicas >= 4), "{:?}", world.asked_for());
+    world.engine("p1").running = 0.0;
+    world.gateway("g1").backends.get_mut("p1").unwrap().in_flight = 0.0;
+    assert_eq!(world.run(120), 3);
+}
+
+#[test]
 fn during_a_rollout_no_replica_goes_and_it_says_so() {
     let mut world = behind_gateway(target(100.0), &[0.0; 2]);
     world.edit_pod("p1", |pod| pod.controller = Some(Reference::new("ReplicaSet", "next")));
