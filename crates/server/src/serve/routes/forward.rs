@@ -30,7 +30,8 @@ pub async fn ask(
         encode(&selectors.metric_label_selector),
     );
     let unavailable = |why| Failure::new(StatusCode::SERVICE_UNAVAILABLE, why);
-    let (head, body) = adapter.get(&path).await.map_err(unavailable)?.into_parts();
+    let namespace = if let ["namespaces", namespace, ..] = parts { *namespace } else { "" };
+    let (head, body) = adapter.get(namespace, &path).await.map_err(unavailable)?.into_parts();
     match head.status {
         // It is not the caller who lacks the right.
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(unavailable(format!(

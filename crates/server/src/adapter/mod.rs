@@ -3,6 +3,8 @@
 //! It is asked with the server's own credentials, and over verified TLS. Nothing here is waited for
 //! by a request that gpuscale answers itself.
 
+mod room;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,15 +21,14 @@ use kube::{Api, Client, Config};
 use parking_lot::RwLock;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use self::room::Room;
 use crate::service::Service;
 
 const ANSWER_LIMIT: usize = 8 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-const REQUEST_LIMIT: usize = 32;
 /// Between two looks at its Service, its CA and its names.
 const PERIOD: Duration = Duration::from_secs(10);
 
@@ -43,7 +44,7 @@ pub struct Adapter {
     settings: AdapterSettings,
     cluster: Client,
     link: RwLock<Option<Link>>,
-    room: Semaphore,
+    room: Room,
     /// Its last list, by `GROUP/VERSION`.
     resources: RwLock<HashMap<String, Vec<APIResource>>>,
 }
@@ -69,7 +70,7 @@ impl Adapter {
             settings,
             cluster: cluster.clone(),
             link: RwLock::default(),
-            room: Semaphore::new(REQUEST_LIMIT),
+            room: Room::new(),
             resources: RwLock::default(),
         });
         adapter.authorities()?;
@@ -85,9 +86,10 @@ impl Adapter {
         self.resources.read().get(group_version).cloned().unwrap_or_default()
     }
 
-    /// Its answer, whatever the status. The error says why there is none.
-    pub async fn get(&self, path: &str) -> Result<Response<Bytes>, String> {
-        let answer = timeout(TIME_LIMIT, self.send(path)).await;
+    /// Its answer, whatever the status. The error says why there is none. `party` is whose share
+    /// the request takes, such as a namespace's.
+    pub async fn get(&self, party: &str, path: &str) -> Result<Response<Bytes>, String> {
+        let answer = timeout(TIME_LIMIT, self.send(party, path)).await;
         answer.unwrap_or_else(|_| Err(anyhow!("no answer within 10 s"))).map_err(|error| {
             let Service { namespace, name, .. } = self.service();
             format!("the adapter {namespace}/{name} cannot be asked: {}", error.root_cause())
@@ -96,7 +98,7 @@ impl Adapter {
 
     /// Whether gpuscale can stand before it for this version.
     pub async fn list(&self, group_version: &str) -> Result<(), String> {
-        let answer = self.get(&format!("/apis/{group_version}")).await?;
+        let answer = self.get(group_version, &format!("/apis/{group_version}")).await?;
         let status = answer.status();
         let list = serde_json::from_slice::<APIResourceList>(answer.body()).ok();
         let list = (list.filter(|_| status.is_success()))
@@ -105,8 +107,8 @@ impl Adapter {
         Ok(())
     }
 
-    async fn send(&self, path: &str) -> anyhow::Result<Response<Bytes>> {
-        let _turn = self.room.acquire().await?;
+    async fn send(&self, party: &str, path: &str) -> anyhow::Result<Response<Bytes>> {
+        let _place = self.room.enter(party).await?;
         let linked = self.link.read().as_ref().map(|link| link.client.clone());
         let client = match linked {
             Some(client) => client,
