@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::nodes::manifests::{self, gpu_autoscaler};
@@ -219,6 +219,34 @@ async fn it_names_those_who_hold_the_gpus_as_far_as_the_caller_may_see(scene: Sc
     let tenant = scene.lab().plane.kubeconfig("neighbour", None)?;
     says(&tenant, &[&holder, "You cannot see the other", "priorityClassName: gpu-serving"]).await?;
     says(&scene.lab().plane.admin_kubeconfig(), &["  GPUs are held by deployment/"]).await
+}
+
+#[apply(cluster_test!)]
+async fn a_rollout_that_waits_for_its_own_gpus_is_given_a_cure_that_works(
+    scene: Scene,
+) -> Result<()> {
+    scene.nodes(1, 2, Exporter::Usual).await?;
+    scene.deploy("web", 2, 1, 50.0).await?;
+    scene.apply(pinned("web", per_pod(UTIL, "60"), 2)).await?;
+    let path = format!("/apis/apps/v1/namespaces/{}/deployments/web", scene.name);
+    let template = json!({"metadata": {"annotations": {"version": "2"}}});
+    scene.api.patch(&path, json!({"spec": {"template": template}})).await?;
+    let kubeconfig = scene.lab().plane.admin_kubeconfig();
+    let cure = until("the cure", async || {
+        let (_, out, _) = gpuscale(&kubeconfig, &format!("doctor -n {}", scene.name)).await?;
+        ensure!(out.contains("Its rollout is stuck") && !out.contains("Add GPU nodes"), "{out}");
+        let (_, patch) = out.split_once("deployment/web -p '").context("a command")?;
+        Ok(serde_json::from_str(patch.split('\'').next().context("a patch")?)?)
+    })
+    .await?;
+    scene.api.patch(&path, cure).await?;
+    until("the rollout to end", async || {
+        let status = &scene.api.get(&path).await?["status"];
+        let counts = ["replicas", "updatedReplicas", "availableReplicas"];
+        ensure!(counts.iter().all(|count| status[count] == 2), "{status}");
+        Ok(())
+    })
+    .await
 }
 
 /// Ages depend on the moment, and what the scheduler says on the other tests' nodes.

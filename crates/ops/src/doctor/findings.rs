@@ -65,7 +65,9 @@ impl<'a> Findings<'a> {
         }
         let pods = pods.unwrap_or_default();
         let shortage_fix = match pods.iter().find(|pod| lacks_gpus(pod)) {
-            Some(pending) => Some(shortage::fix(cluster, autoscaler, pending).await),
+            Some(pending) => {
+                Some(shortage::fix(cluster, autoscaler, &target.object, pending).await)
+            }
             None => None,
         };
         Ok(Self {

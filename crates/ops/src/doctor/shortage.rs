@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use gpuscale_api::metrics::Row;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::autoscaler::Autoscaler;
 use crate::cluster::{Cluster, text};
@@ -17,8 +17,16 @@ kubectl create priorityclass gpu-serving --value=100000
 and in its pod template:
 priorityClassName: gpu-serving";
 
-/// `pending` is one of the pods that find no GPU.
-pub async fn fix(cluster: &Cluster, autoscaler: &Autoscaler, pending: &Value) -> String {
+/// `pending` is one of the target's pods that find no GPU.
+pub async fn fix(
+    cluster: &Cluster,
+    autoscaler: &Autoscaler,
+    target: &Value,
+    pending: &Value,
+) -> String {
+    if waits_for_its_own_gpus(target) {
+        return replace_in_place(autoscaler);
+    }
     let priority = match text(&pending["spec"]["priorityClassName"]) {
         "" => TAKE_PRIORITY.to_owned(),
         class => format!(
@@ -27,6 +35,25 @@ pub async fn fix(cluster: &Cluster, autoscaler: &Autoscaler, pending: &Value) ->
         ),
     };
     format!("{}\n{MORE_GPUS}\n{priority}", holders(cluster, autoscaler).await)
+}
+
+/// A Deployment in a rollout, which has every replica that it wants, and has given up none for the
+/// new pods.
+fn waits_for_its_own_gpus(target: &Value) -> bool {
+    let count = |field: &str| target["status"][field].as_u64().unwrap_or(0);
+    target["kind"] == "Deployment"
+        && count("updatedReplicas") < count("replicas")
+        && target["spec"]["replicas"].as_u64().is_some_and(|it| count("availableReplicas") >= it)
+}
+
+fn replace_in_place(Autoscaler { namespace, target, .. }: &Autoscaler) -> String {
+    let patch = json!({"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": 1}}}});
+    format!(
+        "Its rollout is stuck: the new pod waits for a GPU that an old one holds, and no old one \
+         may go first. Let one go, which leaves a replica fewer while the new one starts:\n\
+         kubectl patch -n {namespace} deployment/{} -p '{patch}'",
+        target.name
+    )
 }
 
 /// As far as the caller may see.
