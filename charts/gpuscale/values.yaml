@@ -17,9 +17,9 @@ apis:
 controller:
   # Acts on GpuAutoscalers. It gives the server the right to scale any workload.
   enabled: false
-  # Has a shrinking Deployment lose its least busy pods. It gives the server the right to patch pods, which an admission
-  # policy confines to one annotation. That needs Kubernetes 1.30.
-  podDeletionCost: false
+  # With the controller, has a shrinking Deployment lose its least busy pods. It gives the server the right to patch pods,
+  # which an admission policy confines to one annotation. Before Kubernetes 1.30 there is no such policy, and this is off.
+  podDeletionCost: true
 
 # The kubelet's folder on the nodes.
 kubeletRoot: /var/lib/kubelet

@@ -59,6 +59,22 @@ pub async fn the_released_values_can_be_reused(cluster: &Cluster) -> Result<()> 
     Ok(())
 }
 
+pub async fn the_right_to_patch_pods_comes_only_with_its_policy(cluster: &Cluster) -> Result<()> {
+    for (setting, is_on) in [
+        ("--kube-version v1.30.2-eks-1 --set controller.enabled=true", true),
+        ("--kube-version v1.29.9 --set controller.enabled=true", false),
+        ("--set controller.enabled=true,controller.podDeletionCost=false", false),
+        ("", false),
+    ] {
+        let values = format!("{} --set image.repository=r {setting}", cluster.chart);
+        let manifests = cluster.run(&format!("helm@3 template trial {values}"))?;
+        for part in ["[pods]\n    verbs: [patch]", "--pod-deletion-cost", "AdmissionPolicy"] {
+            assert_eq!(manifests.contains(part), is_on, "{part} with {setting}");
+        }
+    }
+    Ok(())
+}
+
 pub async fn wrong_values_are_refused(cluster: &Cluster) -> Result<()> {
     for (setting, complaint) in [
         ("image.repository=", "Set image.repository"),

@@ -198,7 +198,7 @@ pub async fn remove(cluster: &Cluster) -> Result<()> {
 /// Gives the URL for completions.
 pub async fn deploy(cluster: &Cluster) -> Result<String> {
     let api = &cluster.lab.api;
-    install(cluster, "--set controller.enabled=true,controller.podDeletionCost=true")?;
+    install(cluster, "--set controller.enabled=true")?;
     api.namespace(NAMESPACE).await?;
     api.apply(NAMESPACE, deployment(&write_model(cluster)?)?).await?;
     let service = api.apply(NAMESPACE, manifests::service("chat", 8080)).await?;

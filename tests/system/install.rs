@@ -107,7 +107,7 @@ pub async fn the_controller_scales_with_the_charts_rights_and_may_patch_only_the
             .run(&format!("kubectl auth can-i patch deployments --subresource=scale {AS_SERVER}"))
     };
     assert!(can_scale().is_err());
-    install(cluster, "--set controller.enabled=true,controller.podDeletionCost=true")?;
+    install(cluster, "--set controller.enabled=true")?;
     let (api, target) = (&cluster.lab.api, json!({"metric": "gpu_utilization", "averageValue": 2}));
     api.apply(
         "objective",

@@ -75,3 +75,8 @@ karpenter.k8s.aws/instance-gpu-manufacturer: nvidia
 karpenter.azure.com/sku-gpu-manufacturer: nvidia
 eks.amazonaws.com/instance-gpu-manufacturer: nvidia
 {{- end }}
+
+{{/* Not empty if the server may patch pods. It never may without the admission policy, which came with 1.30. */}}
+{{- define "gpuscale.setsDeletionCosts" -}}
+{{- if and .Values.controller.podDeletionCost (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}

@@ -20,7 +20,7 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  {{- if .Values.controller.podDeletionCost }}
+  {{- if include "gpuscale.setsDeletionCosts" . }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
@@ -73,7 +73,7 @@ rules:
   - apiGroups: [gpuscale.dev]
     resources: [gpuautoscalers]
     verbs: [create, delete, deletecollection, patch, update]
-{{- if .Values.controller.podDeletionCost }}
+{{- if include "gpuscale.setsDeletionCosts" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -80,7 +80,7 @@ spec:
             {{- end }}
             {{- if .Values.controller.enabled }}
             - --controller
-            {{- if .Values.controller.podDeletionCost }}
+            {{- if include "gpuscale.setsDeletionCosts" . }}
             - --pod-deletion-cost
             {{- end }}
             {{- end }}
