@@ -70,6 +70,7 @@ pub async fn run(
     settings: Settings,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
+    keep_freed_memory_at_hand();
     // Each request takes two connections, and a container often starts with a limit of 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         tracing::warn!(%error, "cannot raise the limit on open files");
@@ -126,4 +127,11 @@ fn use_fixed(board: &Switchboard, addresses: &[SocketAddr], concurrency: Option<
         board.add_backend(&backend);
         board.set_fit(&backend, true);
     }
+}
+
+/// glibc gives freed memory back so eagerly that each large body would pay for new pages, which is
+/// half of its cost. Once a block has been freed, it keeps twice that size: see `M_MMAP_THRESHOLD` in
+/// mallopt(3).
+fn keep_freed_memory_at_hand() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
