@@ -200,5 +200,9 @@ fn the_gateways_access_log_is_read_without_the_time_held_and_among_its_messages(
         line("00:10.250", "\"a\"", 0.0, 2.0),
         line("06:40.000", "null", 30.0, 30.0),
     ];
-    assert_eq!(read(log.join("\n")), read("timestamp,duration\n0,1.5\n10.25,2\n400,2\n"));
+    let log = log.join("\n");
+    let from_a_store = log.replace(":61.5", ":\"61.5\"").replace("\"pod\":null,", "");
+    for log in [log, from_a_store] {
+        assert_eq!(read(log), read("timestamp,duration\n0,1.5\n10.25,2\n400,2\n"));
+    }
 }
