@@ -32,7 +32,6 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
     })
     .await?;
     scene.wait_until_asleep().await?;
-    assert_eq!(writers_of_replicas(&scene).await?, ["gpuscale"]);
     check().await?;
     assert!(fetch(gateways[1], "/v1/models").await?.1.contains("public"));
     let pods = format!("/api/v1/namespaces/{}/pods?labelSelector={LABEL}", scene.name);
@@ -143,6 +142,7 @@ async fn shrink_with_requests_on_every_pod(scene: &Scene) -> Result<()> {
     let busy = send(&gateways, 4, 150, Duration::from_millis(100));
     drop(streams);
     scene.wait_for_replicas(APP, 2).await?;
+    assert_eq!(writers_of_replicas(scene).await?, ["gpuscale"]);
     all_answered(busy).await.map(drop)
 }
 
