@@ -1,5 +1,9 @@
 //! Pods that fail, refuse or hang.
 
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+
 use crate::wire::*;
 
 fn status(code: u16) -> String {
@@ -56,6 +60,29 @@ async fn a_pod_that_answers_404_at_once_gets_no_more_than_its_turn() {
         }
     }
     assert!((20..40).contains(&kept.len()), "{}", kept.len());
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_and_leaves_counts_against_no_pod() {
+    let (gateway, pods) = before_two_pods("").await;
+    let event = chunk(&"x".repeat(1 << 16));
+    let mut deaf_clients = 0;
+    while deaf_clients < 3 {
+        let mut client = gateway.send(GET).await;
+        let (position, mut served) = next_at(&pods).await;
+        if position == 1 {
+            served.send(OK).await;
+            client.expect_ok().await;
+            continue;
+        }
+        served.send(STREAM).await;
+        let flood = async { while served.socket.write_all(event.as_bytes()).await.is_ok() {} };
+        assert!(tokio::time::timeout(Duration::from_millis(1500), flood).await.is_err());
+        drop(client);
+        deaf_clients += 1;
+        gateway.wait_for(&gateway.of_backend("requests", 0), 0).await;
+        assert_eq!(gateway.figure(&gateway.of_backend("resting", 0)).await.unwrap(), 0);
+    }
 }
 
 #[tokio::test]

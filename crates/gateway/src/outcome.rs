@@ -33,6 +33,7 @@ pub struct Answer {
     /// `None` if the client has had none. A gRPC call's is given as its like in HTTP.
     pub status: Option<u16>,
     pub ending: Ending,
+    /// The pod's. `None` if it had none, or the client was not reading.
     pub last_byte: Option<Moment>,
     /// `None` unless it is a stream that has had a token.
     pub tokens: Option<Tokens>,
@@ -128,7 +129,7 @@ impl Outcome {
         Some(match self.fate() {
             Fate::ClientError => return None,
             Fate::Failed if self.pod.is_some() && !is_late => Verdict::Failed,
-            Fate::GivenUp if is_early => Verdict::Failed,
+            Fate::GivenUp if is_early && !is_late => Verdict::Failed,
             Fate::Failed | Fate::GivenUp => Verdict::Late,
             Fate::Served if is_late => Verdict::Late,
             Fate::Served if first_token.is_some() => Verdict::InTime,

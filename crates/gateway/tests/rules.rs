@@ -132,6 +132,16 @@ fn one_callers_429_holds_up_no_other_and_is_in_the_end_its_answer() {
 }
 
 #[test]
+fn a_request_that_was_held_for_a_cold_start_is_tried_again_after_its_first_429() {
+    let mut rig = Rig::new(&[], Some(1));
+    assert_eq!(rig.ask(), None);
+    rig.wait(60 * SECOND);
+    rig.pool.set_pod(rig.now, &"a".into(), true);
+    let [(request, _)] = rig.sent()[..] else { panic!() };
+    assert!(rig.pool.take_back(rig.now, request, 429));
+}
+
+#[test]
 fn requests_that_are_always_refused_keep_no_other_from_its_next_try() {
     let mut rig = Rig::new(&["a"], None);
     let refused = Vec::from_iter((0..30).map(|_| rig.ask().unwrap().0));
@@ -228,6 +238,7 @@ fn a_request_is_judged_as_its_client_saw_it() {
         (judge(Some(200), Left, 0, Some((100, 500)), 520), Some(InTime)),
         (judge(Some(200), Left, 0, Some((100, 500)), 9000), Some(Late)),
         (judge(None, Left, 0, None, 500), Some(Failed)),
+        (judge(None, Left, 1500, None, 1500), Some(Late)),
         (judge(None, Left, 0, None, 2001), Some(Late)),
         (judge(Some(200), Cut, 0, Some((100, 500)), 500), Some(Failed)),
         (judge(Some(500), Whole, 0, None, 1), Some(Failed)),

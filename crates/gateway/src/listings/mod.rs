@@ -6,6 +6,8 @@
 
 mod formats;
 mod headers;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -41,8 +43,11 @@ pub struct Listings {
     of_callers: VecDeque<CallersAnswer>,
     /// What the GpuAutoscaler's status has. Another gateway pod may know more than this one.
     stored: Option<Models>,
-    /// When the pods' list last changed.
-    changed_at: Option<Moment>,
+    /// When the target last changed. The status has the earlier one's names for a while.
+    retargeted_at: Option<Moment>,
+    /// When this pod saw its reason for a private list end, if that was lately. Only then may it call
+    /// a list public that the status calls private.
+    opened_at: Option<Moment>,
 }
 
 #[derive(Default)]
@@ -61,8 +66,8 @@ struct CallersAnswer {
     /// Than the gateway itself. A pod may show everything to a caller with no name, since the proxy
     /// before it lets none pass.
     is_shown_less: bool,
-    /// Until the gateway's own next answer, since its last may be from before a change.
-    is_unconfirmed: bool,
+    /// When it came, until the gateway's own next answer. The last may be from before a change.
+    unconfirmed_since: Option<Moment>,
 }
 
 impl CallersAnswer {
@@ -99,16 +104,17 @@ impl Topic {
 }
 
 impl Listings {
-    /// After a change, the status is still of the earlier list for a while.
     pub fn set_stored(&mut self, now: Moment, stored: Option<Models>) {
-        if self.changed_at.is_none_or(|time| now - time > STATUS_LAG) {
+        self.opened_at.take_if(|time| now - *time > STATUS_LAG);
+        self.retargeted_at.take_if(|time| now - *time > STATUS_LAG);
+        if self.retargeted_at.is_none() {
             self.stored = stored;
         }
     }
 
     /// For another target.
     pub fn forget(&mut self, now: Moment) {
-        *self = Self { changed_at: Some(now), ..Self::default() };
+        *self = Self { retargeted_at: Some(now), ..Self::default() };
     }
 
     /// Says whether the gateway should now ask the same itself.
@@ -119,6 +125,7 @@ impl Listings {
         request: &Request<()>,
         answer: Response<Bytes>,
     ) -> bool {
+        let was_private = self.is_surely_private();
         let Some(known) = self.known(topic).filter(|_| is_conclusive(&answer)) else {
             return false;
         };
@@ -126,8 +133,13 @@ impl Listings {
             && known.asked_at.is_none_or(|time| now - time >= QUESTION_PAUSE);
         known.asked_at = if is_due { Some(now) } else { known.asked_at };
         let (topic, caller) = (topic.clone(), caller(request));
-        let mut new =
-            CallersAnswer { topic, caller, answer, is_shown_less: false, is_unconfirmed: true };
+        let mut new = CallersAnswer {
+            topic,
+            caller,
+            answer,
+            is_shown_less: false,
+            unconfirmed_since: Some(now),
+        };
         new.compare_with(known.anonymous.as_ref());
 
         self.of_callers.retain(|old| (&old.topic, &old.caller) != (&new.topic, &new.caller));
@@ -135,6 +147,7 @@ impl Listings {
             self.of_callers.remove(self.least_needed());
         }
         self.of_callers.push_back(new);
+        self.note_opening(now, was_private);
         is_due
     }
 
@@ -149,26 +162,44 @@ impl Listings {
     }
 
     pub fn note_anonymous(&mut self, now: Moment, topic: &Topic, answer: &Response<Bytes>) {
+        let was_private = self.is_surely_private();
         let Some(known) = self.known(topic).filter(|_| is_conclusive(answer)) else { return };
         let body = is_json(answer).then(|| answer.body().clone());
         let earlier = std::mem::replace(&mut known.anonymous, body.clone());
         let needs_key = is_denied(answer) || is_personal(answer);
         let has_opened = std::mem::replace(&mut known.needs_key, needs_key) && !needs_key;
         let differs = |(old, new): (Bytes, &Bytes)| !is_within(&old, new) || !is_within(new, &old);
+        let is_first = earlier.is_none();
         let has_changed = has_opened || earlier.zip(body.as_ref()).is_some_and(differs);
         self.of_callers.retain_mut(|kept| {
             if kept.topic != *topic {
                 return true;
             }
-            if std::mem::take(&mut kept.is_unconfirmed) {
+            // An old answer that had all there was is not to be set against a newer list.
+            let is_comparable =
+                |time| now - time <= QUESTION_PAUSE || is_first || kept.is_shown_less;
+            if kept.unconfirmed_since.take().is_some_and(is_comparable) {
                 kept.compare_with(body.as_ref());
                 return true;
             }
             // Who was shown less counts until it is shown all.
             !has_changed || (kept.is_shown_less && !has_opened)
         });
-        if has_changed && topic.is_list() {
-            (self.stored, self.changed_at) = (None, Some(now));
+        self.note_opening(now, was_private);
+    }
+
+    /// Whether a list is, by what this pod has seen and confirmed.
+    fn is_surely_private(&self) -> bool {
+        let is_witness = |kept: &CallersAnswer| {
+            kept.topic.is_list() && kept.is_shown_less && kept.unconfirmed_since.is_none()
+        };
+        self.topics.iter().any(|(topic, known)| topic.is_list() && known.needs_key)
+            || self.of_callers.iter().any(is_witness)
+    }
+
+    fn note_opening(&mut self, now: Moment, was_private: bool) {
+        if was_private && self.own_models() != Some(Models::Private) {
+            self.opened_at = Some(now);
         }
     }
 
@@ -181,7 +212,8 @@ impl Listings {
         let is_list = topic.is_list();
         let is_same_question = is_list || request.uri().query().is_none();
         let public = match self.public(topic) {
-            Ok(None) if is_list => match self.models().as_ref().or(self.stored.as_ref()) {
+            Ok(_) if is_list && self.is_stored_as_private() => Err(IsPrivate),
+            Ok(None) if is_list => match self.own_models().as_ref().or(self.stored.as_ref()) {
                 Some(Models::Private) => Err(IsPrivate),
                 Some(Models::Public(names)) => Ok(Some(list_of(&topic.path, names))),
                 None => Ok(Some(list_of(&topic.path, &[]))),
@@ -200,8 +232,17 @@ impl Listings {
         }
     }
 
-    /// What it has learned itself, for the status.
+    /// For the status. The pod that saw why the list is private may be gone.
     pub fn models(&self) -> Option<Models> {
+        let may_be_public = !self.is_stored_as_private() || self.opened_at.is_some();
+        self.own_models().filter(|models| *models == Models::Private || may_be_public)
+    }
+
+    fn is_stored_as_private(&self) -> bool {
+        self.stored == Some(Models::Private)
+    }
+
+    fn own_models(&self) -> Option<Models> {
         let lists = self.topics.keys().filter(|topic| topic.is_list());
         let lists = Vec::from_iter(lists.map(|topic| self.public(topic)));
         if lists.iter().any(Result::is_err) {
@@ -213,8 +254,7 @@ impl Listings {
     fn public(&self, topic: &Topic) -> Result<Option<Bytes>, IsPrivate> {
         let known = self.topics.get(topic);
         let is_private = known.is_some_and(|known| known.needs_key)
-            || self.of_callers.iter().any(|kept| kept.topic == *topic && kept.is_shown_less)
-            || (topic.is_list() && self.stored == Some(Models::Private));
+            || self.of_callers.iter().any(|kept| kept.topic == *topic && kept.is_shown_less);
         if is_private { Err(IsPrivate) } else { Ok(known.and_then(|it| it.anonymous.clone())) }
     }
 

@@ -159,10 +159,10 @@ impl Pool {
         let Some(record) = self.phases.get(request) else { return false };
         let Phase::Sent(pod) = record.phase.clone() else { return false };
         let is_not_for_room = status == 429 && self.queue.requests_at(&pod) == 1;
-        if is_not_for_room && now - record.arrived > LONGEST_RATE_LIMIT {
+        if is_not_for_room && self.retries.refused_for(now, request) > LONGEST_RATE_LIMIT {
             return false;
         }
-        let Some(tries) = self.retries.note_refusal(request) else { return false };
+        let Some(tries) = self.retries.note_refusal(now, request) else { return false };
         self.health.note_refusal(&pod);
         self.phases.enter(now, request, Phase::Refused);
         if tries < self.queue.open_pods().count() {

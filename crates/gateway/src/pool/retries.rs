@@ -28,6 +28,7 @@ pub struct Retries {
 
 #[derive(Default)]
 struct Refusals {
+    first: Moment,
     count: usize,
     among_served: u32,
     /// `Retries::served`, at the last one.
@@ -36,13 +37,19 @@ struct Refusals {
 
 impl Retries {
     /// Gives how often it has been refused, or `None` if that is too often.
-    pub fn note_refusal(&mut self, request: RequestId) -> Option<usize> {
+    pub fn note_refusal(&mut self, now: Moment, request: RequestId) -> Option<usize> {
         self.batch = 0;
-        let refusals = self.refused.entry(request).or_default();
+        let refusals =
+            self.refused.entry(request).or_insert(Refusals { first: now, ..Refusals::default() });
         let served_then = std::mem::replace(&mut refusals.served_then, self.served);
         refusals.among_served += u32::from(served_then < self.served);
         refusals.count += 1;
         (refusals.among_served < MOST_REFUSALS_AMONG_SERVED).then_some(refusals.count)
+    }
+
+    /// Since its first refusal.
+    pub fn refused_for(&self, now: Moment, request: RequestId) -> Moment {
+        self.refused.get(&request).map_or(0, |refusals| now - refusals.first)
     }
 
     pub fn put_off(&mut self, now: Moment, request: RequestId) {

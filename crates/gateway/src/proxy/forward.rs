@@ -162,6 +162,7 @@ impl Proxy {
             }
         };
         let ending = relay.pass_answer(client, upload, head, watch).await;
+        ticket.answer.last_byte.take_if(|_| relay.is_client_behind);
         let has_error = meter.is_some_and(|meter| meter.has_error());
         ticket.answer.ending = match ending {
             _ if has_error => Ending::Cut,

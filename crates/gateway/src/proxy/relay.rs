@@ -20,6 +20,8 @@ pub struct Relay<'a> {
     pub line: Line,
     room: &'a Room,
     sending: Sending,
+    /// Whether it is the client's reading that the answer waits for.
+    pub is_client_behind: bool,
 }
 
 #[derive(PartialEq)]
@@ -34,7 +36,7 @@ enum Sending {
 
 impl<'a> Relay<'a> {
     pub fn new(line: Line, room: &'a Room) -> Self {
-        Self { line, room, sending: Sending::Body }
+        Self { line, room, sending: Sending::Body, is_client_behind: false }
     }
 
     /// For a line that has been given the whole request.
@@ -147,6 +149,16 @@ impl<'a> Relay<'a> {
         Poll::Ready(Ok(pod.push(piece)))
     }
 
+    fn poll_client_flush(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut dyn Client,
+    ) -> Poll<io::Result<()>> {
+        let flushed = client.poll_flush(cx)?;
+        self.is_client_behind = flushed.is_pending();
+        flushed.map(Ok)
+    }
+
     /// `ending` is set once the pod has no more. The error is the client's.
     fn poll_receive(
         &mut self,
@@ -157,14 +169,14 @@ impl<'a> Relay<'a> {
     ) -> Poll<io::Result<Ending>> {
         loop {
             if let Some(ending) = *ending {
-                return client.poll_flush(cx).map_ok(|()| ending);
+                return self.poll_client_flush(cx, client).map_ok(|()| ending);
             }
             if client.is_full() {
-                ready!(client.poll_flush(cx))?;
+                ready!(self.poll_client_flush(cx, client))?;
             }
             match self.line.side().poll_piece(cx) {
                 Poll::Pending => {
-                    ready!(client.poll_flush(cx))?;
+                    ready!(self.poll_client_flush(cx, client))?;
                     return Poll::Pending;
                 }
                 Poll::Ready(Err(_)) => *ending = Some(Ending::Cut),
