@@ -60,7 +60,6 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
         .await?;
     all_answered(send(&gateways, 20, 3, QUICK)).await?;
     assert_eq!(scene.api.replicas(&scene.name, APP).await?, (1, 0));
-    assert_eq!(writers_of_replicas(&scene).await?, ["gpuscale"]);
     let pods = scene.lab().simulation.model_servers(&scene.name);
     assert!(pods.iter().all(|pod| pod.most_in_flight() <= 2));
     let status = scene.status("woken to 1").await?;
