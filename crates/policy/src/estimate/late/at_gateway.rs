@@ -61,14 +61,13 @@ impl AtGateway {
     }
 
     fn obstacle(&self, objective: &Objective) -> Option<Obstacle> {
-        let share_over = |count: Count, most: f64| {
-            Some(count.share()).filter(|share| count.late >= FEWEST && *share > most)
-        };
         // With another limit, there is still something to say of each request.
         let has_other_limit = objective.first_token.or(objective.queue_wait).is_some();
-        let untimed =
-            share_over(self.untimed, 1.0 - objective.late_share).filter(|_| !has_other_limit);
-        let slow_whole = share_over(self.slow_whole, objective.late_share);
+        let untimed = self
+            .untimed
+            .share_over(1.0 - objective.late_share, FEWEST)
+            .filter(|_| !has_other_limit);
+        let slow_whole = self.slow_whole.share_over(objective.late_share, FEWEST);
         untimed
             .map(|_| Obstacle::NotShown(Measure::TimePerToken))
             .or(slow_whole.map(Obstacle::Unstreamed))

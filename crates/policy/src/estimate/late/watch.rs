@@ -41,6 +41,11 @@ impl Count {
     pub fn share(&self) -> f64 {
         if self.judged > 0.0 { self.late / self.judged } else { 0.0 }
     }
+
+    /// The late ones' share, if it is over `most` and they are at least `fewest`.
+    pub fn share_over(&self, most: f64, fewest: f64) -> Option<f64> {
+        Some(self.share()).filter(|share| self.late >= fewest && *share > most)
+    }
 }
 
 pub struct Watch {
@@ -108,11 +113,10 @@ impl Watch {
     }
 
     pub fn too_slow(&self, late_share: f64) -> Option<Obstacle> {
-        let share_over = |count: Count, most: f64| {
-            Some(count.share()).filter(|share| count.late >= FEWEST_LATE && *share > most)
-        };
-        let late_anyway = share_over(self.at_idle_pods, late_share)
-            .or(share_over(self.at_calm_pods, late_share.max(MOST_BEHIND_PROMPTS)));
+        let late_anyway = self
+            .at_idle_pods
+            .share_over(late_share, FEWEST_LATE)
+            .or(self.at_calm_pods.share_over(late_share.max(MOST_BEHIND_PROMPTS), FEWEST_LATE));
         let applies = self.measure == Measure::FirstToken && self.is_shown;
         late_anyway.filter(|_| applies).map(Obstacle::SlowFirstTokens)
     }
