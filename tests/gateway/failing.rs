@@ -65,7 +65,7 @@ async fn a_pod_that_answers_404_at_once_gets_no_more_than_its_turn() {
 #[tokio::test]
 async fn a_client_that_stops_reading_and_leaves_counts_against_no_pod() {
     let (gateway, pods) = before_two_pods("").await;
-    let event = chunk(&"x".repeat(1 << 16));
+    let part = vec![b'x'; 1 << 20];
     let mut deaf_clients = 0;
     while deaf_clients < 3 {
         let mut client = gateway.send(GET).await;
@@ -75,8 +75,8 @@ async fn a_client_that_stops_reading_and_leaves_counts_against_no_pod() {
             client.expect_ok().await;
             continue;
         }
-        served.send(STREAM).await;
-        let flood = async { while served.socket.write_all(event.as_bytes()).await.is_ok() {} };
+        served.send("HTTP/1.1 200 OK\r\nContent-Length: 9000000000\r\n\r\n").await;
+        let flood = async { while served.socket.write_all(&part).await.is_ok() {} };
         assert!(tokio::time::timeout(Duration::from_millis(1500), flood).await.is_err());
         drop(client);
         deaf_clients += 1;
