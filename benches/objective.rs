@@ -10,7 +10,7 @@ use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::control_plane::HpaTiming;
 use gpuscale_lab::nodes::manifests;
 use gpuscale_lab::sources::simulation::Exporter;
-use gpuscale_replay::engine::{Batching, Ended, Model, Size};
+use gpuscale_sim::engine::{Batching, Ended, Model, Size};
 use serde_json::json;
 use tokio::time::sleep;
 

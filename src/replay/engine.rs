@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use gpuscale_replay::engine::{Batching, Model};
 use gpuscale_replay::trace::Sizes;
+use gpuscale_sim::engine::{Batching, Model};
 
 use crate::process::duration_within;
 

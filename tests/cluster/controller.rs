@@ -5,7 +5,7 @@ use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::nodes::manifests::{self, START_DELAY, gpu_autoscaler};
 use gpuscale_lab::sources::simulation::Exporter;
-use gpuscale_replay::engine::Size;
+use gpuscale_sim::engine::Size;
 use serde_json::{Value, json};
 
 use crate::doctor::{names, pinned};
@@ -302,7 +302,7 @@ async fn the_simulated_hpa_matches_the_real_one(scene: Scene) -> Result<()> {
     for load in [21, 39, 41, 72, 30, 5] {
         pods.iter().for_each(|pod| scene.load(pod, load.into()));
         for _ in 0..20 {
-            replicas = gpuscale_replay::hpa::propose(replicas, &[load.into(); 3], 20.0).max(3);
+            replicas = gpuscale_sim::scaler::hpa::propose(replicas, &[load.into(); 3], 20.0).max(3);
         }
         until(&format!("{replicas} replicas at a load of {load}"), async || {
             let path = format!(

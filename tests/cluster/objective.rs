@@ -5,7 +5,7 @@ use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::nodes::manifests::gpu_autoscaler;
 use gpuscale_lab::sources::simulation::Exporter;
-use gpuscale_replay::engine::{Batching, Model, Size};
+use gpuscale_sim::engine::{Batching, Model, Size};
 use serde_json::{Value, json};
 
 use crate::controller::{path, status_with};

@@ -64,7 +64,7 @@ pub struct CostChange {
     pub cost: Option<i32>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     /// `None` unless it is worth writing now.
     pub status: Option<Status>,

@@ -11,11 +11,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use fastrand::Rng;
-use gpuscale_replay::engine::Model;
-use gpuscale_replay::ours::Ours;
-use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::simulator::simulate;
+use gpuscale_replay::setup::{GatewaySetup, Setup};
+use gpuscale_replay::simulation::{controller, simulate};
 use gpuscale_replay::trace::{Row, Trace};
+use gpuscale_sim::Limits;
+use gpuscale_sim::engine::Model;
+use gpuscale_sim::front::Routing;
 
 const WINDOW: f64 = 600.0;
 /// A busier window gets this many requests, each of which stands for several.
@@ -93,7 +94,7 @@ fn run(windows: &[Window], seed: u64) -> Option<Sums> {
     let trace =
         Trace::new(arrivals.iter().map(|(time, _)| Row::lasting(*time, REQUEST_SECONDS)).collect())
             .ok()?;
-    let outcome = simulate(&trace, &SETUP, &mut Ours::new(&SETUP));
+    let outcome = simulate(&trace, &SETUP, &mut controller());
     Some(Sums {
         seconds: outcome.pods.len() as f64,
         asleep: outcome.pods.iter().filter(|pods| **pods == 0).count() as f64,

@@ -3,8 +3,9 @@
 
 use std::fmt::Write;
 
+use gpuscale_sim::engine::Model;
+
 use crate::Run;
-use crate::engine::Model;
 use crate::html::{self, Axis, Line, escape};
 use crate::setup::Setup;
 use crate::trace::Trace;

@@ -1,11 +1,12 @@
 //! Runs one policy on a trace. A baseline gets the target that suits that trace best, which takes
 //! hindsight.
 
-use crate::hpa::{DEFAULT_WINDOW, Hpa};
-use crate::knative::Knative;
-use crate::ours::Ours;
+use gpuscale_sim::kubernetes::Pod;
+use gpuscale_sim::scaler::hpa::{DEFAULT_WINDOW, Hpa, ThroughPrometheus};
+use gpuscale_sim::scaler::{Fixed, Knative, Scaler};
+
 use crate::setup::Setup;
-use crate::simulator::{Outcome, Pod, Scaler, simulate};
+use crate::simulation::{Outcome, controller, simulate};
 use crate::trace::Trace;
 
 /// Targets are first tried at this many even steps, and then the last one that meets the goal is
@@ -49,14 +50,6 @@ pub struct Run {
     pub outcome: Outcome,
 }
 
-struct Fixed(u32);
-
-impl Scaler for Fixed {
-    fn replicas(&mut self, _: u64, _: &[Pod]) -> u32 {
-        self.0
-    }
-}
-
 impl PolicyName {
     /// How often `run` calls its `tick`.
     pub fn simulations(self) -> u64 {
@@ -75,7 +68,7 @@ impl PolicyName {
         let slots = f64::from(setup.model.slots());
         let requests = Span { safe: 0.02 * slots, bold: 4.0 * slots, steps: STEPS };
         match self {
-            Self::Gpuscale => trial.run(0.0, String::new(), Ours::new(setup)),
+            Self::Gpuscale => trial.run(0.0, String::new(), controller()),
             Self::Static => {
                 let replicas = Span {
                     safe: setup.max_replicas.into(),
@@ -93,7 +86,8 @@ impl PolicyName {
             // Over 90%, the HPA's tolerance would keep it from ever scaling up.
             Self::HpaGpu => Span { safe: 0.02, bold: 0.9, steps: STEPS }.best(|busy| {
                 // A GPU is busy while any request runs.
-                let hpa = Hpa::new(|pod| pod.engine.running().min(1), busy, DEFAULT_WINDOW);
+                let metric = ThroughPrometheus::new(|pod| pod.engine.running().min(1), busy);
+                let hpa = Hpa::new(metric, DEFAULT_WINDOW);
                 trial.run(busy, format!("{:.0}% busy", busy * 100.0), hpa)
             }),
             Self::HpaRequests => requests.best(|each| trial.hpa_on_requests(each, DEFAULT_WINDOW)),
@@ -134,7 +128,7 @@ impl Trial<'_> {
         if self.policy == PolicyName::HpaWindow {
             setting += &format!(", {} min", window / 60_000);
         }
-        self.run(each, setting, Hpa::new(Pod::in_flight, each, window))
+        self.run(each, setting, Hpa::new(ThroughPrometheus::new(Pod::in_flight, each), window))
     }
 }
 

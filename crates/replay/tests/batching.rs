@@ -1,15 +1,19 @@
 //! The engine that batches, and objectives on it, through the real control step.
 #![allow(clippy::unwrap_used)]
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{ConditionKind, ConditionReason, Status};
 use gpuscale_core::parse::Counters;
-use gpuscale_replay::engine::{Batching, Engine, Model, Request, SECOND, Size};
-use gpuscale_replay::ours::Ours;
-use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::simulator::{Outcome, simulate};
+use gpuscale_replay::setup::{GatewaySetup, Setup};
+use gpuscale_replay::simulation::{Outcome, controller, simulate};
 use gpuscale_replay::trace::{Row, Trace};
+use gpuscale_sim::Limits;
+use gpuscale_sim::World;
+use gpuscale_sim::engine::{Batching, Engine, Model, Request, SECOND, Size};
+use gpuscale_sim::front::Routing;
+use gpuscale_sim::scaler::{Leader, Scaler};
 
 const LLAMA: Batching = Batching::LLAMA_8B;
 /// Of the requests below, one pod can end 13 a second, and 10 at 50 ms a token.
@@ -59,13 +63,26 @@ fn waves() -> Trace {
 }
 
 fn run_hiding(trace: &Trace, setup: &Setup, hide: fn(&mut Counters)) -> (Outcome, Status) {
-    let mut ours = Ours::new(setup).hiding(hide);
+    let mut ours = controller();
+    ours.server.hide = hide;
     let outcome = simulate(trace, setup, &mut ours);
-    (outcome, ours.status().unwrap().clone())
+    (outcome, ours.last_status.unwrap())
 }
 
 fn run(trace: &Trace, setup: &Setup) -> (Outcome, Status) {
     run_hiding(trace, setup, |_| ())
+}
+
+/// A new leader, which finds this status.
+struct Resuming(Option<Status>, Leader);
+
+impl Scaler for Resuming {
+    fn act(&mut self, world: &mut World) {
+        if self.0.is_some() {
+            Rc::make_mut(&mut world.kubernetes.autoscaler).status = self.0.take();
+        }
+        self.1.act(world);
+    }
 }
 
 fn verdict(status: &Status) -> ConditionReason {
@@ -179,9 +196,9 @@ fn a_limit_that_an_empty_pod_misses_is_named_and_takes_few_replicas() {
 fn a_new_leader_does_not_add_replicas_to_find_out_again_that_a_pod_is_too_slow() {
     let (trace, setup) = (trace(1800.0, |_| (20.0, 1.0)), setup(limits(2.0, 0.012)));
     let (first, stored) = run(&trace, &setup);
-    let mut next_leader = Ours::new(&setup).resuming(stored);
+    let mut next_leader = Resuming(Some(stored), controller());
     let second = simulate(&trace, &setup, &mut next_leader);
-    assert_eq!(verdict(next_leader.status().unwrap()), ConditionReason::TooSlowWhenIdle);
+    assert_eq!(verdict(&next_leader.1.last_status.unwrap()), ConditionReason::TooSlowWhenIdle);
     assert!(peak(&second) <= 4 && peak(&first) > 4, "{}, then {}", peak(&first), peak(&second));
 }
 

@@ -4,11 +4,13 @@
 use std::time::Duration;
 
 use gpuscale_replay::PolicyName;
-use gpuscale_replay::engine::{Batching, Model, Size};
-use gpuscale_replay::ours::Ours;
-use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::simulator::{Outcome, Pod, Scaler, simulate};
+use gpuscale_replay::setup::{GatewaySetup, Setup};
+use gpuscale_replay::simulation::{Outcome, controller, simulate};
 use gpuscale_replay::trace::{Row, Trace};
+use gpuscale_sim::Limits;
+use gpuscale_sim::engine::{Batching, Model, Size};
+use gpuscale_sim::front::Routing;
+use gpuscale_sim::scaler::Fixed;
 
 const SETUP: Setup = Setup {
     model: Model::Slots(1),
@@ -38,23 +40,14 @@ fn trace(hours: f64, rate: impl Fn(f64) -> f64, size: impl Fn(f64) -> Size) -> T
     Trace::new(rows).unwrap()
 }
 
-/// The simulator keeps it to `minReplicas`.
-struct Fixed;
-
-impl Scaler for Fixed {
-    fn replicas(&mut self, _: u64, _: &[Pod]) -> u32 {
-        0
-    }
-}
-
 fn waves() -> Trace {
     trace(24.0, |time| 0.3 + 0.15 * (time / 7200.0).sin(), |length| Size::lasting(20.0 * length))
 }
 
 fn ours(trace: &Trace, setup: &Setup) -> (Outcome, f64) {
-    let mut ours = Ours::new(setup);
+    let mut ours = controller();
     let outcome = simulate(trace, setup, &mut ours);
-    (outcome, ours.status().unwrap().attainment.unwrap().last_day.unwrap())
+    (outcome, ours.last_status.unwrap().attainment.unwrap().last_day.unwrap())
 }
 
 /// For 13 slots under a load of 10, 28.5% wait at all, and 10.5% for over a third of a request.
@@ -62,7 +55,7 @@ fn ours(trace: &Trace, setup: &Setup) -> (Outcome, f64) {
 fn two_gateway_pods_before_13_one_slot_pods_match_erlang_c() {
     let trace = trace(600.0, |_| 1.0 / 3.0, |length| Size::lasting(30.0 * length));
     let setup = Setup { min_replicas: 13, max_replicas: 13, ..SETUP };
-    let late = simulate(&trace, &setup, &mut Fixed).late_percent;
+    let late = simulate(&trace, &setup, &mut Fixed(13)).late_percent;
     assert!((late - 10.5).abs() < 0.6, "{late}");
 }
 

@@ -3,11 +3,15 @@
 
 use std::time::Duration;
 
-use gpuscale_replay::engine::Model;
-use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::simulator::{Pod, Scaler, simulate};
+use gpuscale_replay::setup::{GatewaySetup, Setup};
+use gpuscale_replay::simulation::simulate;
 use gpuscale_replay::trace::{Log, Options, Row, Sizes, Trace};
 use gpuscale_replay::{PolicyName, report};
+use gpuscale_sim::Limits;
+use gpuscale_sim::World;
+use gpuscale_sim::engine::Model;
+use gpuscale_sim::front::Routing;
+use gpuscale_sim::scaler::Scaler;
 
 const SETUP: Setup = Setup {
     model: Model::Slots(8),
@@ -34,8 +38,8 @@ fn trace(rows: Vec<(f64, f64)>) -> Trace {
 struct Script(fn(u64) -> u32);
 
 impl Scaler for Script {
-    fn replicas(&mut self, now: u64, _: &[Pod]) -> u32 {
-        self.0(now)
+    fn act(&mut self, world: &mut World) {
+        world.scale(self.0(world.now), "");
     }
 }
 

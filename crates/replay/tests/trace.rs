@@ -3,8 +3,8 @@
 
 use std::io::Write;
 
-use gpuscale_replay::engine::Size;
 use gpuscale_replay::trace::{Log, Options, Sizes, Trace};
+use gpuscale_sim::engine::Size;
 use proptest::prelude::*;
 
 const CLEAN: &str = "timestamp,duration\n0,1.5\n10.25,2\n10.25,3\n400,0.5\n";

@@ -1,6 +1,6 @@
 //! A simulated engine's page, as vLLM would write it.
 
-use gpuscale_replay::engine::{Engine, Model};
+use gpuscale_sim::engine::{Engine, Model};
 
 /// Unless a workload is given another.
 pub const USUAL_MODEL: Model = Model::Slots(8);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use gpuscale_replay::engine::{Ended, Engine, Model, Request, SECOND, Size};
+use gpuscale_sim::engine::{Ended, Engine, Model, Request, SECOND, Size};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

@@ -15,10 +15,10 @@ mod rows;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gpuscale_core::parse::decode::decode;
+use gpuscale_sim::engine::Size;
 
 pub use self::columns::{Choice, Options, Sizes};
 pub use self::error::TraceError;
-use crate::engine::Size;
 
 pub const SIZE_LIMIT: usize = 2 << 30;
 const SPAN_LIMIT_DAYS: f64 = 92.0;

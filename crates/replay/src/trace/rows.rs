@@ -9,7 +9,7 @@ use super::cells::{self, Marks, Unit};
 use super::columns::{Column, Curve, Layout, Options, SizeColumns, Sizes};
 use super::curve::{Points, is_regular};
 use super::error::TraceError;
-use crate::engine::Size;
+use gpuscale_sim::engine::Size;
 
 const TOKEN_LIMIT: f64 = 1e7;
 const DAY_SECONDS: f64 = 86_400.0;

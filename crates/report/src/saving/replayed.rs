@@ -2,9 +2,11 @@
 //!
 //! The minutes in which it held no GPU, or that the counters do not speak for, are cut out.
 
-use gpuscale_replay::engine::Model;
-use gpuscale_replay::setup::{GatewaySetup, Limits, Routing, Setup};
-use gpuscale_replay::simulator::Score;
+use gpuscale_replay::setup::{GatewaySetup, Setup};
+use gpuscale_replay::simulation::Score;
+use gpuscale_sim::Limits;
+use gpuscale_sim::engine::Model;
+use gpuscale_sim::front::Routing;
 
 use super::demand::{Demand, DemandMinute};
 use super::outcome::{Basis, Saving, Scenario};

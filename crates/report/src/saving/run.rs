@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use gpuscale_replay::engine::Size;
-use gpuscale_replay::ours::Ours;
 use gpuscale_replay::setup::Setup;
-use gpuscale_replay::simulator::Score;
+use gpuscale_replay::simulation::{Score, controller, simulate_until};
 use gpuscale_replay::trace::{Request, Trace};
+use gpuscale_sim::engine::Size;
 
 /// A run begins so many minutes before those that it scores, where there are any.
 pub const WARM_UP: usize = 30;
@@ -43,7 +42,7 @@ impl Run {
     }
 
     pub fn score(&self, setup: &Setup) -> Score {
-        let outcome = Ours::run_until(&self.trace, self.scored.end, setup);
+        let outcome = simulate_until(&self.trace, self.scored.end, setup, &mut controller());
         outcome.score_from(self.scored.start, &self.trace)
     }
 }

@@ -1,0 +1,134 @@
+//! One trace in the world under one scaler, and what that comes to. Times are milliseconds.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use gpuscale_api::autoscaler::Objective;
+use gpuscale_sim::front::Front;
+use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
+use gpuscale_sim::scaler::{Leader, Scaler, Signal};
+use gpuscale_sim::{SECOND, Timing, World};
+
+use crate::setup::Setup;
+use crate::trace::Trace;
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// These are of what is scored.
+    pub gpu_hours: f64,
+    pub late_percent: f64,
+    pub cold_percent: f64,
+    pub pod_starts: u64,
+    /// And these of the whole trace, as in the world's `Record`.
+    pub strains: Vec<f32>,
+    pub cold: Vec<u32>,
+    pub pods: Vec<u32>,
+}
+
+/// What a run has come to, from some time on.
+#[derive(Clone, Copy, Default)]
+pub struct Score {
+    pub pod_seconds: u64,
+    pub requests: usize,
+    pub late: usize,
+    pub cold: usize,
+}
+
+impl AddAssign for Score {
+    fn add_assign(&mut self, other: Self) {
+        self.pod_seconds += other.pod_seconds;
+        self.requests += other.requests;
+        self.late += other.late;
+        self.cold += other.cold;
+    }
+}
+
+impl Outcome {
+    /// `trace` is the one that was run.
+    pub fn score_from(&self, start: u64, trace: &Trace) -> Score {
+        let first = trace.requests.partition_point(|request| request.time < start);
+        let scored = &self.strains[first..];
+        let paid = self.pods.iter().skip((start / SECOND) as usize);
+        Score {
+            pod_seconds: paid.copied().map(u64::from).sum(),
+            requests: scored.len(),
+            late: scored.iter().filter(|strain| **strain > 1.0).count(),
+            cold: self.cold.iter().filter(|position| **position as usize >= first).count(),
+        }
+    }
+}
+
+/// gpuscale's own controller, on what vLLM publishes.
+pub fn controller() -> Leader {
+    Leader::new(Some(Signal::Requests))
+}
+
+pub fn simulate(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
+    simulate_until(trace, trace.end(), setup, scaler)
+}
+
+/// For a time that may go on after its last request.
+pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
+    let mut world = new_world(setup, first_fleet(trace, end, setup));
+    world.record.strains.reserve_exact(trace.requests.len());
+    let mut requests = trace.requests.iter().peekable();
+    let mut unscored_starts = 0;
+    loop {
+        if world.now < trace.warm_up() {
+            unscored_starts = world.kubernetes.workload.created;
+        }
+        while let Some(request) = requests.next_if(|request| request.time < world.next_tick()) {
+            world.send(request.time, request.size);
+        }
+        if world.next_tick() >= end {
+            break;
+        }
+        world.tick(scaler);
+    }
+    let pod_starts = (world.kubernetes.workload.created - unscored_starts).into();
+    let record = world.finish();
+    let outcome = Outcome {
+        pod_starts,
+        strains: record.strains,
+        cold: record.cold,
+        pods: record.pods,
+        ..Outcome::default()
+    };
+    let Score { pod_seconds, requests, late, cold } = outcome.score_from(trace.warm_up(), trace);
+    Outcome {
+        late_percent: 100.0 * late as f64 / requests.max(1) as f64,
+        cold_percent: 100.0 * cold as f64 / requests.max(1) as f64,
+        gpu_hours: pod_seconds as f64 / 3600.0,
+        ..outcome
+    }
+}
+
+/// Every policy takes over a fleet that has 30% to spare in the first ten minutes.
+fn first_fleet(trace: &Trace, end: u64, setup: &Setup) -> u32 {
+    let span = end.min(600 * SECOND);
+    let first = trace.requests.iter().take_while(|request| request.time < span);
+    let work: f64 = first.map(|request| setup.work(request.size)).sum();
+    let replicas = (1.3 * work * 1000.0 / span as f64).ceil() as u32;
+    replicas.max(setup.min_replicas.max(1)).min(setup.max_replicas)
+}
+
+fn new_world(setup: &Setup, replicas: u32) -> World {
+    let template = Template::new(setup.model, setup.cold_start);
+    let workload = Workload::new("replay", Kind::Deployment, replicas, template);
+    let text = |limit: Option<Duration>| limit.map(|it| format!("{}s", it.as_secs_f64()));
+    let count = |count: u32| count.try_into().unwrap_or(i32::MAX);
+    let kubernetes = Kubernetes::new(workload, |spec| {
+        spec.min_replicas = count(setup.min_replicas);
+        spec.max_replicas = count(setup.max_replicas);
+        spec.objective = Some(Objective {
+            queue_wait: text(setup.limits.queue_wait),
+            first_token: text(setup.limits.first_token),
+            time_per_token: text(setup.limits.time_per_token),
+            percentile: setup.percentile,
+        });
+        spec.idle_timeout = text(Some(setup.gateway.idle_timeout));
+        spec.concurrency = setup.concurrency().map(count);
+    });
+    let front = Front::new(setup.routing, setup.gateway.pods, 1);
+    World::new(kubernetes, front, Timing::PROMPT, setup.limits)
+}

@@ -1,0 +1,302 @@
+//! Routing through a gateway. A slot that is freed is filled at that very moment, so the events of
+//! all pods are taken in order. Times are nanoseconds.
+
+use std::collections::HashMap;
+
+use fastrand::Rng;
+use foldhash::fast::FixedState;
+use gpuscale_core::parse::GatewayPage;
+use gpuscale_gateway::outcome::{Answer, Ending, Tokens};
+use gpuscale_gateway::pool::{Orders, Pool};
+use gpuscale_gateway::request::PodName;
+use gpuscale_gateway::time::{Moment, from_seconds};
+
+use super::network::{Network, Ticket};
+use super::watches::Watches;
+use crate::engine::{Ended, MILLISECOND, Request, seconds};
+use crate::kubernetes::{Kubernetes, Pod};
+use crate::outage::{Outage, Outages};
+use crate::record::{Record, Scaling};
+use crate::world::Timing;
+
+pub struct Gateway {
+    network: Network,
+    /// For each gateway pod.
+    watches: Vec<Watches>,
+    /// By the request's id.
+    forwarded: HashMap<u32, Forwarded, FixedState>,
+    /// The requests of gateway pods that have died, until their pods are told.
+    orphaned: Vec<Forwarded>,
+    random: Rng,
+}
+
+struct Forwarded {
+    ticket: Ticket,
+    pod: PodName,
+    held_seconds: f64,
+}
+
+impl Gateway {
+    pub(super) fn new(pods: usize, seed: u64) -> Self {
+        Self {
+            network: Network::new(pods),
+            watches: Vec::from_iter((0..pods).map(|_| Watches::default())),
+            forwarded: HashMap::default(),
+            orphaned: Vec::new(),
+            random: Rng::with_seed(seed),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.network.size()
+    }
+
+    pub fn is_running(&self, pod: usize) -> bool {
+        self.network.pool(pod).is_some()
+    }
+
+    /// `None` while that pod is down. `now` is in milliseconds.
+    pub fn page(&self, pod: usize, now: u64) -> Option<GatewayPage> {
+        Some(self.network.pool(pod)?.page((now * MILLISECOND) as Moment))
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.network.pools()
+    }
+
+    pub fn held(&self) -> usize {
+        self.pools().map(Pool::held).sum()
+    }
+
+    pub fn forwarded(&self) -> usize {
+        self.forwarded.len()
+    }
+}
+
+/// Its pods, and what they see. `time` is in milliseconds.
+impl Gateway {
+    pub(crate) fn watch(
+        &mut self,
+        time: u64,
+        timing: &Timing,
+        outages: &Outages,
+        objects: &Kubernetes,
+    ) {
+        let now = time * MILLISECOND;
+        let reaches_api = !outages.has(Outage::ApiServer);
+        for pod in 0..self.size() {
+            match (self.is_running(pod), outages.has(Outage::GatewayPod(pod))) {
+                (true, true) => self.kill(now, pod),
+                (false, false) if reaches_api => self.network.start(now, pod),
+                _ => {}
+            }
+        }
+        let running = self.pools().count();
+        for (pod, watches) in self.watches.iter_mut().enumerate() {
+            let lag = if watches.have_listed() { timing.gateway_lags[pod % 2] } else { 0 };
+            let is_watching = reaches_api && !outages.has(Outage::GatewayWatch(pod));
+            let shown = objects.as_it_was(time.saturating_sub(lag)).filter(|_| is_watching);
+            watches.reach_api = reaches_api;
+            self.network.edit(now, pod, |pool, now| {
+                if let Some(shown) = shown {
+                    watches.show(shown, pool, now);
+                    pool.set_gateway_pods(running);
+                }
+                watches.redial(objects, pool, now);
+                pool.tick(now);
+            });
+        }
+        // A pod that has not listed yet takes no follower, and is not sent to.
+        let is_listing = |pod: usize| self.is_running(pod) && !self.watches[pod].have_listed();
+        if outages.has(Outage::GatewayLink) {
+            self.network.part(now);
+        } else if !(0..self.size()).any(is_listing) {
+            self.network.link_up(now);
+        }
+    }
+
+    pub(crate) fn share_out_held(&self, objects: &mut Kubernetes) {
+        let held = self.held();
+        let pods = &mut objects.workload.pods;
+        let ready = pods.iter().filter(|pod| pod.is_ready()).count();
+        for (position, pod) in pods.iter_mut().filter(|pod| pod.is_ready()).enumerate() {
+            pod.held = ((held + position) / ready) as u32;
+        }
+    }
+
+    fn kill(&mut self, now: u64, pod: usize) {
+        self.network.kill(now, pod);
+        self.watches[pod] = Watches::default();
+        let its_own = self.forwarded.extract_if(|_, request| request.ticket.gateway_pod == pod);
+        self.orphaned.extend(its_own.map(|(_, request)| request));
+    }
+
+    fn wake(&mut self, now: u64, pod: usize, objects: &mut Kubernetes, record: &mut Record) {
+        let Some(pool) = self.network.pool(pod).filter(|_| self.watches[pod].reach_api) else {
+            return;
+        };
+        let may_have_none = pool.would_wake() || !pool.expects_pods();
+        if !pool.is_starved() || !may_have_none || objects.workload.replicas > 0 {
+            return;
+        }
+        let mut would_wake = false;
+        self.network.edit(now, pod, |pool, now| {
+            if !pool.would_wake() {
+                pool.set_orders(now, &Orders::of(&objects.autoscaler));
+            }
+            would_wake = pool.would_wake();
+            pool.note_no_replicas();
+        });
+        let time = now / MILLISECOND;
+        if would_wake {
+            objects.workload.replicas = 1;
+            record.scalings.push(Scaling { time, from: 0, to: 1, why: "the gateway".into() });
+        } else {
+            record.refusals.push(time);
+            self.end_held(now, pod, u64::MAX);
+        }
+    }
+}
+
+/// The requests.
+impl Gateway {
+    pub(super) fn route(
+        &mut self,
+        request: Request,
+        objects: &mut Kubernetes,
+        record: &mut Record,
+    ) {
+        self.advance(request.arrived, objects, record);
+        let mut ready = (0..self.watches.len()).filter(|pod| self.watches[*pod].have_listed());
+        let position = self.random.choice(0..ready.clone().count());
+        if let Some(pod) = position.and_then(|position| ready.nth(position)) {
+            self.network.arrive(pod, request);
+            self.dispatch(request.arrived, objects, record);
+        }
+    }
+
+    pub(super) fn catch_up(&mut self, until: u64, objects: &mut Kubernetes, record: &mut Record) {
+        self.advance(until, objects, record);
+        // A batch goes on between two of its changes.
+        objects.pods_mut().for_each(|pod| self.run_engine(pod, until, record));
+    }
+
+    fn advance(&mut self, until: u64, objects: &mut Kubernetes, record: &mut Record) {
+        loop {
+            let changes = objects.pods_mut().filter_map(|pod| Some((pod.next_change()?, pod)));
+            let change = changes.min_by_key(|(time, _)| *time).filter(|(time, _)| *time <= until);
+            let first = change.as_ref().map_or(until, |(time, _)| *time);
+            let now = match (self.network.next_delivery().filter(|time| *time <= first), change) {
+                (Some(time), _) => {
+                    self.network.deliver_next();
+                    time
+                }
+                (None, Some((time, pod))) => {
+                    self.run_engine(pod, time, record);
+                    time
+                }
+                (None, None) => return,
+            };
+            self.dispatch(now, objects, record);
+        }
+    }
+
+    fn run_engine(&mut self, pod: &mut Pod, now: u64, record: &mut Record) {
+        let mut answered = 0;
+        pod.advance(now, |ended| {
+            let Some(Forwarded { ticket, held_seconds, .. }) = self.forwarded.remove(&ended.id)
+            else {
+                return;
+            };
+            answered += 1;
+            record.note(&Ended {
+                waited: ended.waited + held_seconds,
+                first_token: ended.first_token + held_seconds,
+                ..*ended
+            });
+            self.network.begin_answer(now, ticket);
+            self.network.end(
+                now,
+                ticket,
+                Answer { tokens: tokens(ended, now), ..Answer::whole(200) },
+            );
+        });
+        pod.connections -= answered;
+    }
+
+    /// Hands the requests that have a slot to their pods, and wakes the workload if need be.
+    pub(crate) fn dispatch(&mut self, now: u64, objects: &mut Kubernetes, record: &mut Record) {
+        for orphan in self.orphaned.drain(..) {
+            disconnect(&orphan, objects);
+        }
+        while let Some(granted) = self.network.take_granted() {
+            let is_meant = |pod: &&mut Pod| *pod.object.name == *granted.pod && pod.listens();
+            let Some(pod) = objects.pods_mut().find(is_meant) else {
+                self.network.put_back(now, &granted);
+                continue;
+            };
+            self.run_engine(pod, now, record);
+            self.network.forward(now, granted.ticket);
+            pod.engine.accept(Request { arrived: now, ..granted.request });
+            pod.connections += 1;
+            let held_seconds = seconds(now - granted.request.arrived);
+            let forwarded = Forwarded { ticket: granted.ticket, pod: granted.pod, held_seconds };
+            self.forwarded.insert(granted.request.id, forwarded);
+        }
+        (0..self.size()).for_each(|pod| self.wake(now, pod, objects, record));
+    }
+
+    pub(super) fn give_up(&mut self, now: u64, arrived_before: u64, objects: &mut Kubernetes) {
+        (0..self.size()).for_each(|pod| self.end_held(now, pod, arrived_before));
+        for pod in objects.pods_mut() {
+            pod.engine.give_up(arrived_before, |request| {
+                if let Some(Forwarded { ticket, .. }) = self.forwarded.remove(&request.id) {
+                    pod.connections -= 1;
+                    self.network.end(now, ticket, Answer::default());
+                }
+            });
+        }
+    }
+
+    /// Gives the number of the requests.
+    pub(super) fn cut(&mut self, now: u64, pod: &str, objects: &mut Kubernetes) -> u32 {
+        let cut = Vec::from_iter(self.forwarded.extract_if(|_, request| *request.pod == *pod));
+        for (_, request) in &cut {
+            disconnect(request, objects);
+            self.network.end(
+                now,
+                request.ticket,
+                Answer { ending: Ending::Cut, ..Answer::whole(502) },
+            );
+        }
+        cut.len() as u32
+    }
+
+    /// No pod stays closed.
+    pub(super) fn finish(&mut self, now: u64, objects: &mut Kubernetes, record: &mut Record) {
+        let orders = Orders { limit: objects.autoscaler.pod_limit(), ..Orders::default() };
+        self.network.edit_all(now, |pool, now| pool.set_orders(now, &orders));
+        self.dispatch(now, objects, record);
+        self.advance(u64::MAX, objects, record);
+    }
+
+    fn end_held(&mut self, now: u64, pod: usize, arrived_before: u64) {
+        let old = self.network.held_at(pod).take_while(|(_, it)| it.arrived < arrived_before);
+        for ticket in Vec::from_iter(old.map(|(ticket, _)| ticket)) {
+            self.network.end(now, ticket, Answer::default());
+        }
+    }
+}
+
+fn disconnect(request: &Forwarded, objects: &mut Kubernetes) {
+    if let Some(pod) = objects.pods_mut().find(|pod| *pod.object.name == *request.pod) {
+        pod.connections = pod.connections.saturating_sub(1);
+    }
+}
+
+/// As two that are one mean time apart. An engine with slots has none.
+fn tokens(ended: &Ended, now: u64) -> Option<Tokens> {
+    let first = now as Moment - from_seconds(ended.took - ended.first_token);
+    let last = first + from_seconds(ended.time_per_token);
+    (ended.first_token > 0.0).then_some(Tokens { first, last, count: 2 })
+}

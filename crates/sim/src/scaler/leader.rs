@@ -1,0 +1,145 @@
+//! The server that leads, with the real control step. It is told only the GpuAutoscaler, and sees
+//! only the objects and the pages.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use gpuscale_api::autoscaler::Status;
+use gpuscale_control::{
+    Controller, Input, Now, Options, Outcome, Output, Report, Rescale, Scale, Snapshot,
+};
+
+use super::Scaler;
+use super::server::{Server, Signal};
+use crate::outage::Outage;
+use crate::world::World;
+
+pub struct Leader {
+    pub server: Server,
+    pub options: Options,
+    /// What the API server says in place of the target's scale, and to a write.
+    pub scale_failure: Option<&'static str>,
+    pub write_failure: Option<Outcome>,
+    /// If this is set, it gets what the leader does.
+    pub log: Option<Log>,
+    pub last_status: Option<Status>,
+    /// `None` until it has taken over.
+    controller: Option<Controller>,
+    /// The write that is on its way, and when it lands.
+    write: Option<(u64, Rescale)>,
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub rescales: Vec<Rescale>,
+    /// Each with its time.
+    pub reports: Vec<(u64, Report)>,
+}
+
+impl Leader {
+    /// With the chart's default settings.
+    pub fn new(signal: Option<Signal>) -> Self {
+        Self {
+            server: Server::new(signal),
+            options: Options { deletion_cost: true },
+            scale_failure: None,
+            write_failure: None,
+            log: None,
+            last_status: None,
+            controller: None,
+            write: None,
+        }
+    }
+
+    /// Another replica of the server takes over, from what is stored.
+    pub fn hand_over(&mut self) {
+        self.controller = None;
+    }
+
+    fn step(&mut self, world: &mut World) {
+        let objects = &world.kubernetes;
+        self.server.watch_autoscaler(&objects.autoscaler);
+        let scale = Scale {
+            replicas: objects.workload.replicas,
+            existing: objects.workload.existing(),
+            selector: self.server.selector().clone(),
+            failure: None,
+        };
+        let target = match self.scale_failure {
+            Some(why) => Err(why.to_owned()),
+            None => Ok(Snapshot::take(self.server.view(world.now), &objects.autoscaler, &scale)),
+        };
+        let input =
+            Input { now: now(&self.server, world), autoscaler: &objects.autoscaler, target };
+        let controller =
+            self.controller.get_or_insert_with(|| Controller::new(input.autoscaler, self.options));
+        match controller.step(&input) {
+            Output::Report(report) => self.report(world, report),
+            Output::Rescale(rescale) => {
+                self.write = Some((world.now + world.timing.write_takes, rescale));
+            }
+        }
+    }
+
+    /// A write that is on its way lands though its leader has died.
+    fn land_write(&mut self, world: &mut World) {
+        let Some((_, rescale)) = self.write.take_if(|(time, _)| world.now >= *time) else { return };
+        let outcome = self.write_failure.clone().unwrap_or_else(|| write(world, &rescale));
+        if let Some(controller) = &mut self.controller {
+            let autoscaler = &world.kubernetes.autoscaler;
+            let input =
+                Input { now: now(&self.server, world), autoscaler, target: Err(String::new()) };
+            let report = controller.rescaled(&input, &rescale, outcome);
+            self.report(world, report);
+        }
+        if let Some(log) = &mut self.log {
+            log.rescales.push(rescale);
+        }
+    }
+
+    fn report(&mut self, world: &mut World, report: Report) {
+        if let Some(log) = &mut self.log {
+            log.reports.push((world.now, report.clone()));
+        }
+        let is_lost = world.outages.has(Outage::StatusWrites) || world.outages.cut_off_server();
+        if report.status.is_some() && !is_lost {
+            self.last_status.clone_from(&report.status);
+            Rc::make_mut(&mut world.kubernetes.autoscaler).status = report.status;
+        }
+    }
+}
+
+impl Scaler for Leader {
+    fn act(&mut self, world: &mut World) {
+        if !world.outages.has(Outage::Leader) {
+            self.server.collect(world);
+            let is_free = self.write.is_none() && !world.outages.cut_off_server();
+            if is_free && world.is_at(world.timing.steps_at) {
+                self.step(world);
+            }
+        } else if self.controller.take().is_some() {
+            self.server = Server::new(self.server.signal);
+        }
+        self.land_write(world);
+    }
+}
+
+fn now(server: &Server, world: &World) -> Now {
+    Now { wall: server.wall(world.now), steady: Duration::from_millis(world.now) }
+}
+
+fn write(world: &mut World, rescale: &Rescale) -> Outcome {
+    let timeout = || Outcome::Refused("timeout".into());
+    if world.outages.cut_off_server() {
+        return timeout();
+    }
+    if world.kubernetes.workload.replicas != rescale.from {
+        return Outcome::Superseded;
+    }
+    for change in &rescale.cost_changes {
+        let pod = world.kubernetes.pods_mut().find(|pod| pod.object.name == change.pod);
+        pod.into_iter().for_each(|pod| pod.edit(|it| it.deletion_cost = change.cost));
+    }
+    world.scale(rescale.to(), rescale.decision);
+    if world.outages.has(Outage::WriteAnswers) { timeout() } else { Outcome::Written }
+}

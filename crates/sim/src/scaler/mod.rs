@@ -1,0 +1,25 @@
+//! What sets the replicas.
+
+pub mod hpa;
+mod knative;
+mod leader;
+mod server;
+
+pub use self::knative::Knative;
+pub use self::leader::Leader;
+pub use self::server::{Server, Signal};
+use crate::world::World;
+
+pub trait Scaler {
+    /// At each tick.
+    fn act(&mut self, world: &mut World);
+}
+
+/// It keeps this many replicas.
+pub struct Fixed(pub u32);
+
+impl Scaler for Fixed {
+    fn act(&mut self, world: &mut World) {
+        world.scale(world.kubernetes.within_bounds(self.0), "");
+    }
+}

@@ -1,0 +1,141 @@
+//! The parts of the world, and the order in which they move.
+
+use crate::engine::{self, MILLISECOND, Size};
+use crate::front::Front;
+use crate::kubernetes::Kubernetes;
+use crate::limits::Limits;
+use crate::outage::Outages;
+use crate::record::{Cut, Record, Scaling};
+use crate::scaler::Scaler;
+
+pub const SECOND: u64 = 1000;
+const EPOCH: i64 = 1_790_000_000_000;
+
+/// In milliseconds since the epoch.
+pub fn wall(time: u64) -> i64 {
+    EPOCH + time as i64
+}
+
+/// How long things take between the parts. Each is rounded up to a tick.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// A second is a whole number of them.
+    pub tick: u64,
+    /// How far into each second the server reads the pages, and the controller steps.
+    pub reads_at: u64,
+    pub steps_at: u64,
+    /// From a step until its write to `/scale` lands.
+    pub write_takes: u64,
+    /// How far each gateway pod's watches are behind.
+    pub gateway_lags: [u64; 2],
+    /// A client whose request has not begun by then gives up.
+    pub patience: Option<u64>,
+}
+
+impl Timing {
+    pub const PROMPT: Self = Self {
+        tick: SECOND,
+        reads_at: 0,
+        steps_at: 0,
+        write_takes: 0,
+        gateway_lags: [0; 2],
+        patience: None,
+    };
+}
+
+pub struct World {
+    pub now: u64,
+    pub timing: Timing,
+    pub outages: Outages,
+    pub kubernetes: Kubernetes,
+    pub front: Front,
+    pub record: Record,
+}
+
+impl World {
+    pub fn new(kubernetes: Kubernetes, front: Front, timing: Timing, limits: Limits) -> Self {
+        let record = Record::new(limits);
+        let outages = Outages::default();
+        let mut world = Self { now: 0, timing, outages, kubernetes, front, record };
+        world.follow_changes();
+        world.pay();
+        world
+    }
+
+    pub fn next_tick(&self) -> u64 {
+        self.now + self.timing.tick
+    }
+
+    /// Requests come in order of time, before the next tick.
+    pub fn send(&mut self, time: u64, size: Size) {
+        let id = self.record.strains.len() as u32;
+        self.record.strains.push(f32::INFINITY);
+        if !self.kubernetes.workload.pods.iter().any(|pod| pod.is_ready()) {
+            self.record.cold.push(id);
+        }
+        let request = engine::Request { id, arrived: time * MILLISECOND, size };
+        self.front.route(request, &mut self.kubernetes, &mut self.record);
+    }
+
+    pub fn tick(&mut self, scaler: &mut (impl Scaler + ?Sized)) {
+        self.now = self.next_tick();
+        self.front.advance(self.now * MILLISECOND, &mut self.kubernetes, &mut self.record);
+        if let Some(patience) = self.timing.patience.filter(|_| self.is_at(0)) {
+            self.front.give_up(self.now, patience, &mut self.kubernetes);
+        }
+        self.reconcile();
+        self.follow_changes();
+        let scalings = self.record.scalings.len();
+        scaler.act(self);
+        if self.record.scalings.len() > scalings {
+            self.reconcile();
+        }
+        self.follow_changes();
+        if self.is_at(0) {
+            self.pay();
+        }
+    }
+
+    /// Whether the present tick is this far into a second.
+    pub fn is_at(&self, offset: u64) -> bool {
+        self.now % SECOND == offset
+    }
+
+    pub fn scale(&mut self, to: u32, why: impl ToString) {
+        let from = std::mem::replace(&mut self.kubernetes.workload.replicas, to);
+        if from != to {
+            self.record.scalings.push(Scaling { time: self.now, from, to, why: why.to_string() });
+        }
+    }
+
+    /// What is left runs to its end, and is not paid for.
+    pub fn finish(mut self) -> Record {
+        self.front.finish(self.now, &mut self.kubernetes, &mut self.record);
+        self.record
+    }
+
+    fn reconcile(&mut self) {
+        if self.is_at(0) && !self.outages.stop_controllers() {
+            self.kubernetes.workload.reconcile(self.now, &self.outages);
+        }
+    }
+
+    fn follow_changes(&mut self) {
+        for stopped in std::mem::take(&mut self.kubernetes.workload.stopped) {
+            let requests = self.front.cut(self.now, &stopped, &mut self.kubernetes);
+            let cut = Cut { time: self.now, requests, cause: stopped.cause };
+            self.record.cuts.extend((requests > 0).then_some(cut));
+        }
+        if let Front::Gateway(gateway) = &mut self.front {
+            self.kubernetes.publish(self.now);
+            gateway.watch(self.now, &self.timing, &self.outages, &self.kubernetes);
+            gateway.dispatch(self.now * MILLISECOND, &mut self.kubernetes, &mut self.record);
+            gateway.share_out_held(&mut self.kubernetes);
+        }
+    }
+
+    fn pay(&mut self) {
+        let workload = &self.kubernetes.workload;
+        self.record.pods.push((workload.pods.len() + workload.terminating.len()) as u32);
+    }
+}

@@ -1,0 +1,31 @@
+//! Sleeping, waking and draining under faults, with two gateway pods that are each a little behind
+//! the others, in ticks of 100 ms. The pauses between the bursts end around the moment of going to
+//! sleep.
+
+mod judge;
+mod run;
+mod scenario;
+
+use self::scenario::Scenario;
+use crate::{for_each, seeds};
+
+#[test]
+fn behind_a_gateway_no_request_is_cut_or_stranded_a_pause_stays_and_it_sleeps_in_the_end() {
+    let seeds = seeds(0..500);
+    let runs = for_each(seeds.clone(), |seed| run::run(&Scenario::new(seed)));
+    for (seed, run) in seeds.clone().zip(&runs) {
+        if run.wrong.is_some() || runs.len() == 1 {
+            let wrong = run.wrong.as_deref().unwrap_or("nothing is wrong");
+            println!("SEEDS={seed}: {wrong}\n  {:?}\n  {}", Scenario::new(seed), run.last_steps);
+        }
+    }
+    let sum = |count: fn(&run::Run) -> usize| runs.iter().map(count).sum::<usize>();
+    let sleeps = sum(|it| it.sleeps);
+    let shrinks = sum(|it| it.shrinks);
+    let close_calls = sum(|it| it.close_calls);
+    println!(
+        "{sleeps} sleeps, {shrinks} other scale-downs, {close_calls} requests while it went to sleep"
+    );
+    assert_eq!(sum(|it| it.wrong.iter().count()), 0);
+    assert!(runs.len() < 100 || sleeps.min(shrinks).min(close_calls) > runs.len());
+}

@@ -1,0 +1,17 @@
+//! The controller's rules, on virtual time and with no cluster.
+#![allow(clippy::unwrap_used)]
+
+mod faults;
+mod gateway;
+mod learning;
+mod objective;
+mod reporting;
+mod scaling;
+mod stage;
+mod standing_back;
+
+use gpuscale_api::autoscaler::{ConditionKind, ConditionReason};
+use gpuscale_control::{Event, Outcome};
+use serde_json::json;
+
+use crate::stage::{Engine, Stage, objective, target};
