@@ -376,6 +376,47 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              plan:
+                description: The removal of pods that is under way, or the sleep.
+                nullable: true
+                properties:
+                  from:
+                    description: The replicas before the pods go, and after.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  id:
+                    description: The gateway's pods echo it.
+                    format: int64
+                    type: integer
+                  phase:
+                    description: |-
+                      Surge: replacements start. Close: gateways stop sending. Empty: requests end. Write: the
+                      replicas are being lowered. Done: they have been.
+                    enum:
+                    - Surge
+                    - Close
+                    - Empty
+                    - Write
+                    - Done
+                    type: string
+                  reason:
+                    enum:
+                    - Spare
+                    - Sleep
+                    - Replace
+                    type: string
+                  to:
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - from
+                - id
+                - phase
+                - reason
+                - to
+                type: object
             type: object
         required:
         - spec

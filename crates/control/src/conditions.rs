@@ -1,32 +1,24 @@
-//! Whether all is well with the target's pods, and if not, why (safety rule 5).
-
-use std::time::Duration;
+//! Whether all is well with the target's pods and its gateway, and if not, why (safety rule 5).
 
 use gpuscale_api::autoscaler::ConditionReason::*;
-use gpuscale_core::catalog::Absence;
-use gpuscale_policy::{Basis, Decision, State, Step};
+use gpuscale_api::autoscaler::Spec;
+use gpuscale_fleet::{Loss, Sight, State, tuning};
+use gpuscale_policy::{Basis, Course, Decision, Gateway};
 
 use crate::input::{Now, Snapshot};
-use crate::observer::{Observation, Observed};
-use crate::status::{Trouble, Verdict};
+use crate::observe::{Observation, Observed};
+use crate::status::{Check, Trouble};
 
-/// The pods that are asked for exist, and the watch has shown them, well within this.
-const PATIENCE: Duration = Duration::from_secs(20);
-const LONGEST_UNREAD: Duration = Duration::from_secs(60);
-/// A pod is overdue after this many cold starts, and at least this many seconds.
-const OVERDUE_STARTS: f64 = 3.0;
-const SHORTEST_OVERDUE: f64 = 300.0;
-
-pub fn metrics_available(decision: &Decision, observation: &Observation<'_>) -> Verdict {
-    match (decision.basis, &observation.absence) {
-        (Basis::Nothing, Some(absence)) => Err(Trouble::new(NoReadings, absence)),
-        (Basis::Nothing, None) => Err(Trouble::new(NoReadings, "no pod is serving")),
-        _ => Ok(Read),
+pub fn metrics_available(decision: &Decision, seen: &Observation<'_>) -> Check {
+    if decision.basis != Basis::Nothing {
+        return Ok(Read);
     }
+    let why = seen.absence().map_or("no pod is serving".into(), |absence| absence.to_string());
+    Err(Trouble::new(NoReadings, why))
 }
 
-pub fn gpus_available(observation: &Observation<'_>) -> Verdict {
-    match observation.pods.iter().filter(|pod| pod.object.lacks_gpus).count() {
+pub fn gpus_available(seen: &Observation<'_>) -> Check {
+    match seen.ledger.count(|state| state == State::Unplaced) {
         0 => Ok(Scheduled),
         pending => Err(Trouble::new(
             PendingForGpus,
@@ -35,103 +27,100 @@ pub fn gpus_available(observation: &Observation<'_>) -> Verdict {
     }
 }
 
-pub fn within_limits(decision: &Decision) -> Verdict {
-    match decision.step {
-        Step::AtMaximum { .. } => Err(Trouble::new(AtMaxReplicas, decision)),
+pub fn within_limits(decision: &Decision) -> Check {
+    match decision.course {
+        Course::AtMaximum { .. } => Err(Trouble::new(AtMaxReplicas, decision)),
         _ => Ok(Within),
     }
 }
 
-/// Whether the replicas that are asked for appear, and work.
-#[derive(Default)]
-pub struct Attendance {
-    /// Since when it has seen fewer pods than there should be, with none added.
-    short_since: Option<(Duration, usize)>,
-    /// Since when some serving pods have had no reading, while others have one.
-    unread_since: Option<Duration>,
+/// There is none where there is no gateway, and none is needed.
+pub fn gateway_available(
+    gateway: Option<&Gateway>,
+    spec: &Spec,
+    undrained: Option<&str>,
+) -> Option<Check> {
+    let Some(gateway) = gateway else {
+        let message = "minReplicas 0 and concurrency take effect only behind a gateway; gpuscale \
+                       expose prints one";
+        let needs_one = spec.min_replicas == 0 || spec.concurrency.is_some();
+        return needs_one.then(|| Err(Trouble::new(NoGateway, message)));
+    };
+    // One that has only just started has not been read yet.
+    let mut ready = gateway.pods.iter().filter(|pod| pod.is_ready);
+    Some(if let Some(why) = ready.clone().find_map(|pod| pod.heard.as_ref().err()) {
+        Err(Trouble::new(GatewayUnheard, format!("it removes no replica: {why}")))
+    } else if ready.next().is_none() {
+        Err(Trouble::new(NoGateway, "none of the gateway's pods is Ready"))
+    } else if !gateway.is_in_path {
+        let message = "no Service selects the gateway's pods, so the workload does not sleep";
+        Err(Trouble::new(NotInPath, message))
+    } else {
+        undrained.map_or(Ok(Heard), |why| Err(Trouble::new(CannotDrain, why)))
+    })
 }
 
-impl Attendance {
-    pub fn check(
-        &mut self,
-        now: Now,
-        target: &Snapshot,
-        observation: &Observation<'_>,
-        cold_start: f64,
-    ) -> Verdict {
-        let pods = &observation.pods;
-        let is_short = self.has_long_been_short(now, target, pods.len());
-        let lasting_absence = self.lasting_absence(now, observation);
-        if target.is_stale || (is_short && target.has_unseen_pods) {
+/// The condition `ReplicasAvailable`: whether the replicas that are asked for appear, and work.
+#[derive(Default)]
+pub struct ReplicaCheck {
+    /// Since when it has seen fewer pods than there should be, with none added, and how many.
+    short_since: Option<(f64, usize)>,
+    /// Since when some serving pods have had no reading, while others have one.
+    unread_since: Option<f64>,
+}
+
+impl ReplicaCheck {
+    pub fn check(&mut self, now: Now, target: &Snapshot, seen: &Observation<'_>) -> Check {
+        let now = now.seconds();
+        let Observation { pods, ledger, .. } = seen;
+        self.short_since = match self.short_since {
+            _ if pods.len() >= target.replicas.due as usize => None,
+            Some((since, then)) if pods.len() <= then => Some((since, pods.len())),
+            _ => Some((now, pods.len())),
+        };
+        // With none read, `MetricsAvailable` says so.
+        let is_partly_read = (1..ledger.serving()).contains(&ledger.read());
+        self.unread_since = is_partly_read.then(|| self.unread_since.unwrap_or(now));
+
+        let is_short = self.short_since.is_some_and(|(since, _)| now - since >= tuning().brief);
+        if target.replicas.sight == Sight::Stale || (is_short && !ledger.is_whole()) {
             let message = "gpuscale's list of pods is out of date, so it removes no replica; its \
                            log says why the watch fails";
             return Err(Trouble::new(PodsUnseen, message));
         }
-        if let Some(which) = name(pods, |pod| pod.seen.state == State::Hung) {
-            let message = format!(
-                "the engine of {which} holds requests and ends none, while the others do; delete \
-                 the pod, or give it a liveness probe that sends a request"
-            );
-            return Err(Trouble::new(PodHung, message));
-        }
-        if let Some(which) = name(pods, |pod| pod.object.node_lost) {
-            return Err(Trouble::new(
-                NodeLost,
-                format!("the node of {which} has stopped answering"),
-            ));
-        }
-        let has_failed =
-            |pod: &Observed<'_>| matches!(pod.seen.state, State::Failed | State::NeverRan);
-        if let Some(which) = name(pods, |pod| has_failed(pod) && pod.object.is_serving()) {
-            let message = format!("{which} fails its readiness probe, though it shows no load");
-            return Err(Trouble::new(PodsNotReady, message));
-        }
-        if let Some(which) = name(pods, has_failed) {
-            return Err(Trouble::new(
-                PodsCrashing,
-                format!("{which} cannot start, or keeps crashing"),
-            ));
-        }
+        let losses = [Loss::Hung, Loss::Node, Loss::Unready, Loss::Crashing, Loss::NeverRan];
+        losses.into_iter().try_for_each(|loss| check_none_lost(pods, loss))?;
         if is_short {
             return Err(not_created(target, pods));
         }
-        let overdue = (OVERDUE_STARTS * cold_start).max(SHORTEST_OVERDUE);
-        let is_overdue = |pod: &Observed<'_>| {
-            let since = pod.object.first_sample_time().max(pod.object.created);
-            pod.seen.state == State::Starting && (now.wall - since) as f64 / 1000.0 > overdue
-        };
-        if let Some(which) = name(pods, is_overdue) {
-            let message = format!("{which} is not Ready after {overdue:.0} s");
-            return Err(Trouble::new(PodsNotReady, message));
-        }
-        match lasting_absence {
+        check_none_lost(pods, Loss::Overdue)?;
+        match self.unread_since.filter(|since| now - since >= tuning().study).and(seen.absence()) {
             Some(why) => Err(Trouble::new(PodsUnread, format!("it removes no replica: {why}"))),
             None => Ok(Present),
         }
     }
+}
 
-    /// With none read, `MetricsAvailable` says so.
-    fn lasting_absence<'a>(
-        &mut self,
-        now: Now,
-        observation: &'a Observation<'_>,
-    ) -> Option<&'a Absence> {
-        let is_read =
-            |pod: &Observed<'_>| matches!(pod.seen.state, State::Serving { load: Some(_), .. });
-        let absence = observation.absence.as_ref().filter(|_| observation.pods.iter().any(is_read));
-        let since = self.unread_since.unwrap_or(now.steady);
-        self.unread_since = absence.map(|_| since);
-        absence.filter(|_| now.steady.saturating_sub(since) >= LONGEST_UNREAD)
-    }
-
-    fn has_long_been_short(&mut self, now: Now, target: &Snapshot, seen: usize) -> bool {
-        self.short_since = match self.short_since {
-            _ if seen >= target.replicas as usize => None,
-            Some((since, then)) if seen <= then => Some((since, seen)),
-            _ => Some((now.steady, seen)),
-        };
-        self.short_since.is_some_and(|(since, _)| now.steady.saturating_sub(since) >= PATIENCE)
-    }
+fn check_none_lost(pods: &[Observed<'_>], loss: Loss) -> Result<(), Trouble> {
+    let Some(which) = name(pods, |pod| pod.state == State::Lost(loss)) else { return Ok(()) };
+    let (reason, message) = match loss {
+        Loss::Hung => (
+            PodHung,
+            format!(
+                "the engine of {which} holds requests and ends none, while the others do; delete \
+                 the pod, or give it a liveness probe that sends a request"
+            ),
+        ),
+        Loss::Node => (NodeLost, format!("the node of {which} has stopped answering")),
+        Loss::Unready => {
+            (PodsNotReady, format!("{which} fails its readiness probe, though it shows no load"))
+        }
+        Loss::Crashing | Loss::NeverRan => {
+            (PodsCrashing, format!("{which} cannot start, or keeps crashing"))
+        }
+        Loss::Overdue => (PodsNotReady, format!("{which} is not Ready, long after it should be")),
+    };
+    Err(Trouble::new(reason, message))
 }
 
 fn not_created(target: &Snapshot, pods: &[Observed<'_>]) -> Trouble {
@@ -140,7 +129,7 @@ fn not_created(target: &Snapshot, pods: &[Observed<'_>]) -> Trouble {
         (None, Some(which)) => format!("an ordered StatefulSet waits until {which} is Ready"),
         (None, None) => "the target's Events say why, such as a ResourceQuota".into(),
     };
-    let message = format!("only {} of {} pods exist: {cause}", pods.len(), target.replicas);
+    let message = format!("only {} of {} pods exist: {cause}", pods.len(), target.replicas.due);
     Trouble::new(PodsNotCreated, message)
 }
 

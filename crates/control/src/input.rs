@@ -6,9 +6,9 @@ use std::time::Duration;
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_core::catalog::{Absence, UnknownMetric};
 use gpuscale_core::cluster::Pod;
-use gpuscale_core::parse::Counters;
 use gpuscale_core::selector::Selector;
-use gpuscale_core::store::Heard;
+use gpuscale_fleet::Replicas;
+use gpuscale_policy::{Gateway, Load};
 
 pub struct Input<'a> {
     pub now: Now,
@@ -25,6 +25,12 @@ pub struct Now {
     pub steady: Duration,
 }
 
+impl Now {
+    pub(crate) fn seconds(self) -> f64 {
+        self.steady.as_secs_f64()
+    }
+}
+
 /// What the target's `/scale` says.
 #[derive(Clone, Debug)]
 pub struct Scale {
@@ -38,76 +44,22 @@ pub struct Scale {
 
 /// The target at one moment.
 pub struct Snapshot {
+    pub(crate) replicas: Replicas,
     /// As in its `Scale`.
-    pub replicas: u32,
-    pub failure: Option<String>,
-    /// Whether it makes no pod while an earlier one is not Ready.
-    pub is_ordered: bool,
-    /// Whether it has pods that the watch has not shown.
-    pub has_unseen_pods: bool,
-    /// Whether a watch has gone silent, so that any of this may be out of date.
-    pub is_stale: bool,
-    /// In order of name. There are none to read for a metric that does not exist.
-    pub pods: Result<Vec<PodSnapshot>, UnknownMetric>,
+    pub(crate) failure: Option<String>,
+    /// There are none to read for a metric that does not exist.
+    pub(crate) pods: Result<Vec<PodSnapshot>, UnknownMetric>,
     /// Another autoscaler that writes the same replicas, as `KIND/NAME`.
-    pub rival: Option<String>,
-    pub gateway: Option<GatewaySnapshot>,
+    pub(crate) rival: Option<String>,
+    pub(crate) gateway: Option<Gateway>,
+    /// Whether a GPU of its own is at work. It is known only where the workload may sleep.
+    pub(crate) is_gpu_busy: bool,
 }
 
-pub struct GatewaySnapshot {
-    /// Whether requests come through it.
-    pub is_in_path: bool,
-    /// Whether its counts stand in for a pod's own, and do not show what waits at that pod.
-    pub stands_in: bool,
-    /// Whether a `target`'s metric includes the requests that it holds.
-    pub is_in_metric: bool,
-    /// Whether a GPU of the workload's own is at work. It is known only where the workload may sleep.
-    pub is_gpu_busy: bool,
-    /// Those that may have requests.
-    pub pods: Vec<GatewayPod>,
-}
-
-pub struct GatewayPod {
-    /// A restart makes a new one.
-    pub id: u64,
-    /// Whether the Service sends to it.
-    pub is_ready: bool,
-    pub heard: Result<Heard, Absence>,
-}
-
-impl Snapshot {
-    /// Whether its pods may be other than the watch shows them.
-    pub(crate) fn is_incomplete(&self) -> bool {
-        self.is_stale || self.has_unseen_pods
-    }
-}
-
-pub struct PodSnapshot {
+pub(crate) struct PodSnapshot {
     pub pod: Arc<Pod>,
-    pub measurement: Result<Measurement, Absence>,
-}
-
-/// A pod's newest figures, since the policy does its own averaging.
-#[derive(Clone, Debug)]
-pub struct Measurement {
-    /// Milliseconds since the epoch.
-    pub time: i64,
-    /// How busy the pod is: a `target`'s metric, or the requests in flight.
-    pub value: f64,
-    /// The rest is of its engine.
-    pub running: f64,
-    pub waiting: f64,
-    pub counters: Counters,
-}
-
-impl Measurement {
-    pub fn of_metric(time: i64, value: f64) -> Self {
-        Self { time, value, running: 0.0, waiting: 0.0, counters: Counters::default() }
-    }
-
-    pub fn of_queue(time: i64, running: f64, waiting: f64, counters: Counters) -> Self {
-        Self { time, value: running + waiting, running, waiting, counters }
-    }
+    /// Its newest, since the policy does its own averaging.
+    pub load: Result<Load, Absence>,
 }
 
 /// What became of a `Rescale`.

@@ -2,29 +2,28 @@
 //! `replay` and the tests run this same code.
 //!
 //! ```text
-//! View ─► snapshot ─┐
-//!                   ├─► step ─► observer ─► policy ─► conditions, objective, deletion_cost, gateway ─► Output
-//! GpuAutoscaler ────┘
+//! View ─► snapshot ────────────────┐
+//!                                  ├─► step: observe ─► policy ─► plan ─► conditions, objective ─► status
+//! GpuAutoscaler ─► spec, stored ───┘
 //! ```
 //!
 //! Only taking the snapshot needs the store, so no lock is held while the policy runs.
 #![forbid(unsafe_code)]
 
-pub mod autoscaler;
 mod conditions;
-mod deletion_cost;
-mod gateway;
 mod input;
 mod objective;
-mod observer;
+mod observe;
 mod output;
+mod plan;
 mod snapshot;
+mod spec;
 mod status;
 mod step;
+mod stored;
 
-pub use crate::input::{
-    GatewayPod, GatewaySnapshot, Input, Measurement, Now, Outcome, PodSnapshot, Scale, Snapshot,
-};
-pub use crate::output::{CostChange, Event, Output, Report, Rescale};
+pub use crate::input::{Input, Now, Outcome, Scale, Snapshot};
+pub use crate::output::{CostChange, Event, Output, Rescale, Update};
 pub use crate::snapshot::pages_needed;
+pub use crate::spec::reduce;
 pub use crate::step::{Controller, Options};

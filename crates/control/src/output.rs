@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{ConditionReason, Status};
-use gpuscale_policy::{Decision, Step};
+use gpuscale_policy::{Course, Decision};
 
 #[derive(Debug)]
 #[must_use]
 #[allow(clippy::large_enum_variant, reason = "it is taken apart at once, and never kept")]
 pub enum Output {
-    Report(Report),
+    Update(Update),
     /// Status and Events must not claim a write that failed, so they wait for its outcome: see
     /// `Controller::rescaled`.
     Rescale(Rescale),
@@ -20,22 +20,14 @@ pub enum Output {
 pub struct Rescale {
     pub from: u32,
     pub decision: Decision,
-    /// To be made first, as far as they can be.
-    pub cost_changes: Vec<CostChange>,
-    /// Whether gateways have emptied the pods that go. The write then holds only if the costs are
-    /// made, so that no other pod goes, and only for `DRAINED_FOR`.
-    pub is_drained: bool,
 }
 
 impl Rescale {
     pub const REASONS: [&str; 7] =
         ["Load", "FailedPods", "Spare", "MinReplicas", "MaxReplicas", "Sleep", "Wake"];
-    /// A gateway that holds a request for 10 s opens the pods again.
-    pub const DRAINED_FOR: Duration = Duration::from_secs(3);
-
-    pub(crate) fn new(from: u32, decision: Decision) -> Self {
-        Self { from, decision, cost_changes: Vec::new(), is_drained: false }
-    }
+    /// A removal rests on pages that are at most this old, and is made within as long again or not at
+    /// all. A gateway pod relies on that before it opens the pods by itself.
+    pub const VALID_FOR: Duration = Duration::from_secs(3);
 
     pub fn to(&self) -> u32 {
         self.decision.replicas
@@ -44,13 +36,13 @@ impl Rescale {
     /// One of `REASONS`, for a metric's label.
     pub fn reason(&self) -> &'static str {
         let grows = self.to() > self.from;
-        match self.decision.step {
-            Step::Sleep => "Sleep",
-            Step::Wake => "Wake",
-            Step::AtMinimum if grows => "MinReplicas",
-            Step::AtMaximum { .. } if !grows => "MaxReplicas",
+        match self.decision.course {
+            Course::Sleep => "Sleep",
+            Course::Wake => "Wake",
+            Course::AtMinimum if grows => "MinReplicas",
+            Course::AtMaximum { .. } if !grows => "MaxReplicas",
             _ if !grows => "Spare",
-            _ if self.decision.failed > 0 => "FailedPods",
+            _ if self.decision.lost > 0 => "FailedPods",
             _ => "Load",
         }
     }
@@ -65,10 +57,11 @@ pub struct CostChange {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
+pub struct Update {
     /// `None` unless it is worth writing now.
     pub status: Option<Status>,
     pub events: Vec<Event>,
+    pub cost_changes: Vec<CostChange>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

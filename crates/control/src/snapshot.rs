@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Spec};
 use gpuscale_core::catalog::{Absence, Fault, Metric, Names, Origin, UnknownMetric, field};
-use gpuscale_core::cluster::{Autoscaler, Gateway, Namespace, Pod, has_unseen_pods};
+use gpuscale_core::cluster::{Gateway, Pod, sight};
 use gpuscale_core::parse::Counters;
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
 use gpuscale_core::store::{Need, Queue, Scope};
+use gpuscale_fleet::{Replicas, Sight};
+use gpuscale_policy::{self as policy, GatewayPod, Load};
 
-use crate::autoscaler::target;
-use crate::input::{GatewayPod, GatewaySnapshot, Measurement, PodSnapshot, Scale, Snapshot};
-use crate::observer::id;
+use crate::input::{PodSnapshot, Scale, Snapshot};
+use crate::observe::id;
+use crate::spec::target;
 
 /// An idle engine leaves its GPU at 0, and a health check that generates a token near that.
 const BUSY_PERCENT: f64 = 20.0;
@@ -62,27 +64,28 @@ impl Snapshot {
     pub fn take(view: View<'_>, autoscaler: &GpuAutoscaler, scale: &Scale) -> Self {
         let namespace = autoscaler.metadata.namespace.as_deref().unwrap_or_default();
         let objects = view.cluster.namespace(namespace);
-        let target = target(&autoscaler.spec);
+        let spec = &autoscaler.spec;
+        let target = target(spec);
         let selected = objects.selected_by(&target, &scale.selector);
         let seen = Vec::from_iter(selected.iter().map(|pod| pod.as_ref()));
         let watched = objects.group(&target).and_then(|group| group.scale.as_ref());
-        let gateway = objects.gateway(autoscaler.metadata.name.as_deref().unwrap_or_default());
-        let signal = Signal::of(&autoscaler.spec, view.names);
+        let name = autoscaler.metadata.name.as_deref().unwrap_or_default();
+        let gateway = objects.gateway(name);
+        let signal = Signal::of(spec, view.names);
         let is_in_metric = signal.as_ref().is_ok_and(Signal::includes_held);
+        let sight = match view.cluster.is_stale(view.now) {
+            true => Sight::Stale,
+            false => sight(&target, scale.replicas, scale.existing, &seen),
+        };
+        let is_ordered = watched.is_some_and(|scale| scale.is_ordered);
         Self {
-            replicas: scale.replicas,
+            replicas: Replicas { due: scale.replicas, is_ordered, sight },
             failure: scale.failure.clone(),
-            is_ordered: watched.is_some_and(|scale| scale.is_ordered),
-            has_unseen_pods: has_unseen_pods(&target, scale.replicas, scale.existing, &seen),
-            is_stale: view.cluster.is_stale(view.now),
             pods: (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
                 .and_then(|pods| unless_misspelled(pods, view.names)),
-            rival: rival(objects, autoscaler),
-            gateway: gateway.map(|gateway| GatewaySnapshot {
-                is_gpu_busy: autoscaler.spec.min_replicas == 0
-                    && seen.iter().any(|pod| is_gpu_busy(view, pod)),
-                ..hear_all(view, &gateway, &seen, is_in_metric)
-            }),
+            rival: objects.rival(name, &target).cloned(),
+            is_gpu_busy: spec.min_replicas == 0 && seen.iter().any(|pod| is_gpu_busy(view, pod)),
+            gateway: gateway.map(|gateway| hear_all(view, &gateway, &seen, spec, is_in_metric)),
         }
     }
 }
@@ -91,8 +94,9 @@ fn hear_all(
     view: View<'_>,
     gateway: &Gateway<'_>,
     backends: &[&Pod],
+    spec: &Spec,
     is_in_metric: bool,
-) -> GatewaySnapshot {
+) -> policy::Gateway {
     let hear = |pod: &&Pod| GatewayPod {
         id: id(pod),
         is_ready: pod.ready && !pod.terminating,
@@ -102,11 +106,11 @@ fn hear_all(
         measure_queue(view, pod).is_err_and(|why| view.store.is_counted_by(gateway, pod, &why))
             && view.store.queued_at(gateway, pod, view.now).is_none()
     };
-    GatewaySnapshot {
+    policy::Gateway {
         is_in_path: gateway.is_in_path(),
         stands_in: backends.iter().any(is_counted),
         is_in_metric,
-        is_gpu_busy: false,
+        concurrency: spec.concurrency.map(|it| it.max(1).into()),
         pods: gateway.running.iter().map(hear).collect(),
     }
 }
@@ -127,9 +131,8 @@ fn measure_all(
     }
     let snapshot = |pod: &Arc<Pod>| {
         let has_hung = hung.iter().any(|it| it.name == pod.name);
-        let measurement =
-            if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal, gateway) };
-        PodSnapshot { pod: pod.as_replica(), measurement }
+        let load = if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal, gateway) };
+        PodSnapshot { pod: pod.as_replica(), load }
     };
     pods.iter().copied().map(snapshot).collect()
 }
@@ -141,7 +144,7 @@ fn unless_misspelled(
     names: &Names,
 ) -> Result<Vec<PodSnapshot>, UnknownMetric> {
     let slip = |pod: &PodSnapshot| {
-        let Err(Absence::UnknownMetric(unknown)) = &pod.measurement else { return None };
+        let Err(Absence::UnknownMetric(unknown)) = &pod.load else { return None };
         let is_on_page = names.resolve(&unknown.name).is_none();
         let closest = unknown.closest.clone().or(names.unknown(&unknown.name).closest)?;
         is_on_page.then(|| UnknownMetric { closest: Some(closest), ..unknown.clone() })
@@ -153,20 +156,12 @@ fn unless_misspelled(
     }
 }
 
-fn rival(objects: &Namespace, autoscaler: &GpuAutoscaler) -> Option<String> {
-    let own_key = Autoscaler::own_key(autoscaler.metadata.name.as_deref().unwrap_or_default());
-    let own_target = target(&autoscaler.spec);
-    (objects.autoscalers.iter())
-        .find(|(key, other)| **key != own_key && other.acts && other.target.is(&own_target))
-        .map(|(key, _)| key.clone())
-}
-
 fn measure(
     view: View<'_>,
     pod: &Pod,
     signal: &Signal,
     gateway: Option<&Gateway<'_>>,
-) -> Result<Measurement, Absence> {
+) -> Result<Load, Absence> {
     let queue = || match gateway {
         Some(gateway) => measure_behind(view, pod, gateway),
         None => measure_queue(view, pod).or_else(|why| measure_capped(view, pod).ok_or(why)),
@@ -182,18 +177,14 @@ fn measure(
     };
     // An annotated engine may give only the sum.
     match is_in_flight.then(queue) {
-        Some(Ok(queue)) => Ok(Measurement { value, ..queue }),
-        _ => Ok(Measurement::of_metric(time, value)),
+        Some(Ok(queue)) => Ok(Load { value, ..queue }),
+        _ => Ok(Load { time, value, ..Load::default() }),
     }
 }
 
 /// The gateway's counts stand in for those that the pod does not publish.
-fn measure_behind(
-    view: View<'_>,
-    pod: &Pod,
-    gateway: &Gateway<'_>,
-) -> Result<Measurement, Absence> {
-    let mut measurement = match measure_queue(view, pod) {
+fn measure_behind(view: View<'_>, pod: &Pod, gateway: &Gateway<'_>) -> Result<Load, Absence> {
+    let mut load = match measure_queue(view, pod) {
         Err(absence) if view.store.is_counted_by(gateway, pod, &absence) => {
             let scope = Scope::new(Metric::waiting(), Duration::ZERO, view.now);
             let Sample { value, time } = view.store.forwarded(gateway, pod, &scope)?;
@@ -201,25 +192,25 @@ fn measure_behind(
             let beside_queue =
                 || value - view.store.queued_at(gateway, pod, view.now).unwrap_or(0.0);
             let running = own.map_or_else(beside_queue, |own| own.value).clamp(0.0, value);
-            Measurement::of_queue(time, running, value - running, Counters::default())
+            Load::of_queue(time, running, value - running, Counters::default())
         }
         outcome => outcome?,
     };
-    if measurement.counters.completed.is_none() && gateway.is_in_path() {
+    if load.counters.completed.is_none() && gateway.is_in_path() {
         let heard = gateway.running.iter().filter_map(|it| view.store.hear(it, view.now).ok());
         let backends = heard.filter_map(|heard| heard.page.backends.get(&pod.name));
-        measurement.counters.completed = backends.map(|it| it.completed).reduce(|a, b| a + b);
+        load.counters.completed = backends.map(|it| it.completed).reduce(|a, b| a + b);
     }
-    Ok(measurement)
+    Ok(load)
 }
 
-fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Measurement, Absence> {
+fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Load, Absence> {
     let Queue { running, waiting, counters } = match view.store.queue(pod, view.now) {
         Ok(queue) => queue,
         Err(absence) => {
             let scope = Scope::new(Metric::waiting(), Duration::ZERO, view.now);
             let Sample { time, .. } = view.store.at_rest(view.cluster, pod, absence, &scope)?;
-            return Ok(Measurement::of_queue(time, 0.0, 0.0, Counters::default()));
+            return Ok(Load::of_queue(time, 0.0, 0.0, Counters::default()));
         }
     };
     let running = match running {
@@ -227,13 +218,13 @@ fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Measurement, Absence> {
         Err(Absence::EngineLacks { .. }) => newest(view, pod, Metric::utilization())?.value / 100.0,
         running => running?.value,
     };
-    Ok(Measurement::of_queue(waiting.time, running, waiting.value, counters.clone()))
+    Ok(Load::of_queue(waiting.time, running, waiting.value, counters.clone()))
 }
 
 /// With no reading from a full pod, the workload could not grow when it most needs to.
-fn measure_capped(view: View<'_>, pod: &Pod) -> Option<Measurement> {
+fn measure_capped(view: View<'_>, pod: &Pod) -> Option<Load> {
     let Queue { running, waiting, counters } = view.store.capped_queue(pod, view.now)?;
-    Some(Measurement::of_queue(waiting.time, running.ok()?.value, waiting.value, counters.clone()))
+    Some(Load::of_queue(waiting.time, running.ok()?.value, waiting.value, counters.clone()))
 }
 
 fn newest(view: View<'_>, pod: &Pod, metric: Metric) -> Result<Sample, Absence> {

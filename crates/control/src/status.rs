@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{
-    Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision,
+    Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision, Phase,
     Scaling, Status,
 };
 use gpuscale_core::parse::Models;
 use gpuscale_policy::{Decision, Learned};
 
-use crate::autoscaler::figures_to_store;
 use crate::input::Now;
-use crate::output::{Event, Report, Rescale};
+use crate::output::{Event, Rescale, Update};
+use crate::plan::Plan;
+use crate::stored::figures_to_store;
 
 /// Between two writes at least, and at most.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
@@ -30,10 +31,10 @@ impl Trouble {
     }
 }
 
-/// A condition's reason, whether it holds or not.
-pub type Verdict = Result<ConditionReason, Trouble>;
+/// A condition's reason, whether it holds or not. With `Ok(NoReadings)` that is unknown.
+pub type Check = Result<ConditionReason, Trouble>;
 
-pub struct Reporter {
+pub struct StatusKeeper {
     /// Its last decision is put into words only for a write.
     status: Status,
     unreported: Option<(Now, Decision)>,
@@ -60,7 +61,7 @@ struct Gist {
     reasons: Vec<(ConditionKind, ConditionReason)>,
 }
 
-impl Reporter {
+impl StatusKeeper {
     pub fn new(autoscaler: &GpuAutoscaler) -> Self {
         let stored = autoscaler.status.clone().unwrap_or_default();
         let status = Status { observed_generation: autoscaler.metadata.generation, ..stored };
@@ -86,10 +87,12 @@ impl Reporter {
         self.status.models_are_private = None;
     }
 
-    pub fn set_models(&mut self, models: &Models) {
-        let (names, are_private) = match models {
-            Models::Public(names) => (Some(names), None),
-            Models::Private => (None, Some(true)),
+    /// Where the gateway's pods disagree, the list is not shown.
+    pub fn set_models<'a>(&mut self, said: impl Iterator<Item = &'a Models>) {
+        let (names, are_private) = match said.min_by_key(|models| **models != Models::Private) {
+            Some(Models::Public(names)) => (Some(names), None),
+            Some(Models::Private) => (None, Some(true)),
+            None => return,
         };
         if (self.status.models.as_ref(), self.status.models_are_private) != (names, are_private) {
             self.status.models = names.cloned();
@@ -125,31 +128,30 @@ impl Reporter {
         self.is_urgent = true;
     }
 
-    /// What the gateway's pods wait for. It is written at once.
-    pub fn set_orders(&mut self, draining: &[String], asleep_since: Option<&str>) {
-        let status = &mut self.status;
-        if status.draining.as_deref().unwrap_or_default() != draining
-            || status.asleep_since.as_deref() != asleep_since
-        {
-            status.draining = Some(draining.to_vec()).filter(|pods| !pods.is_empty());
-            status.asleep_since = asleep_since.map(String::from);
+    /// The gateway's pods wait for it, so a change is written at once.
+    pub fn set_plan(&mut self, plan: Option<&Plan>) {
+        let closing = plan.filter(|plan| plan.shown.phase > Phase::Surge && !plan.pods.is_empty());
+        let new = (
+            plan.map(|it| it.shown),
+            closing.map(|it| &it.pods),
+            plan.and_then(|it| it.asleep_since.as_ref()),
+        );
+        let Status { plan, draining, asleep_since, .. } = &mut self.status;
+        if (*plan, draining.as_ref(), asleep_since.as_ref()) != new {
+            (*plan, *draining, *asleep_since) = (new.0, new.1.cloned(), new.2.cloned());
             self.is_urgent = true;
         }
     }
 
-    pub fn remove_condition(&mut self, kind: &ConditionKind) {
-        self.status.conditions.retain(|condition| condition.kind != *kind);
-    }
-
-    /// For a condition that it has too few readings to judge.
-    pub fn set_unknown(&mut self, now: Now, kind: ConditionKind) {
-        self.put(now, kind, ConditionStatus::Unknown, ConditionReason::NoReadings, String::new());
-    }
-
-    pub fn set_condition(&mut self, now: Now, kind: ConditionKind, verdict: Verdict) {
-        match verdict {
-            Ok(reason) => self.put(now, kind, ConditionStatus::True, reason, String::new()),
-            Err(it) => self.put(now, kind, ConditionStatus::False, it.reason, it.message),
+    /// `None` removes it.
+    pub fn set_condition(&mut self, now: Now, kind: ConditionKind, check: Option<Check>) {
+        match check {
+            Some(Ok(reason @ ConditionReason::NoReadings)) => {
+                self.put(now, kind, ConditionStatus::Unknown, reason, String::new());
+            }
+            Some(Ok(reason)) => self.put(now, kind, ConditionStatus::True, reason, String::new()),
+            Some(Err(it)) => self.put(now, kind, ConditionStatus::False, it.reason, it.message),
+            None => self.status.conditions.retain(|condition| condition.kind != kind),
         }
     }
 
@@ -180,11 +182,11 @@ impl Reporter {
     }
 
     /// Gives the status if a write is due, with an Event for each trouble that is new in it.
-    pub fn report(&mut self, now: Now) -> Report {
+    pub fn update(&mut self, now: Now) -> Update {
         let gist = self.gist();
         let is_due = self.written.as_ref().is_none_or(|last| last.is_due_again(now, &gist));
         if !(std::mem::take(&mut self.is_urgent) || is_due) {
-            return Report::default();
+            return Update::default();
         }
         if let Some((decided, decision)) = self.unreported.take() {
             self.status.last_decision = Some(LastDecision {
@@ -201,9 +203,10 @@ impl Reporter {
                     && !known.contains(&(it.kind.clone(), it.reason.clone()))
             })
             .map(|it| Event::Trouble { reason: it.reason.clone(), note: it.message.clone() });
-        Report {
+        Update {
             events: self.scalings.drain(..).chain(events).collect(),
             status: Some(self.status.clone()),
+            cost_changes: Vec::new(),
         }
     }
 

@@ -22,6 +22,7 @@ fn page() -> GatewayPage {
         models: Some(Models::Public(vec!["a\"} 1\n".into()])),
         idle_seconds: 0.0,
         would_wake: true,
+        plan: Some((1_790_000_000_123, gpuscale_core::parse::Stage::Withdrawn)),
         backends: [("a\"b".into(), backend)].into(),
     }
 }
@@ -38,7 +39,7 @@ fn it_reads_back_whole_also_beside_a_later_releases_series() {
 #[test]
 fn a_gateway_of_another_release_is_not_heard_and_the_reason_says_how_to_upgrade_it() {
     for other in ["protocol 3", "unknown 2"] {
-        let complaint = read(&page().to_string().replace("protocol 2", other)).unwrap_err();
+        let complaint = read(&page().to_string().replace("protocol 3", other)).unwrap_err();
         assert!(complaint.contains("gpuscale expose"), "{complaint}");
     }
 }

@@ -1,7 +1,7 @@
 //! The pool's rules and the judging of a request, one at a time.
 #![allow(clippy::unwrap_used)]
 
-use gpuscale_core::parse::Verdict;
+use gpuscale_core::parse::{Stage, Verdict};
 use gpuscale_gateway::outcome::{Answer, Deadlines, Ending, Outcome, Tokens};
 use gpuscale_gateway::pool::{Action, Orders, Pool};
 use gpuscale_gateway::request::{Request, RequestId};
@@ -182,10 +182,56 @@ fn a_pod_that_serves_nothing_does_not_swallow_the_queue_of_the_full_ones() {
 #[test]
 fn gateway_pods_that_are_parted_split_the_slots() {
     let mut rig = Rig::new(&["a"], Some(8));
-    rig.pool.set_gateway_pods(2);
-    assert_eq!((0..8).filter_map(|_| rig.ask()).count(), 4);
-    rig.pool.add_follower(1);
-    assert_eq!(rig.sent().len(), 4);
+    rig.pool.set_gateway_pods(0, 2);
+    assert_eq!((0..8).filter_map(|_| rig.ask()).count(), 0);
+    assert_eq!(rig.wait(SECOND).len(), 4);
+    rig.pool.add_follower(rig.now, 1);
+    assert_eq!((rig.sent().len(), rig.wait(SECOND).len()), (0, 4));
+}
+
+fn plan_to_remove(pod: &str, replicas_left: u32) -> Orders {
+    let asleep_since = (replicas_left == 0).then(|| "noon".into());
+    Orders { plan: 7, replicas_left, draining: vec![pod.into()], asleep_since, ..Orders::default() }
+}
+
+#[test]
+fn a_closed_pod_that_is_needed_opens_only_when_the_replicas_show_that_it_stays() {
+    let mut rig = Rig::new(&["a"], None);
+    rig.pool.set_orders(0, &plan_to_remove("a", 0));
+    assert_eq!(rig.pool.page(0).plan, Some((7, Stage::Closed)));
+    assert_eq!(rig.ask(), None);
+    assert_eq!(rig.wait(60 * SECOND), []);
+    assert_eq!(rig.pool.page(rig.now).plan, Some((7, Stage::Withdrawn)));
+    // The write may have come after this reading.
+    rig.pool.note_replicas(9 * SECOND, rig.now, 1);
+    assert_eq!(rig.sent(), []);
+    rig.pool.note_replicas(11 * SECOND, rig.now, 1);
+    assert_eq!(rig.sent().len(), 1);
+}
+
+#[test]
+fn with_the_controller_gone_a_closed_pod_opens_unless_the_replicas_were_lowered() {
+    for (replicas, is_open) in [(1, false), (2, true)] {
+        let mut rig = Rig::new(&["a", "b"], None);
+        rig.pool.set_orders(0, &plan_to_remove("a", 1));
+        rig.wait(90 * SECOND);
+        assert!(rig.pool.awaits_replicas());
+        rig.pool.note_replicas(rig.now, rig.now, replicas);
+        assert_eq!(rig.pool.is_open("a"), is_open);
+    }
+}
+
+#[test]
+fn a_sleep_ends_by_the_replicas_and_not_by_a_pod_that_comes_or_goes() {
+    let mut rig = Rig::new(&["a"], None);
+    rig.pool.set_orders(0, &plan_to_remove("a", 0));
+    rig.pool.remove_pod(0, "a");
+    rig.pool.note_replicas(0, 0, 1);
+    rig.pool.note_replicas(0, 0, 0);
+    rig.pool.set_pod(0, &"hook".into(), false);
+    assert!(rig.pool.would_wake() && rig.pool.awaits_replicas());
+    rig.pool.note_replicas(0, 0, 1);
+    assert_eq!((rig.pool.would_wake(), rig.pool.page(0).plan), (false, Some((7, Stage::Woken))));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use gpuscale_api::autoscaler::{Condition, ConditionKind, ConditionStatus, Mode, 
 use gpuscale_api::group::ApiGroup;
 use gpuscale_api::quantity::quantity;
 use gpuscale_core::cluster::Reference;
-use gpuscale_policy::TARGET_TOLERANCE;
+use gpuscale_fleet::tuning;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -162,7 +162,7 @@ impl Autoscaler {
                 let tolerance = &hpa["spec"]["behavior"]["scaleUp"]["tolerance"];
                 quantity(text(tolerance)).unwrap_or(HPA_TOLERANCE)
             }
-            _ => TARGET_TOLERANCE,
+            _ => tuning().tolerance,
         }
     }
 

@@ -2,31 +2,33 @@
 
 use std::fmt;
 
+use gpuscale_fleet::Doubt;
+
 use crate::goal::Measure;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub replicas: u32,
-    pub step: Step,
+    pub course: Course,
     pub basis: Basis,
     pub serving: u32,
     /// Serving pods with no reading.
     pub unread: u32,
-    /// Pods that keep crashing, are lost, stay unready or have hung.
-    pub failed: u32,
+    /// As in the ledger.
+    pub lost: u32,
     pub cold_start: f64,
-    /// Whether it is worth looking again soon.
+    /// Whether it is worth deciding again soon.
     pub awaits_second_sample: bool,
     pub timeliness: Timeliness,
     /// Whether a gateway still holds requests from when no pod was serving.
     pub is_waking: bool,
 }
 
-/// How an objective has fared since the last look.
+/// How an objective has fared since the last decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Timeliness {
     /// The requests whose times have become known, and the late ones. A first token counts before
-    /// its request ends, so at one look more can be late than are judged.
+    /// its request ends, so at one moment more can be late than are judged.
     pub judged: f64,
     pub late: f64,
     /// Those of the late ones that failed, or were given up early. A wider margin would not have helped.
@@ -50,22 +52,20 @@ pub enum Obstacle {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
+pub enum Course {
     Up,
     Down,
     Enough,
-    Draining,
+    Queueing,
     Holding {
         seconds: f64,
     },
-    Blind,
-    Unseen,
-    ShortOfPods,
+    InDoubt(Doubt),
     AtMinimum,
     AtMaximum {
         wanted: u32,
     },
-    /// The policy takes neither of these steps itself.
+    /// The policy takes neither of these courses itself.
     Sleep,
     Wake,
 }
@@ -81,7 +81,7 @@ pub enum Basis {
     Held {
         requests: f64,
     },
-    /// For a step that does not follow from the load.
+    /// For a course that does not follow from the load.
     Cause(&'static str),
     /// In requests at once.
     Forecast {
@@ -95,14 +95,14 @@ pub enum Basis {
 
 impl Decision {
     /// One that the policy has no part in.
-    pub fn for_cause(replicas: u32, step: Step, cause: &'static str) -> Self {
+    pub fn for_cause(replicas: u32, course: Course, cause: &'static str) -> Self {
         Self {
             replicas,
-            step,
+            course,
             basis: Basis::Cause(cause),
             serving: 0,
             unread: 0,
-            failed: 0,
+            lost: 0,
             cold_start: 0.0,
             awaits_second_sample: false,
             timeliness: Timeliness::default(),
@@ -113,28 +113,30 @@ impl Decision {
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { replicas, serving, unread, failed, .. } = self;
-        match self.step {
-            Step::Up => write!(f, "up to {replicas}"),
-            Step::Down => write!(f, "down to {replicas}"),
-            Step::Enough => write!(f, "{replicas} is enough"),
-            Step::Draining => {
+        let Self { replicas, serving, unread, lost, .. } = self;
+        match self.course {
+            Course::Up => write!(f, "up to {replicas}"),
+            Course::Down => write!(f, "down to {replicas}"),
+            Course::Enough => write!(f, "{replicas} is enough"),
+            Course::Queueing => {
                 write!(f, "keeping {replicas}, since more would not shorten the queues")
             }
-            Step::Holding { seconds } => {
+            Course::Holding { seconds } => {
                 write!(f, "keeping {replicas} until fewer have sufficed for {seconds:.0} s")
             }
-            Step::Blind => {
+            Course::InDoubt(Doubt::Unread) => {
                 write!(f, "keeping {replicas}, since it never scales down without readings")
             }
-            Step::Unseen => write!(f, "keeping {replicas}, since it may not see every pod"),
-            Step::ShortOfPods => {
+            Course::InDoubt(Doubt::Unseen) => {
+                write!(f, "keeping {replicas}, since it may not see every pod")
+            }
+            Course::InDoubt(Doubt::NotServing) => {
                 write!(f, "keeping {replicas}, of which only {serving} are serving")
             }
-            Step::Sleep => write!(f, "asleep"),
-            Step::Wake => write!(f, "woken to {replicas}"),
-            Step::AtMinimum => write!(f, "at minReplicas, {replicas}"),
-            Step::AtMaximum { wanted } => {
+            Course::Sleep => write!(f, "asleep"),
+            Course::Wake => write!(f, "woken to {replicas}"),
+            Course::AtMinimum => write!(f, "at minReplicas, {replicas}"),
+            Course::AtMaximum { wanted } => {
                 write!(f, "at maxReplicas, {replicas}, though it needs {wanted}")
             }
         }?;
@@ -157,8 +159,8 @@ impl fmt::Display for Decision {
         if *unread > 0 {
             write!(f, "; {unread} of {serving} serving pods have no reading")?;
         }
-        if *failed > 0 {
-            write!(f, "; {failed} failed pods do not count")?;
+        if *lost > 0 {
+            write!(f, "; {lost} failed pods do not count")?;
         }
         Ok(())
     }

@@ -1,13 +1,22 @@
 //! What a workload is scaled for. Times are seconds.
 
-/// With a limit only on the time per token, a queue must still not last.
-const UNSTATED_WAIT: f64 = 10.0;
+use gpuscale_fleet::tuning;
+
+pub const HOUR: f64 = 3600.0;
+pub const DAY: f64 = 24.0 * HOUR;
+
+/// Of the replicas, while the workload is awake.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bounds {
+    pub min: u32,
+    pub max: u32,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Goal {
     Objective(Objective),
-    /// A metric's average over the pods.
-    Target(f64),
+    /// A `target` for a metric's average over the pods.
+    Average(f64),
     /// The same, where the metric is the requests in flight.
     InFlight(f64),
 }
@@ -29,6 +38,12 @@ pub enum Measure {
     FirstToken,
 }
 
+impl Goal {
+    pub(crate) fn objective(self) -> Option<Objective> {
+        if let Self::Objective(objective) = self { Some(objective) } else { None }
+    }
+}
+
 impl Measure {
     /// Those that count every request come first.
     pub const ALL: [Self; 3] = [Self::QueueWait, Self::TimePerToken, Self::FirstToken];
@@ -43,9 +58,9 @@ impl Objective {
         }
     }
 
-    /// The most that a request can spend in a queue.
+    /// The most that a request can spend in a queue. With no such limit, a queue must still not last.
     pub(crate) fn allowed_wait(&self) -> f64 {
         let limits = self.queue_wait.into_iter().chain(self.first_token);
-        limits.reduce(f64::min).unwrap_or(UNSTATED_WAIT)
+        limits.reduce(f64::min).unwrap_or(tuning().lasting)
     }
 }

@@ -1,90 +1,89 @@
 //! How many replicas a workload needs. There is no I/O and no clock, and times are seconds.
 //!
 //! ```text
-//! input ─► estimate ─► size ─► guard ─► decision
+//!          ┌─► traffic ─► capacity ─► late ─┐
+//! input ───┤                                ├─► estimates ─► demand ─► hold, guard ─► decision
+//!          └─► cold_start, shortage ────────┘
 //! ```
 //!
 //! Comments cite the safety rules by their numbers in `docs/failures.md`.
 #![forbid(unsafe_code)]
 
+mod capacity;
+mod cold_start;
 mod decision;
-mod estimate;
+mod demand;
+mod estimates;
 mod goal;
 mod guard;
 mod hold;
 mod input;
-mod size;
+mod late;
+mod shortage;
+mod traffic;
 
-pub use crate::decision::{Basis, Decision, Obstacle, Step, Timeliness};
-use crate::estimate::Estimator;
-pub use crate::goal::{Goal, Measure, Objective};
-use crate::guard::Guard;
+use gpuscale_fleet::tuning;
+
+pub use crate::decision::{Basis, Course, Decision, Obstacle, Timeliness};
+use crate::demand::Sizer;
+use crate::estimates::Estimator;
+pub use crate::goal::{Bounds, Goal, Measure, Objective};
+use crate::hold::Hold;
 pub use crate::hold::seconds as hold_seconds;
-use crate::input::Look;
-pub use crate::input::{
-    Gateway, GatewayLoad, Learned, Load, Pace, Pod, Settings, State, TokenTimes, Verdicts, Workload,
-};
-pub use crate::size::TARGET_TOLERANCE;
-use crate::size::{Sizer, Steering};
+pub use crate::input::{Gateway, GatewayPod, Learned, Load, Pace, Pod, Start, Workload};
+pub use crate::late::Count;
 
 pub struct Policy {
-    settings: Settings,
+    goal: Goal,
     estimator: Estimator,
     sizer: Sizer,
-    guard: Guard,
-    last_look: Option<f64>,
-    last_decision: Option<Decision>,
-    has_gateway: bool,
+    hold: Hold,
+    /// With its time.
+    last: Option<(f64, Decision)>,
 }
 
 impl Policy {
-    pub fn new(settings: Settings, learned: Learned) -> Self {
-        let objective = match settings.goal {
-            Goal::Objective(objective) => Some(objective),
-            Goal::Target(_) | Goal::InFlight(_) => None,
-        };
+    pub fn new(goal: Goal, learned: Learned) -> Self {
         Self {
-            settings,
-            estimator: Estimator::new(objective, learned),
-            sizer: Sizer::new(settings.goal, learned.debt),
-            guard: Guard::default(),
-            last_look: None,
-            last_decision: None,
-            has_gateway: false,
+            goal,
+            estimator: Estimator::new(goal.objective(), learned),
+            sizer: Sizer::new(goal, learned.debt),
+            hold: Hold::default(),
+            last: None,
         }
     }
 
     /// Only an objective and a gateway go by more than the cold start.
-    pub fn learned(&self) -> Learned {
-        let learned = self.estimator.learned();
-        match self.sizer.debt() {
-            Some(debt) => Learned { debt: Some(debt), ..learned },
-            None if self.has_gateway && matches!(self.settings.goal, Goal::InFlight(_)) => learned,
-            None => Learned { cold_start: learned.cold_start, ..Learned::default() },
+    pub fn learned(&self, has_gateway: bool) -> Learned {
+        let learned = Learned { debt: self.sizer.debt(), ..self.estimator.learned() };
+        match self.goal {
+            Goal::Objective(_) => learned,
+            Goal::InFlight(_) if has_gateway => learned,
+            _ => Learned { cold_start: learned.cold_start, ..Learned::default() },
         }
     }
 
-    pub fn set_bounds(&mut self, min_replicas: u32, max_replicas: u32) {
-        self.settings = Settings { min_replicas, max_replicas, ..self.settings };
+    /// `None` until a start has been watched.
+    pub fn cold_start(&self) -> Option<f64> {
+        self.estimator.cold_start.learned()
     }
 
     /// Pods of another template have begun to serve, so what was learned may no longer hold (safety
     /// rule 3).
     pub fn doubt_what_was_learned(&mut self) {
         self.estimator.doubt();
-        self.last_look = None;
+        self.last = None;
     }
 
     /// To be called about once a second.
     pub fn decide(&mut self, now: f64, workload: &Workload<'_>) -> Decision {
-        let elapsed = self.last_look.replace(now).map(|last| now - last);
-        self.has_gateway = workload.gateway.is_some();
-        let look = Look::new(elapsed, workload);
-        let estimates = self.estimator.look(&look);
-        let steering = Steering::after(self.last_decision, &look.census, &estimates);
-        let need = self.sizer.need(&look, &estimates, steering);
-        let decision = self.guard.decide(&look, &self.settings, need, &estimates);
-        self.last_decision = Some(decision);
+        let elapsed = self.last.map(|(time, _)| now - time).filter(|elapsed| *elapsed > 0.0);
+        // The first call after a gap is still one moment, and must not outweigh the rest.
+        let seconds = elapsed.map_or(1.0, |elapsed| elapsed.clamp(0.01, tuning().few));
+        let estimates = self.estimator.update(workload, seconds, self.sizer.pods_needed());
+        let demand = self.sizer.demand(&estimates, self.last.map(|(_, decision)| decision));
+        let decision = guard::decide(&mut self.hold, elapsed, demand, &estimates);
+        self.last = Some((now, decision));
         decision
     }
 }

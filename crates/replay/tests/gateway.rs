@@ -93,7 +93,7 @@ fn with_a_learned_limit_engines_that_batch_meet_their_goal_too() {
     assert!((100.0 - attainment - gated.late_percent).abs() < 0.4, "{figures:?}");
 }
 
-/// Each hour has 10 minutes with a request every 6 s. So 20 of its 100 come in the 120 s of a start,
+/// Each hour has 10 minutes with a request every 6 s. So 21 of its 100 come before a pod is Ready,
 /// and a pod is paid for those 10 minutes and the 15 after them.
 #[test]
 fn a_workload_that_is_busy_for_10_minutes_an_hour_sleeps_for_35_and_a_fifth_of_its_requests_are_cold()
@@ -102,7 +102,7 @@ fn a_workload_that_is_busy_for_10_minutes_an_hour_sleeps_for_35_and_a_fifth_of_i
         (0..12).flat_map(|hour| (0..100).map(move |request| f64::from(3600 * hour + 6 * request)));
     let trace = Trace::new(times.map(|time| Row::lasting(time, 3.0)).collect()).unwrap();
     let (outcome, _) = ours(&trace, &Setup { model: Model::Slots(8), min_replicas: 0, ..SETUP });
-    assert_eq!((outcome.cold_percent, outcome.pod_starts), (20.0, 11));
+    assert_eq!((outcome.cold_percent, outcome.pod_starts), (21.0, 11));
     let asleep = outcome.pods.iter().filter(|pods| **pods == 0).count() as f64 / 60.0 / 11.0;
     assert!((asleep - 35.0).abs() < 0.2, "{asleep}");
     assert!(outcome.strains.iter().all(|strain| strain.is_finite()));

@@ -89,7 +89,7 @@ fn a_pod_is_paid_for_from_its_creation_until_it_has_drained() {
     // The second pod is not Ready for the two at 400 s, and runs the one of 471 s to its end.
     assert_eq!(
         (outcome.pod_starts, outcome.late_percent, (outcome.gpu_hours * 3600.0).round()),
-        (1, 20.0, 600.0 + 172.0)
+        (1, 20.0, 600.0 + 171.0)
     );
 }
 

@@ -17,6 +17,7 @@ pub enum Outage {
     /// No server leads. Another takes over at the end.
     Leader,
     StatusWrites,
+    CostWrites,
     /// A write to `/scale` is made, and its answer is an error.
     WriteAnswers,
     /// Between the gateway's pods.

@@ -7,5 +7,5 @@ mod status;
 pub use self::spec::{GpuAutoscaler, Mode, Objective, Spec, Target, TargetRef};
 pub use self::status::{
     Attainment, Condition, ConditionKind, ConditionReason, ConditionStatus, LastDecision,
-    LearnedFigures, LearnedFrom, Scaling, Status,
+    LearnedFigures, LearnedFrom, Phase, Plan, PlanReason, Scaling, Status,
 };

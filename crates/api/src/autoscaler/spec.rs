@@ -177,6 +177,10 @@ pub enum Mode {
 }
 
 impl Spec {
+    pub fn may_sleep(&self) -> bool {
+        self.min_replicas == 0 && self.mode == Mode::Auto
+    }
+
     /// The metric that must be read for it.
     pub fn metric(&self) -> &str {
         self.target.as_ref().map_or("requests_waiting", |target| &target.metric)

@@ -17,6 +17,8 @@ pub struct Status {
     pub learned_from: Option<LearnedFrom>,
     /// The percentage of requests that kept the objective's limits.
     pub attainment: Option<Attainment>,
+    /// The removal of pods that is under way, or the sleep.
+    pub plan: Option<Plan>,
     /// The pods that are about to go. Gateways give them no new requests.
     pub draining: Option<Vec<String>>,
     /// Set just before the workload is taken to 0 replicas. Only then does a gateway wake it.
@@ -32,6 +34,37 @@ pub struct Status {
     pub history: Vec<Scaling>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+pub struct Plan {
+    /// The gateway's pods echo it.
+    pub id: i64,
+    pub reason: PlanReason,
+    /// Surge: replacements start. Close: gateways stop sending. Empty: requests end. Write: the
+    /// replicas are being lowered. Done: they have been.
+    pub phase: Phase,
+    /// The replicas before the pods go, and after.
+    pub from: u32,
+    pub to: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+pub enum PlanReason {
+    Spare,
+    Sleep,
+    Replace,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Deserialize, Serialize,
+)]
+pub enum Phase {
+    Surge,
+    Close,
+    Empty,
+    Write,
+    Done,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]

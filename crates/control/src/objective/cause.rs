@@ -2,13 +2,11 @@
 
 use gpuscale_api::autoscaler::ConditionReason::*;
 use gpuscale_api::autoscaler::Objective;
-use gpuscale_policy::{Decision, Measure, Obstacle, State, Step};
+use gpuscale_fleet::{State, tuning};
+use gpuscale_policy::{Course, Decision, Measure, Obstacle};
 
-use crate::observer::{Observation, Observed};
+use crate::observe::Observation;
 use crate::status::Trouble;
-
-/// For this many seconds after a new pod is Ready, the queues from before it may still be draining.
-const DRAINING: f64 = 120.0;
 
 /// One step, as far as it bears on the objective.
 pub struct Circumstances<'a> {
@@ -73,15 +71,13 @@ pub fn of_obstacle(obstacle: Obstacle, objective: &Objective) -> Trouble {
 pub fn of_lateness(it: &Circumstances<'_>) -> Option<Trouble> {
     let Circumstances { decision, observation, .. } = it;
     let pods = &observation.pods;
-    let is_new = |pod: &Observed<'_>| match pod.seen.state {
-        State::Serving { for_seconds, cold_start, .. } => {
-            cold_start.is_some() && for_seconds < DRAINING
-        }
-        state => state == State::Starting,
-    };
-    let (reason, message) = if pods.iter().any(|pod| pod.object.lacks_gpus) {
+    // For a while after a new pod is Ready, the queues from before it may still be there.
+    let mut new = observation.serving.iter().filter(|pod| pod.start.is_some());
+    let has_grown = new.any(|pod| pod.serving_for < tuning().recent)
+        || pods.iter().any(|pod| pod.state == State::Coming);
+    let (reason, message) = if pods.iter().any(|pod| pod.state == State::Unplaced) {
         (PendingForGpus, "its new pods find no free GPU".into())
-    } else if let Step::AtMaximum { wanted } = decision.step {
+    } else if let Course::AtMaximum { wanted } = decision.course {
         (
             AtMaxReplicas,
             format!("it needs {wanted} replicas, and maxReplicas is {}", decision.replicas),
@@ -103,7 +99,7 @@ pub fn of_lateness(it: &Circumstances<'_>) -> Option<Trouble> {
                 decision.replicas
             ),
         )
-    } else if decision.replicas as usize > pods.len() || pods.iter().any(is_new) {
+    } else if decision.replicas as usize > pods.len() || has_grown {
         let message = format!(
             "the load rose faster than a pod starts, which takes {:.0} s; a higher minReplicas \
              would have had room",

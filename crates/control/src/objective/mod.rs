@@ -4,19 +4,13 @@ mod cause;
 mod window;
 
 use gpuscale_api::autoscaler::{Attainment, ConditionReason};
-use gpuscale_policy::{Obstacle, Timeliness};
+use gpuscale_fleet::tuning;
+use gpuscale_policy::{Basis, Count, Obstacle, Timeliness};
 
 pub use self::cause::Circumstances;
-use self::window::{Count, Window};
+use self::window::Window;
 use crate::input::Now;
-use crate::status::{Trouble, Verdict};
-
-/// A minute is a miss by itself if it has this many times its allowance of late requests. At 1%,
-/// chance alone gives many a minute with 2.
-const CLEAR_MISS: f64 = 3.0;
-const FEWEST_LATE_IN_A_MINUTE: f64 = 3.0;
-/// Estimates give parts of a request.
-const NEARLY_ONE: f64 = 0.9;
+use crate::status::{Check, Trouble};
 
 pub struct Score {
     minute: Window,
@@ -48,7 +42,7 @@ impl Score {
 
     /// At every step, with or without requests, so that the old ones leave.
     pub fn count(&mut self, now: Now, timeliness: Timeliness) {
-        let seconds = now.steady.as_secs_f64();
+        let seconds = now.seconds();
         if let Some((time, stored)) = self.stored.take() {
             let then = seconds - (now.wall - time).max(0) as f64 / 1000.0;
             self.hour.restore(then, stored_count(stored.last_hour, stored.requests_last_hour));
@@ -68,16 +62,19 @@ impl Score {
         let hour = self.hour.total();
         let day = self.day.total();
         Some(Attainment {
-            last_hour: hour.percent_in_time(),
-            last_day: Some(day.percent_in_time().filter(|_| self.is_measurable)?),
+            last_hour: percent_in_time(hour),
+            last_day: Some(percent_in_time(day).filter(|_| self.is_measurable)?),
             requests_last_hour: Some(hour.judged.round()),
             requests_last_day: Some(day.judged.round()),
         })
     }
 
-    pub fn verdict(&mut self, circumstances: &Circumstances<'_>) -> Verdict {
+    pub fn check(&mut self, circumstances: &Circumstances<'_>) -> Check {
         let Circumstances { objective, decision, .. } = circumstances;
         let recent = self.five_minutes.total();
+        if decision.basis == Basis::Nothing && decision.serving > 0 {
+            return Ok(ConditionReason::NoReadings);
+        }
         if let Some(obstacle) = decision.timeliness.obstacle {
             return Err(cause::of_obstacle(obstacle, objective));
         }
@@ -112,14 +109,21 @@ impl Score {
     /// minutes are within the allowance.
     fn is_missed(&self, recent: Count, late_share: f64) -> bool {
         let is_over = |count: Count, share: f64| {
-            count.late >= NEARLY_ONE && count.late > share * count.judged
+            // Estimates give parts of a request.
+            count.late >= 0.9 && count.late > share * count.judged
         };
         let minute = self.minute.total();
-        let clear_share = (CLEAR_MISS * late_share).min((1.0 + late_share) / 2.0);
-        let is_clear = minute.late >= FEWEST_LATE_IN_A_MINUTE && is_over(minute, clear_share);
+        // At 1%, chance alone gives many a minute with twice its allowance.
+        let clear_share = (tuning().few * late_share).min((1.0 + late_share) / 2.0);
+        let is_clear = minute.late >= tuning().few && is_over(minute, clear_share);
         let has_bad_past = self.miss.is_some() || is_over(self.hour.total(), late_share);
         is_clear || (has_bad_past && is_over(recent, late_share))
     }
+}
+
+fn percent_in_time(count: Count) -> Option<f64> {
+    let percent = 100.0 * (1.0 - count.share()).max(0.0);
+    (count.judged >= 1.0).then_some((percent * 1000.0).round() / 1000.0)
 }
 
 /// A status may have been edited to anything.

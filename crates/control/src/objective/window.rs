@@ -2,23 +2,7 @@
 
 use std::collections::VecDeque;
 
-#[derive(Clone, Copy, Default)]
-pub struct Count {
-    pub judged: f64,
-    pub late: f64,
-}
-
-impl Count {
-    pub fn percent_in_time(&self) -> Option<f64> {
-        let percent = 100.0 * (1.0 - self.late / self.judged).max(0.0);
-        (self.judged >= 1.0).then_some((percent * 1000.0).round() / 1000.0)
-    }
-
-    fn add(&mut self, more: Self) {
-        self.judged += more.judged;
-        self.late += more.late;
-    }
-}
+use gpuscale_policy::Count;
 
 pub struct Window {
     bin_length: f64,

@@ -26,10 +26,18 @@ pub struct Question {
     pub selector: Selector,
     /// `None` is the whole namespace.
     pub about: Option<Reference>,
-    /// For an HPA that sizes its workload by a total: how much of it makes one replica.
-    pub target: Option<f64>,
-    /// Whether that is a `Value`, for which the HPA multiplies the answer by its Ready pods.
-    pub is_value: bool,
+    pub sizing: Option<Sizing>,
+}
+
+/// How an HPA makes replicas of the answer. Each has the HPA's target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sizing {
+    /// It divides a total by that.
+    AverageValue(f64),
+    /// It multiplies the answer by its Ready pods first.
+    Value(f64),
+    /// It adds up the pods' values first.
+    EachPod(f64),
 }
 
 impl Autoscaler {
@@ -38,8 +46,8 @@ impl Autoscaler {
         format!("GpuAutoscaler/{name}")
     }
 
-    pub fn is_own_key(key: &str) -> bool {
-        key.starts_with("GpuAutoscaler/")
+    pub fn own_name(key: &str) -> Option<&str> {
+        key.strip_prefix("GpuAutoscaler/")
     }
 
     pub fn hpa(target: Reference, metrics: Vec<Question>) -> Self {

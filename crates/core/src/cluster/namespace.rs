@@ -121,6 +121,12 @@ impl Namespace {
         (!pod.is_leader()).then(|| Pod::clone(leader))
     }
 
+    /// The key of another autoscaler that writes the replicas of this GpuAutoscaler's target.
+    pub fn rival(&self, name: &str, target: &Reference) -> Option<&String> {
+        let mut writers = self.autoscalers.iter().filter(|(_, it)| it.acts && it.target.is(target));
+        writers.find(|(key, _)| Autoscaler::own_name(key) != Some(name)).map(|(key, _)| key)
+    }
+
     pub fn pod(&self, name: &str) -> Option<&Pod> {
         self.pods.named(name).map(Arc::as_ref)
     }

@@ -57,6 +57,8 @@ pub struct Pod {
     pub deletion_cost: Option<i32>,
     /// The first 16 digits of its UID, by which a ReplicaSet orders pods that are much alike.
     pub uid_start: u64,
+    /// Whether a container has a preStop hook, with which it can end its requests before it goes.
+    pub has_pre_stop: bool,
 }
 
 /// Whether the scheduler's message on a pod that it cannot place blames the GPUs.
@@ -64,16 +66,6 @@ pub fn blames_gpus(message: &str) -> bool {
     ["Insufficient nvidia.com/", "Insufficient amd.com/", "cannot allocate all claims"]
         .iter()
         .any(|it| message.contains(it))
-}
-
-/// Whether a workload has more pods than the watch has shown, by its `spec.replicas` and
-/// `status.replicas`.
-pub fn has_unseen_pods(workload: &Reference, wanted: u32, existing: u32, seen: &[&Pod]) -> bool {
-    // A StatefulSet counts its terminating pods too.
-    let is_counted =
-        |pod: &Pod| pod.is_alive() || (pod.terminating && workload.kind == "StatefulSet");
-    // Just after a workload has shrunk, its status still counts the pods that have gone.
-    existing.min(wanted) as usize > seen.iter().filter(|pod| is_counted(pod)).count()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

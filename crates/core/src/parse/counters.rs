@@ -20,6 +20,13 @@ pub struct Counters {
     pub running_seconds: Option<f64>,
 }
 
+impl Counters {
+    /// Whichever count of its tokens it has.
+    pub fn tokens(&self) -> Option<f64> {
+        self.generated_tokens.or(self.token_times.map(|times| times.count))
+    }
+}
+
 /// All that it has counted.
 pub fn count_of(histogram: &Histogram) -> Option<f64> {
     histogram.last().map(|(_, count)| *count)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Index, IndexMut};
+use std::str::FromStr;
 
 use strum::{EnumCount, VariantArray};
 
@@ -13,7 +14,7 @@ use crate::catalog::field;
 
 const PREFIX: &str = "gpuscale_gateway_";
 /// Of what the figures mean. The server hears no gateway of another.
-const GATEWAY_PROTOCOL: u8 = 2;
+const GATEWAY_PROTOCOL: u8 = 3;
 /// Twice the pods that a Service's old Endpoints object could list.
 const BACKEND_LIMIT: usize = 2000;
 /// They are stored in the status.
@@ -34,6 +35,8 @@ pub struct GatewayPage {
     pub idle_seconds: f64,
     /// Whether it would wake the workload from 0 replicas.
     pub would_wake: bool,
+    /// The id of the last plan that it has seen, and how that stands here.
+    pub plan: Option<(i64, Stage)>,
     /// `None` until a pod has answered it.
     pub models: Option<Models>,
     /// By the pod's name.
@@ -50,6 +53,18 @@ pub struct Backend {
     /// Whether it gets no new requests, because it is about to go, or because it fails them.
     pub is_draining: bool,
     pub is_resting: bool,
+}
+
+/// A variant's name is the label `stage`.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Stage {
+    /// It sends nothing to the plan's pods.
+    Closed,
+    /// It needs them, and will open them unless the replicas are lowered within seconds.
+    Withdrawn,
+    /// It has seen the plan's sleep begin and end.
+    Woken,
 }
 
 /// How one request did against the objective. A variant's name is the label `verdict`.
@@ -71,6 +86,14 @@ pub enum Verdict {
 /// A counter for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Verdicts([f64; Verdict::COUNT]);
+
+impl Verdicts {
+    pub fn add_rise(&mut self, old: &Self, new: &Self) {
+        for verdict in Verdict::VARIANTS {
+            self[*verdict] += (new[*verdict] - old[*verdict]).max(0.0);
+        }
+    }
+}
 
 impl Index<Verdict> for Verdicts {
     type Output = f64;
@@ -122,8 +145,10 @@ impl GatewayPage {
                 "backend_draining" => page.backend(&series)?.is_draining = value > 0.0,
                 "backend_resting" => page.backend(&series)?.is_resting = value > 0.0,
                 "verdicts_total" => {
-                    page.verdicts.get_or_insert_default()[verdict(&series)?] = value
+                    page.verdicts.get_or_insert_default()[word::<Verdict>(&series, "verdict")?] =
+                        value
                 }
+                "plan" => page.plan = Some((value as i64, word(&series, "stage")?)),
                 "model" => models.extend(label(&series, "model")),
                 _ => drop(figures.insert(name, value)),
             }
@@ -150,6 +175,12 @@ impl GatewayPage {
         })
     }
 
+    /// A counter of the requests that it has forwarded, and that have ended.
+    pub fn ended(&self) -> f64 {
+        let in_flight: f64 = self.backends.values().map(|backend| backend.in_flight).sum();
+        self.forwarded - in_flight - self.taken_back
+    }
+
     fn backend(&mut self, series: &Series<'_>) -> Result<&mut Backend, PageError> {
         if self.backends.len() > BACKEND_LIMIT {
             return Err(unusable(format_args!("it has over {BACKEND_LIMIT} backends")));
@@ -159,9 +190,9 @@ impl GatewayPage {
     }
 }
 
-fn verdict(series: &Series<'_>) -> Result<Verdict, PageError> {
-    let verdict = label(series, "verdict").and_then(|name| name.parse().ok());
-    verdict.ok_or_else(|| unusable("it has an unknown verdict"))
+fn word<T: FromStr>(series: &Series<'_>, name: &str) -> Result<T, PageError> {
+    let word = label(series, name).and_then(|text| text.parse().ok());
+    word.ok_or_else(|| unusable(format_args!("it has an unknown {name}")))
 }
 
 fn label(series: &Series<'_>, wanted: &str) -> Option<String> {
@@ -190,6 +221,10 @@ impl fmt::Display for GatewayPage {
         if let Some(verdicts) = &self.verdicts {
             let counts = Verdict::VARIANTS.iter().map(|verdict| (verdict, verdicts[*verdict]));
             write_labelled(f, "verdicts_total", "Requests, by the objective.", "verdict", counts)?;
+        }
+        if let Some((id, stage)) = self.plan {
+            let echo = [(stage, id as f64)].into_iter();
+            write_labelled(f, "plan", "The id of the last plan that it has seen.", "stage", echo)?;
         }
         if let Some(Models::Public(names)) = &self.models {
             let ones = names.iter().map(|name| (name, 1.0));

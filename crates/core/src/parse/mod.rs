@@ -33,7 +33,9 @@ pub(crate) use self::counters::count_of;
 pub use self::counters::{Counters, Histogram, Sum};
 pub(crate) use self::device::{check_on_device, is_busy};
 pub(crate) use self::engine_series::EngineReadings;
-pub use self::gateway_page::{Backend, GatewayPage, Models, Verdict, Verdicts, write_gateway_head};
+pub use self::gateway_page::{
+    Backend, GatewayPage, Models, Stage, Verdict, Verdicts, write_gateway_head,
+};
 pub use self::identity::Device;
 pub(crate) use self::identity::Identity;
 pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};

@@ -38,8 +38,13 @@ impl<'a> View<'a> {
     fn values(&self, query: &Query<'_>, resolved: &Resolved) -> Result<Values<'a>, Absence> {
         match self.select(query, &resolved.scope)? {
             Selection::Each(pods) => {
-                let read = self.pod_values(&pods, &resolved.scope)?.read.into_iter();
-                Ok(read.map(|(pod, sample)| (pod.name.as_str().into(), sample)).collect())
+                let values = self.pod_values(&pods, &resolved.scope)?;
+                self.check_safe(query, resolved, "", &pods, values.sum())?;
+                Ok(values
+                    .read
+                    .into_iter()
+                    .map(|(pod, sample)| (pod.name.as_str().into(), sample))
+                    .collect())
             }
             Selection::Sets(sets) => self.values_of_sets(query, sets, resolved),
         }
@@ -56,7 +61,7 @@ impl<'a> View<'a> {
         for NamedSet { name, pods } in sets {
             let value = pods.and_then(|pods| {
                 let total = self.total(&pods, &resolved.scope, resolved.mix)?;
-                self.check_safe(query, resolved, &name, &pods, &total)?;
+                self.check_safe(query, resolved, &name, &pods, total.sample.value)?;
                 value_of(&total, resolved)
             });
             match value.or_else(|absence| self.only_held(query, resolved, &name).ok_or(absence)) {

@@ -1,65 +1,67 @@
-//! Keeps a total that is in doubt from moving a workload (value rule 1).
+//! Keeps values that are in doubt from moving a workload (value rule 1).
 //!
-//! An HPA takes a total for the whole demand. Where it may be only a part, and the HPA would shrink
-//! on it, there is no value, and the HPA holds. So too where it would grow for a mere backlog. Any
-//! other HPA gets it.
+//! An HPA takes its values for the whole demand. Where they may be only a part, and the HPA would
+//! shrink on them, there is no value, and the HPA holds. So too where it would grow for a mere
+//! backlog. Any other HPA gets them.
 
 use std::collections::BTreeSet;
 
+use gpuscale_fleet::progress::{
+    Progress, is_new, mean_of_new_pods, pace_when_full, pods_to_keep_up,
+};
+use gpuscale_fleet::{self as fleet, Ledger, Reading, Replicas, Sight, State};
+
 use super::question::{Query, Resolved, Subject, Which};
-use super::total::Total;
 use super::view::View;
-use crate::catalog::{Absence, Doubt};
-use crate::cluster::{Autoscaler, Namespace, Pod, Question, Reference, has_unseen_pods};
-use crate::sample::millis;
+use crate::catalog::{Absence, Doubt, Metric, field};
+use crate::cluster::{self, Autoscaler, Namespace, Pod, Question, Reference, Sizing};
+use crate::sample::{millis, seconds};
 use crate::store::{LONGEST_WINDOW, Scope};
 
 /// An HPA takes a value this close under its target for the target.
 const WITHIN_TOLERANCE: f64 = 0.9;
+/// With less of a total waiting, it is the requests that run that ask for more.
+const LEAST_WAITING: f64 = 0.15;
 
-/// A total, and one HPA that sizes its workload by it.
+/// The values of some pods, and one HPA that sizes its workload by them.
 struct Case<'a> {
     objects: &'a Namespace,
     hpa: &'a Autoscaler,
     resolved: &'a Resolved,
-    /// Those that the total is over.
     pods: &'a [&'a Pod],
-    total: &'a Total,
-    /// How much of the total makes one replica.
+    /// How much of their total makes one replica.
     each: f64,
-    replicas: usize,
-}
-
-impl Case<'_> {
     /// In replicas.
-    fn demand(&self) -> f64 {
-        self.total.sample.value / self.each
-    }
+    demand: f64,
+    replicas: u32,
 }
 
 impl View<'_> {
-    /// `total` is over the pods of the object that has this name.
+    /// `total` is over the pods of the object that has this name, or else over those asked about.
     pub(super) fn check_safe(
         &self,
         query: &Query<'_>,
         resolved: &Resolved,
         name: &str,
         pods: &[&Pod],
-        total: &Total,
+        total: f64,
     ) -> Result<(), Absence> {
         let objects = self.cluster.namespace(query.namespace);
         for hpa in objects.autoscalers.values() {
-            let questions = hpa.metrics.iter().filter(|it| asks(it, query, name));
-            for each in questions.filter_map(|it| for_each_replica(it, resolved, objects, hpa)) {
+            let questions = hpa.metrics.iter().filter(|it| asks(it, query, name, objects));
+            for sizing in questions.filter_map(|question| question.sizing) {
+                let each = for_each_replica(sizing, resolved, objects, hpa);
                 let scale = objects.group(&hpa.target).and_then(|it| it.scale.as_ref());
-                let replicas = scale.map_or(total.alive, |scale| scale.wanted as usize);
-                let case = Case { objects, hpa, resolved, pods, total, each, replicas };
-                if case.demand().ceil() < replicas as f64 {
-                    self.check_may_shrink(&case).map_err(Absence::InDoubt)?;
-                } else if case.demand() * WITHIN_TOLERANCE > replicas as f64
-                    && let Some(own) = self.own_pods(&case)
-                    && self.is_only_backlog(&own, resolved, replicas)
-                {
+                let alive = || pods.iter().filter(|pod| pod.is_alive()).count() as u32;
+                let replicas = scale.map_or_else(alive, |scale| scale.wanted);
+                let demand = total / each;
+                let case = Case { objects, hpa, resolved, pods, each, demand, replicas };
+                // On a Pods metric, an HPA's tolerance is of the pods that it counts.
+                let tolerance =
+                    if let Sizing::EachPod(_) = sizing { 1.0 } else { WITHIN_TOLERANCE };
+                if demand.ceil() < replicas.into() {
+                    self.check_may_shrink(&case, sizing).map_err(Absence::InDoubt)?;
+                } else if demand * tolerance > replicas.into() && self.is_only_backlog(&case) {
                     return Err(Absence::OnlyBacklog);
                 }
             }
@@ -67,34 +69,50 @@ impl View<'_> {
         Ok(())
     }
 
-    fn check_may_shrink(&self, case: &Case<'_>) -> Result<(), Doubt> {
-        let Case { objects, hpa, resolved, replicas, .. } = *case;
+    fn check_may_shrink(&self, case: &Case<'_>, sizing: Sizing) -> Result<(), Doubt> {
+        let own = self.own_pods(case);
+        let ledger = self.ledger(case, &own);
+        let doubt = match ledger.doubt(case.demand) {
+            // The HPA itself counts a pod that has no value at the target, but not one that is missing.
+            _ if matches!(sizing, Sizing::EachPod(_)) && ledger.existing() >= case.replicas => None,
+            Some(fleet::Doubt::Unseen) => Some(fleet::Doubt::Unseen),
+            _ if self.may_lack_own_pods(case) => Some(fleet::Doubt::Unread),
+            _ if own.is_empty() => None,
+            doubt => doubt,
+        };
+        match doubt {
+            Some(fleet::Doubt::Unseen) => Err(Doubt::Unseen),
+            Some(fleet::Doubt::Unread) => Err(Doubt::Unread),
+            Some(fleet::Doubt::NotServing) => Err(Doubt::NotServing),
+            None if case.hpa.lacks_values && self.may_be_low_by_chance(case) => {
+                Err(Doubt::FirstValue)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn ledger(&self, case: &Case<'_>, own: &[&Pod]) -> Ledger {
+        let Case { objects, hpa, resolved, .. } = *case;
         let scale = objects.group(&hpa.target).and_then(|it| it.scale.as_ref());
-        let lacks_pods = scale.is_some_and(|scale| {
-            let seen = objects.pods_of(&hpa.target);
-            has_unseen_pods(&hpa.target, scale.wanted, scale.existing, &seen)
-        });
-        if self.cluster.is_stale(self.now) || lacks_pods {
-            return Err(Doubt::Unseen);
-        }
-        if self.may_lack_own_pods(case) {
-            return Err(Doubt::Unread);
-        }
-        if let Some(own) = self.own_pods(case) {
-            let own = self.total(&own, &resolved.scope, resolved.mix).map_err(|_| Doubt::Unread)?;
-            if own.read < own.serving {
-                return Err(Doubt::Unread);
+        let sight = match scale {
+            _ if self.cluster.is_stale(self.now) => Sight::Stale,
+            Some(it) => {
+                cluster::sight(&hpa.target, it.wanted, it.existing, &objects.pods_of(&hpa.target))
             }
-            if own.ready.min(own.serving) < replicas
-                && holds_on_each_pod(&own, case.demand(), replicas)
-            {
-                return Err(Doubt::NotServing);
-            }
-        }
-        if hpa.lacks_values && self.may_be_low_by_chance(case) {
-            return Err(Doubt::FirstValue);
-        }
-        Ok(())
+            None => Sight::Whole,
+        };
+        let is_ordered = scale.is_some_and(|scale| scale.is_ordered);
+        let hung = self.hung(own, &resolved.scope);
+        let reading = |pod: &&Pod| match self.value_unless_hung(pod, &hung, &resolved.scope) {
+            Ok(sample) if sample.value > 0.0 => Reading::Busy,
+            Ok(_) | Err(Absence::NoSeriesMatches { .. }) => Reading::Idle,
+            Err(Absence::Hung) => Reading::Hung,
+            Err(_) => Reading::Missing,
+        };
+        let readings = Vec::from_iter(own.iter().map(|pod| (*pod, reading(pod))));
+        let cold_start = cluster::apparent_cold_start(own.iter().copied());
+        let replicas = Replicas { due: case.replicas, is_ordered, sight };
+        cluster::ledger(replicas, readings.iter().copied(), cold_start, self.now)
     }
 
     /// A workload is left out of a namespace's total until one of its pages has had the metric.
@@ -105,14 +123,14 @@ impl View<'_> {
         targets.into_iter().any(|pod| is_silent(pod) && is_selected(pod))
     }
 
-    /// Only the target's own pods can raise a doubt, and only in a total that is over all of them.
-    fn own_pods<'p>(&self, case: &Case<'p>) -> Option<Vec<&'p Pod>> {
+    /// Only the target's own pods can raise a doubt, and only in values that are of all of them.
+    fn own_pods<'p>(&self, case: &Case<'p>) -> Vec<&'p Pod> {
         let targets = case.objects.pods_of(&case.hpa.target);
         let alive = targets.iter().filter(|pod| pod.is_alive());
         let names: BTreeSet<&str> = alive.map(|pod| pod.name.as_str()).collect();
         let mut own = self.counted(case.pods, &case.resolved.scope, case.resolved.mix);
         own.retain(|pod| names.contains(pod.name.as_str()));
-        (!own.is_empty() && own.len() == names.len()).then_some(own)
+        if own.len() == names.len() { own } else { Vec::new() }
     }
 
     /// An HPA shrinks to the highest of its last 5 minutes' values. After a gap that is the first
@@ -125,31 +143,76 @@ impl View<'_> {
         }
         let scope = Scope { window: LONGEST_WINDOW, ..case.resolved.scope.clone() };
         let longer = self.total(case.pods, &scope, case.resolved.mix);
-        longer.is_ok_and(|it| case.demand().ceil() < (it.sample.value / case.each).ceil())
+        longer.is_ok_and(|it| case.demand.ceil() < (it.sample.value / case.each).ceil())
+    }
+
+    /// Whether the load has piled up while pods were missing, and more replicas would not help.
+    fn is_only_backlog(&self, case: &Case<'_>) -> bool {
+        let own = self.own_pods(case);
+        let ledger = self.ledger(case, &own);
+        let serving_for = |pod: &Pod| Some(seconds(self.now - pod.became_ready()?));
+        let value = |pod: &Pod| self.store.pod_value(self.cluster, pod, &case.resolved.scope).ok();
+        let values = own.iter().filter_map(|pod| Some((serving_for(pod)?, value(pod)?.value)));
+        let was_short = ledger.working() < case.replicas
+            || own.iter().filter_map(|pod| serving_for(pod)).any(is_new);
+        // A GPU that works off a backlog reads no more than one that is just full.
+        let full = case.resolved.scope.metric.ceiling().map(|ceiling| WITHIN_TOLERANCE * ceiling);
+        let is_saturated = |full: &f64| values.clone().any(|(age, it)| !is_new(age) && it > *full);
+        let room_under = full.filter(is_saturated).unwrap_or(case.each / WITHIN_TOLERANCE);
+        mean_of_new_pods(values).is_some_and(|mean| mean <= room_under)
+            || (was_short
+                && self.is_much_waiting(&own, case.resolved)
+                && self.keeps_up(&own, &ledger))
+    }
+
+    /// With all of its replicas. Engines that count no completions cannot show that.
+    fn keeps_up(&self, own: &[&Pod], ledger: &Ledger) -> bool {
+        let pods = own.iter().zip(&ledger.entries);
+        let working = pods.filter(|(_, entry)| entry.state == State::Serving);
+        let engines: Vec<Progress> =
+            working.filter_map(|(pod, _)| self.store.progress(pod, self.now).copied()).collect();
+        let Some(pace) = pace_when_full(&engines) else { return false };
+        let arrivals = engines.iter().map(|engine| engine.arrivals).sum();
+        let need = ledger.with_hidden_load(pods_to_keep_up(arrivals, pace));
+        ledger.with_replacements(need.ceil() as u32) <= ledger.replicas.due
+    }
+
+    fn is_much_waiting(&self, pods: &[&Pod], Resolved { scope, .. }: &Resolved) -> bool {
+        if !scope.metric.is(&field::IN_FLIGHT) && !scope.metric.is(&field::WAITING) {
+            return false;
+        }
+        let total = |scope: &Scope| self.pod_values(pods, scope).ok().map(|values| values.sum());
+        let of_waiting = Scope { metric: Metric::waiting(), ..scope.clone() };
+        total(&of_waiting).zip(total(scope)).is_some_and(|(part, all)| part >= LEAST_WAITING * all)
     }
 }
 
 /// How much of the total makes one replica. An answer that is not the total has been divided by the
 /// Ready pods, which cancels out.
 fn for_each_replica(
-    question: &Question,
+    sizing: Sizing,
     resolved: &Resolved,
     objects: &Namespace,
     hpa: &Autoscaler,
-) -> Option<f64> {
-    let target = question.target?;
-    if !(question.is_value && resolved.wants_total) {
-        return Some(target);
+) -> f64 {
+    let ready = || objects.pods_of(&hpa.target).iter().filter(|pod| pod.counts_as_ready()).count();
+    match sizing {
+        Sizing::Value(target) if resolved.wants_total => target / ready().max(1) as f64,
+        Sizing::Value(target) | Sizing::AverageValue(target) | Sizing::EachPod(target) => target,
     }
-    let ready = objects.pods_of(&hpa.target).iter().filter(|pod| pod.counts_as_ready()).count();
-    Some(target / ready.max(1) as f64)
 }
 
-fn asks(question: &Question, query: &Query<'_>, name: &str) -> bool {
+fn asks(question: &Question, query: &Query<'_>, name: &str, objects: &Namespace) -> bool {
     let is_about = |kind: &str| {
         question.about.as_ref().is_some_and(|about| about.is(&Reference::new(kind, name)))
     };
-    let is_same_subject = match &query.subject {
+    let is_of_pods = matches!(question.sizing, Some(Sizing::EachPod(_)));
+    let is_same_subject = || match &query.subject {
+        Subject::Pods(Which::Matching(selector)) if is_of_pods => {
+            let group = question.about.as_ref().and_then(|about| objects.group(about));
+            group.is_some_and(|group| group.selector.as_ref() == Some(selector))
+        }
+        _ if is_of_pods => false,
         Subject::Groups(kind, Which::Named(_)) => is_about(kind.kind()),
         Subject::Target(target) => is_about(&target.kind),
         Subject::Namespace | Subject::External => {
@@ -157,14 +220,5 @@ fn asks(question: &Question, query: &Query<'_>, name: &str) -> bool {
         }
         Subject::Groups(_, Which::Matching(_)) | Subject::Pods(_) => false,
     };
-    is_same_subject && question.metric.eq_ignore_ascii_case(query.metric)
-}
-
-/// Whether an HPA on the per-pod metric would hold. It leaves Pending pods out, and counts any
-/// other pod with no value at the target. So does this with one that is not Ready, since it gets no
-/// requests. `demand` is in replicas.
-fn holds_on_each_pod(total: &Total, demand: f64, replicas: usize) -> bool {
-    let counted = total.started.max(total.serving) as f64;
-    let with_the_others = demand + counted - total.ready.min(total.serving) as f64;
-    with_the_others >= WITHIN_TOLERANCE * counted || with_the_others.ceil() >= replicas as f64
+    question.metric.eq_ignore_ascii_case(query.metric) && is_same_subject()
 }

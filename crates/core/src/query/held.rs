@@ -7,7 +7,7 @@ use gpuscale_api::metrics::Row;
 use super::question::{Query, Resolved, Subject};
 use super::view::View;
 use crate::catalog::{Metric, field};
-use crate::cluster::Reference;
+use crate::cluster::{Reference, Sizing};
 use crate::sample::Sample;
 use crate::store::Scope;
 
@@ -38,8 +38,14 @@ impl View<'_> {
         let held = self.store.held(&gateway, &resolved.scope).ok()?;
         let replicas = objects.group(&workload)?.scale.as_ref()?.wanted;
         let hpas = objects.autoscalers.values().filter(|it| it.target.is(&workload));
-        let mut targets = hpas.flat_map(|hpa| &hpa.metrics).filter_map(|question| question.target);
-        targets.all(|each| (held.value / each).ceil() >= replicas.into()).then_some(held)
+        let mut sizings = hpas.flat_map(|hpa| &hpa.metrics).filter_map(|question| question.sizing);
+        let keeps_all = sizings.all(|sizing| match sizing {
+            Sizing::AverageValue(each) | Sizing::Value(each) => {
+                (held.value / each).ceil() >= replicas.into()
+            }
+            Sizing::EachPod(_) => true,
+        });
+        keeps_all.then_some(held)
     }
 
     /// Adds what the gateways hold to a namespace's rows of workloads, and with `adds_rows` a row for

@@ -8,7 +8,6 @@
 //! ```
 
 mod answer;
-mod backlog;
 mod doubt;
 mod explain;
 mod held;

@@ -26,7 +26,7 @@ impl<'a> View<'a> {
         let questions = autoscalers.flat_map(move |(key, autoscaler)| {
             // Any other name may well be another adapter's, and no reason to search a namespace.
             let may_be_ours = move |Question { metric, about, .. }: &&Question| {
-                Autoscaler::is_own_key(key)
+                Autoscaler::own_name(key).is_some()
                     || (!names.is_forwarded(metric)
                         && (about.is_some() || names.resolve(metric).is_some()))
             };

@@ -6,20 +6,16 @@ use super::question::Mix;
 use super::view::View;
 use crate::catalog::engine::{Quirk, quirk_of};
 use crate::catalog::{Absence, Origin};
-use crate::cluster::{Phase, Pod, Reference};
+use crate::cluster::{Pod, Reference};
 use crate::sample::Sample;
 use crate::store::{Scope, Shown};
 
 /// The sum over some pods.
 pub(super) struct Total {
     pub sample: Sample,
-    /// Counts of its pods, each within the one before: those that are replicas, that are no longer
-    /// Pending, that are serving with no hung engine, and that have a value.
-    pub alive: usize,
-    pub started: usize,
+    /// Its pods that serve with no hung engine.
     pub serving: usize,
-    pub read: usize,
-    /// As the HPA counts them.
+    /// Its Ready pods, as the HPA counts them.
     pub ready: usize,
 }
 
@@ -34,31 +30,30 @@ pub(super) struct PodValues<'p> {
     pub unread: Option<Absence>,
 }
 
+impl PodValues<'_> {
+    pub fn sum(&self) -> f64 {
+        self.read.iter().map(|(_, sample)| sample.value).sum()
+    }
+}
+
 impl View<'_> {
     pub(super) fn total(&self, pods: &[&Pod], scope: &Scope, mix: Mix) -> Result<Total, Absence> {
         let counted = self.counted(pods, scope, mix);
         let count = |holds: fn(&Pod) -> bool| counted.iter().filter(|pod| holds(pod)).count();
         // Where no pod counts, the others say why not.
-        let PodValues { read, hung, unmatched, unread } =
-            self.pod_values(if counted.is_empty() { pods } else { &counted }, scope)?;
+        let values = self.pod_values(if counted.is_empty() { pods } else { &counted }, scope)?;
+        let sum = values.sum();
+        let PodValues { read, hung, unmatched, unread } = values;
         let serving = count(Pod::is_serving) - hung;
         let known = read.len() + unmatched;
         if let Some(cause) = unread.filter(|_| known * 2 <= serving) {
             return Err(Absence::TooFewRead { read: known, serving, cause: cause.into() });
         }
-        let sum: f64 = read.iter().map(|(_, sample)| sample.value).sum();
         // An unread pod counts at the mean of the others. As 0, three dead exporters would shrink
         // ten pods to seven.
         let value = sum * (serving as f64 / known as f64);
         let time = read.iter().map(|(_, sample)| sample.time).max().unwrap_or(scope.now);
-        Ok(Total {
-            sample: Sample { value, time },
-            alive: count(Pod::is_alive),
-            started: count(|pod| pod.is_alive() && pod.phase == Phase::Running),
-            serving,
-            read: known,
-            ready: count(Pod::counts_as_ready),
-        })
+        Ok(Total { sample: Sample { value, time }, serving, ready: count(Pod::counts_as_ready) })
     }
 
     /// Fails if none of the pods has a value.

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::progress::Progress;
+use gpuscale_fleet::progress::{Progress, median_patience};
+
 use super::scope::Scope;
 use super::source::EngineHistory;
 use super::sources::Store;
-use super::throughput::Throughput;
 use crate::catalog::{Absence, Field, SourceId, field};
 use crate::cluster::Pod;
 use crate::parse::Counters;
@@ -101,14 +101,14 @@ impl Store {
         self.ask_engine(pod, now, |_| Ok(()))
     }
 
-    pub(crate) fn throughput(&self, pod: &Pod, now: i64) -> Option<Throughput> {
-        self.ask_engine(pod, now, |engine| Ok(engine.progress.throughput)).ok()
+    pub(crate) fn progress(&self, pod: &Pod, now: i64) -> Option<&Progress> {
+        self.ask_engine(pod, now, |engine| Ok(&engine.progress)).ok()
     }
 
     /// Those of the pods whose engines have hung, each judged by the pods of its own controller.
     pub fn hung<'p>(&self, pods: &[&'p Pod], now: i64) -> Vec<&'p Pod> {
-        let progress = |pod: &Pod| self.ask_engine(pod, now, |engine| Ok(&engine.progress)).ok();
-        let all: Vec<_> = pods.iter().filter_map(|pod| Some((*pod, progress(pod)?))).collect();
+        let all: Vec<_> =
+            pods.iter().filter_map(|pod| Some((*pod, self.progress(pod, now)?))).collect();
         let suspects =
             all.iter().filter(|(pod, progress)| pod.controller.is_some() && progress.is_suspect());
         let mut patience = BTreeMap::new();
@@ -116,8 +116,8 @@ impl Store {
             let peers = all.iter().filter(|(peer, _)| peer.controller == pod.controller);
             let of_peers = patience
                 .entry(&pod.controller)
-                .or_insert_with(|| Progress::median_patience(peers.map(|(_, progress)| *progress)));
-            of_peers.is_some_and(|patience| progress.has_been_still_for(patience))
+                .or_insert_with(|| median_patience(peers.map(|(_, progress)| *progress)));
+            of_peers.is_some_and(|patience| progress.has_hung(patience))
         });
         hung.map(|(pod, _)| *pod).collect()
     }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use gpuscale_fleet::rates::{is_spike, two_highest};
+
 use crate::catalog::{Absence, Fault, Field, Metric, Origin};
 use crate::parse::Reading;
 use crate::sample::{Sample, millis};
@@ -178,11 +180,6 @@ impl History {
 /// How far the highest of some counts of requests is over the next, if it stands alone. Such counts
 /// have no limit, so one wrong sample could make up any part of a mean (value rule 5).
 fn lone_excess(counts: impl Iterator<Item = f64>) -> f64 {
-    let mut highest = f64::NEG_INFINITY;
-    let mut next = f64::NEG_INFINITY;
-    for count in counts {
-        next = next.max(count.min(highest));
-        highest = highest.max(count);
-    }
-    if next.is_finite() && highest > 2.0 * next + 4.0 { highest - next } else { 0.0 }
+    let (highest, next) = two_highest(counts);
+    if is_spike(highest, next) { highest - next } else { 0.0 }
 }

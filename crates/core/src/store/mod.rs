@@ -17,12 +17,10 @@ mod gateways;
 mod gpu_value;
 mod history;
 mod pod_value;
-mod progress;
 mod scope;
 mod source;
 mod sources;
 mod stillness;
-mod throughput;
 mod windows;
 
 pub(crate) use self::aggregate::{Aggregate, DeviceValue};
@@ -33,5 +31,4 @@ pub use self::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};
 pub use self::pod_value::Need;
 pub use self::scope::Scope;
 pub use self::sources::{SourceHealth, Store};
-pub(crate) use self::throughput::Throughput;
 pub use self::windows::SeriesKey;

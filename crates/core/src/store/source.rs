@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
+use gpuscale_fleet::progress::{Counts, Progress};
+
 use super::counted::{EngineRates, SeriesHistory};
 use super::devices::{Devices, Holding};
 use super::history::{self, History};
-use super::progress::Progress;
 use super::stillness::Stillness;
-use super::throughput::Counts;
 use crate::catalog::engine::Quirk;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId, field};
 use crate::cluster::Pod;
 use crate::parse::{Counters, EngineReadings, Page, PageValues};
-use crate::sample::millis;
+use crate::sample::{millis, seconds};
 
 #[derive(Debug)]
 pub(super) struct Source {
@@ -150,9 +150,10 @@ fn counts(engine: &EngineReadings, now: i64) -> Option<Counts> {
     let reading = |field: Field| engine.readings.iter().find(|it| it.field == field);
     let waiting = reading(field::WAITING)?;
     Some(Counts {
-        time: waiting.timestamp.unwrap_or(now),
+        time: seconds(waiting.timestamp.unwrap_or(now)),
         running: reading(field::RUNNING).and_then(|it| it.value.ok()).unwrap_or(0.0),
         waiting: waiting.value.ok()?,
         completed: engine.counters.completed?,
+        tokens: engine.counters.tokens(),
     })
 }

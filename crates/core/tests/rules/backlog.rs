@@ -1,7 +1,7 @@
 //! An HPA on the total of requests, while some of its replicas are missing.
 
 use gpuscale_core::cluster::GroupKind::Deployment;
-use gpuscale_core::cluster::{Autoscaler, GroupScale, Question};
+use gpuscale_core::cluster::{Autoscaler, GroupScale, Question, Sizing};
 
 use super::*;
 
@@ -18,6 +18,10 @@ fn after_a_minute(
     replicas: u32,
     has_counter: bool,
 ) -> Result<f64, String> {
+    world_after_a_minute(each, replicas, has_counter).of(Deployment, "a", SUM)
+}
+
+fn world_after_a_minute(each: impl Fn(u32) -> (u32, u32), replicas: u32, has_counter: bool) -> World {
     let mut world = World::new();
     let pods = ["a-0", "a-1"];
     pods.iter().for_each(|name| world.pod(name, "x"));
@@ -31,8 +35,7 @@ fn after_a_minute(
         metric: SUM.into(),
         selector: Default::default(),
         about,
-        target: Some(6.0),
-        is_value: false,
+        sizing: Some(Sizing::AverageValue(6.0)),
     };
     world.cluster.set_autoscaler("n", "hpa", Some(Autoscaler::hpa(target, vec![question])));
 
@@ -51,7 +54,7 @@ fn after_a_minute(
             world.store.record(&id, Ok(page), world.now);
         }
     }
-    world.of(Deployment, "a", SUM)
+    world
 }
 
 #[test]
@@ -74,4 +77,18 @@ fn so_does_the_queue_of_an_engine_that_counts_no_completions() {
 fn so_do_requests_that_run_after_an_earlier_queue_has_gone() {
     let each = |second: u32| (16, if second < 20 { 5 } else { 0 });
     assert_eq!(after_a_minute(each, 4, true), Ok(32.0));
+}
+
+#[test]
+fn an_hpa_on_a_pods_metric_gets_no_values_for_a_backlog_either() {
+    const EACH: &str = "requests_in_flight";
+    let values = |arrivals: u32, sizing| {
+        let mut world = world_after_a_minute(|second| (8, (arrivals / 2 - 4) * second), 4, true);
+        let target = reference("Deployment", "a");
+        let question = Question { metric: EACH.into(), about: Some(target.clone()), sizing, ..Question::default() };
+        world.cluster.set_autoscaler("n", "hpa", Some(Autoscaler::hpa(target, vec![question])));
+        world.ask(Subject::Pods(Which::Matching("app=a".parse().unwrap())), EACH, "")
+    };
+    assert_absent(values(12, Some(Sizing::EachPod(6.0))), "for a backlog");
+    assert!(values(20, Some(Sizing::EachPod(6.0))).is_ok() && values(12, None).is_ok());
 }

@@ -1,7 +1,7 @@
 //! The names that people write, and aliases.
 
 use gpuscale_core::cluster::GroupKind::Deployment;
-use gpuscale_core::cluster::{Autoscaler, GroupScale, Question};
+use gpuscale_core::cluster::{Autoscaler, GroupScale, Question, Sizing};
 
 use super::*;
 
@@ -144,9 +144,9 @@ fn an_hpa_with_a_value_target_on_a_total_gets_it_while_it_would_grow() {
     let group = Group { selector: "app=a".parse().ok(), scale, ..Group::default() };
     world.cluster.set_group(Deployment, "n", "a", Some(group));
     let metric = "vllm_num_requests_waiting";
-    for (is_value, has_value) in [(true, true), (false, false)] {
+    for (sizing, has_value) in [(Sizing::Value(1.0), true), (Sizing::AverageValue(1.0), false)] {
         let question =
-            Question { metric: metric.into(), target: Some(1.0), is_value, ..Question::default() };
+            Question { metric: metric.into(), sizing: Some(sizing), ..Question::default() };
         let hpa = Autoscaler::hpa(reference("Deployment", "a"), vec![question]);
         world.cluster.set_autoscaler("n", "hpa", Some(hpa));
         assert_eq!(world.ask(Subject::Namespace, metric, "").is_ok(), has_value);

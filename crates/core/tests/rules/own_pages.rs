@@ -1,7 +1,7 @@
 //! Any metric of a pod's own page, and what follows from an engine's counters.
 
 use gpuscale_core::cluster::GroupKind::Deployment;
-use gpuscale_core::cluster::{Autoscaler, GroupScale, Question};
+use gpuscale_core::cluster::{Autoscaler, GroupScale, Question, Sizing};
 
 use super::*;
 
@@ -224,9 +224,8 @@ fn a_namespaces_total_shrinks_no_workload_whose_pages_have_never_answered() {
     let question = Question {
         metric: "jobs".into(),
         selector: Default::default(),
-        is_value: false,
         about: None,
-        target: Some(10.0),
+        sizing: Some(Sizing::AverageValue(10.0)),
     };
     let hpa = Autoscaler::hpa(reference("Deployment", "a"), vec![question]);
     world.cluster.set_autoscaler("n", "hpa", Some(hpa));

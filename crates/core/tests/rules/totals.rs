@@ -1,7 +1,8 @@
 //! Values over several pods.
 
 use gpuscale_core::cluster::GroupKind::{Deployment, Job, Service};
-use gpuscale_core::cluster::{Autoscaler, GroupScale, Question, has_unseen_pods};
+use gpuscale_core::cluster::{Autoscaler, GroupScale, Question, Sizing, sight};
+use gpuscale_fleet::Sight;
 
 use super::*;
 
@@ -40,9 +41,8 @@ fn a_total_with_an_unread_pod_can_grow_a_workload_but_not_shrink_it() {
         let question = Question {
             metric: SUM.into(),
             selector: Default::default(),
-            is_value: false,
             about,
-            target: Some(each),
+            sizing: Some(Sizing::AverageValue(each)),
         };
         let hpa = Autoscaler::hpa(target, vec![question]);
         world.cluster.set_autoscaler("n", "hpa", Some(hpa));
@@ -64,9 +64,8 @@ fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_ch
         let question = Question {
             metric: SUM.into(),
             selector: Default::default(),
-            is_value: false,
             about,
-            target: Some(60.0),
+            sizing: Some(Sizing::AverageValue(60.0)),
         };
         let hpa = Autoscaler { lacks_values, ..Autoscaler::hpa(target, vec![question]) };
         world.cluster.set_autoscaler("n", "hpa", Some(hpa));
@@ -84,8 +83,8 @@ fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_ch
 fn only_a_stateful_set_counts_its_terminating_pods() {
     let leaving = Pod { terminating: true, ..Pod::default() };
     let seen = [&Pod::default(), &leaving];
-    assert!(!has_unseen_pods(&reference("StatefulSet", "a"), 2, 2, &seen));
-    assert!(has_unseen_pods(&reference("Deployment", "a"), 2, 2, &seen));
+    assert_eq!(sight(&reference("StatefulSet", "a"), 2, 2, &seen), Sight::Whole);
+    assert_eq!(sight(&reference("Deployment", "a"), 2, 2, &seen), Sight::Partial);
 }
 
 #[test]
@@ -101,8 +100,7 @@ fn an_hpa_can_shrink_on_the_total_of_another_workload() {
         metric: SUM.into(),
         selector: Default::default(),
         about,
-        target: Some(30.0),
-        is_value: false,
+        sizing: Some(Sizing::AverageValue(30.0)),
     };
     let target = reference("Deployment", "front");
     let hpa = Autoscaler::hpa(target, vec![question]);
@@ -164,9 +162,8 @@ fn the_exporters_service_stands_for_the_workload_that_is_meant() {
         let metrics = vec![Question {
             metric: UTIL.into(),
             selector: Default::default(),
-            is_value: false,
             about,
-            target: None,
+            sizing: None,
         }];
         Some(Autoscaler::hpa(reference(kind, name), metrics))
     };

@@ -64,7 +64,7 @@ impl Peers {
             None => pods.remove(name),
         };
         let ready = pods.values().filter(|peer| peer.is_ready).count();
-        self.board.edit(|pool, _| pool.set_gateway_pods(ready));
+        self.board.edit(|pool, now| pool.set_gateway_pods(now, ready));
     }
 
     pub async fn follow_the_oldest(self: Arc<Self>) {
@@ -130,7 +130,7 @@ impl Peers {
             ask_for_upgrade(switch.headers_mut());
             connection.answer(Head { message: switch, length: None })?;
             poll_fn(|cx| connection.poll_flush(cx)).await?;
-            link::run(&board, connection, |pool, _, link| pool.add_follower(link)).await
+            link::run(&board, connection, |pool, now, link| pool.add_follower(now, link)).await
         });
     }
 }

@@ -25,7 +25,7 @@ pub struct Target {
 
 #[derive(PartialEq)]
 pub struct Reading {
-    pub replicas: i32,
+    pub replicas: u32,
     pub selector: String,
     version: Option<String>,
 }
@@ -50,7 +50,7 @@ impl Target {
         let Scale { metadata, spec, status } = call(self.api.get_scale(&self.name)).await?;
         let selector = status.and_then(|it| it.selector).filter(|it| !it.is_empty());
         Ok(Reading {
-            replicas: spec.and_then(|spec| spec.replicas).unwrap_or(0),
+            replicas: spec.and_then(|spec| spec.replicas).unwrap_or(0).max(0).unsigned_abs(),
             selector: selector.context("it has no selector for its pods")?,
             version: metadata.resource_version,
         })

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::target::{Reading, Target, call};
 use crate::pool::{Orders, Pool};
 use crate::switchboard::Switchboard;
+use crate::time::Moment;
 
 const PERIOD: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(250);
@@ -26,10 +27,11 @@ impl Waker<'_> {
     pub async fn run(&self) {
         loop {
             self.until_worth_a_reading().await;
+            let asked_at = self.board.now();
             let outcome = match self.target.read().await {
                 Ok(scale) if scale.selector != self.target.selector => return,
-                Ok(scale) if scale.replicas == 0 => self.wake_or_refuse(&scale).await,
-                outcome => outcome.map(|_| self.board.set_paused(false)),
+                Ok(scale) => self.act_on(asked_at, &scale).await,
+                Err(error) => Err(error),
             };
             if let Err(error) = &outcome {
                 tracing::warn!(error = format!("{error:#}"), "cannot read or raise the replicas");
@@ -38,35 +40,32 @@ impl Waker<'_> {
         }
     }
 
-    /// A request that has no pod does not wait for the period. With no pods and no sleep, only the
-    /// replicas tell a pause from a rollout.
     async fn until_worth_a_reading(&self) {
-        let may_have_none = |pool: &Pool| pool.would_wake() || !pool.expects_pods();
         loop {
-            let starved = self.board.until_holding(|pool| pool.is_starved() && may_have_none(pool));
-            let is_starved = timeout(PERIOD, starved).await.is_ok();
-            if is_starved || !self.target.has_fixed_selector || !self.board.view(Pool::expects_pods)
+            let is_urgent =
+                timeout(PERIOD, self.board.until_holding(Pool::needs_replicas)).await.is_ok();
+            if is_urgent
+                || !self.target.has_fixed_selector
+                || self.board.view(Pool::awaits_replicas)
             {
                 return;
             }
         }
     }
 
-    async fn wake_or_refuse(&self, scale: &Reading) -> anyhow::Result<()> {
-        if !self.board.view(Pool::would_wake) {
-            // The watch may have yet to show the mark.
-            if let Some(autoscaler) = call(self.autoscalers.get_opt(self.name)).await? {
-                self.board.edit(|pool, now| pool.set_orders(now, &Orders::of(&autoscaler)));
-            }
+    async fn act_on(&self, asked_at: Moment, scale: &Reading) -> anyhow::Result<()> {
+        let may_be_paused = || scale.replicas == 0 && !self.board.view(Pool::would_wake);
+        // The watch may have yet to show the mark.
+        if may_be_paused()
+            && let Some(autoscaler) = call(self.autoscalers.get_opt(self.name)).await?
+        {
+            self.board.edit(|pool, now| pool.set_orders(now, &Orders::of(&autoscaler)));
         }
-        if !self.board.view(Pool::would_wake) {
-            // Had it changed, the mark might have been taken off after another pod's waking.
-            self.board.set_paused(self.target.read().await? == *scale);
-        } else if self.board.view(Pool::is_starved) {
-            self.board.edit(|pool, _| pool.note_no_replicas());
-            if self.target.raise_to_one(scale).await? {
-                tracing::info!("woke the workload");
-            }
+        // Had the scale changed, the mark might have been taken off after another pod's waking.
+        self.board.set_paused(may_be_paused() && self.target.read().await? == *scale);
+        let wakes = self.board.edit(|pool, now| pool.note_replicas(asked_at, now, scale.replicas));
+        if wakes && self.target.raise_to_one(scale).await? {
+            tracing::info!("woke the workload");
         }
         Ok(())
     }

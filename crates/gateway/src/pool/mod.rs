@@ -35,10 +35,6 @@ use crate::request::{Phase, PodName, Request, RequestId};
 use crate::tally::Tally;
 use crate::time::{Moment, SECOND, seconds};
 
-/// A request that comes while all pods are draining has the controller call the sleep off, within 3
-/// s. If it has not after this long, it is gone, and has not written the 0: it does that only within
-/// 6 s of a page with no request on it.
-const OVERRULE_AFTER: Moment = 10 * SECOND;
 /// A pod that has no other request and still answers 429 is limiting the caller, who must learn of that.
 const LONGEST_RATE_LIMIT: Moment = 30 * SECOND;
 
@@ -101,6 +97,7 @@ impl Pool {
             self.line_up(now, request);
         }
         self.judge_pods(now);
+        self.roster.reconsider(now, self.is_starved());
     }
 
     /// To be called after every change, until there is none.
@@ -117,11 +114,7 @@ impl Pool {
     }
 
     fn judge_pods(&mut self, now: Moment) {
-        let has_held_long = self.queue.held_since().is_some_and(|it| now - it >= OVERRULE_AFTER);
-        if has_held_long && self.is_starved() {
-            self.roster.overrule_drains();
-        }
-        let standings = self.health.standings(now, &self.roster.open_pods(now));
+        let standings = self.health.standings(now, &self.roster.open_pods());
         self.queue.set_standings(&standings);
     }
 }
@@ -235,7 +228,7 @@ impl Pool {
 
     /// Whether a request can hope for a pod.
     pub fn expects_pods(&self) -> bool {
-        self.would_wake() || self.roster.pods().next().is_some()
+        self.would_wake() || self.roster.has_pods()
     }
 
     /// Whether 0 replicas would be a sleep, and no user's pause.
@@ -243,9 +236,22 @@ impl Pool {
         self.roster.would_wake()
     }
 
-    /// The target's scale has been read as 0.
-    pub fn note_no_replicas(&mut self) {
-        self.roster.note_no_replicas();
+    /// Whether the target's replicas are worth reading now and then. With no pods and no sleep, only
+    /// they tell a pause from a rollout.
+    pub fn awaits_replicas(&self) -> bool {
+        self.roster.awaits_replicas()
+    }
+
+    /// Whether they are worth reading at once, since a request may be waiting for a waking.
+    pub fn needs_replicas(&self) -> bool {
+        self.is_starved() && (self.would_wake() || !self.roster.has_pods())
+    }
+
+    /// By a reading that began at that time. Says whether to raise them to 1.
+    pub fn note_replicas(&mut self, asked_at: Moment, now: Moment, replicas: u32) -> bool {
+        self.roster.note_replicas(asked_at, replicas);
+        self.judge_pods(now);
+        replicas == 0 && self.would_wake() && self.is_starved()
     }
 
     pub fn tally(&self) -> &Tally {
@@ -261,13 +267,14 @@ impl Pool {
             verdicts: self.deadlines.map(|_| self.tally.verdicts),
             idle_seconds: seconds(idle),
             would_wake: self.would_wake(),
+            plan: Some(self.roster.echo()),
             ..GatewayPage::default()
         };
         for (pod, completed) in &self.tally.completed {
             let backend = page.backends.entry(pod.to_string()).or_default();
             backend.completed = *completed as f64;
             backend.queued = self.hidden_queue.is_visible().then_some(0.0);
-            backend.is_resting = self.roster.is_open(now, pod) && !self.is_open(pod);
+            backend.is_resting = self.roster.is_open(pod) && !self.is_open(pod);
         }
         for record in self.phases.records() {
             let Some(pod) = record.phase.pod() else {
@@ -281,7 +288,7 @@ impl Pool {
                 *queued += f64::from(self.hidden_queue.holds(now, pod, sent));
             }
         }
-        for pod in self.roster.draining_pods(now) {
+        for pod in self.roster.closed_pods() {
             page.backends.entry(pod.to_string()).or_default().is_draining = true;
         }
         page
@@ -291,16 +298,16 @@ impl Pool {
 /// The other gateway pods.
 impl Pool {
     /// How many the Service sends to, with this one.
-    pub fn set_gateway_pods(&mut self, count: usize) {
-        self.queue.set_gateway_pods(count);
+    pub fn set_gateway_pods(&mut self, now: Moment, count: usize) {
+        self.queue.set_gateway_pods(now, count);
     }
 
     pub fn follow(&mut self, now: Moment, link: LinkId) {
         self.queue.follow(now, link);
     }
 
-    pub fn add_follower(&mut self, link: LinkId) {
-        self.queue.add_follower(link);
+    pub fn add_follower(&mut self, now: Moment, link: LinkId) {
+        self.queue.add_follower(now, link);
     }
 
     pub fn is_granter(&self) -> bool {

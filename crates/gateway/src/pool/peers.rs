@@ -14,7 +14,7 @@ use crate::time::{MILLISECOND, Moment};
 pub type LinkId = Owner;
 const OWN: Owner = 0;
 
-/// After a link has ended, the pods that remain find each other within this. Until then the counts
+/// After one has come or gone, the gateway's pods find each other within this. Until then the counts
 /// are too low, and a grant could overfill a pod.
 const REGROUPING: Moment = 300 * MILLISECOND;
 
@@ -89,10 +89,6 @@ impl SharedQueue {
         self.own.waiting()
     }
 
-    pub fn held_since(&self) -> Option<Moment> {
-        self.own.next().map(|(since, _)| since)
-    }
-
     /// To be called after every change, until there is none.
     pub fn next_action(&mut self, now: Moment) -> Option<Action> {
         if let Some(action) = self.actions.pop_front() {
@@ -143,7 +139,10 @@ impl SharedQueue {
 
 /// The links.
 impl SharedQueue {
-    pub fn set_gateway_pods(&mut self, count: usize) {
+    pub fn set_gateway_pods(&mut self, now: Moment, count: usize) {
+        if count > self.gateway_pods.max(1 + self.followers.len()) {
+            self.regroups_until = Some(now + REGROUPING);
+        }
         self.gateway_pods = count;
     }
 
@@ -168,9 +167,10 @@ impl SharedQueue {
     }
 
     /// Only a granter takes one.
-    pub fn add_follower(&mut self, link: LinkId) {
+    pub fn add_follower(&mut self, now: Moment, link: LinkId) {
         if self.is_granter() {
             self.followers.entry(link).or_default();
+            self.regroups_until = Some(now + REGROUPING);
         }
     }
 
@@ -193,7 +193,10 @@ impl SharedQueue {
             }
             Message::Granted { .. } => {}
             _ if !self.followers.contains_key(&link) => {}
-            Message::Open(pod, standing) => self.choice.set_standing(link, &pod, Some(standing)),
+            Message::Open(pod, standing) => {
+                self.choice.set_standing(link, &pod, Some(standing));
+                self.regroups_until = self.regroups_until.filter(|_| !self.has_all_counts());
+            }
             Message::Closed(pod) => self.choice.set_standing(link, &pod, None),
             Message::Waiting { request, age } => {
                 self.put(link, request, Some(Place::Waiting { since: now.saturating_sub(age) }));
@@ -212,6 +215,12 @@ impl SharedQueue {
         } else {
             self.wait(now, request, since);
         }
+    }
+
+    /// A follower names its open pods after its requests.
+    fn has_all_counts(&self) -> bool {
+        let has_told = |link: &LinkId| self.choice.standings(*link).next().is_some();
+        1 + self.followers.len() >= self.gateway_pods && self.followers.keys().all(has_told)
     }
 
     fn forget(&mut self, follower: LinkId) {

@@ -1,16 +1,21 @@
 //! Which pods may be given requests, and whether the workload may be woken.
+//!
+//! The controller removes pods by a plan, and only while every gateway pod echoes that it has closed
+//! them. With no controller to say how a plan has ended, the target's replicas tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
+use gpuscale_core::parse::Stage;
 
 use crate::outcome::Deadlines;
 use crate::request::PodName;
 use crate::time::{Moment, SECOND};
 
-/// The controller writes the status at least every 30 s. After this long it is gone, and a pod that
-/// it was draining will not be removed.
+/// The controller writes the status at least every 30 s. After this long it is gone.
 const ORDERS_LAST: Moment = 75 * SECOND;
+/// It lowers the replicas only within 6 s of a page that says `Closed`.
+const LAST_WRITE_WITHIN: Moment = 10 * SECOND;
 
 /// What a GpuAutoscaler says to its gateway.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,22 +23,28 @@ pub struct Orders {
     pub limit: Option<u32>,
     /// `None` with no objective.
     pub deadlines: Option<Deadlines>,
+    /// The id of its plan, and the replicas that this leaves. With no plan, both are 0.
+    pub plan: i64,
+    pub replicas_left: u32,
     pub draining: Vec<String>,
-    /// The target's, as the controller has last seen or written them.
-    pub replicas: Option<usize>,
-    /// It differs from one sleep to the next.
+    /// With this mark, 0 replicas are a sleep and no user's pause.
     pub asleep_since: Option<String>,
 }
 
 impl Orders {
     pub fn of(autoscaler: &GpuAutoscaler) -> Self {
         let status = autoscaler.status.as_ref();
+        let plan = status.and_then(|it| it.plan);
+        // As after a restore from a backup, which has no status.
+        let is_undecided = status.is_none_or(|it| it.last_decision.is_none());
         Self {
             limit: autoscaler.pod_limit(),
             deadlines: Deadlines::of(autoscaler),
+            plan: plan.map_or(0, |plan| plan.id),
+            replicas_left: plan.map_or(0, |plan| plan.to),
             draining: status.and_then(|it| it.draining.clone()).unwrap_or_default(),
-            replicas: status.and_then(|it| it.current_replicas?.try_into().ok()),
-            asleep_since: status.and_then(|it| it.asleep_since.clone()),
+            asleep_since: (status.and_then(|it| it.asleep_since.clone()))
+                .or_else(|| (is_undecided && autoscaler.spec.may_sleep()).then(String::new)),
         }
     }
 }
@@ -42,104 +53,121 @@ impl Orders {
 pub struct Roster {
     /// The pods that are not terminating, and whether each answers.
     pods: BTreeMap<PodName, bool>,
-    /// By the names in the orders.
-    drains: BTreeMap<PodName, Drain>,
-    ordered_at: Moment,
-    /// Whether the replicas have been lowered, so that the draining pods go even with no controller.
-    is_written: bool,
+    plan: i64,
+    replicas_left: u32,
+    draining: BTreeSet<PodName>,
     asleep_since: Option<String>,
+    ordered_at: Moment,
+    consent: Consent,
     sleep: Sleep,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Drain {
-    InForce,
-    /// The pod has gone. A StatefulSet's next one has the same name, and is not meant.
-    Done,
-    Overruled,
+/// To the plan.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Consent {
+    #[default]
+    Given,
+    /// The pods stay closed, since the write may be on its way.
+    Withdrawn(Moment),
+    /// No pod goes by it, so they are open.
+    Void,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Sleep {
-    /// With the server down, the mark outlasts the sleep. A 0 after that is a user's.
     #[default]
-    Over,
+    None,
     Announced,
+    /// It has read 0 replicas.
     Begun,
+    /// It has read more since. With the server down the mark outlasts that, and a 0 is a user's.
+    Over,
 }
 
 impl Roster {
     pub fn set_pod(&mut self, pod: &PodName, answers: bool) {
-        let is_new = self.pods.insert(pod.clone(), answers).is_none();
-        if is_new && self.sleep == Sleep::Begun {
-            self.sleep = Sleep::Over;
-        }
+        self.pods.insert(pod.clone(), answers);
     }
 
     pub fn remove_pod(&mut self, pod: &str) {
-        if self.pods.remove(pod).is_none() {
-            return;
-        }
-        if let Some(drain) = self.drains.get_mut(pod) {
-            *drain = Drain::Done;
-        }
-        if self.pods.is_empty() {
-            self.note_no_replicas();
-        }
-    }
-
-    pub fn note_no_replicas(&mut self) {
-        if self.sleep == Sleep::Announced {
-            self.sleep = Sleep::Begun;
-        }
+        self.pods.remove(pod);
     }
 
     pub fn set_orders(&mut self, now: Moment, orders: &Orders) {
+        let draining = BTreeSet::from_iter(orders.draining.iter().map(|pod| pod.as_str().into()));
+        let is_new = self.plan != orders.plan;
+        if is_new || !draining.is_subset(&self.draining) {
+            self.consent = Consent::Given;
+        }
+        if is_new || self.asleep_since != orders.asleep_since {
+            self.sleep = orders.asleep_since.as_ref().map_or(Sleep::None, |_| Sleep::Announced);
+        }
+        self.asleep_since.clone_from(&orders.asleep_since);
+        self.plan = orders.plan;
+        self.replicas_left = orders.replicas_left;
+        self.draining = draining;
         self.ordered_at = now;
-        self.is_written = orders.replicas.is_some_and(|replicas| replicas < self.pods.len());
-        if self.asleep_since != orders.asleep_since {
-            self.asleep_since.clone_from(&orders.asleep_since);
-            self.sleep = if self.asleep_since.is_some() { Sleep::Announced } else { Sleep::Over };
-            self.drains.retain(|_, drain| *drain != Drain::Overruled);
+    }
+
+    /// It goes back on its word when its requests have no other pod, or the controller has gone.
+    pub fn reconsider(&mut self, now: Moment, is_starved: bool) {
+        let needs_them =
+            is_starved && self.draining.iter().any(|pod| self.pods.get(pod) == Some(&true));
+        if self.consent == Consent::Given && (needs_them || now - self.ordered_at >= ORDERS_LAST) {
+            self.consent = Consent::Withdrawn(now);
         }
-        let drain = |name: &String| {
-            (name.as_str().into(), *self.drains.get(name.as_str()).unwrap_or(&Drain::InForce))
+    }
+
+    /// The target's, by a reading that began at that time.
+    pub fn note_replicas(&mut self, asked_at: Moment, replicas: u32) {
+        self.sleep = match self.sleep {
+            Sleep::Announced if replicas == 0 => Sleep::Begun,
+            Sleep::Begun if replicas > 0 => Sleep::Over,
+            sleep => sleep,
         };
-        self.drains = orders.draining.iter().map(drain).collect();
-    }
-
-    /// Opens the draining pods that answer, until they are named anew.
-    pub fn overrule_drains(&mut self) {
-        for (pod, drain) in &mut self.drains {
-            if *drain == Drain::InForce && self.pods.get(pod) == Some(&true) {
-                *drain = Drain::Overruled;
-            }
+        let answering = self.pods.values().filter(|answers| **answers).count();
+        let none_goes = replicas > self.replicas_left && replicas as usize >= answering;
+        if matches!(self.consent, Consent::Withdrawn(at) if asked_at >= at + LAST_WRITE_WITHIN && none_goes)
+        {
+            self.consent = Consent::Void;
         }
     }
 
-    pub fn open_pods(&self, now: Moment) -> Vec<PodName> {
-        self.pods.keys().filter(|pod| self.is_open(now, pod)).cloned().collect()
+    /// Whether the replicas could tell it something.
+    pub fn awaits_replicas(&self) -> bool {
+        let is_withdrawn = matches!(self.consent, Consent::Withdrawn(_));
+        self.pods.is_empty() != (self.sleep == Sleep::Begun)
+            || (is_withdrawn && self.draining.iter().any(|pod| self.pods.contains_key(pod)))
     }
 
-    pub fn is_open(&self, now: Moment, pod: &str) -> bool {
-        self.pods.get(pod) == Some(&true) && !self.is_draining(now, pod)
+    pub fn echo(&self) -> (i64, Stage) {
+        let stage = match (self.sleep, self.consent) {
+            (Sleep::Over, _) => Stage::Woken,
+            (_, Consent::Given) => Stage::Closed,
+            _ => Stage::Withdrawn,
+        };
+        (self.plan, stage)
+    }
+
+    pub fn open_pods(&self) -> Vec<PodName> {
+        self.pods.keys().filter(|pod| self.is_open(pod)).cloned().collect()
+    }
+
+    pub fn is_open(&self, pod: &str) -> bool {
+        let is_closed = self.consent != Consent::Void && self.draining.contains(pod);
+        self.pods.get(pod) == Some(&true) && !is_closed
     }
 
     /// It may not have seen them all yet.
-    pub fn draining_pods(&self, now: Moment) -> impl Iterator<Item = &PodName> {
-        self.drains.keys().filter(move |pod| self.is_draining(now, pod))
+    pub fn closed_pods(&self) -> impl Iterator<Item = &PodName> {
+        self.draining.iter().filter(|_| self.consent != Consent::Void)
     }
 
-    pub fn pods(&self) -> impl Iterator<Item = &PodName> {
-        self.pods.keys()
+    pub fn has_pods(&self) -> bool {
+        !self.pods.is_empty()
     }
 
     pub fn would_wake(&self) -> bool {
-        self.sleep != Sleep::Over
-    }
-
-    fn is_draining(&self, now: Moment, pod: &str) -> bool {
-        let stands = self.is_written || now - self.ordered_at < ORDERS_LAST;
-        self.drains.get(pod) == Some(&Drain::InForce) && stands
+        matches!(self.sleep, Sleep::Announced | Sleep::Begun)
     }
 }

@@ -81,7 +81,7 @@ impl Gateway {
         let orders = Orders { limit: setting.limit, ..Orders::default() };
         gateway.pools.iter_mut().for_each(|pool| pool.set_orders(0, &orders));
         if let [granter, follower] = gateway.pools.as_mut_slice() {
-            granter.add_follower(LINK);
+            granter.add_follower(0, LINK);
             follower.follow(0, LINK);
         }
         (0..setting.pods).for_each(|pod| gateway.set_endpoint(0, pod, true));

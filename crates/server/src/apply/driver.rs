@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::election::Term;
 use super::scale::ScaleClient;
-use super::{pod_costs, report};
+use super::update;
 use crate::collect::Demand;
 use crate::state::{self, State};
 use crate::watch::gpu_autoscalers::Objects;
@@ -81,15 +81,15 @@ impl Driver {
         let now = Now { wall: state::now(), steady: self.began.elapsed() };
         let input = Input { now, autoscaler, target };
         self.context.state.autoscalers.steps.inc();
-        let report = match self.controller.step(&input) {
-            Output::Report(report) => report,
+        let update = match self.controller.step(&input) {
+            Output::Update(update) => update,
             Output::Rescale(rescale) => {
                 let outcome = self.rescale(autoscaler, &rescale).await;
                 self.controller.rescaled(&input, &rescale, outcome)
             }
         };
         if self.context.term.lasts() {
-            report::write(&self.context.client, autoscaler, report).await;
+            update::write(&self.context.client, autoscaler, update).await;
         }
     }
 
@@ -135,23 +135,17 @@ impl Driver {
     }
 
     async fn rescale(&mut self, autoscaler: &GpuAutoscaler, rescale: &Rescale) -> Outcome {
-        let Context { client, objects, term, .. } = &self.context;
+        let Context { objects, term, .. } = &self.context;
         // The term may end, or the spec be edited, while it waits for the API server.
         let decided = Instant::now();
         let may_write = || {
-            if rescale.is_drained && decided.elapsed() > Rescale::DRAINED_FOR {
+            if rescale.to() < rescale.from && decided.elapsed() > Rescale::VALID_FOR {
                 return false;
             }
             let is_same = |newest: &Arc<GpuAutoscaler>| newest.spec == autoscaler.spec;
             term.lasts() && objects.borrow().get(&self.key).is_some_and(is_same)
         };
         let (namespace, name) = &self.key;
-        if may_write()
-            && let Err(why) = pod_costs::write(client, namespace, &rescale.cost_changes).await
-            && rescale.is_drained
-        {
-            return Outcome::Refused(why);
-        }
         let outcome = self.scale.write(rescale.from, rescale.to(), may_write).await;
         if outcome == Outcome::Written {
             let Rescale { from, decision, .. } = rescale;

@@ -3,9 +3,8 @@
 
 mod driver;
 mod election;
-mod pod_costs;
-mod report;
 mod scale;
+mod update;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
-use gpuscale_control::autoscaler::reduce;
+use gpuscale_control::reduce;
 use gpuscale_core::cluster::Autoscaler;
 use gpuscale_mirror::Writers;
 use kube::api::ObjectMeta;

@@ -1,10 +1,11 @@
 //! HorizontalPodAutoscalers.
 
 use gpuscale_api::quantity::quantity;
-use gpuscale_core::cluster::{Autoscaler, Question, Reference};
+use gpuscale_core::cluster::{Autoscaler, Question, Reference, Sizing};
 use k8s_openapi::api::autoscaling::v2::{
     CrossVersionObjectReference, HorizontalPodAutoscaler, MetricSpec, MetricTarget,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::metadata::selector;
 
@@ -23,25 +24,32 @@ pub fn reduce(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {
 
 /// `None` for CPU and memory.
 fn question(spec: MetricSpec, target: &Reference) -> Option<Question> {
-    let (metric, about, goal) = if let Some(pods) = spec.pods {
-        (pods.metric, Some(target.clone()), None)
+    let (metric, about, sizing) = if let Some(pods) = spec.pods {
+        (
+            pods.metric,
+            Some(target.clone()),
+            positive(pods.target.average_value).map(Sizing::EachPod),
+        )
     } else if let Some(object) = spec.object {
         let described = reference(object.described_object);
-        (object.metric, Some(described).filter(|it| it.kind != "Namespace"), Some(object.target))
+        (object.metric, Some(described).filter(|it| it.kind != "Namespace"), sizing(object.target))
     } else {
         let external = spec.external?;
-        (external.metric, None, Some(external.target))
+        (external.metric, None, sizing(external.target))
     };
     let selector = selector(metric.selector.unwrap_or_default())?;
-    let is_value = goal.as_ref().is_some_and(|goal| goal.type_ == "Value");
-    let target = goal.and_then(for_each_replica);
-    Some(Question { metric: metric.name, selector, about, target, is_value })
+    Some(Question { metric: metric.name, selector, about, sizing })
 }
 
-/// With `AverageValue` the HPA divides a total by it. With `Value` it multiplies the value for each
-/// Ready pod by the Ready pods first, which comes to the same.
-fn for_each_replica(target: MetricTarget) -> Option<f64> {
-    let text = if target.type_ == "Value" { target.value } else { target.average_value };
+fn sizing(target: MetricTarget) -> Option<Sizing> {
+    if target.type_ == "Value" {
+        positive(target.value).map(Sizing::Value)
+    } else {
+        positive(target.average_value).map(Sizing::AverageValue)
+    }
+}
+
+fn positive(text: Option<Quantity>) -> Option<f64> {
     quantity(&text?.0).filter(|each| *each > 0.0)
 }
 

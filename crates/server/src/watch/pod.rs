@@ -50,6 +50,8 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         why_pending: why_pending(&status),
         deletion_cost: annotation(DELETION_COST).and_then(|cost| cost.parse().ok()),
         uid_start: uid_start(&metadata),
+        has_pre_stop: (spec.containers.iter())
+            .any(|container| container.lifecycle.as_ref().is_some_and(|it| it.pre_stop.is_some())),
         node: spec.node_name.unwrap_or_default(),
         namespace: metadata.namespace.unwrap_or_default(),
         name: metadata.name.unwrap_or_default(),

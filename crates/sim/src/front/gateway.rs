@@ -100,7 +100,7 @@ impl Gateway {
             self.network.edit(now, pod, |pool, now| {
                 if let Some(shown) = shown {
                     watches.show(shown, pool, now);
-                    pool.set_gateway_pods(running);
+                    pool.set_gateway_pods(now, running);
                 }
                 watches.redial(objects, pool, now);
                 pool.tick(now);
@@ -132,26 +132,25 @@ impl Gateway {
     }
 
     fn wake(&mut self, now: u64, pod: usize, objects: &mut Kubernetes, record: &mut Record) {
-        let Some(pool) = self.network.pool(pod).filter(|_| self.watches[pod].reach_api) else {
-            return;
-        };
-        let may_have_none = pool.would_wake() || !pool.expects_pods();
-        if !pool.is_starved() || !may_have_none || objects.workload.replicas > 0 {
+        let Some(pool) = self.network.pool(pod) else { return };
+        if !self.watches[pod].reads_replicas(pool, now) {
             return;
         }
-        let mut would_wake = false;
+        let replicas = objects.workload.replicas;
+        let mut wakes = false;
+        let mut is_paused = false;
         self.network.edit(now, pod, |pool, now| {
-            if !pool.would_wake() {
+            if replicas == 0 && !pool.would_wake() {
                 pool.set_orders(now, &Orders::of(&objects.autoscaler));
             }
-            would_wake = pool.would_wake();
-            pool.note_no_replicas();
+            wakes = pool.note_replicas(now, now, replicas);
+            is_paused = replicas == 0 && !pool.would_wake() && pool.held() > 0;
         });
         let time = now / MILLISECOND;
-        if would_wake {
+        if wakes {
             objects.workload.replicas = 1;
             record.scalings.push(Scaling { time, from: 0, to: 1, why: "the gateway".into() });
-        } else {
+        } else if is_paused {
             record.refusals.push(time);
             self.end_held(now, pod, u64::MAX);
         }

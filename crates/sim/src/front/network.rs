@@ -199,7 +199,7 @@ impl Network {
             self.last_link += 1;
             let id = self.last_link;
             self.links.push(Link { id, ends: [granter, follower] });
-            self.edit(now, granter, |pool, _| pool.add_follower(id));
+            self.edit(now, granter, |pool, now| pool.add_follower(now, id));
             self.edit(now, follower, |pool, now| pool.follow(now, id));
         }
     }

@@ -6,18 +6,30 @@ use gpuscale_gateway::pool::{Orders, Pool};
 use gpuscale_gateway::request::PodName;
 use gpuscale_gateway::time::Moment;
 
+use crate::engine::SECOND;
 use crate::kubernetes::{Kubernetes, Objects};
+
+const READING_PERIOD: u64 = 2 * SECOND;
 
 #[derive(Default)]
 pub(super) struct Watches {
     seen: Option<Rc<Objects>>,
     /// Whether it can read and write the target's scale.
     pub reach_api: bool,
+    last_reading: u64,
 }
 
 impl Watches {
     pub fn have_listed(&self) -> bool {
         self.seen.is_some()
+    }
+
+    /// Says whether it reads the target's scale now, in nanoseconds.
+    pub fn reads_replicas(&mut self, pool: &Pool, now: u64) -> bool {
+        let is_due = now - self.last_reading >= READING_PERIOD && pool.awaits_replicas();
+        let reads = self.reach_api && (is_due || pool.needs_replicas());
+        self.last_reading = if reads { now } else { self.last_reading };
+        reads
     }
 
     pub fn show(&mut self, new: &Rc<Objects>, pool: &mut Pool, now: Moment) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use gpuscale_core::catalog::Absence;
-use gpuscale_core::cluster::{Autoscaler, Phase, Question};
+use gpuscale_core::cluster::{Autoscaler, Phase, Question, Sizing};
 use gpuscale_core::query::{self, Query, Subject, Values, Which};
 use gpuscale_core::selector::Selector;
 
@@ -63,24 +63,32 @@ impl<M: Metric> Scaler for Hpa<M> {
 /// One sync on a Pods metric, before the scale-down window. `values` are those of the pods that
 /// have one.
 pub fn propose(replicas: u32, values: &[f64], target: f64) -> u32 {
-    propose_beside_pending(replicas, 0, values, target)
+    propose_for_pods(replicas, (replicas as usize).saturating_sub(values.len()), 0, values, target)
 }
 
 /// A pod with no value counts as 0 on the way up. On the way down it counts as the target, unless it
 /// is Pending.
-fn propose_beside_pending(replicas: u32, pending: u32, values: &[f64], target: f64) -> u32 {
-    if values.is_empty() {
-        return replicas;
-    }
+fn propose_for_pods(
+    replicas: u32,
+    missing: usize,
+    pending: usize,
+    values: &[f64],
+    target: f64,
+) -> u32 {
     let read = values.len() as f64;
     let total = values.iter().sum::<f64>() / target;
     let is_rising = total > read;
-    let counted = f64::from(if is_rising { replicas } else { replicas - pending });
-    let needed = if is_rising { total } else { total + counted - read };
-    if (needed / counted - 1.0).abs() <= TOLERANCE || is_rising != (needed > counted) {
+    let counted = read + (missing + if is_rising { pending } else { 0 }) as f64;
+    let needed = if is_rising { total } else { total + missing as f64 };
+    let wanted = needed.ceil() as u32;
+    let is_reversed = is_rising != (needed > counted) || is_rising != (wanted > replicas);
+    if values.is_empty()
+        || (needed / counted - 1.0).abs() <= TOLERANCE
+        || (counted > read && is_reversed)
+    {
         return replicas;
     }
-    within_rate(needed.ceil() as u32, replicas)
+    within_rate(wanted, replicas)
 }
 
 fn within_rate(wanted: u32, replicas: u32) -> u32 {
@@ -155,7 +163,10 @@ impl Served {
         let question = Question {
             metric: signal.metric().to_owned() + if form == Form::Total { "_sum" } else { "" },
             about: Some(workload.clone()),
-            target: (form == Form::Total).then_some(target),
+            sizing: Some(match form {
+                Form::Total => Sizing::AverageValue(target),
+                Form::Pods => Sizing::EachPod(target),
+            }),
             ..Question::default()
         };
         let watched = Autoscaler::hpa(workload, vec![question]);
@@ -200,9 +211,8 @@ impl Metric for Served {
             Form::Pods => {
                 let pods = || world.kubernetes.pods().filter(|pod| !pod.object.terminating);
                 let pending = pods().filter(|pod| pod.object.phase == Phase::Pending).count();
-                let all = pods().count().max(values.len() + pending) as u32;
-                let wanted = propose_beside_pending(all, pending as u32, &values, self.target);
-                Some(if wanted == all { workload.replicas } else { wanted })
+                let missing = pods().count().saturating_sub(values.len() + pending);
+                Some(propose_for_pods(workload.replicas, missing, pending, &values, self.target))
             }
         }
     }

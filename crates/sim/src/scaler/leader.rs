@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::Status;
 use gpuscale_control::{
-    Controller, Input, Now, Options, Outcome, Output, Report, Rescale, Scale, Snapshot,
+    Controller, Input, Now, Options, Outcome, Output, Rescale, Scale, Snapshot, Update,
 };
 
 use super::Scaler;
@@ -33,7 +33,7 @@ pub struct Leader {
 pub struct Log {
     pub rescales: Vec<Rescale>,
     /// Each with its time.
-    pub reports: Vec<(u64, Report)>,
+    pub updates: Vec<(u64, Update)>,
 }
 
 impl Leader {
@@ -56,6 +56,13 @@ impl Leader {
         self.controller = None;
     }
 
+    /// Has these pods go once others serve in their place.
+    pub fn replace(&mut self, world: &World, pods: Vec<String>) {
+        if let Some(controller) = &mut self.controller {
+            controller.replace(now(&self.server, world), world.kubernetes.workload.replicas, pods);
+        }
+    }
+
     fn step(&mut self, world: &mut World) {
         let objects = &world.kubernetes;
         self.server.watch_autoscaler(&objects.autoscaler);
@@ -74,7 +81,7 @@ impl Leader {
         let controller =
             self.controller.get_or_insert_with(|| Controller::new(input.autoscaler, self.options));
         match controller.step(&input) {
-            Output::Report(report) => self.report(world, report),
+            Output::Update(update) => self.update(world, update),
             Output::Rescale(rescale) => {
                 self.write = Some((world.now + world.timing.write_takes, rescale));
             }
@@ -89,22 +96,27 @@ impl Leader {
             let autoscaler = &world.kubernetes.autoscaler;
             let input =
                 Input { now: now(&self.server, world), autoscaler, target: Err(String::new()) };
-            let report = controller.rescaled(&input, &rescale, outcome);
-            self.report(world, report);
+            let update = controller.rescaled(&input, &rescale, outcome);
+            self.update(world, update);
         }
         if let Some(log) = &mut self.log {
             log.rescales.push(rescale);
         }
     }
 
-    fn report(&mut self, world: &mut World, report: Report) {
+    fn update(&mut self, world: &mut World, update: Update) {
         if let Some(log) = &mut self.log {
-            log.reports.push((world.now, report.clone()));
+            log.updates.push((world.now, update.clone()));
+        }
+        let sets_costs = !world.outages.has(Outage::CostWrites) && !world.outages.cut_off_server();
+        for change in update.cost_changes.iter().filter(|_| sets_costs) {
+            let pod = world.kubernetes.pods_mut().find(|pod| pod.object.name == change.pod);
+            pod.into_iter().for_each(|pod| pod.edit(|it| it.deletion_cost = change.cost));
         }
         let is_lost = world.outages.has(Outage::StatusWrites) || world.outages.cut_off_server();
-        if report.status.is_some() && !is_lost {
-            self.last_status.clone_from(&report.status);
-            Rc::make_mut(&mut world.kubernetes.autoscaler).status = report.status;
+        if update.status.is_some() && !is_lost {
+            self.last_status.clone_from(&update.status);
+            Rc::make_mut(&mut world.kubernetes.autoscaler).status = update.status;
         }
     }
 }
@@ -135,10 +147,6 @@ fn write(world: &mut World, rescale: &Rescale) -> Outcome {
     }
     if world.kubernetes.workload.replicas != rescale.from {
         return Outcome::Superseded;
-    }
-    for change in &rescale.cost_changes {
-        let pod = world.kubernetes.pods_mut().find(|pod| pod.object.name == change.pod);
-        pod.into_iter().for_each(|pod| pod.edit(|it| it.deletion_cost = change.cost));
     }
     world.scale(rescale.to(), rescale.decision);
     if world.outages.has(Outage::WriteAnswers) { timeout() } else { Outcome::Written }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_api::gateway::LABEL;
-use gpuscale_control::autoscaler::reduce;
+use gpuscale_control::reduce;
 use gpuscale_core::catalog::{Names, PodKey, SourceId};
 use gpuscale_core::cluster::{self, Autoscaler, Cluster, Group, GroupKind, GroupScale, Phase};
 use gpuscale_core::parse::{Counters, Page, PageValues};

@@ -2,15 +2,22 @@
 //! hour of steady load, and 40 minutes of bursts behind a gateway.
 //!
 //! `SEEDS=0..20000` chooses the seeds, and `SEEDS=17` with `--nocapture` shows one's timelines.
+//! `TUNING='{"margin": 3}'` changes constants.
 #![allow(clippy::unwrap_used)]
 
 mod bursts;
 mod steady;
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
+
+use gpuscale_fleet::Tuning;
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
+    static TUNED: Once = Once::new();
+    if let Ok(text) = std::env::var("TUNING") {
+        TUNED.call_once(|| serde_json::from_str::<Tuning>(&text).unwrap().put_in_force().unwrap());
+    }
     let Ok(text) = std::env::var("SEEDS") else { return usual };
     let number = |text: &str| text.parse().expect("SEEDS is a number, or a range such as 0..500");
     match text.split_once("..") {

@@ -235,3 +235,15 @@ fn pods_that_it_sees_overloaded_speak_for_those_that_it_does_not_see() {
     }
     assert!(stage.replicas() >= 8, "{:?}", stage.asked_for());
 }
+
+#[test]
+fn a_pod_that_takes_three_cold_starts_is_made_up_for() {
+    let mut stage = Stage::new(target(4.0), &[8.0]);
+    stage.run(10);
+    stage.stored_status().learned =
+        serde_json::from_value(json!({"coldStartSeconds": 100})).unwrap();
+    stage.leader.hand_over();
+    stage.create_pods();
+    assert_eq!((stage.run(295), stage.run(10)), (2, 3));
+    assert_eq!(*replicas_reason(&stage), ConditionReason::PodsNotReady);
+}

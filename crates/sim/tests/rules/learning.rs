@@ -121,7 +121,7 @@ fn an_edit_takes_effect_at_once_and_only_a_new_goal_forgets_the_debt() {
     let mut stage = after_a_backlog();
     let stored = learned(&stage);
     stage.spec().max_replicas = 1;
-    assert_eq!(stage.run(1), 1);
+    assert_eq!(stage.run(2), 1);
     assert!(learned(&stage).late_debt.unwrap() > 3.0);
     assert_eq!(stage.status().observed_generation, Some(2));
 
@@ -130,4 +130,22 @@ fn an_edit_takes_effect_at_once_and_only_a_new_goal_forgets_the_debt() {
     let late_debt = learned(&stage).late_debt;
     assert!(late_debt.unwrap().abs() < 0.1, "{late_debt:?}");
     assert_eq!(learned(&stage), LearnedFigures { late_debt, ..stored });
+}
+
+#[test]
+fn one_wait_for_gpus_is_no_part_of_the_cold_start_and_a_second_is() {
+    let mut stage = Stage::new(target(4.0), &[8.0]);
+    let figures = [["p1", "p2"], ["p3", "p4"]].map(|names| {
+        names.iter().for_each(|name| stage.create_pod(name));
+        for (lacks_gpus, seconds) in [(true, 300), (false, 29)] {
+            names.iter().for_each(|name| stage.edit_pod(name, |pod| pod.lacks_gpus = lacks_gpus));
+            stage.run(seconds);
+        }
+        for name in names {
+            stage.make_ready(name, Engine::running(0.0));
+            stage.run(60);
+        }
+        learned(&stage).cold_start_seconds.unwrap()
+    });
+    assert_eq!(figures, [30.0, 330.0]);
 }

@@ -1,12 +1,15 @@
 //! The controller's rules, on virtual time and with no cluster.
 #![allow(clippy::unwrap_used)]
 
+mod demand;
+mod drain;
 mod faults;
 mod gateway;
 mod learning;
 mod objective;
 mod reporting;
 mod scaling;
+mod sleep;
 mod stage;
 mod standing_back;
 

@@ -1,6 +1,5 @@
 //! When the replicas change, and which pod goes.
 
-use gpuscale_control::CostChange;
 use gpuscale_core::catalog::SourceId;
 use gpuscale_core::cluster::Phase;
 use gpuscale_core::parse::Page;
@@ -24,7 +23,7 @@ fn a_replica_goes_only_after_it_has_been_spare_for_two_and_a_half_cold_starts() 
     // No start has been seen, so it assumes 60 s.
     assert_eq!(stage.run(151), 3);
     assert!(stage.last_reason().starts_with("keeping 3 until fewer have sufficed for 150 s"));
-    assert_eq!(stage.run(1), 1);
+    assert_eq!(stage.run(2), 1);
 }
 
 #[test]
@@ -33,7 +32,7 @@ fn setting_the_wall_clock_forward_does_not_shorten_the_hold() {
     stage.run(10);
     stage.leader.server.clock_ahead = 3_600_000;
     assert_eq!(stage.run(141), 3);
-    assert_eq!(stage.run(1), 1);
+    assert_eq!(stage.run(2), 1);
 }
 
 #[test]
@@ -42,7 +41,7 @@ fn a_new_leader_waits_as_long_before_it_removes_a_replica() {
     stage.run(140);
     stage.leader.hand_over();
     assert_eq!(stage.run(151), 3);
-    assert_eq!(stage.run(1), 1);
+    assert_eq!(stage.run(2), 1);
 }
 
 #[test]
@@ -83,7 +82,7 @@ fn a_pod_that_overload_has_made_unready_is_still_demand() {
 
 #[test]
 fn pods_that_are_terminating_or_have_finished_are_neither_demand_nor_unread() {
-    let mut stage = Stage::new(target(4.0), &[2.0, 50.0, 50.0]);
+    let mut stage = Stage::new(target(4.0), &[1.0, 50.0, 50.0]);
     stage.edit_pod("p1", |pod| pod.terminating = true);
     stage.edit_pod("p2", |pod| pod.phase = Phase::Finished);
     assert_eq!(stage.run(200), 1);
@@ -111,7 +110,7 @@ fn the_bounds_hold_with_no_readings_too() {
     for (before, after) in [(1, 2), (3, 3), (9, 3)] {
         let mut stage = Stage::new(spec.clone(), &[]);
         stage.set_replicas(before);
-        assert_eq!(stage.run(1), after);
+        assert_eq!(stage.run(2), after);
     }
 }
 
@@ -133,22 +132,22 @@ fn the_least_busy_pod_is_marked_and_a_users_cost_is_left_alone() {
     stage.edit_pod("p3", |pod| pod.deletion_cost = Some(100));
     stage.edit_pod("p0", |pod| pod.deletion_cost = Some(-7331));
     assert_eq!(stage.run(200), 3);
-    let mut changes = stage.rescales()[0].cost_changes.clone();
-    changes.sort_by_key(|change| change.pod.clone());
-    let change = |pod: &str, cost| CostChange { pod: pod.into(), cost };
-    assert_eq!(changes, [change("p0", None), change("p1", Some(-7331))]);
+    assert_eq!(
+        (stage.marked(), stage.world.kubernetes.workload.pods[3].object.deletion_cost),
+        (vec!["p1"], Some(100))
+    );
 }
 
 #[test]
-fn no_pod_is_marked_if_one_goes_first_anyway_or_the_target_is_no_deployment() {
+fn no_pod_is_marked_if_one_goes_first_anyway_or_no_replica_set_chooses() {
     let changes = |prepare: fn(&mut Stage)| {
         let mut stage = Stage::new(target(5.0), &[5.0, 4.0, 1.0]);
         prepare(&mut stage);
-        assert_eq!(stage.run(200), 2);
-        stage.rescales()[0].cost_changes.len()
+        assert_eq!(stage.run(200), 2, "{} {:?}", stage.last_reason(), stage.status().plan);
+        stage.marked().len()
     };
     assert_eq!(changes(|_| ()), 1);
     assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.deletion_cost = Some(-1))), 0);
     assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.ready = false)), 0);
-    assert_eq!(changes(|stage| stage.spec().scale_target_ref.kind = "Rollout".into()), 0);
+    assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.controller = None)), 0);
 }

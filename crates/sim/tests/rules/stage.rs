@@ -33,6 +33,9 @@ pub struct Engine {
     /// Each second.
     pub completes: f64,
     pub completed: f64,
+    /// The same of its tokens.
+    pub generates: f64,
+    pub generated: f64,
     /// With histograms of waits and first tokens: the requests that have waited over 5 s, and whether they now do.
     pub late: Option<f64>,
     pub ends_late: bool,
@@ -48,7 +51,7 @@ impl Engine {
     }
 
     fn page(&self) -> String {
-        let Self { running, waiting, completed, .. } = self;
+        let Self { running, waiting, completed, generated, .. } = self;
         let bucket = |bound: &str, count: f64| {
             ["request_queue_time", "time_to_first_token"]
                 .map(|name| format!("vllm:{name}_seconds_bucket{{le=\"{bound}\"}} {count}\n"))
@@ -61,7 +64,7 @@ impl Engine {
         });
         self.page.map(String::from).unwrap_or(format!(
             "vllm:num_requests_running {running}\nvllm:num_requests_waiting {waiting}\n\
-             vllm:request_success_total {completed}\n{waits}"
+             vllm:request_success_total {completed}\nvllm:generation_tokens_total {generated}\n{waits}"
         ))
     }
 }
@@ -130,6 +133,7 @@ impl Stage {
         let store = &mut self.leader.server.store;
         for (name, engine) in &mut self.engines {
             engine.completed += engine.completes;
+            engine.generated += engine.generates;
             if let Some(late) = engine.late.as_mut().filter(|_| engine.ends_late) {
                 *late += engine.completes;
             }
@@ -148,7 +152,7 @@ impl Stage {
         for (pod, page) in self.gateways.iter_mut().enumerate() {
             let real = self.world.front.gateway().unwrap().page(pod, self.world.now);
             let Some((page, real)) = page.as_mut().zip(real) else { continue };
-            page.would_wake = real.would_wake;
+            (page.would_wake, page.plan) = (real.would_wake, real.plan);
             page.backends.values_mut().for_each(|backend| backend.is_draining = false);
             for (name, backend) in real.backends {
                 page.backends.entry(name).or_default().is_draining = backend.is_draining;
@@ -262,6 +266,12 @@ impl Stage {
         &self.status().last_decision.as_ref().unwrap().reason
     }
 
+    /// The pods that have gpuscale's deletion cost.
+    pub fn marked(&self) -> Vec<&str> {
+        let pods = self.world.kubernetes.pods().map(|pod| &pod.object);
+        pods.filter(|pod| pod.deletion_cost == Some(-7331)).map(|pod| pod.name.as_str()).collect()
+    }
+
     pub fn rescales(&self) -> &[Rescale] {
         &self.leader.log.as_ref().unwrap().rescales
     }
@@ -272,13 +282,13 @@ impl Stage {
     }
 
     pub fn events(&self) -> Vec<Event> {
-        let reports = &self.leader.log.as_ref().unwrap().reports;
-        reports.iter().flat_map(|(_, report)| report.events.clone()).collect()
+        let updates = &self.leader.log.as_ref().unwrap().updates;
+        updates.iter().flat_map(|(_, update)| update.events.clone()).collect()
     }
 
     /// The second of each.
     pub fn status_writes(&self) -> Vec<u64> {
-        let reports = self.leader.log.as_ref().unwrap().reports.iter();
-        reports.filter(|(_, it)| it.status.is_some()).map(|(time, _)| time / SECOND).collect()
+        let updates = self.leader.log.as_ref().unwrap().updates.iter();
+        updates.filter(|(_, it)| it.status.is_some()).map(|(time, _)| time / SECOND).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! When it writes nothing, and what it says then.
 
 use gpuscale_api::autoscaler::{ConditionStatus, Mode};
-use gpuscale_control::autoscaler::reduce;
+use gpuscale_control::reduce;
 use gpuscale_core::cluster::{Autoscaler, Reference};
 
 use super::*;

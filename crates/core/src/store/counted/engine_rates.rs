@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::growth::{Count, Growth};
+use gpuscale_fleet::rates::Counter;
+
+use super::growth::Growth;
 use crate::catalog::{Absence, Field, field};
 use crate::parse::{Counters, count_of};
 use crate::sample::Sample;
@@ -31,13 +33,13 @@ pub struct EngineRates([Option<Box<Followed>>; FORMULAS.len()]);
 
 #[derive(Debug)]
 struct Followed {
-    above: Counter,
-    below: Option<Counter>,
+    above: Rate,
+    below: Option<Rate>,
 }
 
-#[derive(Debug)]
-struct Counter {
-    count: Count,
+#[derive(Debug, Default)]
+struct Rate {
+    counter: Counter,
     growth: Growth,
 }
 
@@ -47,13 +49,9 @@ pub struct Rates {
     pub below: Option<Sample>,
 }
 
-impl Counter {
-    fn new(value: f64) -> Self {
-        Self { count: Count::new(value), growth: Growth::default() }
-    }
-
+impl Rate {
     fn add(&mut self, value: f64, time: i64) {
-        self.growth.add(self.count.advance(value), time);
+        self.growth.add(self.counter.advance(value).unwrap_or(0.0), time);
     }
 }
 
@@ -67,7 +65,7 @@ impl EngineRates {
                 continue;
             };
             let followed = slot.get_or_insert_with(|| {
-                Followed { above: Counter::new(value), below: divisor.map(Counter::new) }.into()
+                Followed { above: Rate::default(), below: divisor.map(|_| Rate::default()) }.into()
             });
             followed.above.add(value, time);
             if let Some((counter, divisor)) = followed.below.as_mut().zip(divisor) {
@@ -86,7 +84,7 @@ impl EngineRates {
     ) -> Option<Result<Rates, Absence>> {
         let position = FORMULAS.iter().position(|(known, ..)| known == field)?;
         let Followed { above, below } = self.0[position].as_deref()?;
-        let rate = |counter: &Counter| counter.growth.rate(started, window, now);
+        let rate = |counter: &Rate| counter.growth.rate(started, window, now);
         Some(
             rate(above).and_then(|above| {
                 Ok(Rates { above, below: below.as_ref().map(rate).transpose()? })

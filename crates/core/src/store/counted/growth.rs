@@ -11,27 +11,6 @@ use crate::store::history::{LONGEST_WINDOW, TIMESTAMP_LIMIT};
 const STRETCH: i64 = 5000;
 const SHORTEST_SPAN: i64 = 2000;
 
-/// One counter's last value.
-#[derive(Clone, Copy, Debug)]
-pub struct Count {
-    last: f64,
-    /// Before that, if it was higher.
-    fell_from: Option<f64>,
-}
-
-impl Count {
-    pub fn new(value: f64) -> Self {
-        Self { last: value, fell_from: None }
-    }
-
-    /// Gives the increase. One that falls has begun anew, unless it is back at the next sample.
-    pub fn advance(&mut self, value: f64) -> f64 {
-        let from = self.fell_from.filter(|high| value >= *high).unwrap_or(self.last);
-        *self = Self { last: value, fell_from: Some(self.last).filter(|last| *last > value) };
-        (value - from).max(0.0)
-    }
-}
-
 /// The sum of the increases, which no restart lowers.
 #[derive(Debug, Default)]
 pub struct Growth {

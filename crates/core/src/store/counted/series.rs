@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::growth::{Count, Growth};
+use gpuscale_fleet::rates::Counter;
+
+use super::growth::Growth;
 use crate::catalog::{Absence, UnknownMetric, field};
 use crate::parse::{Finding, SERIES_LIMIT, Wanted};
 use crate::sample::Sample;
@@ -41,7 +43,7 @@ enum State {
 #[derive(Debug, Default)]
 struct Counters {
     /// Each with the time when it was last seen.
-    counts: BTreeMap<u64, (Count, i64)>,
+    counts: BTreeMap<u64, (Counter, i64)>,
     growth: Growth,
     churns_until: i64,
 }
@@ -111,8 +113,8 @@ impl Counters {
         }
         let mut increase = 0.0;
         for (key, value) in values {
-            let (count, seen) = self.counts.entry(*key).or_insert((Count::new(*value), now));
-            increase += count.advance(*value);
+            let (count, seen) = self.counts.entry(*key).or_default();
+            increase += count.advance(*value).unwrap_or(0.0);
             *seen = now;
         }
         self.growth.add(increase, time);

@@ -91,11 +91,13 @@ impl<'a> Judge<'a> {
         };
         let has_lost_a_pod = self.scenario.faults.iter().any(|fault| {
             use gpuscale_sim::fault::Kind::{PodDeleted, Rollout};
-            matches!(fault.kind, PodDeleted) && u64::from(fault.during.start) * SECOND == *now
-                || fault.kind == Rollout && world.kubernetes.workload.is_rolling_out()
+            let begins = u64::from(fault.during.start) * SECOND == *now;
+            begins && matches!(fault.kind, PodDeleted | Rollout)
         });
         let is_fed = gateway.held() == 0 || gateway.forwarded() > 0;
-        if is_fed || is_paused || has_lost_a_pod || outages.0.iter().any(hinders) {
+        let is_rolling_out = world.kubernetes.workload.is_rolling_out();
+        if is_fed || is_paused || is_rolling_out || has_lost_a_pod || outages.0.iter().any(hinders)
+        {
             self.last_fed = *now;
         }
     }

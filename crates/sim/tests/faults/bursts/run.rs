@@ -1,6 +1,7 @@
 //! Plays the clients and the user. Times are milliseconds.
 
 use fastrand::Rng;
+use gpuscale_api::autoscaler::Plan;
 use gpuscale_sim::engine::Size;
 use gpuscale_sim::fault::Faults;
 use gpuscale_sim::{Outage, SECOND, World};
@@ -57,10 +58,11 @@ pub fn run(scenario: &Scenario) -> Run {
     }
 }
 
-/// A 0 that is set while the status has a mark cannot be told from a sleep.
+/// A 0 cannot be told from a sleep while the status has a mark, nor by a GpuAutoscaler that is new.
 fn pause_or_resume(scenario: &Scenario, world: &mut World, is_paused: &mut bool) {
-    let is_wanted = scenario.pause.contains(&((world.now / SECOND) as u32));
-    if is_wanted == *is_paused || world.outages.has(Outage::ApiServer) {
+    let is_new = world.kubernetes.autoscaler.status.is_none();
+    let is_wanted = !is_new && scenario.pause.contains(&((world.now / SECOND) as u32));
+    if is_wanted == *is_paused || (world.outages.has(Outage::ApiServer) && !is_new) {
         return;
     }
     let is_seen_awake = !has_mark(world)
@@ -99,7 +101,7 @@ impl Bursts {
 struct Log {
     lines: Vec<String>,
     scalings: usize,
-    orders: (Option<Vec<String>>, Option<String>),
+    orders: (Option<Plan>, Option<Vec<String>>, Option<String>),
 }
 
 impl Log {
@@ -109,9 +111,10 @@ impl Log {
         }
         self.scalings = world.record.scalings.len();
         if let Some(status) = &world.kubernetes.autoscaler.status
-            && (&status.draining, &status.asleep_since) != (&self.orders.0, &self.orders.1)
+            && (status.plan, &status.draining, &status.asleep_since)
+                != (self.orders.0, &self.orders.1, &self.orders.2)
         {
-            self.orders = (status.draining.clone(), status.asleep_since.clone());
+            self.orders = (status.plan, status.draining.clone(), status.asleep_since.clone());
             self.lines.push(format!("{:7}  status: {:?}", world.now, self.orders));
         }
     }

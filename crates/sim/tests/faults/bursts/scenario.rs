@@ -105,6 +105,7 @@ fn fault(random: &mut Rng) -> Fault {
         Kind::Outage(Outage::GatewayLink),
         Kind::Outage(Outage::StatusWrites),
         Kind::Outage(Outage::WriteAnswers),
+        Kind::Outage(Outage::CostWrites),
         Kind::PodDeleted,
         Kind::Rollout,
         Kind::StrayPod,

@@ -99,6 +99,7 @@ fn comes_back(scenario: &Scenario, run: &Run, twin: &Run) -> Result<(), String> 
             "it stays away from {deadline} s on: it has {own:.1}, and its twin {twins:.1}"
         ));
     }
+    let deadline = deadline.max((run.last_wait + 3 * scenario.cold_start).min(LENGTH - 1) as usize);
     let (own, twins) = (run.requests_from(deadline), twin.requests_from(deadline));
     if own.late_share() > twins.late_share() + MORE_LATE {
         return Err(format!("it stays late from {deadline} s on: {own}; its twin: {twins}"));

@@ -27,6 +27,8 @@ pub struct Run {
     /// The last second at which a fault was at work, a rollout under way, or a lost pod of an
     /// ordered StatefulSet waiting for its turn.
     pub last_fault: u32,
+    /// The same for any pod that waits for its turn, which no autoscaler can hasten.
+    pub last_wait: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,6 +37,7 @@ pub struct Requests {
     /// With those that had no answer.
     pub late: usize,
     pub cut: usize,
+    pub pod_seconds: u64,
 }
 
 pub fn run(scenario: &Scenario, mix: &Mix) -> Run {
@@ -45,6 +48,7 @@ pub fn run(scenario: &Scenario, mix: &Mix) -> Run {
     let first_fault = mix.faults.iter().map(|fault| fault.during.start).min().unwrap_or(LENGTH);
     let (mut replicas, mut needs, mut sent) = (Vec::new(), Vec::new(), Vec::new());
     let mut last_fault = 0;
+    let mut last_wait = 0;
     for now in 0..LENGTH {
         let workload = &world.kubernetes.workload;
         replicas.push(workload.replicas);
@@ -57,12 +61,24 @@ pub fn run(scenario: &Scenario, mix: &Mix) -> Run {
         if is_at_work || goes_on || workload.is_rolling_out() {
             last_fault = now;
         }
+        if workload.keeps_a_pod_waiting(u32::MAX) {
+            last_wait = now;
+        }
         let rate = scenario.load(now) / scenario.request_seconds;
         clients.send(&mut world, rate, |length| scenario.request_size(length));
         faults.apply(&mut world);
         world.tick(&mut *scaler);
     }
-    Run { record: world.record, replicas, needs, sent, lost: faults.lost, first_fault, last_fault }
+    Run {
+        record: world.record,
+        replicas,
+        needs,
+        sent,
+        lost: faults.lost,
+        first_fault,
+        last_fault,
+        last_wait,
+    }
 }
 
 /// In pods like the largest that it has, for its own share of the load.
@@ -86,6 +102,7 @@ impl Run {
         Requests {
             all: strains.len(),
             late: strains.iter().filter(|strain| **strain > 1.0).count(),
+            pod_seconds: self.record.pods[second..].iter().copied().map(u64::from).sum(),
             cut: cuts.map(|cut| cut.requests as usize).sum(),
         }
     }
@@ -103,6 +120,7 @@ impl Sum for Requests {
             all: sum.all + part.all,
             late: sum.late + part.late,
             cut: sum.cut + part.cut,
+            pod_seconds: sum.pod_seconds + part.pod_seconds,
         })
     }
 }
@@ -110,6 +128,8 @@ impl Sum for Requests {
 impl fmt::Display for Requests {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cut = 100.0 * self.cut as f64 / self.all.max(1) as f64;
-        write!(f, "{} requests, {:.2}% late, {cut:.3}% cut", self.all, 100.0 * self.late_share())
+        let late = 100.0 * self.late_share();
+        let hours = self.pod_seconds as f64 / 3600.0;
+        write!(f, "{} requests, {late:.3}% late, {cut:.3}% cut, {hours:.1} GPU-hours", self.all)
     }
 }

@@ -100,8 +100,13 @@ impl Scenario {
             doubles_at: None,
             has_pre_stop: random.bool(),
         };
-        if !matches!(goal, Goal::Hpa(..)) && random.u8(..6) == 0 {
-            scenario.routing = Routing::Gateway;
+        match goal {
+            Goal::Hpa(signal, _) if random.u8(..3) == 0 => {
+                scenario.goal = Goal::Hpa(signal, Form::Pods);
+            }
+            Goal::Hpa(..) => {}
+            _ if random.u8(..6) == 0 => scenario.routing = Routing::Gateway,
+            _ => {}
         }
         scenario
     }

@@ -1,0 +1,73 @@
+//! When a workload has been idle for long enough to sleep.
+
+use std::time::Duration;
+
+use gpuscale_api::autoscaler::Spec;
+use gpuscale_fleet::{Loss, State};
+
+use crate::input::{Now, Snapshot};
+use crate::observe::Observation;
+use crate::spec::idle_timeout;
+
+/// Work may outlive its request, as in ComfyUI, and a start may be slow. A GPU that is still busy
+/// after this long is more likely shared or spinning, and a pod that is not up yet will not come.
+const LONGEST_JOB: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct Idleness {
+    /// Since when no request has been known of. `None` until it has looked.
+    quiet_since: Option<Duration>,
+    /// What the pods' own pages showed at the last step.
+    completed: f64,
+    requests: f64,
+    /// Since when pods have been starting, and none has served.
+    starting_since: Option<Duration>,
+}
+
+impl Idleness {
+    /// To be asked at each step that finds replicas.
+    pub fn may_sleep(
+        &mut self,
+        now: Now,
+        spec: &Spec,
+        target: &Snapshot,
+        seen: &Observation<'_>,
+    ) -> bool {
+        let is_busy = self.pods_are_busy(now, seen);
+        let Some(gateway) = target.gateway.as_ref().filter(|gateway| gateway.is_in_path) else {
+            self.quiet_since = None;
+            return false;
+        };
+        let idle = gateway.pages().map(|page| page.idle_seconds).fold(f64::INFINITY, f64::min);
+        let idle = Duration::try_from_secs_f64(idle).unwrap_or(Duration::MAX);
+        let has_job = target.is_gpu_busy && idle < LONGEST_JOB;
+        let idle = if is_busy || has_job { Duration::ZERO } else { idle };
+        let quiet_since =
+            self.quiet_since.unwrap_or(now.steady).max(now.steady.saturating_sub(idle));
+        self.quiet_since = Some(quiet_since);
+        spec.min_replicas == 0
+            && now.steady - quiet_since >= idle_timeout(spec)
+            && gateway.is_all_heard()
+            && gateway.pods.iter().any(|pod| pod.is_ready)
+            && seen.ledger.is_whole()
+    }
+
+    /// With requests that went past the gateway, or with a start that nobody has had the use of. A
+    /// health check can show as a request for one sample.
+    fn pods_are_busy(
+        &mut self,
+        now: Now,
+        Observation { pods, ledger, .. }: &Observation<'_>,
+    ) -> bool {
+        let completed = pods.iter().map(|pod| pod.output().0).sum();
+        let requests = pods.iter().map(|pod| pod.requests()).fold(0.0, f64::max);
+        let has_ended_some = std::mem::replace(&mut self.completed, completed) < completed;
+        let has_requests = std::mem::replace(&mut self.requests, requests).min(requests) >= 1.0;
+        let starting = ledger.count(|it| matches!(it, State::Coming | State::Lost(Loss::Overdue)));
+        let since = self.starting_since.unwrap_or(now.steady);
+        self.starting_since = (starting > 0 && ledger.serving() == 0).then_some(since);
+        has_ended_some
+            || has_requests
+            || self.starting_since.is_some_and(|_| now.steady - since < LONGEST_JOB)
+    }
+}

@@ -1,0 +1,142 @@
+//! Which pods go when a workload shrinks. Its own controller chooses them, by their deletion costs
+//! among other things.
+
+use std::cmp::{Ordering, Reverse};
+
+use gpuscale_core::cluster::{Phase, Pod};
+use gpuscale_fleet::{Loss, State, tuning};
+
+use super::advance::Wish;
+use crate::observe::Observed;
+use crate::output::CostChange;
+
+/// The one cost that gpuscale writes. Any other is a user's.
+const OURS: i32 = -7331;
+pub const UNKNOWN_KIND: &str =
+    "it cannot tell which pod of this kind of workload goes, so it drains none";
+
+/// The pods that would go once the least busy had gpuscale's cost. `first` come before those.
+pub fn choose(wish: &Wish<'_>, first: &[String]) -> Result<Vec<String>, &'static str> {
+    let busy = |pod: &Observed<'_>| match (&wish.target.gateway, &pod.load) {
+        _ if first.contains(&pod.object.name) => Some(-2.0),
+        _ if pod.state == State::Lost(Loss::Hung) => Some(-1.0),
+        (Some(gateway), _) => Some(gateway.in_flight_at(&pod.object.name)),
+        (None, load) => load.as_ref().ok().map(|load| load.value),
+    };
+    let is_free = |pod: &&Observed<'_>| pod.object.ready && users_cost(pod.object).is_none();
+    let free = wish.pods.iter().filter(is_free).filter(|_| wish.may_set_costs);
+    let mut ranked = Vec::from_iter(free.filter_map(|pod| Some((busy(pod)?, &pod.object.name))));
+    ranked.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+    // Pods that are not Ready go first in any case, and so should those that a user has put first.
+    let stay = |pod: &&Observed<'_>| pod.object.ready && users_cost(pod.object).unwrap_or(0) >= 0;
+    ranked.truncate(wish.pods.iter().filter(stay).count().saturating_sub(wish.to as usize));
+    let is_chosen = |pod: &Pod| ranked.iter().any(|(_, name)| **name == pod.name);
+    let cost = |pod: &Pod| match wish.may_set_costs {
+        true => users_cost(pod).or(is_chosen(pod).then_some(OURS)),
+        false => pod.deletion_cost,
+    };
+    leaving(wish, cost, wish.to)
+}
+
+/// The pods that may go with these costs. Fails with the reason why that cannot be told.
+pub fn leaving(
+    wish: &Wish<'_>,
+    cost: impl Fn(&Pod) -> Option<i32>,
+    to: u32,
+) -> Result<Vec<String>, &'static str> {
+    let pods = Vec::from_iter(wish.pods.iter().map(|pod| pod.object));
+    let is_of = |kind: &str| pods.iter().all(|pod| is_controlled_by(pod, kind));
+    let leaving = if to == 0 {
+        pods
+    } else if is_of("StatefulSet") {
+        of_stateful_set(&pods, wish.target.replicas.due, to)
+    } else if !is_of("ReplicaSet") {
+        return Err(UNKNOWN_KIND);
+    } else if pods.windows(2).any(|pair| pair[0].controller != pair[1].controller) {
+        return Err(
+            "it removes no replica during a rollout, since it cannot tell which pod would go",
+        );
+    } else {
+        of_replica_set(&pods, to, wish.now.wall, cost)
+    };
+    Ok(leaving.iter().map(|pod| pod.name.clone()).collect())
+}
+
+/// Gives the chosen pods gpuscale's cost, and takes it off any other.
+pub fn cost_changes<'a>(pods: impl Iterator<Item = &'a Pod>, chosen: &[String]) -> Vec<CostChange> {
+    let change = |pod: &Pod| {
+        let is_marked =
+            chosen.contains(&pod.name) && pod.ready && is_controlled_by(pod, "ReplicaSet");
+        let cost = users_cost(pod).or(is_marked.then_some(OURS));
+        (cost != pod.deletion_cost).then(|| CostChange { pod: pod.name.clone(), cost })
+    };
+    pods.filter(|pod| pod.is_alive()).filter_map(change).collect()
+}
+
+fn users_cost(pod: &Pod) -> Option<i32> {
+    pod.deletion_cost.filter(|cost| *cost != OURS)
+}
+
+fn is_controlled_by(pod: &Pod, kind: &str) -> bool {
+    pod.controller.as_ref().is_some_and(|it| it.kind == kind)
+}
+
+/// A StatefulSet loses its highest ordinals.
+fn of_stateful_set<'a>(pods: &[&'a Pod], from: u32, to: u32) -> Vec<&'a Pod> {
+    let ordinal = |pod: &Pod| pod.name.rsplit('-').next()?.parse::<u32>().ok();
+    let mut pods = Vec::from_iter(pods.iter().copied().filter(|pod| ordinal(pod) >= Some(to)));
+    pods.sort_by_key(|pod| Reverse(ordinal(pod)));
+    pods.truncate(from.saturating_sub(to) as usize);
+    pods
+}
+
+/// By the ReplicaSet controller's order. Where that leaves it to chance, there are more than will go.
+fn of_replica_set<'a>(
+    pods: &[&'a Pod],
+    to: u32,
+    now: i64,
+    cost: impl Fn(&Pod) -> Option<i32>,
+) -> Vec<&'a Pod> {
+    let standing = |pod: &&Pod| Standing {
+        is_scheduled: !pod.node.is_empty(),
+        is_running: pod.phase == Phase::Running,
+        is_ready: pod.ready,
+        cost: cost(pod).unwrap_or(0),
+        on_its_node: Reverse(pods.iter().filter(|other| other.node == pod.node).count()),
+    };
+    let ranked = Vec::from_iter(pods.iter().copied().zip(pods.iter().map(standing)));
+    let chosen_by = now + 1000 * tuning().moment as i64;
+    let surely_before = |(a, of_a): &(&Pod, Standing), (b, of_b): &(&Pod, Standing)| {
+        [now, chosen_by]
+            .into_iter()
+            .all(|time| of_a.cmp(of_b).then_with(|| by_age(a, b, time)).is_lt())
+    };
+    let leaving = pods.len().saturating_sub(to as usize);
+    let may_go = |pod: &&(&Pod, Standing)| {
+        ranked.iter().filter(|other| surely_before(other, pod)).count() < leaving
+    };
+    ranked.iter().filter(may_go).map(|(pod, _)| *pod).collect()
+}
+
+/// The least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Standing {
+    is_scheduled: bool,
+    is_running: bool,
+    is_ready: bool,
+    cost: i32,
+    on_its_node: Reverse<usize>,
+}
+
+/// The younger goes first, where their ages in nanoseconds differ by a power of two.
+fn by_age(a: &Pod, b: &Pod, now: i64) -> Ordering {
+    let power = |time: i64| (now - time).saturating_mul(1_000_000).checked_ilog2();
+    let compare =
+        |of_a: i64, of_b: i64| power(of_a).cmp(&power(of_b)).then(a.uid_start.cmp(&b.uid_start));
+    match a.ready_changed.zip(b.ready_changed).filter(|_| a.ready) {
+        Some((of_a, of_b)) if of_a != of_b => compare(of_a, of_b),
+        _ if a.restarts != b.restarts => b.restarts.cmp(&a.restarts),
+        _ if a.created != b.created => compare(a.created, b.created),
+        _ => Ordering::Equal,
+    }
+}

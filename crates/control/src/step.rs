@@ -1,0 +1,348 @@
+//! One step: observe the pods, ask the policy, advance the plan, and say what to write.
+
+use std::time::Duration;
+
+use gpuscale_api::autoscaler::ConditionKind::*;
+use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec, NoReadings, Scaling};
+use gpuscale_api::autoscaler::{GpuAutoscaler, LearnedFrom, Mode, Phase, Spec};
+use gpuscale_policy::{Basis, Course, Decision, Learned, Policy, Timeliness, Workload};
+
+use crate::conditions::{self, ReplicaCheck};
+use crate::input::{Input, Now, Outcome, Snapshot};
+use crate::objective::{Circumstances, Score};
+use crate::observe::{Observation, Observer};
+use crate::output::{Output, Rescale, Update};
+use crate::plan::{Idleness, Planner, Progress, Wish, cost_changes};
+use crate::spec::{bounds, describe_target, goal};
+use crate::status::{Check, StatusKeeper, Trouble};
+use crate::stored;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Whether to mark the pods that should go, before a Deployment shrinks.
+    pub deletion_cost: bool,
+}
+
+/// All that is remembered of one GpuAutoscaler between two steps.
+pub struct Controller {
+    options: Options,
+    uid: Option<String>,
+    spec: Spec,
+    /// Or what is wrong with the spec.
+    policy: Result<Policy, String>,
+    /// Of the pods that the policy has learned from.
+    template: Option<String>,
+    observer: Observer,
+    idleness: Idleness,
+    planner: Planner,
+    replica_check: ReplicaCheck,
+    score: Score,
+    status: StatusKeeper,
+    /// Of the present step.
+    decision: Option<Decision>,
+}
+
+/// What an active autoscaler does in one step.
+enum Action {
+    /// With the reason of the condition `Active`.
+    Keep(ConditionReason),
+    Write(Decision),
+}
+
+impl Controller {
+    /// It goes on from what the object's status holds.
+    pub fn new(autoscaler: &GpuAutoscaler, options: Options) -> Self {
+        Self {
+            options,
+            uid: autoscaler.metadata.uid.clone(),
+            spec: autoscaler.spec.clone(),
+            policy: goal(&autoscaler.spec)
+                .map(|goal| Policy::new(goal, stored::figures(autoscaler))),
+            template: stored::template(autoscaler),
+            observer: Observer::default(),
+            idleness: Idleness::default(),
+            planner: Planner::new(stored::status(autoscaler)),
+            replica_check: ReplicaCheck::default(),
+            score: Score::new(stored::attainment(autoscaler)),
+            status: StatusKeeper::new(autoscaler),
+            decision: None,
+        }
+    }
+
+    pub fn step(&mut self, input: &Input<'_>) -> Output {
+        let Input { now, autoscaler, .. } = *input;
+        self.follow_edits(autoscaler);
+        self.decision = None;
+        let target = input.target.as_ref().map_err(|why| no_target(&self.spec, why));
+        let action = target.and_then(|target| self.act(now, target));
+        if self.decision.is_none() {
+            self.score.count(now, Timeliness::default());
+            self.status.set_condition(
+                now,
+                ObjectiveMet,
+                self.spec.objective.as_ref().map(|_| Ok(NoReadings)),
+            );
+        }
+        let active = match (action, &input.target) {
+            (Ok(Action::Write(decision)), Ok(target)) => {
+                return Output::Rescale(Rescale { from: target.replicas.due, decision });
+            }
+            (Ok(Action::Keep(reason)), _) => Ok(reason),
+            (action, _) => action.map(|_| Scaling),
+        };
+        if active.as_ref().ok() != Some(&ConditionReason::Draining) {
+            self.planner.call_off();
+        }
+        Output::Update(self.update(input, active))
+    }
+
+    /// Ends a step that asked for a write.
+    pub fn rescaled(&mut self, input: &Input<'_>, rescale: &Rescale, outcome: Outcome) -> Update {
+        self.planner.note_outcome(input.now, rescale.to(), &outcome);
+        let active = match outcome {
+            Outcome::Written => {
+                self.status.add_scaling(input.now, rescale);
+                Ok(if rescale.to() == 0 { ConditionReason::Asleep } else { Scaling })
+            }
+            Outcome::Superseded => Ok(Scaling),
+            Outcome::NoTarget(why) => Err(no_target(&self.spec, &why)),
+            Outcome::Refused(why) => Err(Trouble::new(ConditionReason::CannotScale, why)),
+        };
+        self.update(input, active)
+    }
+
+    /// Has these pods go once others serve in their place.
+    pub fn replace(&mut self, now: Now, replicas: u32, pods: Vec<String>) {
+        self.planner.replace(now, replicas, pods);
+    }
+
+    /// Whether the next step must not be given replicas from a watch that may lag. Taken for a waking,
+    /// they would have the sleep's mark taken off, and the workload would stay at 0.
+    pub fn needs_fresh_replicas(&self) -> bool {
+        self.planner.asleep_since().is_some() || self.may_adopt_sleep()
+    }
+
+    /// From the start of the last one. It is short while a rise waits for its second sample.
+    pub fn time_to_next_step(&self) -> Duration {
+        if self.decision.is_some_and(|it| it.awaits_second_sample) { PERIOD / 4 } else { PERIOD }
+    }
+
+    /// Fails with the reason why the autoscaler is not active.
+    fn act(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
+        let replicas = target.replicas.due;
+        self.status.set_current_replicas(replicas);
+        let pages = target.gateway.iter().flat_map(|gateway| gateway.pages());
+        self.status.set_models(pages.filter_map(|page| page.models.as_ref()));
+        if self.planner.follow(now, target) {
+            let decision =
+                Decision::for_cause(replicas, Course::Wake, "by its gateway, or by hand");
+            self.status.add_scaling(now, &Rescale { from: 0, decision });
+        }
+        let action =
+            if replicas == 0 { self.act_at_zero(now, target) } else { self.act_awake(now, target) };
+        let undrained = self.planner.trouble.filter(|_| replicas > 0 && action.is_ok());
+        let available =
+            conditions::gateway_available(target.gateway.as_ref(), &self.spec, undrained);
+        self.status.set_condition(now, GatewayAvailable, available);
+        action
+    }
+
+    /// A backup has no status, so a GpuAutoscaler that has decided nothing yet cannot know of a sleep.
+    fn may_adopt_sleep(&self) -> bool {
+        self.spec.may_sleep() && self.status.desired_replicas().is_none()
+    }
+
+    fn act_at_zero(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
+        self.idleness = Idleness::default();
+        if self.may_adopt_sleep() && target.gateway.is_some() {
+            self.planner.adopt_sleep(now);
+        }
+        if self.planner.asleep_since().is_none() {
+            let message = "the target has 0 replicas; it is left alone until someone raises that";
+            return Err(Trouble::new(ConditionReason::ScaledToZero, message));
+        }
+        let cause = match &target.gateway {
+            _ if self.spec.mode == Mode::Recommend => None,
+            _ if self.spec.min_replicas > 0 => Some("minReplicas is no longer 0"),
+            None => Some("its gateway has gone"),
+            Some(gateway) if !gateway.is_in_path => Some("no Service selects its gateway"),
+            Some(gateway) => (gateway.held() > 0.0).then_some("its gateway holds requests"),
+        };
+        let waking = cause.map(|it| Decision::for_cause(bounds(&self.spec).min, Course::Wake, it));
+        self.note_decision(now, waking.unwrap_or_else(sleep));
+        let no_requests = self.spec.objective.as_ref().map(|_| Ok(ConditionReason::NoRequests));
+        self.status.set_condition(now, ObjectiveMet, no_requests);
+        // These are about pods.
+        for kind in [GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits] {
+            self.status.set_condition(now, kind, None);
+        }
+        Ok(waking.map_or(Action::Keep(ConditionReason::Asleep), Action::Write))
+    }
+
+    fn act_awake(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
+        let (seen, decision) = self.decide(now, target)?;
+        self.note_decision(now, decision);
+        self.check_conditions(now, target, &seen, &decision);
+        let may_sleep = self.idleness.may_sleep(now, &self.spec, target, &seen);
+        let keep = |reason| match decision.basis {
+            Basis::Nothing => Action::Keep(ConditionReason::WaitingForReadings),
+            _ => Action::Keep(reason),
+        };
+        if self.spec.mode == Mode::Recommend {
+            return Ok(keep(ConditionReason::Recommending));
+        }
+        if let Some(rival) = &target.rival {
+            let message = format!("{rival} has the same target; delete one, or use mode Recommend");
+            return Err(Trouble::new(ConditionReason::OtherAutoscaler, message));
+        }
+        let decision = if may_sleep { sleep() } else { decision };
+        self.status.set_decision(now, decision);
+        let may_set_costs = self.may_set_costs();
+        let wish = Wish {
+            now,
+            to: decision.replicas,
+            spec: &self.spec,
+            target,
+            pods: &seen.pods,
+            may_set_costs,
+        };
+        match self.planner.advance(&wish) {
+            Progress::Write(replicas) => Ok(Action::Write(Decision { replicas, ..decision })),
+            Progress::Draining => Ok(Action::Keep(ConditionReason::Draining)),
+            Progress::None => {
+                match self.planner.plan.as_ref().and_then(|plan| plan.refusal.as_ref()) {
+                    Some(why) => Err(Trouble::new(ConditionReason::CannotScale, why)),
+                    None => Ok(keep(Scaling)),
+                }
+            }
+        }
+    }
+
+    fn decide<'a>(
+        &mut self,
+        now: Now,
+        target: &'a Snapshot,
+    ) -> Result<(Observation<'a>, Decision), Trouble> {
+        let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
+        let policy = self.policy.as_mut().map_err(|why| Trouble::new(InvalidSpec, why))?;
+        let seen = self.observer.observe(now.wall, pods, target.replicas, policy.cold_start());
+        if let Some(template) = seen.template.filter(|it| self.template.as_deref() != Some(it))
+            && self.template.replace(template.to_owned()).is_some()
+        {
+            policy.doubt_what_was_learned();
+        }
+        // A recommendation goes on from the last one, so that it does not echo whatever else scales
+        // the target.
+        let recommended =
+            self.status.desired_replicas().filter(|_| self.spec.mode == Mode::Recommend);
+        let workload = Workload {
+            replicas: recommended.unwrap_or(target.replicas.due),
+            bounds: bounds(&self.spec),
+            ledger: &seen.ledger,
+            pods: &seen.serving,
+            apparent_cold_start: seen.apparent_cold_start,
+            gateway: target.gateway.as_ref(),
+        };
+        let decision = policy.decide(now.seconds(), &workload);
+        self.status.set_learned(policy.learned(target.gateway.is_some()));
+        Ok((seen, decision))
+    }
+
+    fn note_decision(&mut self, now: Now, decision: Decision) {
+        self.decision = Some(decision);
+        self.score.count(now, decision.timeliness);
+        self.status.set_decision(now, decision);
+    }
+
+    fn check_conditions(
+        &mut self,
+        now: Now,
+        target: &Snapshot,
+        seen: &Observation<'_>,
+        decision: &Decision,
+    ) {
+        let replicas = self.replica_check.check(now, target, seen);
+        let objective_met = self.spec.objective.as_ref().map(|objective| {
+            self.score.check(&Circumstances {
+                objective,
+                decision,
+                observation: seen,
+                max_replicas: self.spec.max_replicas,
+                is_applied: self.spec.mode == Mode::Auto && target.rival.is_none(),
+                missing_replicas: replicas.as_ref().err(),
+            })
+        });
+        self.status.set_condition(now, ObjectiveMet, objective_met);
+        self.status.set_condition(
+            now,
+            MetricsAvailable,
+            Some(conditions::metrics_available(decision, seen)),
+        );
+        self.status.set_condition(now, GpusAvailable, Some(conditions::gpus_available(seen)));
+        self.status.set_condition(now, ReplicasAvailable, Some(replicas));
+        self.status.set_condition(now, WithinLimits, Some(conditions::within_limits(decision)));
+    }
+
+    /// An edit is no rise, and forgets only what no longer applies (safety rules 2 and 3).
+    fn follow_edits(&mut self, autoscaler: &GpuAutoscaler) {
+        let spec = &autoscaler.spec;
+        if self.uid != autoscaler.metadata.uid {
+            *self = Self::new(autoscaler, self.options);
+        }
+        self.status.set_generation(autoscaler.metadata.generation);
+        if self.spec == *spec {
+            return;
+        }
+        let old = std::mem::replace(&mut self.spec, spec.clone());
+        let learned = match &self.policy {
+            _ if old.scale_target_ref != spec.scale_target_ref => {
+                self.template = None;
+                self.planner = Planner::default();
+                self.status.forget_target();
+                Learned::default()
+            }
+            _ if old.objective == spec.objective && old.target == spec.target => return,
+            // A debt was run up against the goal of its time.
+            Ok(policy) => Learned { debt: None, ..policy.learned(true) },
+            Err(_) => Learned::default(),
+        };
+        self.policy = goal(spec).map(|goal| Policy::new(goal, learned));
+        self.score = Score::new(None);
+    }
+
+    fn may_set_costs(&self) -> bool {
+        self.options.deletion_cost && self.spec.mode == Mode::Auto
+    }
+
+    /// Costs are put right whenever the status is written.
+    fn update(&mut self, input: &Input<'_>, active: Check) -> Update {
+        self.status.set_condition(input.now, Active, Some(active));
+        self.status.set_plan(self.planner.plan.as_ref());
+        let mut update = self.status.update(input.now);
+        let Some(status) = &mut update.status else { return update };
+        status.attainment = self.score.attainment();
+        let template = self.template.clone().unwrap_or_default();
+        status.learned_from = Some(LearnedFrom { target: describe_target(&self.spec), template });
+        let plan = self.planner.plan.as_ref().filter(|plan| plan.shown.to > 0);
+        let is_written = plan.is_some_and(|plan| plan.shown.phase >= Phase::Write);
+        if let Ok(target @ Snapshot { rival: None, .. }) = &input.target
+            && self.may_set_costs()
+            && !is_written
+        {
+            let pods = target.pods.iter().flatten().map(|it| &*it.pod);
+            update.cost_changes = cost_changes(pods, plan.map_or(&[], |plan| &plan.pods));
+        }
+        update
+    }
+}
+
+fn sleep() -> Decision {
+    Decision::for_cause(0, Course::Sleep, "no request has come within idleTimeout")
+}
+
+fn no_target(spec: &Spec, why: &str) -> Trouble {
+    let message = format!("cannot read the scale of {}: {why}", describe_target(spec));
+    Trouble::new(ConditionReason::NoTarget, message)
+}

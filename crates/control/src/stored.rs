@@ -1,0 +1,62 @@
+//! What a status keeps for the next leader.
+
+use gpuscale_api::autoscaler::{
+    Attainment, ConditionKind, ConditionReason, GpuAutoscaler, LearnedFigures, LearnedFrom, Status,
+};
+use gpuscale_policy::{Learned, Pace};
+
+use crate::spec::describe_target;
+
+/// A status of format 1 does not say whose it is.
+pub fn status(autoscaler: &GpuAutoscaler) -> Option<&Status> {
+    let is_own = |from: &LearnedFrom| from.target == describe_target(&autoscaler.spec);
+    autoscaler.status.as_ref().filter(|status| status.learned_from.as_ref().is_none_or(is_own))
+}
+
+pub fn template(autoscaler: &GpuAutoscaler) -> Option<String> {
+    let from = status(autoscaler)?.learned_from.as_ref()?;
+    Some(from.template.clone()).filter(|template| !template.is_empty())
+}
+
+/// What an earlier policy left in status.
+pub fn figures(autoscaler: &GpuAutoscaler) -> Learned {
+    let Some(status) = status(autoscaler) else { return Learned::default() };
+    let figures = status.learned.unwrap_or_default();
+    // A debt was run up against the spec of its time.
+    let is_of_this_spec = status.observed_generation == autoscaler.metadata.generation;
+    Learned {
+        cold_start: figures.cold_start_seconds,
+        capacity: figures.pod_capacity,
+        most_running: figures.most_running,
+        request_seconds: figures.request_seconds,
+        answer_tokens: figures.answer_tokens,
+        pace: (figures.token_seconds.zip(figures.token_seconds_per_request))
+            .map(|(alone, for_each_other)| Pace { alone, for_each_other }),
+        is_pace_proven: (status.condition(&ConditionKind::ObjectiveMet))
+            .is_some_and(|met| is_of_this_spec && met.reason == ConditionReason::TooSlowWhenIdle),
+        debt: figures.late_debt.filter(|_| is_of_this_spec),
+    }
+}
+
+/// With its time. After an edit it may be of another objective.
+pub fn attainment(autoscaler: &GpuAutoscaler) -> Option<(i64, Attainment)> {
+    let is_current = |it: &&Status| it.observed_generation == autoscaler.metadata.generation;
+    let status = status(autoscaler).filter(is_current)?;
+    let time = status.last_decision.as_ref()?.time.parse::<jiff::Timestamp>().ok()?;
+    Some((time.as_millisecond(), status.attainment?))
+}
+
+pub fn figures_to_store(learned: Learned) -> LearnedFigures {
+    let round = |figure: f64| (figure * 1000.0).round() / 1000.0;
+    let round_finely = |figure: f64| (figure * 1e7).round() / 1e7;
+    LearnedFigures {
+        cold_start_seconds: learned.cold_start.map(round),
+        pod_capacity: learned.capacity.map(round),
+        most_running: learned.most_running.map(round),
+        request_seconds: learned.request_seconds.map(round),
+        answer_tokens: learned.answer_tokens.map(round),
+        token_seconds: learned.pace.map(|pace| round_finely(pace.alone)),
+        token_seconds_per_request: learned.pace.map(|pace| round_finely(pace.for_each_other)),
+        late_debt: learned.debt.map(round),
+    }
+}

@@ -1,0 +1,132 @@
+//! How many requests one pod runs at once.
+
+use gpuscale_fleet::rates::{Average, is_spike, two_highest};
+use gpuscale_fleet::tuning;
+
+use super::plausible;
+use crate::goal::DAY;
+use crate::input::{Learned, Pace};
+use crate::traffic::{Interval, PodRecord};
+
+pub struct Slots {
+    /// What a pod runs while others wait for it.
+    when_full: Average,
+    /// The most that any pod has run. It fades over a day.
+    most_running: f64,
+    /// The most that one runs now.
+    pub highest_now: f64,
+    /// What was learned of an earlier template. It stands until a pod runs more, or is full.
+    doubted: Option<f64>,
+    most_since_rollout: Option<f64>,
+}
+
+impl Slots {
+    pub fn new(stored: &Learned) -> Self {
+        Self {
+            when_full: Average::starting_at(plausible(stored.capacity), tuning().lasting),
+            most_running: plausible(stored.most_running).unwrap_or(0.0),
+            highest_now: 0.0,
+            doubted: None,
+            most_since_rollout: None,
+        }
+    }
+
+    /// What it goes by until a pod has been seen full.
+    pub fn most_running(&self) -> Option<f64> {
+        Some(self.most_running).filter(|most| *most > 0.0 && self.learned().is_none())
+    }
+
+    /// `None` until a pod has been seen full.
+    pub fn learned(&self) -> Option<f64> {
+        self.when_full.get()
+    }
+
+    pub fn assumed(&self, pace: Option<Pace>) -> f64 {
+        let guess = guess(self.most_running.max(self.highest_now), pace);
+        self.learned().or(self.doubted).unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
+    }
+
+    /// After a rollout, the part of that which the new pods have borne out.
+    pub fn proven_part(&self, pace: Option<Pace>) -> f64 {
+        let most = self.most_since_rollout.filter(|_| self.learned().is_none());
+        most.map_or(1.0, |most| (guess(most, pace) / self.assumed(pace)).min(1.0))
+    }
+
+    /// What was learned becomes a guess, which the first full pod replaces.
+    pub fn doubt(&mut self) {
+        self.doubted = std::mem::take(&mut self.when_full).get().or(self.doubted);
+        self.most_running = self.doubted.unwrap_or(self.most_running);
+        self.most_since_rollout = Some(0.0);
+    }
+
+    /// Pods of an earlier template say nothing of the present one's.
+    pub fn learn(&mut self, read: &[&PodRecord], sees_queues: bool, seconds: f64) {
+        let read = || read.iter().copied();
+        self.highest_now = read().map(|pod| pod.figures.running.believed()).fold(0.0, f64::max);
+        self.most_running *= 1.0 - seconds / DAY;
+
+        let pods: Vec<&PodRecord> = read().filter(|pod| pod.is_of_newest_template).collect();
+        let known = self.learned().unwrap_or(self.most_running);
+        let support = support(&pods);
+        for interval in pods.iter().filter_map(|pod| pod.new_interval.as_ref()) {
+            let running = interval.running();
+            let running = if is_spike(running, support) { running.min(known) } else { running };
+            self.most_running = self.most_running.max(running);
+            self.most_since_rollout = self.most_since_rollout.map(|most| most.max(running));
+            self.doubted.take_if(|doubted| running > doubted.ceil());
+            let is_over_learned = self.learned().is_some_and(|learned| running > learned);
+            if self.was_full(interval) || (is_over_learned && sees_queues) {
+                self.when_full.add(running, seconds, tuning().memory);
+            }
+        }
+        if let Some(shown) = shown_by_lasting_queues(&pods)
+            && shown < tuning().refuted_under * self.assumed(None)
+        {
+            self.when_full = Average::starting_at(Some(shown), tuning().lasting);
+            self.most_running = shown;
+        }
+    }
+
+    /// While a gateway holds requests, it gives each pod a little more than was learned. If they all
+    /// run that with no queue, the figure is too low (safety rule 3).
+    pub fn learn_from_room(&mut self, read: &[&PodRecord]) {
+        let intervals = || read.iter().filter_map(|pod| pod.new_interval.as_ref());
+        let most = intervals().map(Interval::running).fold(0.0, f64::max);
+        let is_over = self.learned().is_some_and(|learned| most > learned.round());
+        let had_room = intervals().filter(|it| it.had_no_queue()).count() == read.len();
+        if is_over && had_room && !is_spike(most, support(read)) {
+            self.when_full = Average::starting_at(Some(most), tuning().lasting);
+        }
+    }
+
+    /// Requests also wait for a moment at a pod that has room, as during a prefill. Such a pod runs
+    /// few, or takes on more.
+    fn was_full(&self, interval: &Interval) -> bool {
+        let Interval { before, after } = interval;
+        let runs_many = after.running >= self.most_running / 2.0;
+        let took_on_more = after.running > before.running;
+        interval.kept_a_queue() && runs_many && !took_on_more
+    }
+}
+
+/// Until a pod has been seen full, it is taken to manage a little more than any has had to, so that
+/// this is found out. Where answers slow down, a little more work takes many more requests.
+fn guess(most: f64, pace: Option<Pace>) -> f64 {
+    let slowing = pace.map_or(1.0, |pace| (pace.at(most) / pace.alone).min(5.0));
+    (tuning().headroom * most * slowing + 0.5).max(1.0)
+}
+
+/// One pod that goes on claiming far more than all others does not speak for them.
+fn support(pods: &[&PodRecord]) -> f64 {
+    let running = pods.iter().map(|pod| pod.figures.running.highest_lately());
+    if pods.len() < 2 { f64::INFINITY } else { two_highest(running).1 }
+}
+
+/// Safety rule 3: what the pods run that have had a queue for a while. If those are few, they may
+/// have unusual requests, and the others have their say.
+fn shown_by_lasting_queues(pods: &[&PodRecord]) -> Option<f64> {
+    let queueing = pods.iter().filter(|pod| pod.has_lasting_queue()).count();
+    let witnesses = pods.iter().filter(|pod| pod.has_lasting_queue() || queueing * 2 < pods.len());
+    let running = witnesses.map(|pod| pod.figures.running.highest_lately());
+    running.reduce(f64::max).filter(|running| queueing > 0 && *running > 0.0)
+}

@@ -1,0 +1,89 @@
+//! The pods with which few enough requests are late: the forecast, a margin for its error, and the
+//! backlog. Loads are in requests at once, on pods at their capacity.
+
+use gpuscale_fleet::rates::Average;
+use gpuscale_fleet::tuning;
+
+use super::debt::Debt;
+use super::forecast::{Forecast, Outlook};
+use super::{Demand, to_clear};
+use crate::capacity::AtCapacity;
+use crate::decision::{Basis, Decision};
+use crate::estimates::Estimates;
+use crate::goal::Objective;
+
+pub struct ByObjective {
+    allowed_wait: f64,
+    forecast: Forecast,
+    running: Average,
+    waiting: Average,
+    pub debt: Debt,
+}
+
+impl ByObjective {
+    pub fn new(goal: &Objective, debt: Option<f64>) -> Self {
+        Self {
+            allowed_wait: goal.allowed_wait(),
+            forecast: Forecast::new(goal.allowed_wait()),
+            running: Average::default(),
+            waiting: Average::default(),
+            debt: Debt::new(goal.late_share, debt),
+        }
+    }
+
+    pub fn demand(&mut self, estimates: &Estimates<'_>, last: Option<Decision>) -> Demand {
+        let Estimates { flow, at_capacity, cold_start, seconds, .. } = *estimates;
+        let AtCapacity { capacity, request_seconds, .. } = at_capacity;
+        let tuning = tuning();
+        self.debt.count(estimates, last);
+        let forecast = self.forecast.update(estimates);
+        // Until there is one, the requests that run are all that there is to go by.
+        let running = self.running.add(at_capacity.running, seconds, tuning.moment);
+        let outlook =
+            forecast.unwrap_or(Outlook { expected: running, variance: running, present: running });
+        let expected = outlook.expected;
+        let margin = self.for_error(&outlook, estimates).max(self.for_burst(&outlook, estimates));
+
+        let waiting = flow.waiting;
+        let queued_work = waiting * request_seconds.unwrap_or(tuning.brief);
+        let is_old = estimates.is_short || (forecast.is_none() && request_seconds.is_some());
+        let most_backlog = expected * if is_old { tuning.backlog_limit } else { 1.0 };
+        let backlog = to_clear(queued_work, cold_start).min(most_backlog).max(0.0) / capacity;
+        let serving = estimates.workload.pods.len() as f64;
+        let is_queueing = queued_work / (serving * capacity) > self.allowed_wait / 2.0;
+        let if_hidden = if is_queueing { estimates.if_hidden } else { 0.0 };
+        let steady = ((expected + margin) / capacity).max(if_hidden);
+
+        let basis = Basis::Forecast { expected, margin, waiting, capacity, cold_start };
+        let slack = tuning.dead_band + steady / at_capacity.proven_part - steady;
+        let slack = slack.min((serving - steady).max(tuning.dead_band));
+        let demand = Demand { backlog, slack, is_queueing, ..Demand::new(steady, basis) };
+        let has_waited = self.waiting.add(waiting, seconds, tuning.moment) >= 1.0;
+        if forecast.is_some() || has_waited {
+            return demand;
+        }
+        // It does not know yet what a pod can do, and nothing says that there are too few.
+        Demand { steady: 0.0, backlog: 0.0, slack: demand.most(), ..demand }
+    }
+
+    /// Where requests go to any pod, each pod needs room for its own chance excess. That room
+    /// depends on the number of pods, and so on the margin itself. A few rounds settle it.
+    fn for_error(&self, outlook: &Outlook, estimates: &Estimates<'_>) -> f64 {
+        let deviations = self.debt.deviations(estimates.cold_start);
+        let pods = outlook.expected / estimates.at_capacity.capacity;
+        let unevenness = tuning().tail * estimates.blind_unevenness * pods;
+        (0..4).fold(0.0, |margin: f64, _| {
+            let between_pods = (unevenness * (outlook.expected + margin)).max(0.0);
+            deviations * (outlook.variance + between_pods).sqrt()
+        })
+    }
+
+    /// With slots, a burst makes the last few in the queue late. In a batch it slows every answer at
+    /// once, so the hold must keep enough for the next one.
+    fn for_burst(&self, outlook: &Outlook, estimates: &Estimates<'_>) -> f64 {
+        let tuning = tuning();
+        let applies = estimates.at_capacity.slowing >= tuning.batching && !estimates.is_short;
+        let room = tuning.headroom * (tuning.burst_room_growth * self.debt.pressure()).exp();
+        if applies { room * outlook.present - outlook.expected } else { f64::NEG_INFINITY }
+    }
+}

@@ -1,0 +1,125 @@
+//! What the pods' figures say about the traffic, and about what one pod can do.
+
+use gpuscale_fleet::rates::{Average, Spell};
+use gpuscale_fleet::{State, tuning};
+
+use crate::capacity::{AtCapacity, Engine};
+use crate::cold_start::ColdStart;
+use crate::decision::Timeliness;
+use crate::goal::Objective;
+use crate::input::{Learned, Workload};
+use crate::late::Lateness;
+use crate::shortage::Shortage;
+use crate::traffic::{Flow, GatewayTraffic, Held, PodRecord, Routing, Traffic};
+
+pub struct Estimator {
+    objective: Option<Objective>,
+    pub cold_start: ColdStart,
+    traffic: Traffic,
+    gateway: GatewayTraffic,
+    engine: Engine,
+    routing: Routing,
+    lateness: Option<Lateness>,
+    shortage: Shortage,
+    usual_queue: Average,
+    level_queue: Spell,
+}
+
+/// What is believed at one moment.
+pub struct Estimates<'a> {
+    pub workload: &'a Workload<'a>,
+    /// The time that this moment stands for in an average.
+    pub seconds: f64,
+    pub cold_start: f64,
+    /// Those that are read.
+    pub pods: Vec<&'a PodRecord>,
+    /// With what a gateway holds.
+    pub flow: Flow,
+    pub held: Held,
+    pub at_capacity: AtCapacity,
+    /// See `Routing::blind_unevenness`.
+    pub blind_unevenness: f64,
+    pub timeliness: Timeliness,
+    /// The pods that it may take, whatever is counted. Where clients give up, a queue stays level
+    /// under any load, and those who gave up are counted nowhere.
+    pub if_hidden: f64,
+    /// See `Shortage`.
+    pub is_short: bool,
+    /// Whether that has left queues or unread pods, with which counts are too high or too low.
+    pub is_distorted: bool,
+}
+
+impl Estimator {
+    pub fn new(objective: Option<Objective>, learned: Learned) -> Self {
+        Self {
+            objective,
+            cold_start: ColdStart::new(learned.cold_start),
+            traffic: Traffic::default(),
+            gateway: GatewayTraffic::default(),
+            engine: Engine::new(objective.and_then(|it| it.time_per_token), &learned),
+            routing: Routing::default(),
+            lateness: objective.map(Lateness::new),
+            shortage: Shortage::default(),
+            usual_queue: Average::default(),
+            level_queue: Spell::default(),
+        }
+    }
+
+    pub fn learned(&self) -> Learned {
+        Learned { cold_start: self.cold_start.learned(), ..self.engine.learned() }
+    }
+
+    /// Keeps its figures only until the pods show others.
+    pub fn doubt(&mut self) {
+        self.cold_start.doubt();
+        self.engine.doubt();
+        self.lateness = self.objective.map(Lateness::new);
+        self.shortage.begin();
+    }
+
+    /// `needed` is the pods that the load took when that was last known.
+    pub fn update<'a>(
+        &'a mut self,
+        workload: &'a Workload<'a>,
+        seconds: f64,
+        needed: u32,
+    ) -> Estimates<'a> {
+        self.cold_start.learn(workload, seconds);
+        let mut flow = self.traffic.update(workload.pods, self.objective.as_ref(), seconds);
+        let held = self.gateway.update(workload, &mut flow, seconds);
+        let pods: Vec<&PodRecord> = self.traffic.read_pods().collect();
+        self.engine.learn(&pods, &flow, workload.gateway, &held, seconds);
+        let timeliness =
+            self.lateness.as_mut().map(|it| it.update(&pods, &self.engine, &held, seconds));
+
+        let queueing = pods.iter().filter(|pod| pod.has_lasting_queue()).count();
+        let has_queue = held.is_lasting() || queueing > 0;
+        let is_short = self.shortage.update(workload.ledger, needed, has_queue, seconds);
+        let take_requests = workload.pods.iter().all(|pod| pod.state == State::Serving);
+        if take_requests {
+            self.routing.learn(&pods, seconds);
+        }
+        let usual = self.usual_queue.add(flow.waiting, seconds, tuning().lasting);
+        let is_level = (flow.waiting - usual).abs() <= 0.05 * usual + 2.0 * usual.sqrt();
+        let is_level = self.level_queue.note(is_level && usual >= 1.0, seconds) >= tuning().brief;
+        let is_saturated = queueing == pods.len() && held.requests == 0.0 && !is_short;
+        Estimates {
+            workload,
+            seconds,
+            cold_start: self.cold_start.seconds(),
+            flow,
+            held,
+            at_capacity: self.engine.at_capacity(&pods, &flow),
+            blind_unevenness: self.routing.blind_unevenness(),
+            timeliness: timeliness.unwrap_or_default(),
+            if_hidden: if is_level && is_saturated {
+                2.0 * workload.pods.len() as f64
+            } else {
+                0.0
+            },
+            is_short,
+            is_distorted: is_short && (has_queue || !take_requests),
+            pods,
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The requests at a gateway. Behind one the pods see only what they have room for, so it alone
+//! shows how much is asked of them.
+
+use std::collections::BTreeMap;
+
+use gpuscale_core::parse::{GatewayPage, Verdicts};
+use gpuscale_core::sample::seconds;
+use gpuscale_core::store::Heard;
+use gpuscale_fleet::rates::Average;
+use gpuscale_fleet::tuning;
+
+use super::Flow;
+use crate::input::{Gateway, Workload};
+
+/// What the gateway's pods say together.
+#[derive(Clone, Copy, Default)]
+pub struct Held {
+    pub requests: f64,
+    /// The seconds since it last held none.
+    pub lasting: f64,
+    /// From when no pod serves until the requests of that time have been passed on.
+    pub is_waking: bool,
+    /// The new ones. `None` unless it judges the requests, and they come through it.
+    pub verdicts: Option<Verdicts>,
+}
+
+impl Held {
+    /// A queue that is no chance.
+    pub fn is_lasting(&self) -> bool {
+        self.lasting >= tuning().moment
+    }
+}
+
+#[derive(Default)]
+pub struct GatewayTraffic {
+    held: Held,
+    /// By the gateway pod's id.
+    records: BTreeMap<u64, Record>,
+    /// Requests that end each second, as the pods and as the gateway count them.
+    ended_at_pods: Average,
+    ended_at_gateway: Average,
+}
+
+/// One gateway pod's last page, and its requests a second before that.
+struct Record {
+    last: Heard,
+    /// Those that it did not pass on, which include the ones whose clients gave up.
+    kept_back: f64,
+    ended: f64,
+}
+
+impl GatewayTraffic {
+    /// Adds the gateway's part to the pods' flow.
+    pub fn update(&mut self, workload: &Workload<'_>, flow: &mut Flow, seconds: f64) -> Held {
+        let Some(gateway) = workload.gateway else { return std::mem::take(self).held };
+        let requests = gateway.held();
+        let is_judging = gateway.is_in_path && gateway.pages().any(|page| page.verdicts.is_some());
+        self.held = Held {
+            requests,
+            lasting: if requests > 0.0 { self.held.lasting + seconds } else { 0.0 },
+            is_waking: workload.pods.is_empty()
+                || (self.held.is_waking && self.held.requests > 0.0),
+            verdicts: Some(self.read(gateway)).filter(|_| is_judging),
+        };
+        let heard = gateway.pods.iter().filter(|pod| pod.heard.is_ok());
+        let records = heard.filter_map(|pod| self.records.get(&pod.id));
+        let kept_back: f64 = records.clone().map(|record| record.kept_back).sum();
+        if let Some(rates) = flow.rates {
+            self.ended_at_gateway.add(records.map(|it| it.ended).sum(), seconds, tuning().recent);
+            self.ended_at_pods.add(rates.completions, seconds, tuning().recent);
+        }
+        // An engine counts no such request as one to /tokenize, and spends no time on it.
+        let is_known = self.ended_at_gateway.events() >= 2.0 * tuning().enough;
+        let counted = self.ended_at_pods.value() / self.ended_at_gateway.value();
+        let counted = if is_known { counted.min(1.0) } else { 1.0 };
+        flow.waiting += requests * counted;
+        flow.rates.iter_mut().for_each(|rates| rates.arrivals += kept_back * counted);
+        self.held
+    }
+
+    /// Gives the new verdicts. What an unheard pod judges meanwhile counts once it is heard again.
+    fn read(&mut self, gateway: &Gateway) -> Verdicts {
+        self.records.retain(|id, _| gateway.pods.iter().any(|pod| pod.id == *id));
+        let mut verdicts = Verdicts::default();
+        for pod in &gateway.pods {
+            let Ok(new) = &pod.heard else { continue };
+            let fresh = || Record { last: new.clone(), kept_back: 0.0, ended: 0.0 };
+            let record = self.records.entry(pod.id).or_insert_with(fresh);
+            if record.last.time == new.time {
+                continue;
+            }
+            let old = std::mem::replace(record, fresh()).last;
+            // A counter that has fallen is of a new process.
+            if new.time > old.time && new.page.arrived >= old.page.arrived {
+                let rate = |count: fn(&GatewayPage) -> f64| {
+                    (count(&new.page) - count(&old.page)) / seconds(new.time - old.time)
+                };
+                record.kept_back = rate(|page| page.arrived - page.forwarded);
+                record.ended = rate(GatewayPage::ended).max(0.0);
+                if let Some((old, new)) = old.page.verdicts.zip(new.page.verdicts) {
+                    verdicts.add_rise(&old, &new);
+                }
+            }
+        }
+        verdicts
+    }
+}
