@@ -1,8 +1,8 @@
 //! What the releases so far offer, and what they stored. No later change may break either.
 //!
-//! Each list in `surface/` has one line for each thing that is offered, and today's product must
+//! Each list in `surface/` has one line for each thing that the docs show, and today's product must
 //! still give every line. For a release, `RECORD_RELEASE=1 cargo test --test released` adds the new
-//! lines. Nothing takes one away.
+//! lines, of which those stay that the docs show.
 #![allow(clippy::unwrap_used)]
 
 mod commands;

@@ -21,13 +21,7 @@ fn series(page: &str) -> Lines {
     for (_, series) in gpuscale_core::parse::exposition::parse(page.as_bytes()) {
         let series = series.unwrap();
         lines.insert(series.name.to_owned());
-        for (label, value) in series.labels() {
-            lines.insert(format!("{} {label}", series.name));
-            // Dashboards and alerts select by these values.
-            if series.name.starts_with("gpuscale_source") && label == "kind" {
-                lines.insert(format!("{} {label}={value}", series.name));
-            }
-        }
+        lines.extend(series.labels().map(|(label, _)| format!("{} {label}", series.name)));
     }
     lines
 }

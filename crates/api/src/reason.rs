@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::vocabulary::vocabulary;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reason {
     pub code: Code,
@@ -28,72 +26,66 @@ pub struct Details {
     pub suggestion: Option<String>,
 }
 
-vocabulary! {
-    /// The innermost cause. It is also the label `reason` in `/metrics`.
-    Code {
-        UnknownMetric,
-        NoSuchObject,
-        NoMatch,
-        NoPods,
-        NoObjects,
-        AmbiguousService,
-        NoneReady,
-        InDoubt,
-        NoRecommendation,
-        Pending,
-        Loading,
-        ContainerDown,
-        NodeLost,
-        Hung,
-        Finished,
-        Terminating,
-        NoGpu,
-        NoContainer,
-        NoSource,
-        Untrusted,
-        NotReadYet,
-        Unreadable,
-        Frozen,
-        NoGpuMetrics,
-        NamesNoPods,
-        NotAttributed,
-        MixedNode,
-        NotNamed,
-        NoShare,
-        Unsupported,
-        #[serde(rename = "NoServer")]
-        #[strum(serialize = "NoServer")]
-        NoEngine,
-        #[serde(rename = "ServerLacks")]
-        #[strum(serialize = "ServerLacks")]
-        EngineLacks,
-        GatewayUnheard,
-        Dropped,
-        OldSamples,
-        NoSampleSinceStart,
-    }
+/// The innermost cause. It is also the label `reason` in `/metrics`.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
+pub enum Code {
+    UnknownMetric,
+    NoSuchObject,
+    NoMatch,
+    NoPods,
+    NoObjects,
+    AmbiguousService,
+    NoneReady,
+    InDoubt,
+    NoRecommendation,
+    Pending,
+    Loading,
+    ContainerDown,
+    NodeLost,
+    Hung,
+    Finished,
+    Terminating,
+    NoGpu,
+    NoContainer,
+    NoSource,
+    Untrusted,
+    NotReadYet,
+    Unreadable,
+    Frozen,
+    NoGpuMetrics,
+    NamesNoPods,
+    NotAttributed,
+    MixedNode,
+    NotNamed,
+    NoShare,
+    Unsupported,
+    /// These two are about an inference server.
+    NoServer,
+    ServerLacks,
+    GatewayUnheard,
+    Dropped,
+    OldSamples,
+    NoSampleSinceStart,
 }
 
-vocabulary! {
-    SourceKind {
-        Agent,
-        Exporter,
-        Prometheus,
-        /// A pod's own page.
-        Engine,
-    }
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
+pub enum SourceKind {
+    Agent,
+    Exporter,
+    Prometheus,
+    /// A pod's own page.
+    Engine,
 }
 
-vocabulary! {
-    /// How a read failed.
-    FailureKind {
-        /// No complete answer came in time, as when a firewall drops the traffic.
-        Timeout,
-        /// Nothing listens there.
-        Refused,
-        /// The connection broke, or what came over it was not HTTP.
-        Connection,
-        /// The answer was not a page that can be used, or it is not known where to ask for one.
-        NoPage,
-    }
+/// How a read failed.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// No complete answer came in time, as when a firewall drops the traffic.
+    Timeout,
+    /// Nothing listens there.
+    Refused,
+    /// The connection broke, or what came over it was not HTTP.
+    Connection,
+    /// The answer was not a page that can be used, or it is not known where to ask for one.
+    NoPage,
 }

@@ -7,6 +7,7 @@ use gpuscale_policy::{Basis, Course, Decision, Gateway};
 
 use crate::input::{Now, Snapshot};
 use crate::observe::{Observation, Observed};
+use crate::plan::Hindrance;
 use crate::status::{Check, Trouble};
 
 pub fn metrics_available(decision: &Decision, seen: &Observation<'_>) -> Check {
@@ -38,7 +39,7 @@ pub fn within_limits(decision: &Decision) -> Check {
 pub fn gateway_available(
     gateway: Option<&Gateway>,
     spec: &Spec,
-    undrained: Option<&str>,
+    undrained: Option<Hindrance>,
 ) -> Option<Check> {
     let Some(gateway) = gateway else {
         let message = "minReplicas 0 and concurrency take effect only behind a gateway; gpuscale \
@@ -112,9 +113,7 @@ fn check_none_lost(pods: &[Observed<'_>], loss: Loss) -> Result<(), Trouble> {
             ),
         ),
         Loss::Node => (NodeLost, format!("the node of {which} has stopped answering")),
-        Loss::Unready => {
-            (PodsNotReady, format!("{which} fails its readiness probe, though it shows no load"))
-        }
+        Loss::Unready => (PodsNotReady, format!("{which} goes on failing its readiness probe")),
         Loss::Crashing | Loss::NeverRan => {
             (PodsCrashing, format!("{which} cannot start, or keeps crashing"))
         }

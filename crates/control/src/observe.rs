@@ -169,10 +169,13 @@ impl Observed<'_> {
         self.load.as_ref().map_or(0.0, |load| load.running + load.waiting)
     }
 
-    /// Counters of its requests and of its tokens.
-    pub fn output(&self) -> (f64, f64) {
-        let Ok(Load { counters, .. }) = self.load else { return (0.0, 0.0) };
-        (counters.completed.unwrap_or(0.0), counters.tokens().unwrap_or(0.0))
+    /// Both are counters.
+    pub fn completed(&self) -> f64 {
+        self.load.as_ref().ok().and_then(|load| load.counters.completed).unwrap_or(0.0)
+    }
+
+    pub fn tokens(&self) -> f64 {
+        self.load.as_ref().ok().and_then(|load| load.counters.tokens()).unwrap_or(0.0)
     }
 
     fn reading(&self) -> Reading {

@@ -19,6 +19,7 @@ pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
     Autoscaler {
         target: target(spec),
         metrics: vec![question],
+        min_replicas: 0,
         acts: spec.mode == Mode::Auto,
         lacks_values: false,
         recommendation: autoscaler.status.as_ref().and_then(recommendation),

@@ -21,7 +21,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Whether to mark the pods that should go, before a Deployment shrinks.
+    /// Whether to give the pods that should go a deletion cost, before a Deployment shrinks.
     pub deletion_cost: bool,
 }
 
@@ -46,8 +46,8 @@ pub struct Controller {
 
 /// What an active autoscaler does in one step.
 enum Action {
-    /// With the reason of the condition `Active`.
-    Keep(ConditionReason),
+    /// With the condition `Active`.
+    Keep(Check),
     Write(Decision),
 }
 
@@ -75,6 +75,13 @@ impl Controller {
         let Input { now, autoscaler, .. } = *input;
         self.follow_edits(autoscaler);
         self.decision = None;
+        if let Ok(Snapshot { replicas, gateway: Some(_), .. }) = &input.target
+            && replicas.due == 0
+            && autoscaler.adopts_a_sleep()
+            && self.status.desired_replicas().is_none()
+        {
+            self.planner.adopt_sleep(now);
+        }
         let target = input.target.as_ref().map_err(|why| no_target(&self.spec, why));
         let action = target.and_then(|target| self.act(now, target));
         if self.decision.is_none() {
@@ -85,16 +92,17 @@ impl Controller {
                 self.spec.objective.as_ref().map(|_| Ok(NoReadings)),
             );
         }
-        let active = match (action, &input.target) {
-            (Ok(Action::Write(decision)), Ok(target)) => {
-                return Output::Rescale(Rescale { from: target.replicas.due, decision });
+        let active = match action {
+            Ok(Action::Write(decision)) => {
+                let from = input.target.as_ref().map_or(0, |target| target.replicas.due);
+                return Output::Rescale(Rescale { from, decision });
             }
-            (Ok(Action::Keep(reason)), _) => Ok(reason),
-            (action, _) => action.map(|_| Scaling),
+            Ok(Action::Keep(active)) => active,
+            Err(trouble) => {
+                self.planner.call_off();
+                Err(trouble)
+            }
         };
-        if active.as_ref().ok() != Some(&ConditionReason::Draining) {
-            self.planner.call_off();
-        }
         Output::Update(self.update(input, active))
     }
 
@@ -120,8 +128,8 @@ impl Controller {
 
     /// Whether the next step must not be given replicas from a watch that may lag. Taken for a waking,
     /// they would have the sleep's mark taken off, and the workload would stay at 0.
-    pub fn needs_fresh_replicas(&self) -> bool {
-        self.planner.asleep_since().is_some() || self.may_adopt_sleep()
+    pub fn needs_fresh_replicas(&self, autoscaler: &GpuAutoscaler) -> bool {
+        self.planner.asleep_since().is_some() || autoscaler.adopts_a_sleep()
     }
 
     /// From the start of the last one. It is short while a rise waits for its second sample.
@@ -142,29 +150,24 @@ impl Controller {
         }
         let action =
             if replicas == 0 { self.act_at_zero(now, target) } else { self.act_awake(now, target) };
-        let undrained = self.planner.trouble.filter(|_| replicas > 0 && action.is_ok());
+        let undrained = self
+            .planner
+            .hindrance
+            .filter(|_| replicas > 0 && action.is_ok() && self.spec.mode == Mode::Auto);
         let available =
             conditions::gateway_available(target.gateway.as_ref(), &self.spec, undrained);
         self.status.set_condition(now, GatewayAvailable, available);
         action
     }
 
-    /// A backup has no status, so a GpuAutoscaler that has decided nothing yet cannot know of a sleep.
-    fn may_adopt_sleep(&self) -> bool {
-        self.spec.may_sleep() && self.status.desired_replicas().is_none()
-    }
-
     fn act_at_zero(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
         self.idleness = Idleness::default();
-        if self.may_adopt_sleep() && target.gateway.is_some() {
-            self.planner.adopt_sleep(now);
-        }
         if self.planner.asleep_since().is_none() {
             let message = "the target has 0 replicas; it is left alone until someone raises that";
             return Err(Trouble::new(ConditionReason::ScaledToZero, message));
         }
         let cause = match &target.gateway {
-            _ if self.spec.mode == Mode::Recommend => None,
+            _ if self.spec.mode == Mode::Recommend || self.planner.was_woken(target) => None,
             _ if self.spec.min_replicas > 0 => Some("minReplicas is no longer 0"),
             None => Some("its gateway has gone"),
             Some(gateway) if !gateway.is_in_path => Some("no Service selects its gateway"),
@@ -178,7 +181,7 @@ impl Controller {
         for kind in [GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits] {
             self.status.set_condition(now, kind, None);
         }
-        Ok(waking.map_or(Action::Keep(ConditionReason::Asleep), Action::Write))
+        Ok(waking.map_or(Action::Keep(Ok(ConditionReason::Asleep)), Action::Write))
     }
 
     fn act_awake(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
@@ -187,10 +190,11 @@ impl Controller {
         self.check_conditions(now, target, &seen, &decision);
         let may_sleep = self.idleness.may_sleep(now, &self.spec, target, &seen);
         let keep = |reason| match decision.basis {
-            Basis::Nothing => Action::Keep(ConditionReason::WaitingForReadings),
-            _ => Action::Keep(reason),
+            Basis::Nothing => Action::Keep(Ok(ConditionReason::WaitingForReadings)),
+            _ => Action::Keep(Ok(reason)),
         };
         if self.spec.mode == Mode::Recommend {
+            self.planner.call_off();
             return Ok(keep(ConditionReason::Recommending));
         }
         if let Some(rival) = &target.rival {
@@ -208,15 +212,13 @@ impl Controller {
             pods: &seen.pods,
             may_set_costs,
         };
-        match self.planner.advance(&wish) {
-            Progress::Write(replicas) => Ok(Action::Write(Decision { replicas, ..decision })),
-            Progress::Draining => Ok(Action::Keep(ConditionReason::Draining)),
-            Progress::None => {
-                match self.planner.plan.as_ref().and_then(|plan| plan.refusal.as_ref()) {
-                    Some(why) => Err(Trouble::new(ConditionReason::CannotScale, why)),
-                    None => Ok(keep(Scaling)),
-                }
+        match (self.planner.advance(&wish), &self.planner.refusal) {
+            (Progress::Write(replicas), _) => Ok(Action::Write(Decision { replicas, ..decision })),
+            (_, Some(why)) => {
+                Ok(Action::Keep(Err(Trouble::new(ConditionReason::CannotScale, why))))
             }
+            (Progress::Draining, None) => Ok(Action::Keep(Ok(ConditionReason::Draining))),
+            (Progress::None, None) => Ok(keep(Scaling)),
         }
     }
 
@@ -316,20 +318,22 @@ impl Controller {
         self.options.deletion_cost && self.spec.mode == Mode::Auto
     }
 
-    /// Costs are put right whenever the status is written.
+    /// Costs are put right whenever the status is written, and while a plan waits for them.
     fn update(&mut self, input: &Input<'_>, active: Check) -> Update {
         self.status.set_condition(input.now, Active, Some(active));
         self.status.set_plan(self.planner.plan.as_ref());
         let mut update = self.status.update(input.now);
-        let Some(status) = &mut update.status else { return update };
-        status.attainment = self.score.attainment();
-        let template = self.template.clone().unwrap_or_default();
-        status.learned_from = Some(LearnedFrom { target: describe_target(&self.spec), template });
+        if let Some(status) = &mut update.status {
+            status.attainment = self.score.attainment();
+            let template = self.template.clone().unwrap_or_default();
+            status.learned_from =
+                Some(LearnedFrom { target: describe_target(&self.spec), template });
+        }
         let plan = self.planner.plan.as_ref().filter(|plan| plan.shown.to > 0);
-        let is_written = plan.is_some_and(|plan| plan.shown.phase >= Phase::Write);
+        let is_due = plan.map_or(update.status.is_some(), |plan| plan.shown.phase < Phase::Write);
         if let Ok(target @ Snapshot { rival: None, .. }) = &input.target
             && self.may_set_costs()
-            && !is_written
+            && is_due
         {
             let pods = target.pods.iter().flatten().map(|it| &*it.pod);
             update.cost_changes = cost_changes(pods, plan.map_or(&[], |plan| &plan.pods));

@@ -7,7 +7,7 @@ use gpuscale_policy::{Learned, Pace};
 
 use crate::spec::describe_target;
 
-/// A status of format 1 does not say whose it is.
+/// The status of the first release does not say whose it is.
 pub fn status(autoscaler: &GpuAutoscaler) -> Option<&Status> {
     let is_own = |from: &LearnedFrom| from.target == describe_target(&autoscaler.spec);
     autoscaler.status.as_ref().filter(|status| status.learned_from.as_ref().is_none_or(is_own))

@@ -38,7 +38,7 @@ fn it_reads_back_whole_also_beside_a_later_releases_series() {
 
 #[test]
 fn a_gateway_of_another_release_is_not_heard_and_the_reason_says_how_to_upgrade_it() {
-    for other in ["protocol 3", "unknown 2"] {
+    for other in ["protocol 2", "unknown 3"] {
         let complaint = read(&page().to_string().replace("protocol 3", other)).unwrap_err();
         assert!(complaint.contains("gpuscale expose"), "{complaint}");
     }

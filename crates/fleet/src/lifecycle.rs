@@ -7,6 +7,8 @@ use crate::tuning::tuning;
 pub enum Life {
     /// The scheduler finds no GPU for it.
     Unplaced,
+    /// No container has run. An image may take long to pull on a new node.
+    Pending,
     Starting,
     Ready,
     /// It has been Ready, and runs on. Overload does that.
@@ -26,8 +28,9 @@ pub enum Reading {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
-    /// Both are supply that is on its way.
+    /// Supply that is on its way.
     Coming,
+    /// The same, once it finds a GPU.
     Unplaced,
     Serving,
     /// It is not Ready and gets no new requests, but its load is real.
@@ -47,7 +50,7 @@ pub enum Loss {
     /// It has been starting for far longer than its like.
     Overdue,
     Node,
-    /// It stays unready, and shows no load.
+    /// It stays unready with no load, or for far longer than an overload would make it.
     Unready,
     /// It is Ready, and takes requests that nothing counts.
     Hung,
@@ -65,12 +68,16 @@ impl State {
             (Life::Starting, _) if seconds > patience.max(tuning.recent) => {
                 Self::Lost(Loss::Overdue)
             }
-            (Life::Starting, _) => Self::Coming,
+            (Life::Pending, _) if seconds > patience.max(tuning.slow_start) => {
+                Self::Lost(Loss::Overdue)
+            }
+            (Life::Pending | Life::Starting, _) => Self::Coming,
             (_, Reading::Hung) => Self::Lost(Loss::Hung),
             (Life::Unready, Reading::Missing | Reading::Idle) if seconds >= tuning.settling => {
                 Self::Lost(Loss::Unready)
             }
             (_, Reading::Missing) => Self::Unread,
+            (Life::Unready, _) if seconds >= tuning.slow_start => Self::Lost(Loss::Unready),
             (Life::Unready, _) => Self::Overloaded,
             (_, Reading::Idle | Reading::Busy) => Self::Serving,
         }

@@ -104,17 +104,14 @@ pub fn pods_to_keep_up(arrivals: f64, pace: f64) -> f64 {
     tuning().headroom * arrivals / pace
 }
 
-/// The new pods show what another would get. While they are under a target, the rest is a backlog,
-/// or clients that stick to their pods. Each value comes with its pod's seconds of service.
-pub fn mean_of_new_pods(pods: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
+/// Of the pods that are new, or of the others. Each value comes with its pod's seconds of service.
+///
+/// A pod is new while a backlog from before it may still be there. It shows what another would get,
+/// so while it has room, the rest is that backlog, or clients that stick to their pods.
+pub fn mean_of(values: impl Iterator<Item = (f64, f64)>, new_pods: bool) -> Option<f64> {
     let mut mean = Average::default();
-    for (_, value) in pods.filter(|(serving_for, _)| is_new(*serving_for)) {
+    for (_, value) in values.filter(|(age, _)| (*age < 2.0 * tuning().recent) == new_pods) {
         mean.add(value, 1.0, f64::INFINITY);
     }
     mean.get()
-}
-
-/// Whether a backlog from before a pod began to serve may still be there.
-pub fn is_new(serving_for: f64) -> bool {
-    serving_for < 2.0 * tuning().recent
 }

@@ -9,7 +9,7 @@ use crate::decision::Timeliness;
 use crate::goal::Objective;
 use crate::input::{Learned, Workload};
 use crate::late::Lateness;
-use crate::shortage::Shortage;
+use crate::shortage::{Shortage, ShortageWatch};
 use crate::traffic::{Flow, GatewayTraffic, Held, PodRecord, Routing, Traffic};
 
 pub struct Estimator {
@@ -20,7 +20,7 @@ pub struct Estimator {
     engine: Engine,
     routing: Routing,
     lateness: Option<Lateness>,
-    shortage: Shortage,
+    shortage: ShortageWatch,
     usual_queue: Average,
     level_queue: Spell,
 }
@@ -42,10 +42,9 @@ pub struct Estimates<'a> {
     pub timeliness: Timeliness,
     /// The pods that it may take, whatever is counted. Where clients give up, a queue stays level
     /// under any load, and those who gave up are counted nowhere.
-    pub if_hidden: f64,
-    /// See `Shortage`.
-    pub is_short: bool,
-    /// Whether that has left queues or unread pods, with which counts are too high or too low.
+    pub if_saturated: f64,
+    pub shortage: Option<Shortage>,
+    /// Whether a loss has left queues or unread pods, with which counts are too high or too low.
     pub is_distorted: bool,
 }
 
@@ -59,7 +58,7 @@ impl Estimator {
             engine: Engine::new(objective.and_then(|it| it.time_per_token), &learned),
             routing: Routing::default(),
             lateness: objective.map(Lateness::new),
-            shortage: Shortage::default(),
+            shortage: ShortageWatch::default(),
             usual_queue: Average::default(),
             level_queue: Spell::default(),
         }
@@ -74,7 +73,7 @@ impl Estimator {
         self.cold_start.doubt();
         self.engine.doubt();
         self.lateness = self.objective.map(Lateness::new);
-        self.shortage.begin();
+        self.shortage.begin(Shortage::Loss);
     }
 
     /// `needed` is the pods that the load took when that was last known.
@@ -93,8 +92,8 @@ impl Estimator {
             self.lateness.as_mut().map(|it| it.update(&pods, &self.engine, &held, seconds));
 
         let queueing = pods.iter().filter(|pod| pod.has_lasting_queue()).count();
-        let has_queue = held.is_lasting() || queueing > 0;
-        let is_short = self.shortage.update(workload.ledger, needed, has_queue, seconds);
+        let has_queue = held.is_lasting() || queueing * 10 > pods.len();
+        let shortage = self.shortage.update(workload.ledger, needed, has_queue, seconds);
         let take_requests = workload.pods.iter().all(|pod| pod.state == State::Serving);
         if take_requests {
             self.routing.learn(&pods, seconds);
@@ -102,7 +101,7 @@ impl Estimator {
         let usual = self.usual_queue.add(flow.waiting, seconds, tuning().lasting);
         let is_level = (flow.waiting - usual).abs() <= 0.05 * usual + 2.0 * usual.sqrt();
         let is_level = self.level_queue.note(is_level && usual >= 1.0, seconds) >= tuning().brief;
-        let is_saturated = queueing == pods.len() && held.requests == 0.0 && !is_short;
+        let is_saturated = queueing == pods.len() && held.requests == 0.0 && shortage.is_none();
         Estimates {
             workload,
             seconds,
@@ -112,13 +111,13 @@ impl Estimator {
             at_capacity: self.engine.at_capacity(&pods, &flow),
             blind_unevenness: self.routing.blind_unevenness(),
             timeliness: timeliness.unwrap_or_default(),
-            if_hidden: if is_level && is_saturated {
+            if_saturated: if is_level && is_saturated {
                 2.0 * workload.pods.len() as f64
             } else {
                 0.0
             },
-            is_short,
-            is_distorted: is_short && (has_queue || !take_requests),
+            shortage,
+            is_distorted: shortage == Some(Shortage::Loss) && (has_queue || !take_requests),
             pods,
         }
     }

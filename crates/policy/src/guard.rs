@@ -8,6 +8,7 @@ use crate::estimates::Estimates;
 use crate::goal::Bounds;
 use crate::hold::{self, Hold};
 use crate::input::Workload;
+use crate::shortage::Shortage;
 
 /// `demand` is `None` where too few pods are read to tell. `elapsed` is since the last decision.
 pub fn decide(
@@ -18,9 +19,9 @@ pub fn decide(
 ) -> Decision {
     let Workload { replicas: before, ledger, bounds, .. } = *estimates.workload;
     let doubt = doubt(estimates.workload, demand.as_ref());
-    let held = held(hold, elapsed, demand.as_ref(), doubt, estimates);
+    let staying = staying(hold, elapsed, demand.as_ref(), doubt, estimates);
     let is_queueing = demand.is_some_and(|demand| demand.is_queueing);
-    let kept = if is_queueing { before } else { ledger.with_replacements(held).min(before) };
+    let kept = if is_queueing { before } else { ledger.with_replacements(staying).min(before) };
 
     let needed = demand.map_or(0, |demand| (demand.steady + demand.backlog).ceil() as u32);
     // Where pods are unseen, some that it takes for lost may be gone, and replaced already.
@@ -67,7 +68,7 @@ fn doubt(workload: &Workload<'_>, demand: Option<&Demand>) -> Option<Doubt> {
 
 /// The working pods that stay. A steady load keeps its pods for the hold. A backlog, and a doubt,
 /// keep theirs only until the averages have settled.
-fn held(
+fn staying(
     hold: &mut Hold,
     elapsed: Option<f64>,
     demand: Option<&Demand>,
@@ -88,7 +89,10 @@ fn held(
     }
     if let Some(demand) = demand {
         let pods = |need: f64| ledger.with_hidden_load(need).ceil() as u32;
-        let steady = hold.credible(pods(demand.steady + demand.slack), estimates.is_short);
+        let steady = hold.credible(
+            pods(demand.steady + demand.reserve),
+            estimates.shortage == Some(Shortage::Loss),
+        );
         hold.keep(steady, long);
         hold.keep(pods(demand.most()), short);
     }

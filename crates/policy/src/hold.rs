@@ -12,7 +12,7 @@ pub struct Hold {
     clock: f64,
     /// Only those that can still be the highest.
     peaks: Vec<Peak>,
-    before_shortage: Option<u32>,
+    before_loss: Option<u32>,
 }
 
 struct Peak {
@@ -39,10 +39,10 @@ impl Hold {
         self.peaks.iter().map(|peak| peak.replicas).max().unwrap_or(0)
     }
 
-    /// What may be remembered of a steady load. In a shortage that is no more than before it, since
+    /// What may be remembered of a steady load. After a loss of pods that is no more than before it, since
     /// not every metric can tell a backlog from the load.
-    pub fn credible(&mut self, pods: u32, is_short: bool) -> u32 {
-        self.before_shortage = is_short.then(|| self.before_shortage.unwrap_or(self.kept()));
-        pods.min(self.before_shortage.unwrap_or(pods))
+    pub(crate) fn credible(&mut self, pods: u32, has_lost_pods: bool) -> u32 {
+        self.before_loss = has_lost_pods.then(|| self.before_loss.unwrap_or(self.kept()));
+        pods.min(self.before_loss.unwrap_or(pods))
     }
 }

@@ -28,8 +28,7 @@ pub use crate::decision::{Basis, Course, Decision, Obstacle, Timeliness};
 use crate::demand::Sizer;
 use crate::estimates::Estimator;
 pub use crate::goal::{Bounds, Goal, Measure, Objective};
-use crate::hold::Hold;
-pub use crate::hold::seconds as hold_seconds;
+pub use crate::hold::{Hold, seconds as hold_seconds};
 pub use crate::input::{Gateway, GatewayPod, Learned, Load, Pace, Pod, Start, Workload};
 pub use crate::late::Count;
 
@@ -72,14 +71,13 @@ impl Policy {
     /// rule 3).
     pub fn doubt_what_was_learned(&mut self) {
         self.estimator.doubt();
-        self.last = None;
     }
 
     /// To be called about once a second.
     pub fn decide(&mut self, now: f64, workload: &Workload<'_>) -> Decision {
         let elapsed = self.last.map(|(time, _)| now - time).filter(|elapsed| *elapsed > 0.0);
         // The first call after a gap is still one moment, and must not outweigh the rest.
-        let seconds = elapsed.map_or(1.0, |elapsed| elapsed.clamp(0.01, tuning().few));
+        let seconds = elapsed.map_or(1.0, |elapsed| elapsed.clamp(0.01, tuning().moment));
         let estimates = self.estimator.update(workload, seconds, self.sizer.pods_needed());
         let demand = self.sizer.demand(&estimates, self.last.map(|(_, decision)| decision));
         let decision = guard::decide(&mut self.hold, elapsed, demand, &estimates);

@@ -4,37 +4,56 @@
 use gpuscale_fleet::rates::Spell;
 use gpuscale_fleet::{Ledger, State, tuning};
 
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Shortage {
+    /// Pods that were asked for do not come.
+    Wait,
+    /// Pods that it had have gone, or are being replaced.
+    Loss,
+}
+
 #[derive(Default)]
-pub struct Shortage {
+pub struct ShortageWatch {
+    present: Option<Shortage>,
     /// The pods that it has had, and still needs.
     owed: u32,
     uncreated: Spell,
-    /// The seconds until it is over.
-    remaining: f64,
+    /// Since it last lacked pods, and since it last showed what that has left.
+    aftermath: f64,
+    calm: Spell,
 }
 
-impl Shortage {
-    /// A rollout is one too.
-    pub fn begin(&mut self) {
-        self.remaining = tuning().settling;
+impl ShortageWatch {
+    pub fn begin(&mut self, shortage: Shortage) {
+        self.present = self.present.filter(|present| *present > shortage).or(Some(shortage));
+        self.aftermath = 0.0;
+        self.calm = Spell::default();
     }
 
-    /// Says whether there is one.
-    pub fn update(&mut self, ledger: &Ledger, needed: u32, has_queue: bool, seconds: f64) -> bool {
+    pub fn update(
+        &mut self,
+        ledger: &Ledger,
+        needed: u32,
+        has_queue: bool,
+        seconds: f64,
+    ) -> Option<Shortage> {
+        let tuning = tuning();
         let due = ledger.replicas.due;
         // A pod on a dead node goes unread long before it is lost.
         self.owed = self.owed.min(due).min(needed).max(ledger.working());
-        let lacks_pods = self.uncreated.note(ledger.existing() < due, seconds) > tuning().moment
-            || ledger.working() < self.owed
-            || ledger.count(|state| state == State::Unplaced) > 0
-            || !ledger.is_whole();
-        let is_mending =
-            has_queue || ledger.serving() < needed.max(due.saturating_sub(ledger.lost()));
-        if lacks_pods || (self.remaining > 0.0 && is_mending) {
-            self.begin();
-        } else {
-            self.remaining = (self.remaining - seconds).max(0.0);
+        let is_uncreated = self.uncreated.note(ledger.existing() < due, seconds) > tuning.moment;
+        if ledger.working() < self.owed || !ledger.is_whole() {
+            self.begin(Shortage::Loss);
+        } else if is_uncreated || ledger.count(|state| state == State::Unplaced) > 0 {
+            self.present = self.present.map(|_| Shortage::Wait);
+            self.begin(Shortage::Wait);
         }
-        self.remaining > 0.0
+        // A queue that outlasts the new pods by minutes is the load's own.
+        let is_starting = ledger.serving() + ledger.lost() < due;
+        self.aftermath += if is_starting { 0.0 } else { seconds };
+        let is_mending = is_starting || has_queue || ledger.serving() < needed;
+        let is_calm = self.calm.note(!is_mending, seconds) >= tuning.settling;
+        self.present.take_if(|_| is_calm || self.aftermath >= 2.0 * tuning.recent);
+        self.present
     }
 }

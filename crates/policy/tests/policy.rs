@@ -53,7 +53,8 @@ fn scene(goal: Goal, learned: Learned) -> Scene {
 impl Scene {
     /// The last decision after this many seconds of the same pods.
     fn run(&mut self, seconds: u32, actors: &[Actor]) -> Decision {
-        let decisions = (0..seconds).map(|_| self.decide(1.0, actors.len() as u32, actors.to_vec()));
+        let decisions =
+            (0..seconds).map(|_| self.decide(1.0, actors.len() as u32, actors.to_vec()));
         decisions.reduce(|_, later| later).expect("no time has passed")
     }
 
@@ -76,7 +77,10 @@ impl Scene {
         }));
         let Self { policy, bounds, now } = self;
         let (bounds, ledger, pods) = (*bounds, &ledger, &pods);
-        policy.decide(*now, &Workload { replicas, bounds, ledger, pods, apparent_cold_start: None, gateway: None })
+        policy.decide(
+            *now,
+            &Workload { replicas, bounds, ledger, pods, apparent_cold_start: None, gateway: None },
+        )
     }
 }
 

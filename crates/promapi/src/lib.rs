@@ -4,9 +4,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use gpuscale_core::text::excerpt_of;
+use gpuscale_core::text::{excerpt, excerpt_of};
 use http::HeaderMap;
 use reqwest::{Certificate, RequestBuilder, StatusCode, Url};
+use serde::Deserialize;
 use serde_json::Value;
 
 /// By which stores tell their clusters apart.
@@ -59,6 +60,36 @@ impl Settings {
             Ok(token) => Ok(request.bearer_auth(token.trim_start_matches('\u{feff}').trim())),
             Err(error) => Err(format!("the token file cannot be read: {error}")),
         }
+    }
+}
+
+/// What every answer of the query API comes in.
+#[derive(Deserialize)]
+pub struct Reply<T> {
+    status: String,
+    #[serde(default)]
+    error: String,
+    data: Option<T>,
+    /// Thanos, Mimir and a remote read say so here when a part of their data is out of reach.
+    #[serde(default)]
+    warnings: Vec<String>,
+    /// VictoriaMetrics says it here.
+    #[serde(default, rename = "isPartial")]
+    is_partial: bool,
+}
+
+impl<T: Default> Reply<T> {
+    /// Why the answer may be only a part.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let unexplained = self.is_partial.then(|| "isPartial".to_owned());
+        self.warnings.iter().map(|it| excerpt_of(it, 200)).chain(unexplained)
+    }
+
+    pub fn data(self) -> Result<T, String> {
+        if self.status != "success" {
+            return Err(format!("it answered with an error: {}", excerpt(&self.error)));
+        }
+        Ok(self.data.unwrap_or_default())
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod spec;
 mod status;
+mod vocabulary;
 
 pub use self::spec::{GpuAutoscaler, Mode, Objective, Spec, Target, TargetRef};
 pub use self::status::{

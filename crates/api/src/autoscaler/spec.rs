@@ -177,10 +177,6 @@ pub enum Mode {
 }
 
 impl Spec {
-    pub fn may_sleep(&self) -> bool {
-        self.min_replicas == 0 && self.mode == Mode::Auto
-    }
-
     /// The metric that must be read for it.
     pub fn metric(&self) -> &str {
         self.target.as_ref().map_or("requests_waiting", |target| &target.metric)
@@ -188,6 +184,13 @@ impl Spec {
 }
 
 impl GpuAutoscaler {
+    /// A backup has no status, so one that is new cannot know of a sleep, and takes 0 replicas for one.
+    pub fn adopts_a_sleep(&self) -> bool {
+        let is_new = self.metadata.generation <= Some(1)
+            && self.status.as_ref().is_none_or(|status| status.last_decision.is_none());
+        is_new && self.spec.min_replicas == 0 && self.spec.mode == Mode::Auto
+    }
+
     /// The requests that a gateway gives one pod at once. `None` is no limit.
     pub fn pod_limit(&self) -> Option<u32> {
         let stated = self.spec.concurrency.map(|it| it.max(1).unsigned_abs());

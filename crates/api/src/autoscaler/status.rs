@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::vocabulary::vocabulary;
+use super::vocabulary::vocabulary;
 
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,10 +24,8 @@ pub struct Status {
     /// Set just before the workload is taken to 0 replicas. Only then does a gateway wake it.
     pub asleep_since: Option<String>,
     /// What the pods list to a caller with no key. A gateway lists them while the workload sleeps.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub models: Option<Vec<String>>,
     /// True where the pods list their models only to some callers. They are then not stored.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub models_are_private: Option<bool>,
     /// The last 30 scalings, oldest first.
     #[serde(default)]

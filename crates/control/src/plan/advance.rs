@@ -6,11 +6,11 @@ use gpuscale_core::store::Heard;
 use gpuscale_fleet::{State, tuning};
 use gpuscale_policy::{Gateway, GatewayPod};
 
-use super::{Plan, Planner, rank};
+use super::{Hindrance, Plan, Planner, WATCH_LAG, rank};
 use crate::input::{Now, Snapshot};
 use crate::observe::Observed;
 use crate::output::Rescale;
-use crate::spec::drain_timeout;
+use crate::spec::{bounds, drain_timeout};
 
 /// The replicas that one step wants, and what it sees.
 pub struct Wish<'a> {
@@ -33,34 +33,45 @@ impl Planner {
     pub fn advance(&mut self, wish: &Wish<'_>) -> Progress {
         let now = wish.now.seconds();
         let from = wish.target.replicas.due;
-        let is_over_max = i64::from(from) > wish.spec.max_replicas.into();
-        self.forced_since = is_over_max.then(|| self.forced_since.unwrap_or(now));
-        self.plan.take_if(|plan| !plan.suits(wish));
+        let max = bounds(wish.spec).max;
+        self.forced_since = (from > max).then(|| self.forced_since.unwrap_or(now));
+        self.plan.take_if(|plan| !plan.is_wanted(wish));
         if wish.to > from {
             return Progress::Write(wish.to);
         }
         if wish.to == from && self.plan.is_none() {
-            self.trouble = None;
+            (self.hindrance, self.refusal) = (None, None);
             return Progress::None;
         }
-        self.try_to_advance(wish).unwrap_or_else(|why| {
-            self.call_off();
-            self.trouble = Some(why);
-            let is_forced = self.forced_since.is_some_and(|since| now - since >= wish.timeout());
-            let goes_anyway =
-                is_forced || wish.target.gateway.is_none() || why == rank::UNKNOWN_KIND;
+        let progress = self.try_to_advance(wish).unwrap_or_else(|hindrance| {
+            if self.plan.take().is_some() {
+                self.rests_until = now + tuning().settling;
+            }
+            self.hindrance = Some(hindrance);
+            let goes_anyway = wish.target.gateway.is_none() || hindrance == Hindrance::UnknownKind;
             if goes_anyway && wish.to < from { Progress::Write(wish.to) } else { Progress::None }
-        })
+        });
+        let is_forced =
+            self.forced_since.is_some_and(|since| now - since > wish.timeout() + WATCH_LAG);
+        if is_forced && !matches!(progress, Progress::Write(_)) {
+            Progress::Write(max)
+        } else {
+            progress
+        }
     }
 
-    fn try_to_advance(&mut self, wish: &Wish<'_>) -> Result<Progress, &'static str> {
+    fn try_to_advance(&mut self, wish: &Wish<'_>) -> Result<Progress, Hindrance> {
         let Some(plan) = &mut self.plan else {
+            if wish.now.seconds() < self.rests_until {
+                return Ok(Progress::None);
+            }
             self.plan = Some(propose(wish, &[])?);
             return Ok(Progress::Draining);
         };
         match plan.shown.phase {
             Phase::Write | Phase::Done => return Ok(Progress::None),
             Phase::Surge => return plan.surge(wish),
+            _ if plan.is_echoed(Stage::Withdrawn, wish.target) => return Err(Hindrance::Withdrawn),
             Phase::Close | Phase::Empty => {}
         }
         // Pods that have become spare meanwhile wait for the next plan, or this would never end.
@@ -70,12 +81,16 @@ impl Planner {
             *plan = anew;
             return Ok(Progress::Draining);
         }
-        if let Err(why) = plan.check_closed(wish) {
-            let is_overdue = wish.now.seconds() - plan.confirmed >= tuning().brief;
-            return if is_overdue { Err(why) } else { Ok(Progress::Draining) };
+        let closed = plan.check_closed(wish);
+        let open_for = plan.note_contradiction(closed.is_err(), wish.now);
+        if let Err(hindrance) = closed {
+            return if open_for >= 3.0 * WATCH_LAG {
+                Err(hindrance)
+            } else {
+                Ok(Progress::Draining)
+            };
         }
-        self.trouble = None;
-        plan.confirmed = wish.now.seconds();
+        self.hindrance = None;
         plan.enter(Phase::Empty, wish.now);
         if plan.age(wish.now) < wish.timeout() && plan.is_worth_waiting(wish) {
             return Ok(Progress::Draining);
@@ -86,10 +101,13 @@ impl Planner {
 }
 
 /// `first` are pods that are being emptied already.
-fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, &'static str> {
+fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, Hindrance> {
     let reason = if wish.to == 0 { PlanReason::Sleep } else { PlanReason::Spare };
     let pods = rank::choose(wish, first)?;
-    let plan = Plan::new(wish.now, reason, wish.target.replicas.due, wish.to, pods);
+    let mut plan = Plan::new(wish.now, reason, wish.target.replicas.due, wish.to, pods);
+    plan.completed = plan.own(wish).map(Observed::completed).sum();
+    plan.tokens = plan.own(wish).map(Observed::tokens).sum();
+
     let ready = wish.pods.iter().filter(|pod| pod.object.ready).count();
     let left_open = ready - plan.own(wish).filter(|pod| pod.object.ready).count();
     let is_left_to_chance = wish.pods.len() - plan.pods.len() < wish.to as usize;
@@ -97,12 +115,9 @@ fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, &'static str> {
     let has_requests = |gateway: &Gateway| gateway.held() > 0.0 || plan.is_worth_waiting(wish);
     if left_open < fewest_open.min(ready) && wish.target.gateway.as_ref().is_some_and(has_requests)
     {
-        return Err(
-            "too few pods would serve if it closed all that might go, so it waits until those \
-                    are empty; with controller.podDeletionCost=true it chooses among a Deployment's",
-        );
+        return Err(Hindrance::LeftToChance);
     }
-    Ok(Plan { output: plan.output(wish), ..plan })
+    Ok(plan)
 }
 
 impl Wish<'_> {
@@ -116,23 +131,23 @@ impl Plan {
         wish.pods.iter().filter(|pod| self.pods.contains(&pod.object.name))
     }
 
-    fn output(&self, wish: &Wish<'_>) -> (f64, f64) {
-        self.own(wish).map(Observed::output).fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1))
-    }
-
-    fn suits(&self, wish: &Wish<'_>) -> bool {
-        let is_wanted = match self.shown.phase {
+    fn is_wanted(&self, wish: &Wish<'_>) -> bool {
+        match self.shown.phase {
             Phase::Surge => wish.to <= self.shown.from,
-            Phase::Close | Phase::Empty => wish.to < self.shown.from,
-            Phase::Write => return true,
-            // A sleep names its pods too.
-            Phase::Done => return wish.to > 0,
-        };
-        is_wanted && !self.is_echoed(Stage::Withdrawn, wish.target)
+            Phase::Close | Phase::Empty => {
+                wish.to < self.shown.from && (wish.to == 0 || self.shown.to > 0)
+            }
+            Phase::Write => true,
+            // A sleep closes all pods, so it need not wait for these to go.
+            Phase::Done => wish.to > 0,
+        }
     }
 
     /// Its pods are closed only once the others are enough.
-    fn surge(&mut self, wish: &Wish<'_>) -> Result<Progress, &'static str> {
+    fn surge(&mut self, wish: &Wish<'_>) -> Result<Progress, Hindrance> {
+        if self.age(wish.now) >= wish.timeout() {
+            return Err(Hindrance::NoReplacements);
+        }
         if wish.target.replicas.due < self.shown.from {
             return Ok(Progress::Write(self.shown.from));
         }
@@ -140,42 +155,41 @@ impl Plan {
         let serving = others.filter(|pod| pod.state == State::Serving).count() as u32;
         if serving >= self.shown.to && wish.to <= self.shown.to {
             self.shown.id = wish.now.wall;
-            self.confirmed = wish.now.seconds();
             self.enter(Phase::Close, wish.now);
-        } else if self.age(wish.now) >= wish.timeout() {
-            return Err("the replacements have not come to serve within drainTimeout");
         }
         Ok(Progress::Draining)
     }
 
     /// Only these pods can go, and every gateway pod has just said that it sends them nothing.
-    fn check_closed(&self, wish: &Wish<'_>) -> Result<(), &'static str> {
+    fn check_closed(&self, wish: &Wish<'_>) -> Result<(), Hindrance> {
         let is_closed_by = |pod: &GatewayPod| {
             let Ok(Heard { time, page }) = &pod.heard else { return false };
-            // As one of a rollout that is stuck.
+            // A gateway pod that never becomes Ready, as in a stuck rollout, must not stop every plan.
             let has_never_served = !pod.is_ready && page.arrived == 0.0;
             let is_fresh = wish.now.wall - time <= Rescale::VALID_FOR.as_millis() as i64;
             is_fresh && (page.plan == Some((self.shown.id, Stage::Closed)) || has_never_served)
         };
         let leaving = rank::leaving(wish, |pod| pod.deletion_cost, self.shown.to)?;
         if leaving.iter().any(|pod| !self.pods.contains(pod)) {
-            Err("the pods do not show the deletion cost that it writes; the server's log says why")
+            Err(Hindrance::NoCost)
         } else if wish.target.gateway.iter().flat_map(|it| &it.pods).all(is_closed_by) {
             Ok(())
         } else {
-            Err("the gateway does not confirm that it has closed the pods; is the CRD up to date?")
+            Err(Hindrance::Unconfirmed)
         }
     }
 
     /// A pod's own page also shows the requests that went past a gateway. With no gateway it goes on
-    /// getting more, so it is waited for only while it works on few, and would cut them.
+    /// getting more, and one that has ended many meanwhile will never be empty.
     fn is_worth_waiting(&self, wish: &Wish<'_>) -> bool {
         let mut busy = self.own(wish).filter(|pod| pod.requests() >= 1.0);
-        let Some(gateway) = &wish.target.gateway else {
-            let output = self.output(wish);
-            let is_ending = output != self.output && output.0 - self.output.0 < tuning().enough;
-            return is_ending && busy.any(|pod| !pod.object.has_pre_stop);
-        };
-        busy.next().is_some() || self.pods.iter().any(|pod| gateway.in_flight_at(pod) > 0.0)
+        if let Some(gateway) = &wish.target.gateway {
+            return busy.next().is_some()
+                || self.pods.iter().any(|pod| gateway.in_flight_at(pod) > 0.0);
+        }
+        let ended = self.own(wish).map(Observed::completed).sum::<f64>() - self.completed;
+        let is_at_work =
+            ended > 0.0 || self.own(wish).map(Observed::tokens).sum::<f64>() > self.tokens;
+        is_at_work && ended < tuning().enough && busy.any(|pod| !pod.object.has_pre_stop)
     }
 }

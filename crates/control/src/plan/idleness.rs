@@ -59,7 +59,7 @@ impl Idleness {
         now: Now,
         Observation { pods, ledger, .. }: &Observation<'_>,
     ) -> bool {
-        let completed = pods.iter().map(|pod| pod.output().0).sum();
+        let completed = pods.iter().map(|pod| pod.completed()).sum();
         let requests = pods.iter().map(|pod| pod.requests()).fold(0.0, f64::max);
         let has_ended_some = std::mem::replace(&mut self.completed, completed) < completed;
         let has_requests = std::mem::replace(&mut self.requests, requests).min(requests) >= 1.0;

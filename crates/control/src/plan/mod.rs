@@ -5,8 +5,8 @@
 //! Surge ─► Close ─► Empty ─► Write ─► Done
 //! ```
 //!
-//! A 0 is a sleep only while the status has `asleepSince`. Any other is a user's pause, which nothing
-//! wakes. So that mark stays for as long as a 0 may be ours.
+//! A 0 is a sleep only while the status has `asleepSince`, the mark. Any other is a user's pause,
+//! which nothing wakes. So the mark stays for as long as a 0 may be ours. Times are seconds.
 
 mod advance;
 mod idleness;
@@ -14,7 +14,6 @@ mod rank;
 
 use gpuscale_api::autoscaler::{self as api, Phase, PlanReason, Status};
 use gpuscale_core::parse::Stage;
-use gpuscale_fleet::tuning;
 
 pub use self::advance::{Progress, Wish};
 pub use self::idleness::Idleness;
@@ -22,74 +21,104 @@ pub use self::rank::cost_changes;
 use crate::input::{Now, Outcome, Snapshot};
 use crate::status::timestamp;
 
+/// The API server may still make a write this long after its answer was lost.
+const WRITE_IN_DOUBT: f64 = 60.0;
+/// Two watches may show one change this far apart.
+const WATCH_LAG: f64 = 5.0;
+
 #[derive(Default)]
 pub struct Planner {
     pub plan: Option<Plan>,
-    /// Why pods that should go cannot be drained. It stands through the next plan, until that works.
-    pub trouble: Option<&'static str>,
+    /// Both stand through the next plan, until that gets further or none is wanted.
+    pub hindrance: Option<Hindrance>,
+    pub refusal: Option<String>,
+    /// After a plan has failed, its pods are left open until then.
+    rests_until: f64,
     /// Since when it is over `maxReplicas`. After `drainTimeout` that holds whatever is in the way.
     forced_since: Option<f64>,
 }
 
-/// Times are seconds of the steady clock.
+/// Why pods that should go cannot be drained.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+pub enum Hindrance {
+    #[strum(
+        to_string = "it cannot tell which pod of this kind of workload goes, so it drains none"
+    )]
+    UnknownKind,
+    #[strum(
+        to_string = "it removes no replica during a rollout, since it cannot tell which pod would go"
+    )]
+    Rollout,
+    #[strum(
+        to_string = "too few pods would serve if it closed all that might go, so it waits until \
+                         those are empty; with controller.podDeletionCost=true it chooses among a \
+                         Deployment's"
+    )]
+    LeftToChance,
+    #[strum(
+        to_string = "the pods do not show the deletion cost that it writes; the server's log says why"
+    )]
+    NoCost,
+    #[strum(
+        to_string = "the gateway does not confirm that it has closed the pods; is the CRD up to date?"
+    )]
+    Unconfirmed,
+    #[strum(to_string = "the gateway cannot reach the pods that would stay")]
+    Withdrawn,
+    #[strum(to_string = "the replacements have not come to serve within drainTimeout")]
+    NoReplacements,
+}
+
 pub struct Plan {
     pub shown: api::Plan,
     pub pods: Vec<String>,
     pub asleep_since: Option<String>,
     /// When its phase began. An inherited one's begins with the first step.
     since: Option<f64>,
-    /// When the gateway's pods last said what the phase needs.
-    confirmed: f64,
-    /// What its pods had ended, and the tokens that they had given, when it was made.
-    output: (f64, f64),
-    /// What the API server said to its write.
-    pub refusal: Option<String>,
+    /// Since when the gateway's pods have said other than the phase expects.
+    contradicted_since: Option<f64>,
+    /// Its pods' counters, when it was made.
+    completed: f64,
+    tokens: f64,
 }
 
 impl Plan {
     fn new(now: Now, reason: PlanReason, from: u32, to: u32, pods: Vec<String>) -> Self {
-        Self {
-            shown: api::Plan { id: now.wall, reason, phase: Phase::Close, from, to },
-            pods,
-            asleep_since: (reason == PlanReason::Sleep).then(|| timestamp(now)),
-            since: Some(now.seconds()),
-            confirmed: now.seconds(),
-            output: (0.0, 0.0),
-            refusal: None,
-        }
+        let shown = api::Plan { id: now.wall, reason, phase: Phase::Close, from, to };
+        let asleep_since = (reason == PlanReason::Sleep).then(|| timestamp(now));
+        Self { since: Some(now.seconds()), ..Self::of(shown, pods, asleep_since) }
     }
 
-    /// An earlier leader may have made its write, and died before it said so. A status of format 2
-    /// has only the pods and the mark.
-    fn stored(status: &Status) -> Option<Self> {
-        let pods = status.draining.clone().unwrap_or_default();
-        let asleep_since = status.asleep_since.clone();
-        let of_format_2 = || {
-            let from = status.current_replicas.unwrap_or(0).max(0).unsigned_abs();
-            let (reason, to) = match asleep_since {
-                Some(_) => (PlanReason::Sleep, 0),
-                None => (PlanReason::Spare, from.saturating_sub(1)),
-            };
-            let plan = api::Plan { id: 0, reason, phase: Phase::Write, from, to };
-            (asleep_since.is_some() || !pods.is_empty()).then_some(plan)
-        };
-        let plan = status.plan.or_else(of_format_2)?;
-        let shown = api::Plan { phase: plan.phase.max(Phase::Write), ..plan };
-        Some(Self {
+    fn of(shown: api::Plan, pods: Vec<String>, asleep_since: Option<String>) -> Self {
+        Self {
             shown,
             pods,
             asleep_since,
             since: None,
-            confirmed: 0.0,
-            output: (0.0, 0.0),
-            refusal: None,
-        })
+            contradicted_since: None,
+            completed: 0.0,
+            tokens: 0.0,
+        }
+    }
+
+    /// An earlier leader may have made its write, and died before it said so. An earlier release has
+    /// stored only the pods and the mark.
+    fn stored(status: &Status) -> Option<Self> {
+        let pods = status.draining.clone().unwrap_or_default();
+        let reason = status.asleep_since.as_ref().map(|_| PlanReason::Sleep);
+        let reason = reason.or((!pods.is_empty()).then_some(PlanReason::Spare));
+        let implied =
+            reason.map(|reason| api::Plan { id: 0, reason, phase: Phase::Write, from: 0, to: 0 });
+        let plan = status.plan.or(implied)?;
+        let shown = api::Plan { phase: plan.phase.max(Phase::Write), ..plan };
+        Some(Self::of(shown, pods, status.asleep_since.clone()))
     }
 
     fn enter(&mut self, phase: Phase, now: Now) {
         if self.shown.phase != phase {
             self.shown.phase = phase;
             self.since = Some(now.seconds());
+            self.contradicted_since = None;
         }
     }
 
@@ -97,10 +126,33 @@ impl Plan {
         now.seconds() - *self.since.get_or_insert(now.seconds())
     }
 
+    /// Gives how long that has lasted.
+    fn note_contradiction(&mut self, holds: bool, now: Now) -> f64 {
+        self.contradicted_since = holds.then(|| self.contradicted_since.unwrap_or(now.seconds()));
+        self.contradicted_since.map_or(0.0, |since| now.seconds() - since)
+    }
+
     /// Whether any gateway pod says so of this plan.
     fn is_echoed(&self, stage: Stage, target: &Snapshot) -> bool {
         let mut pages = target.gateway.iter().flat_map(|gateway| gateway.pages());
         pages.any(|page| page.plan == Some((self.shown.id, stage)))
+    }
+
+    /// Its pods stay closed until they have gone, which an ordered StatefulSet's do one at a time.
+    /// Says whether a sleep has ended.
+    fn follow_write(&mut self, now: Now, target: &Snapshot) -> bool {
+        let replicas = target.replicas.due;
+        if self.age(now) >= WATCH_LAG {
+            let pods = target.pods.iter().flatten().map(|it| &it.pod).filter(|pod| pod.is_alive());
+            let has_surplus = pods.clone().count() > replicas as usize;
+            let going =
+                Vec::from_iter(pods.filter(|pod| rank::still_goes(pod, replicas, has_surplus)));
+            self.pods.retain(|name| going.iter().any(|pod| pod.name == *name));
+        }
+        // A 0 that follows a waking is a user's, unless the watch has yet to show the 1.
+        let woken_for = self.note_contradiction(self.is_echoed(Stage::Woken, target), now);
+        let mark = self.asleep_since.take_if(|_| replicas > 0 || woken_for >= 2.0 * WATCH_LAG);
+        mark.is_some() && replicas > 0
     }
 }
 
@@ -111,6 +163,10 @@ impl Planner {
 
     pub fn asleep_since(&self) -> Option<&String> {
         self.plan.as_ref()?.asleep_since.as_ref()
+    }
+
+    pub fn was_woken(&self, target: &Snapshot) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.is_echoed(Stage::Woken, target))
     }
 
     /// Takes 0 replicas for a sleep.
@@ -127,7 +183,7 @@ impl Planner {
         self.plan.get_or_insert(plan);
     }
 
-    /// For a step that wants no pod to go. A write cannot be taken back.
+    /// A write cannot be taken back.
     pub fn call_off(&mut self) {
         self.plan.take_if(|plan| plan.shown.phase < Phase::Write);
     }
@@ -135,34 +191,20 @@ impl Planner {
     /// Ends a plan when the cluster shows that it is over. Says whether a sleep has ended.
     pub fn follow(&mut self, now: Now, target: &Snapshot) -> bool {
         let Some(plan) = &mut self.plan else { return false };
+        let api::Plan { phase, from, to, .. } = plan.shown;
         let replicas = target.replicas.due;
-        let is_woken = plan.is_echoed(Stage::Woken, target);
-        if plan.shown.phase == Phase::Write && (replicas <= plan.shown.to || is_woken) {
+        // With no mark at stake, it is enough that the pods which still go stay closed.
+        let is_settled =
+            replicas <= to || plan.asleep_since.is_none() || plan.is_echoed(Stage::Woken, target);
+        if phase == Phase::Write && is_settled {
             plan.enter(Phase::Done, now);
         }
-        let age = plan.age(now);
-        let mut has_woken = false;
+        let has_woken = plan.shown.phase == Phase::Done && plan.follow_write(now, target);
         let is_over = match plan.shown.phase {
-            Phase::Surge => replicas != plan.shown.from && replicas != plan.shown.to,
-            Phase::Close | Phase::Empty => replicas != plan.shown.from,
-            // The API server may still make a write whose answer was lost.
-            Phase::Write if plan.asleep_since.is_some() => age >= tuning().study,
-            Phase::Write => age >= tuning().lasting,
-            Phase::Done => {
-                // A 0 that follows a waking is a user's, unless the watch has yet to show the 1.
-                plan.confirmed = if is_woken { plan.confirmed } else { now.seconds() };
-                if replicas > 0 || now.seconds() - plan.confirmed >= tuning().lasting {
-                    has_woken = plan.asleep_since.take().is_some() && replicas > 0;
-                }
-                // An ordered StatefulSet's pods go one at a time, and a gateway may see the status
-                // before their deletion.
-                let pods = target.pods.iter().flatten().filter(|it| it.pod.is_alive());
-                let named = pods.clone().any(|it| plan.pods.contains(&it.pod.name));
-                if age >= tuning().moment && !(named && pods.count() > replicas as usize) {
-                    plan.pods.clear();
-                }
-                plan.pods.is_empty() && plan.asleep_since.is_none()
-            }
+            Phase::Surge => replicas != from && replicas != to,
+            Phase::Close | Phase::Empty => replicas != from,
+            Phase::Write => plan.age(now) >= WRITE_IN_DOUBT,
+            Phase::Done => plan.pods.is_empty() && plan.asleep_since.is_none(),
         };
         self.plan.take_if(|_| is_over);
         has_woken
@@ -170,14 +212,16 @@ impl Planner {
 
     /// A plan has one try at its write, so that no answer is taken for another's.
     pub fn note_outcome(&mut self, now: Now, to: u32, outcome: &Outcome) {
-        let Some(plan) = &mut self.plan else { return };
-        match (plan.shown.phase, outcome) {
-            (Phase::Write | Phase::Done, Outcome::Written) => {
+        self.refusal = if let Outcome::Refused(why) = outcome { Some(why.clone()) } else { None };
+        let Some(plan) = self.plan.as_mut().filter(|plan| plan.shown.phase >= Phase::Write) else {
+            return;
+        };
+        match outcome {
+            Outcome::Written => {
                 plan.enter(Phase::Done, now);
                 plan.asleep_since.take_if(|_| to > 0);
             }
-            (Phase::Write, Outcome::Refused(why)) => plan.refusal = Some(why.clone()),
-            (Phase::Write, _) if to == plan.shown.to && plan.refusal.is_none() => self.plan = None,
+            Outcome::Superseded | Outcome::NoTarget(_) if to == plan.shown.to => self.plan = None,
             _ => {}
         }
     }

@@ -6,17 +6,16 @@ use std::cmp::{Ordering, Reverse};
 use gpuscale_core::cluster::{Phase, Pod};
 use gpuscale_fleet::{Loss, State, tuning};
 
+use super::Hindrance;
 use super::advance::Wish;
 use crate::observe::Observed;
 use crate::output::CostChange;
 
 /// The one cost that gpuscale writes. Any other is a user's.
 const OURS: i32 = -7331;
-pub const UNKNOWN_KIND: &str =
-    "it cannot tell which pod of this kind of workload goes, so it drains none";
 
 /// The pods that would go once the least busy had gpuscale's cost. `first` come before those.
-pub fn choose(wish: &Wish<'_>, first: &[String]) -> Result<Vec<String>, &'static str> {
+pub fn choose(wish: &Wish<'_>, first: &[String]) -> Result<Vec<String>, Hindrance> {
     let busy = |pod: &Observed<'_>| match (&wish.target.gateway, &pod.load) {
         _ if first.contains(&pod.object.name) => Some(-2.0),
         _ if pod.state == State::Lost(Loss::Hung) => Some(-1.0),
@@ -43,7 +42,7 @@ pub fn leaving(
     wish: &Wish<'_>,
     cost: impl Fn(&Pod) -> Option<i32>,
     to: u32,
-) -> Result<Vec<String>, &'static str> {
+) -> Result<Vec<String>, Hindrance> {
     let pods = Vec::from_iter(wish.pods.iter().map(|pod| pod.object));
     let is_of = |kind: &str| pods.iter().all(|pod| is_controlled_by(pod, kind));
     let leaving = if to == 0 {
@@ -51,11 +50,9 @@ pub fn leaving(
     } else if is_of("StatefulSet") {
         of_stateful_set(&pods, wish.target.replicas.due, to)
     } else if !is_of("ReplicaSet") {
-        return Err(UNKNOWN_KIND);
+        return Err(Hindrance::UnknownKind);
     } else if pods.windows(2).any(|pair| pair[0].controller != pair[1].controller) {
-        return Err(
-            "it removes no replica during a rollout, since it cannot tell which pod would go",
-        );
+        return Err(Hindrance::Rollout);
     } else {
         of_replica_set(&pods, to, wish.now.wall, cost)
     };
@@ -65,9 +62,9 @@ pub fn leaving(
 /// Gives the chosen pods gpuscale's cost, and takes it off any other.
 pub fn cost_changes<'a>(pods: impl Iterator<Item = &'a Pod>, chosen: &[String]) -> Vec<CostChange> {
     let change = |pod: &Pod| {
-        let is_marked =
+        let is_ours =
             chosen.contains(&pod.name) && pod.ready && is_controlled_by(pod, "ReplicaSet");
-        let cost = users_cost(pod).or(is_marked.then_some(OURS));
+        let cost = users_cost(pod).or(is_ours.then_some(OURS));
         (cost != pod.deletion_cost).then(|| CostChange { pod: pod.name.clone(), cost })
     };
     pods.filter(|pod| pod.is_alive()).filter_map(change).collect()
@@ -81,9 +78,17 @@ fn is_controlled_by(pod: &Pod, kind: &str) -> bool {
     pod.controller.as_ref().is_some_and(|it| it.kind == kind)
 }
 
+/// Whether a pod is among those that these replicas leave over. `has_surplus` is whether any is.
+pub fn still_goes(pod: &Pod, replicas: u32, has_surplus: bool) -> bool {
+    if is_controlled_by(pod, "StatefulSet") { ordinal(pod) >= Some(replicas) } else { has_surplus }
+}
+
+fn ordinal(pod: &Pod) -> Option<u32> {
+    pod.name.rsplit('-').next()?.parse().ok()
+}
+
 /// A StatefulSet loses its highest ordinals.
 fn of_stateful_set<'a>(pods: &[&'a Pod], from: u32, to: u32) -> Vec<&'a Pod> {
-    let ordinal = |pod: &Pod| pod.name.rsplit('-').next()?.parse::<u32>().ok();
     let mut pods = Vec::from_iter(pods.iter().copied().filter(|pod| ordinal(pod) >= Some(to)));
     pods.sort_by_key(|pod| Reverse(ordinal(pod)));
     pods.truncate(from.saturating_sub(to) as usize);

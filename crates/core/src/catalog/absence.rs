@@ -232,9 +232,9 @@ impl Absence {
             Self::MixedNode(_) => Code::MixedNode,
             Self::NotNamed(_) => Code::NotNamed,
             Self::Unsupported { .. } => Code::Unsupported,
-            Self::NoEngine => Code::NoEngine,
+            Self::NoEngine => Code::NoServer,
             Self::GatewayUnheard { .. } => Code::GatewayUnheard,
-            Self::EngineLacks { .. } => Code::EngineLacks,
+            Self::EngineLacks { .. } => Code::ServerLacks,
             Self::Dropped { .. }
             | Self::UnusableSeries { .. }
             | Self::NoSeriesMatches { .. }

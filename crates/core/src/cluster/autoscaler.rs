@@ -9,6 +9,8 @@ use crate::selector::Selector;
 pub struct Autoscaler {
     pub target: Reference,
     pub metrics: Vec<Question>,
+    /// An HPA's, where that is known.
+    pub min_replicas: u32,
     /// Whether it writes the target's replicas.
     pub acts: bool,
     /// Whether it is an HPA that got no value when it last asked.
@@ -54,6 +56,7 @@ impl Autoscaler {
         Self {
             target,
             metrics,
+            min_replicas: 0,
             acts: true,
             lacks_values: false,
             recommendation: None,

@@ -1,8 +1,11 @@
 //! From the watched pods to their ledger.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+
 use gpuscale_fleet::{Entry, Ledger, Life, Loss, Reading, Replicas, Sight, State, tuning};
 
-use super::pod::Pod;
+use super::pod::{Phase, Pod};
 use super::reference::Reference;
 use crate::sample::seconds;
 
@@ -13,14 +16,14 @@ pub fn ledger<'a>(
     cold_start: Option<f64>,
     now: i64,
 ) -> Ledger {
+    let serving = pods.clone().map(|(pod, _)| pod).filter(|pod| pod.is_serving());
+    let proven = LazyCell::new(|| BTreeSet::from_iter(serving.map(Pod::template)));
     let entry = |(pod, reading): (&Pod, Reading)| {
         let (life, since) = pod.life();
         let state = State::of(life, seconds(now - since), reading, cold_start);
-        let is_proof =
-            |(other, _): (&Pod, _)| other.template() == pod.template() && other.is_serving();
-        Entry { state, is_proven: state.serves() || pods.clone().any(is_proof) }
+        Entry { state, is_proven: state.serves() || proven.contains(&pod.template()) }
     };
-    Ledger { replicas, entries: pods.clone().map(entry).collect() }
+    Ledger { replicas, entries: pods.map(entry).collect() }
 }
 
 /// `wanted` and `existing` are a workload's `spec.replicas` and `status.replicas`.
@@ -53,8 +56,9 @@ impl Pod {
             (_, true) if self.cannot_start && self.restarts == 0 => Life::Failed(Loss::NeverRan),
             (_, true) => Life::Failed(Loss::Crashing),
             _ if self.lacks_gpus => Life::Unplaced,
+            _ if self.phase == Phase::Pending => Life::Pending,
             _ => Life::Starting,
         };
-        (life, self.first_sample_time().max(self.created))
+        (life, self.first_sample_time().max(self.created).max(self.placed))
     }
 }

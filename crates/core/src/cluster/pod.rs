@@ -44,6 +44,8 @@ pub struct Pod {
     pub node_lost: bool,
     pub scrape_target: ScrapeTarget,
     pub created: i64,
+    /// When it was given its node, if it has one.
+    pub placed: i64,
     /// Of all its containers.
     pub restarts: u32,
     /// Whether a container waits because it has crashed, or because of its image or its

@@ -1,4 +1,4 @@
-//! Where a pod's engine may have its page, and under which names (trust rule 3).
+//! Where a pod's engine may have its page, and under which names (see "Sources" in docs/security.md).
 
 use std::net::IpAddr;
 

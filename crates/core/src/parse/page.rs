@@ -107,7 +107,7 @@ impl Page {
         Ok(page)
     }
 
-    /// A pod's own page, which can say nothing of GPUs or of other pods (trust rule 2).
+    /// A pod's own page, which can say nothing of GPUs or of other pods (see "Sources" in docs/security.md).
     pub fn read_own(
         bytes: &[u8],
         limit: usize,

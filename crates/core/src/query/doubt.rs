@@ -6,15 +6,13 @@
 
 use std::collections::BTreeSet;
 
-use gpuscale_fleet::progress::{
-    Progress, is_new, mean_of_new_pods, pace_when_full, pods_to_keep_up,
-};
+use gpuscale_fleet::progress::{Progress, mean_of, pace_when_full, pods_to_keep_up};
 use gpuscale_fleet::{self as fleet, Ledger, Reading, Replicas, Sight, State};
 
 use super::question::{Query, Resolved, Subject, Which};
 use super::view::View;
 use crate::catalog::{Absence, Doubt, Metric, field};
-use crate::cluster::{self, Autoscaler, Namespace, Pod, Question, Reference, Sizing};
+use crate::cluster::{self, Autoscaler, Namespace, Phase, Pod, Question, Reference, Sizing};
 use crate::sample::{millis, seconds};
 use crate::store::{LONGEST_WINDOW, Scope};
 
@@ -59,7 +57,7 @@ impl View<'_> {
                 // On a Pods metric, an HPA's tolerance is of the pods that it counts.
                 let tolerance =
                     if let Sizing::EachPod(_) = sizing { 1.0 } else { WITHIN_TOLERANCE };
-                if demand.ceil() < replicas.into() {
+                if demand.ceil() < replicas.into() && replicas > hpa.min_replicas {
                     self.check_may_shrink(&case, sizing).map_err(Absence::InDoubt)?;
                 } else if demand * tolerance > replicas.into() && self.is_only_backlog(&case) {
                     return Err(Absence::OnlyBacklog);
@@ -72,9 +70,11 @@ impl View<'_> {
     fn check_may_shrink(&self, case: &Case<'_>, sizing: Sizing) -> Result<(), Doubt> {
         let own = self.own_pods(case);
         let ledger = self.ledger(case, &own);
+        // On a Pods metric the HPA counts a pod with no value at the target, unless that is Pending.
+        let running = own.iter().filter(|pod| pod.phase == Phase::Running).count() as u32;
+        let is_hpas_own_care = matches!(sizing, Sizing::EachPod(_)) && running >= case.replicas;
         let doubt = match ledger.doubt(case.demand) {
-            // The HPA itself counts a pod that has no value at the target, but not one that is missing.
-            _ if matches!(sizing, Sizing::EachPod(_)) && ledger.existing() >= case.replicas => None,
+            _ if is_hpas_own_care => None,
             Some(fleet::Doubt::Unseen) => Some(fleet::Doubt::Unseen),
             _ if self.may_lack_own_pods(case) => Some(fleet::Doubt::Unread),
             _ if own.is_empty() => None,
@@ -153,16 +153,18 @@ impl View<'_> {
         let serving_for = |pod: &Pod| Some(seconds(self.now - pod.became_ready()?));
         let value = |pod: &Pod| self.store.pod_value(self.cluster, pod, &case.resolved.scope).ok();
         let values = own.iter().filter_map(|pod| Some((serving_for(pod)?, value(pod)?.value)));
-        let was_short = ledger.working() < case.replicas
-            || own.iter().filter_map(|pod| serving_for(pod)).any(is_new);
-        // A GPU that works off a backlog reads no more than one that is just full.
-        let full = case.resolved.scope.metric.ceiling().map(|ceiling| WITHIN_TOLERANCE * ceiling);
-        let is_saturated = |full: &f64| values.clone().any(|(age, it)| !is_new(age) && it > *full);
-        let room_under = full.filter(is_saturated).unwrap_or(case.each / WITHIN_TOLERANCE);
-        mean_of_new_pods(values).is_some_and(|mean| mean <= room_under)
-            || (was_short
-                && self.is_much_waiting(&own, case.resolved)
-                && self.keeps_up(&own, &ledger))
+        let of_new = mean_of(values.clone(), true);
+        if let Some(ceiling) = case.resolved.scope.metric.ceiling() {
+            // A GPU that works off a backlog reads no more than one that is just full.
+            let is_full = |mean: f64| mean > WITHIN_TOLERANCE * ceiling;
+            return mean_of(values, false).is_some_and(is_full)
+                && of_new.is_some_and(|it| !is_full(it));
+        }
+        // A few lost pods can stay so for days.
+        let lacks_pods = ledger.working() + ledger.lost().min(case.replicas / 4) < case.replicas;
+        self.is_much_waiting(&own, case.resolved)
+            && (of_new.is_some_and(|mean| mean <= case.each)
+                || ((lacks_pods || of_new.is_some()) && self.keeps_up(&own, &ledger)))
     }
 
     /// With all of its replicas. Engines that count no completions cannot show that.
@@ -174,7 +176,9 @@ impl View<'_> {
         let Some(pace) = pace_when_full(&engines) else { return false };
         let arrivals = engines.iter().map(|engine| engine.arrivals).sum();
         let need = ledger.with_hidden_load(pods_to_keep_up(arrivals, pace));
-        ledger.with_replacements(need.ceil() as u32) <= ledger.replicas.due
+        // The arrivals at the others are not known.
+        let others = ledger.serving() - ledger.working();
+        ledger.with_replacements(need.ceil() as u32) + others <= ledger.replicas.due
     }
 
     fn is_much_waiting(&self, pods: &[&Pod], Resolved { scope, .. }: &Resolved) -> bool {

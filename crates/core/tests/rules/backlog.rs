@@ -21,7 +21,11 @@ fn after_a_minute(
     world_after_a_minute(each, replicas, has_counter).of(Deployment, "a", SUM)
 }
 
-fn world_after_a_minute(each: impl Fn(u32) -> (u32, u32), replicas: u32, has_counter: bool) -> World {
+fn world_after_a_minute(
+    each: impl Fn(u32) -> (u32, u32),
+    replicas: u32,
+    has_counter: bool,
+) -> World {
     let mut world = World::new();
     let pods = ["a-0", "a-1"];
     pods.iter().for_each(|name| world.pod(name, "x"));
@@ -85,7 +89,12 @@ fn an_hpa_on_a_pods_metric_gets_no_values_for_a_backlog_either() {
     let values = |arrivals: u32, sizing| {
         let mut world = world_after_a_minute(|second| (8, (arrivals / 2 - 4) * second), 4, true);
         let target = reference("Deployment", "a");
-        let question = Question { metric: EACH.into(), about: Some(target.clone()), sizing, ..Question::default() };
+        let question = Question {
+            metric: EACH.into(),
+            about: Some(target.clone()),
+            sizing,
+            ..Question::default()
+        };
         world.cluster.set_autoscaler("n", "hpa", Some(Autoscaler::hpa(target, vec![question])));
         world.ask(Subject::Pods(Which::Matching("app=a".parse().unwrap())), EACH, "")
     };

@@ -64,8 +64,13 @@ impl Waker<'_> {
         // Had the scale changed, the mark might have been taken off after another pod's waking.
         self.board.set_paused(may_be_paused() && self.target.read().await? == *scale);
         let wakes = self.board.edit(|pool, now| pool.note_replicas(asked_at, now, scale.replicas));
-        if wakes && self.target.raise_to_one(scale).await? {
-            tracing::info!("woke the workload");
+        if wakes {
+            if self.target.raise_to_one(scale).await? {
+                tracing::info!("woke the workload");
+            }
+            let asked_at = self.board.now();
+            let replicas = self.target.read().await?.replicas;
+            self.board.edit(|pool, now| pool.note_replicas(asked_at, now, replicas));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuscale_api::autoscaler::GpuAutoscaler;
+use gpuscale_api::autoscaler::{GpuAutoscaler, Phase};
 use gpuscale_core::parse::Stage;
 
 use crate::outcome::Deadlines;
@@ -26,6 +26,7 @@ pub struct Orders {
     /// The id of its plan, and the replicas that this leaves. With no plan, both are 0.
     pub plan: i64,
     pub replicas_left: u32,
+    pub is_written: bool,
     pub draining: Vec<String>,
     /// With this mark, 0 replicas are a sleep and no user's pause.
     pub asleep_since: Option<String>,
@@ -35,8 +36,6 @@ impl Orders {
     pub fn of(autoscaler: &GpuAutoscaler) -> Self {
         let status = autoscaler.status.as_ref();
         let plan = status.and_then(|it| it.plan);
-        // As after a restore from a backup, which has no status.
-        let is_undecided = status.is_none_or(|it| it.last_decision.is_none());
         Self {
             limit: autoscaler.pod_limit(),
             deadlines: Deadlines::of(autoscaler),
@@ -44,7 +43,8 @@ impl Orders {
             replicas_left: plan.map_or(0, |plan| plan.to),
             draining: status.and_then(|it| it.draining.clone()).unwrap_or_default(),
             asleep_since: (status.and_then(|it| it.asleep_since.clone()))
-                .or_else(|| (is_undecided && autoscaler.spec.may_sleep()).then(String::new)),
+                .or_else(|| autoscaler.adopts_a_sleep().then(|| "its creation".into())),
+            is_written: plan.is_some_and(|plan| plan.phase == Phase::Done),
         }
     }
 }
@@ -62,7 +62,7 @@ pub struct Roster {
     sleep: Sleep,
 }
 
-/// To the plan.
+/// Whether this gateway pod still agrees that the plan's pods go.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Consent {
     #[default]
@@ -78,8 +78,8 @@ enum Sleep {
     #[default]
     None,
     Announced,
-    /// It has read 0 replicas.
-    Begun,
+    /// The replicas had been 0 by then.
+    Begun(Moment),
     /// It has read more since. With the server down the mark outlasts that, and a 0 is a user's.
     Over,
 }
@@ -102,6 +102,9 @@ impl Roster {
         if is_new || self.asleep_since != orders.asleep_since {
             self.sleep = orders.asleep_since.as_ref().map_or(Sleep::None, |_| Sleep::Announced);
         }
+        if orders.is_written && self.sleep == Sleep::Announced {
+            self.sleep = Sleep::Begun(now);
+        }
         self.asleep_since.clone_from(&orders.asleep_since);
         self.plan = orders.plan;
         self.replicas_left = orders.replicas_left;
@@ -121,12 +124,14 @@ impl Roster {
     /// The target's, by a reading that began at that time.
     pub fn note_replicas(&mut self, asked_at: Moment, replicas: u32) {
         self.sleep = match self.sleep {
-            Sleep::Announced if replicas == 0 => Sleep::Begun,
-            Sleep::Begun if replicas > 0 => Sleep::Over,
+            Sleep::Announced if replicas == 0 => Sleep::Begun(asked_at),
+            Sleep::Begun(at) if replicas > 0 && asked_at >= at => Sleep::Over,
             sleep => sleep,
         };
         let answering = self.pods.values().filter(|answers| **answers).count();
-        let none_goes = replicas > self.replicas_left && replicas as usize >= answering;
+        let has_no_surplus = replicas as usize >= self.pods.len();
+        let none_goes =
+            has_no_surplus || (replicas > self.replicas_left && replicas as usize >= answering);
         if matches!(self.consent, Consent::Withdrawn(at) if asked_at >= at + LAST_WRITE_WITHIN && none_goes)
         {
             self.consent = Consent::Void;
@@ -135,8 +140,12 @@ impl Roster {
 
     /// Whether the replicas could tell it something.
     pub fn awaits_replicas(&self) -> bool {
+        let may_have_changed = match self.sleep {
+            Sleep::Begun(_) => self.has_pods(),
+            _ => !self.has_pods(),
+        };
         let is_withdrawn = matches!(self.consent, Consent::Withdrawn(_));
-        self.pods.is_empty() != (self.sleep == Sleep::Begun)
+        may_have_changed
             || (is_withdrawn && self.draining.iter().any(|pod| self.pods.contains_key(pod)))
     }
 
@@ -168,6 +177,6 @@ impl Roster {
     }
 
     pub fn would_wake(&self) -> bool {
-        matches!(self.sleep, Sleep::Announced | Sleep::Begun)
+        matches!(self.sleep, Sleep::Announced | Sleep::Begun(_))
     }
 }

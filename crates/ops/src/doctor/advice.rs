@@ -38,8 +38,15 @@ fn pods_metric(name: &str, target: impl std::fmt::Display) -> String {
     )
 }
 
-fn use_requests() -> String {
-    pods_metric("requests_in_flight", "REQUESTS_PER_POD")
+/// The total is safer than a Pods metric: an HPA gets none while any pod is unread or unseen.
+fn use_requests(Autoscaler { target, target_api_version, .. }: &Autoscaler) -> String {
+    format!(
+        "- type: Object\n  object:\n    \
+         describedObject: {{apiVersion: {target_api_version}, kind: {}, name: {}}}\n    \
+         metric: {{name: requests_in_flight_sum}}\n    \
+         target: {{type: AverageValue, averageValue: \"REQUESTS_PER_POD\"}}",
+        target.kind, target.name
+    )
 }
 
 pub fn on_metric(findings: &Findings<'_>, metric: &Metric, answer: &Answer) -> Vec<Check> {
@@ -101,13 +108,13 @@ fn wrong_signal_for_llm(findings: &Findings<'_>, name: &str, field: &Field) -> O
             "{engine} takes its GPU memory at start and never frees it, so {name} does not follow \
              the load"
         );
-        Some(warning("MemoryNeverFreed", message, use_requests()))
+        Some(warning("MemoryNeverFreed", message, use_requests(findings.autoscaler)))
     } else if [field::GPU_UTIL, field::GR_ENGINE_ACTIVE].contains(field) {
         let message = format!(
             "{engine} keeps its GPU fully busy from the first request on, so this goes to \
              maxReplicas"
         );
-        Some(warning("UtilizationOfLlm", message, use_requests()))
+        Some(warning("UtilizationOfLlm", message, use_requests(findings.autoscaler)))
     } else {
         None
     }

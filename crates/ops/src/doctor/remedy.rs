@@ -1,7 +1,6 @@
 //! For each reason why there is no value: its link in the chain, and what mends it.
 
 use gpuscale_api::reason::{Code, Details, FailureKind, Reason, SourceKind};
-use gpuscale_core::catalog::Names;
 
 use super::check::{Check, Link, UPGRADE};
 use super::findings::Findings;
@@ -50,11 +49,11 @@ pub fn link(code: &Code) -> Link {
         NoSuchObject | NoMatch | NoPods | NoObjects | AmbiguousService | NoneReady | Pending
         | Loading | ContainerDown | NodeLost | InDoubt | Finished | Terminating | NoGpu
         | NoContainer => Link::Pods,
-        NoSource | Untrusted | NoEngine => Link::Source,
+        NoSource | Untrusted | NoServer => Link::Source,
         NotReadYet | Unreadable | Frozen | NoGpuMetrics | NamesNoPods | NotAttributed
         | MixedNode | NotNamed | NoShare | OldSamples | NoSampleSinceStart | Hung
-        | GatewayUnheard | Other(_) => Link::Readings,
-        UnknownMetric | Unsupported | EngineLacks | Dropped | NoRecommendation => Link::Metric,
+        | GatewayUnheard => Link::Readings,
+        UnknownMetric | Unsupported | ServerLacks | Dropped | NoRecommendation => Link::Metric,
     }
 }
 
@@ -116,7 +115,7 @@ fn usual_fix(
         UnknownMetric | Unsupported if let Some(flag) = alias_setting(metric) => {
             format!("{UPGRADE} {flag}")
         }
-        UnknownMetric if !is_misspelling(metric, details) => FIND_ITS_SOURCE.into(),
+        UnknownMetric if details.suggestion.is_none() => FIND_ITS_SOURCE.into(),
         NoSource | Untrusted => format!(
             "{UPGRADE} --set agent.enabled=true\n\
              kubectl label node NODE nvidia.com/gpu.present=true"
@@ -128,15 +127,10 @@ fn usual_fix(
              {UPGRADE} --set agent.perPodShares=true"
         ),
         NoRecommendation => format!("kubectl describe gpuautoscalers -n {namespace}"),
-        NoEngine => POINT_TO_PAGE.into(),
+        NoServer => POINT_TO_PAGE.into(),
         GatewayUnheard => LET_GATEWAY_BE_READ.into(),
         _ if details.source == Some(SourceKind::Engine) => POINT_TO_PAGE.into(),
         _ if link(code) == Link::Readings => RESTART_SOURCE.into(),
         _ => findings.autoscaler.edit_command(),
     }
-}
-
-/// The server also knows its aliases, but one of an earlier release makes no suggestion.
-fn is_misspelling(metric: &str, details: &Details) -> bool {
-    details.suggestion.is_some() || Names::default().unknown(metric).closest.is_some()
 }

@@ -3,13 +3,14 @@
 //! It works from the total over the serving pods, which more replicas do not change. So pods that
 //! are still starting cannot make it scale up twice for one rise.
 
-use gpuscale_fleet::progress::mean_of_new_pods;
+use gpuscale_fleet::progress::mean_of;
 use gpuscale_fleet::rates::Average;
 use gpuscale_fleet::tuning;
 
 use super::Demand;
 use crate::decision::Basis;
 use crate::estimates::Estimates;
+use crate::shortage::Shortage;
 use crate::traffic::PodRecord;
 
 #[derive(Default)]
@@ -41,7 +42,7 @@ impl ByAverage {
 
     fn by_metric(
         &mut self,
-        Estimates { workload, pods, held, seconds, is_short, .. }: &Estimates<'_>,
+        Estimates { workload, pods, held, seconds, shortage, .. }: &Estimates<'_>,
     ) -> Demand {
         let tuning = tuning();
         let sum =
@@ -62,12 +63,12 @@ impl ByAverage {
         // The mean lags, and must not ask for replicas for a load that has gone.
         let steady = certain.min(total) / each;
         let values = pods.iter().map(|pod| (pod.serving_for, pod.figures.value.believed()));
-        let of_new =
-            mean_of_new_pods(values).map(|it| self.new_pods.add(it, *seconds, tuning.brief));
-        let is_backlog = *is_short && of_new.is_some_and(|mean| mean <= each * (1.0 + tuning.backlog_limit));
+        let of_new = mean_of(values, true).map(|it| self.new_pods.add(it, *seconds, tuning.brief));
+        let is_backlog =
+            *shortage == Some(Shortage::Loss) && of_new.is_some_and(|mean| mean <= each);
         let steady = if is_backlog { steady.min(workload.pods.len() as f64) } else { steady };
         Demand {
-            slack: possible / each - steady,
+            reserve: possible / each - steady,
             unconfirmed: if newest > total { newest / each } else { 0.0 },
             is_queueing: held.is_lasting(),
             ..Demand::new(steady, Basis::Total { total, target: self.target })
@@ -94,5 +95,5 @@ fn is_kept_under_target(estimates: &Estimates<'_>) -> bool {
     estimates.workload.gateway.is_some_and(|gateway| !gateway.is_in_metric)
         && estimates.held.lasting >= tuning().brief
         && estimates.pods.iter().all(|pod| pod.serving_for >= tuning().brief)
-        && !estimates.is_short
+        && estimates.shortage.is_none()
 }

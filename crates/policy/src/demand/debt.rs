@@ -38,7 +38,7 @@ impl Debt {
             Some(last) => {
                 let is_capped = matches!(last.course, Course::AtMaximum { .. });
                 let cannot_grow = is_capped && workload.ledger.serving() >= last.replicas;
-                !cannot_grow && !estimates.is_short && !estimates.held.is_waking
+                !cannot_grow && estimates.shortage.is_none() && !estimates.held.is_waking
             }
         };
         if counts {

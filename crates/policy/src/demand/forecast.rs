@@ -47,14 +47,15 @@ impl Forecast {
         let request_seconds = load.request_seconds?;
         let request = request_seconds / load.seconds_per_work;
         // What a fault does to the load is no error of the forecast's.
-        if estimates.is_short {
+        if estimates.shortage.is_some() {
             self.unscored.clear();
         }
         if let Some(rates) = estimates.flow.rates {
             let rate = self.arriving_work(rates, &load, request, seconds);
             self.learn(rate, request, estimates);
         }
-        let forecast = self.arrival_rate.after(cold_start, request) * load.seconds_per_work;
+        let ahead = Some(cold_start).filter(|_| !estimates.is_distorted);
+        let forecast = self.arrival_rate.after(ahead, request) * load.seconds_per_work;
         // Until forecasts come due, arrivals are taken for Poisson's. A wait evens short requests out.
         let assumed = request_seconds / (request_seconds + self.allowed_wait);
         let measured =
@@ -105,7 +106,7 @@ impl Forecast {
             self.size.add(made.max(request / life.max(seconds_alone)), seconds, tuning().memory);
         }
         if self.age > tuning().study {
-            self.unscored.push_back((self.age, self.arrival_rate.after(cold_start, request)));
+            self.unscored.push_back((self.age, self.arrival_rate.after(Some(cold_start), request)));
         }
     }
 }

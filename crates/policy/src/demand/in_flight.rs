@@ -21,7 +21,8 @@ pub struct ByArrivals {
 impl ByArrivals {
     /// The total stands while nothing has waited lately, or too few requests end to tell.
     pub fn split(&mut self, total: Demand, target: f64, estimates: &Estimates<'_>) -> Demand {
-        let Estimates { workload, flow, held, seconds, cold_start, is_short, .. } = *estimates;
+        let Estimates { workload, flow, held, seconds, cold_start, .. } = *estimates;
+        let is_short = estimates.shortage.is_some();
         let brief = tuning().brief;
         if let Some(rates) = flow.rates {
             self.running.add(flow.running, seconds, tuning().study);
@@ -42,7 +43,8 @@ impl ByArrivals {
         let seen = f64::from(workload.ledger.existing());
         let all_over_seen = if workload.ledger.is_whole() { 1.0 } else { (due / seen).max(1.0) };
         let arrivals = self.arrivals.value().max(at_least) * all_over_seen;
-        let borne_out = pods_to_keep_up(arrivals, each / request_seconds).max(estimates.if_hidden);
+        let borne_out =
+            pods_to_keep_up(arrivals, each / request_seconds).max(estimates.if_saturated);
 
         let steady = total.steady.min(borne_out);
         // New pods do take over what a gateway holds.
@@ -50,7 +52,7 @@ impl ByArrivals {
         Demand {
             steady,
             backlog: if is_short { 0.0 } else { for_held.min(total.steady - steady) },
-            slack: total.most().min(borne_out) - steady,
+            reserve: total.most().min(borne_out) - steady,
             is_queueing: total.is_queueing || total.steady > borne_out,
             ..total
         }

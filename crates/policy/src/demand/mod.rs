@@ -24,7 +24,7 @@ pub struct Demand {
     /// For those that have piled up.
     pub backlog: f64,
     /// It may be this much more. That keeps a pod, and adds none.
-    pub slack: f64,
+    pub reserve: f64,
     /// What samples that are not believed yet would ask for, if that is more.
     pub unconfirmed: f64,
     /// Whether requests wait for a good part of what the goal allows. No pod goes then.
@@ -34,11 +34,11 @@ pub struct Demand {
 
 impl Demand {
     fn new(steady: f64, basis: Basis) -> Self {
-        Self { steady, backlog: 0.0, slack: 0.0, unconfirmed: 0.0, is_queueing: false, basis }
+        Self { steady, backlog: 0.0, reserve: 0.0, unconfirmed: 0.0, is_queueing: false, basis }
     }
 
     pub fn most(&self) -> f64 {
-        self.steady + self.backlog + self.slack
+        self.steady + self.backlog + self.reserve
     }
 }
 

@@ -46,24 +46,25 @@ impl ByObjective {
 
         let waiting = flow.waiting;
         let queued_work = waiting * request_seconds.unwrap_or(tuning.brief);
-        let is_old = estimates.is_short || (forecast.is_none() && request_seconds.is_some());
+        let is_old =
+            estimates.shortage.is_some() || (forecast.is_none() && request_seconds.is_some());
         let most_backlog = expected * if is_old { tuning.backlog_limit } else { 1.0 };
         let backlog = to_clear(queued_work, cold_start).min(most_backlog).max(0.0) / capacity;
         let serving = estimates.workload.pods.len() as f64;
         let is_queueing = queued_work / (serving * capacity) > self.allowed_wait / 2.0;
-        let if_hidden = if is_queueing { estimates.if_hidden } else { 0.0 };
-        let steady = ((expected + margin) / capacity).max(if_hidden);
+        let if_saturated = if is_queueing { estimates.if_saturated } else { 0.0 };
+        let steady = ((expected + margin) / capacity).max(if_saturated);
 
         let basis = Basis::Forecast { expected, margin, waiting, capacity, cold_start };
-        let slack = tuning.dead_band + steady / at_capacity.proven_part - steady;
-        let slack = slack.min((serving - steady).max(tuning.dead_band));
-        let demand = Demand { backlog, slack, is_queueing, ..Demand::new(steady, basis) };
+        let reserve = tuning.dead_band + steady / at_capacity.proven_part - steady;
+        let reserve = reserve.min((serving - steady).max(tuning.dead_band));
+        let demand = Demand { backlog, reserve, is_queueing, ..Demand::new(steady, basis) };
         let has_waited = self.waiting.add(waiting, seconds, tuning.moment) >= 1.0;
         if forecast.is_some() || has_waited {
             return demand;
         }
         // It does not know yet what a pod can do, and nothing says that there are too few.
-        Demand { steady: 0.0, backlog: 0.0, slack: demand.most(), ..demand }
+        Demand { steady: 0.0, backlog: 0.0, reserve: demand.most(), ..demand }
     }
 
     /// Where requests go to any pod, each pod needs room for its own chance excess. That room
@@ -82,7 +83,8 @@ impl ByObjective {
     /// once, so the hold must keep enough for the next one.
     fn for_burst(&self, outlook: &Outlook, estimates: &Estimates<'_>) -> f64 {
         let tuning = tuning();
-        let applies = estimates.at_capacity.slowing >= tuning.batching && !estimates.is_short;
+        let applies =
+            estimates.at_capacity.slowing >= tuning.batching && estimates.shortage.is_none();
         let room = tuning.headroom * (tuning.burst_room_growth * self.debt.pressure()).exp();
         if applies { room * outlook.present - outlook.expected } else { f64::NEG_INFINITY }
     }

@@ -8,20 +8,6 @@ use super::series::Series;
 /// In seconds. No real time is later, and sums of times must not overflow.
 const LATEST: f64 = 1e12;
 
-#[derive(Deserialize)]
-pub struct Reply<T> {
-    pub status: String,
-    #[serde(default)]
-    pub error: String,
-    pub data: Option<T>,
-    /// Thanos, Mimir and a remote read say so here when a part of their data is out of reach.
-    #[serde(default)]
-    pub warnings: Vec<String>,
-    /// VictoriaMetrics says it here.
-    #[serde(default, rename = "isPartial")]
-    pub is_partial: bool,
-}
-
 #[derive(Default, Deserialize)]
 pub struct Matrix {
     pub result: Option<Vec<Stored>>,

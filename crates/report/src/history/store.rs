@@ -8,14 +8,14 @@ use std::time::Duration;
 use anyhow::Context;
 use gpuscale_core::parse::decode::{DecodeError, unpack};
 use gpuscale_core::parse::stored::Labels;
-use gpuscale_core::text::{excerpt, excerpt_of};
-use gpuscale_promapi::{NOT_THE_API, Settings, complaint, refusal_of_credentials};
+use gpuscale_core::text::excerpt_of;
+use gpuscale_promapi::{NOT_THE_API, Reply, Settings, complaint, refusal_of_credentials};
 use reqwest::header::ACCEPT_ENCODING;
 use reqwest::{Client, Proxy, StatusCode, Url, redirect};
 use serde::de::DeserializeOwned;
 
 use super::period::Period;
-use super::reply::{Matrix, Reply};
+use super::reply::Matrix;
 use super::series::Series;
 
 const ANSWER_LIMIT: usize = 48 << 20;
@@ -124,16 +124,10 @@ impl Store {
         let reply: Reply<T> = serde_json::from_slice(&body).map_err(|error| {
             if error.is_eof() { cut_off() } else { StoreError::Failed(NOT_THE_API.into()) }
         })?;
-        if reply.status != "success" {
-            let error = excerpt(&reply.error);
-            return Err(StoreError::Failed(format!("it answered with an error: {error}")));
-        }
-        let unexplained = reply.is_partial.then(|| "isPartial".to_owned());
         let mut warnings = self.warnings.borrow_mut();
         let room = WARNING_LIMIT - warnings.len();
-        let new = reply.warnings.iter().map(|it| excerpt_of(it, 200)).chain(unexplained);
-        warnings.extend(new.take(room));
-        Ok(reply.data.unwrap_or_default())
+        warnings.extend(reply.warnings().take(room));
+        reply.data().map_err(StoreError::Failed)
     }
 
     async fn fetch(&self, url: Url) -> Result<(StatusCode, Vec<u8>), StoreError> {

@@ -2,9 +2,7 @@
 //!
 //! A full GPU does not show how much more was asked of it, so it never keeps more than ran.
 
-use std::collections::VecDeque;
-
-use gpuscale_policy::hold_seconds;
+use gpuscale_policy::{Hold, hold_seconds};
 
 use super::outcome::{Basis, Saving, Scenario};
 use crate::settings::{Assumptions, duration_text};
@@ -15,8 +13,7 @@ const NEARLY_ALL: f32 = 0.999;
 
 #[derive(Default)]
 pub struct TargetRun {
-    /// The replicas that were needed in each minute of the hold.
-    needs: VecDeque<f64>,
+    hold: Hold,
     idle_minutes: u64,
     ran: Fleet,
     scaled: Fleet,
@@ -62,10 +59,10 @@ impl TargetRun {
             true => (total_percent / assumptions.target_utilization - 1e-4).ceil().max(1.0),
             false => pods,
         };
-        let hold = (hold_seconds(assumptions.cold_start.as_secs_f64()) / 60.0).ceil() as usize;
-        self.needs.push_front(need);
-        self.needs.truncate(hold + 1);
-        self.needs.iter().copied().fold(0.0, f64::max).min(pods)
+        let minutes = (hold_seconds(assumptions.cold_start.as_secs_f64()) / 60.0).ceil();
+        self.hold.pass(60.0);
+        self.hold.keep(need.ceil() as u32, 60.0 * minutes);
+        f64::from(self.hold.kept()).min(pods)
     }
 
     pub fn saving(&self, assumptions: &Assumptions) -> Saving {

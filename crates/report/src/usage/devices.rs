@@ -10,7 +10,7 @@ use gpuscale_promapi::CLUSTER_LABELS;
 
 use super::minute::Shares;
 use super::owners::Owners;
-use super::tick::{Crowd, Part, Sighting, idle_ticks};
+use super::tick::{Crowd, Part, Presence, idle_ticks};
 use crate::history::{MINUTE, Period, Series, TICKS_A_MINUTE};
 
 /// In minutes.
@@ -151,9 +151,9 @@ impl Sharing<'_, '_> {
     }
 
     /// With a minute on both sides, which shows whether a pause at an edge is a short one.
-    fn sightings(&self, series: &[Identified<'_>]) -> Vec<Sighting> {
+    fn sightings(&self, series: &[Identified<'_>]) -> Vec<Presence> {
         let wide = Period { start: self.period.start - MINUTE, end: self.period.end + MINUTE };
-        let mut sightings = vec![Sighting::default(); wide.ticks()];
+        let mut sightings = vec![Presence::default(); wide.ticks()];
         for (about, series) in series {
             for span in series.spans() {
                 let percent = about.percent(span.value);

@@ -8,7 +8,7 @@ use crate::history::TICKS_A_MINUTE;
 
 /// What the series of one holder say at one tick.
 #[derive(Clone, Copy, Default)]
-pub struct Sighting {
+pub struct Presence {
     pub is_present: bool,
     /// `None` while it has no good value.
     preference: Option<usize>,
@@ -16,7 +16,7 @@ pub struct Sighting {
     count: f32,
 }
 
-impl Sighting {
+impl Presence {
     pub fn add(&mut self, about: &Utilization, percent: Option<f64>) {
         self.is_present = true;
         let Some(percent) = percent.map(|percent| percent as f32) else { return };
@@ -63,14 +63,14 @@ pub struct Crowd {
 }
 
 impl Crowd {
-    pub fn add(&mut self, own: Sighting) {
+    pub fn add(&mut self, own: Presence) {
         self.pods += u32::from(own.is_present);
         self.sum += own.percent().unwrap_or(0.0);
         self.highest = self.highest.max(own.percent().unwrap_or(0.0));
     }
 
     /// Value rule 8. `whole` is the device's value, which a source has beside true shares.
-    pub fn part_of(&self, own: Sighting, whole: Option<f32>) -> Option<Part> {
+    pub fn part_of(&self, own: Presence, whole: Option<f32>) -> Option<Part> {
         let held = own.is_present.then(|| 1.0 / self.pods as f32)?;
         let Some(whole) = whole.filter(|_| self.pods > 1) else {
             return Some(Part { held, percent: own.percent(), is_own: false });

@@ -121,7 +121,7 @@ impl Driver {
             self.scale = ScaleClient::new(client, namespace, &autoscaler.spec.scale_target_ref);
         }
         let mut scale = self.scale.recent(state).await?;
-        if scale.replicas > 0 && self.controller.needs_fresh_replicas() {
+        if scale.replicas > 0 && self.controller.needs_fresh_replicas(autoscaler) {
             scale = self.scale.fresh().await?;
         }
         if scale.replicas > 0 {

@@ -1,4 +1,4 @@
-//! Recognises an agent's or an exporter's pod, and where to read it (trust rules 2 and 3).
+//! Recognises an agent's or an exporter's pod, and where to read it (see "Sources" in docs/security.md).
 
 use std::net::SocketAddr;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Keeps the agent and exporter pods, and decides which of them to believe (trust rule 2).
+//! Keeps the agent and exporter pods, and decides which of them to believe (see "Sources" in docs/security.md).
 
 use std::collections::HashMap;
 use std::path::PathBuf;

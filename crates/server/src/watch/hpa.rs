@@ -16,10 +16,11 @@ pub fn reduce(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {
     let target = reference(spec.scale_target_ref);
     let metrics = spec.metrics.into_iter().flatten().take(METRIC_LIMIT);
     let metrics = metrics.filter_map(|metric| question(metric, &target)).collect();
+    let min_replicas = spec.min_replicas.unwrap_or(1).unsigned_abs();
     let conditions = hpa.status.and_then(|status| status.conditions).unwrap_or_default();
     let lacks_values =
         conditions.iter().any(|it| it.type_ == "ScalingActive" && it.status == "False");
-    Some(Autoscaler { lacks_values, ..Autoscaler::hpa(target, metrics) })
+    Some(Autoscaler { lacks_values, min_replicas, ..Autoscaler::hpa(target, metrics) })
 }
 
 /// `None` for CPU and memory.

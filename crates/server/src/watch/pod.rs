@@ -18,7 +18,8 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
     let spec = object.spec.unwrap_or_default();
     let status = object.status.unwrap_or_default();
     let ready = condition(&status, "Ready");
-    let scheduling = condition(&status, "PodScheduled").and_then(|it| it.message.as_deref());
+    let scheduled = condition(&status, "PodScheduled");
+    let scheduling = scheduled.and_then(|it| it.message.as_deref());
     let created = metadata.creation_timestamp.as_ref().map(millis).unwrap_or_default();
     let starts: Vec<Option<i64>> =
         lasting_containers(&spec).map(|container| start_of(container, &status)).collect();
@@ -44,6 +45,7 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         clock_ahead: (started - now).max(0),
         all_containers_running: starts.iter().all(Option::is_some),
         created,
+        placed: scheduled.and_then(|it| it.last_transition_time.as_ref()).map_or(created, millis),
         restarts: restarts.fold(0, u32::saturating_add),
         cannot_start: statuses(&status).any(cannot_start),
         lacks_gpus: scheduling.is_some_and(blames_gpus),

@@ -73,6 +73,7 @@ impl Kubernetes {
     pub fn make_autoscaler_anew(&mut self) {
         let autoscaler = Rc::make_mut(&mut self.autoscaler);
         autoscaler.status = None;
+        autoscaler.metadata.generation = Some(1);
         autoscaler.metadata.uid.get_or_insert_default().push('1');
     }
 

@@ -79,7 +79,7 @@ fn a_gateway_that_never_confirms_is_one_lasting_trouble() {
     assert_eq!(stage.condition(ConditionKind::GatewayAvailable).last_transition_time, since);
     assert_eq!(stage.events().len(), 1, "{:?}", stage.events());
     stage.world.outages.set(Outage::GatewayWatch(1), false);
-    assert_eq!(stage.run(30), 1);
+    assert_eq!(stage.run(45), 1);
     assert_eq!(*stage.gateway_reason(), ConditionReason::Heard);
 }
 
@@ -173,4 +173,22 @@ fn a_drain_of_format_2_removes_nothing_behind_unheard_gateways_and_opens_its_pod
         stage.run(1);
         assert_eq!(stage.status().draining, None);
     }
+}
+
+#[test]
+fn a_write_that_is_always_refused_is_one_lasting_trouble() {
+    let mut stage = Stage::behind_gateway(target(100.0), &[0.0; 2]);
+    stage.leader.write_failure = Some(Outcome::Refused("forbidden".into()));
+    stage.run(600);
+    assert_eq!(stage.events().len(), 1, "{:?}", stage.events());
+    stage.leader.write_failure = None;
+    assert_eq!(stage.run(10), 1);
+}
+
+#[test]
+fn max_replicas_holds_after_the_drain_timeout_and_is_never_taken_for_a_sleep() {
+    let mut stage = Stage::behind_gateway(super::sleep::sleepy(target(100.0)), &[0.0; 3]);
+    stage.world.outages.set(Outage::GatewayWatch(1), true);
+    stage.spec().max_replicas = 2;
+    assert_eq!([stage.run(595), stage.run(15), stage.run(900)], [3, 2, 2]);
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gpuscale_core::cluster::Reference;
+use gpuscale_core::cluster::{Phase, Reference};
 use gpuscale_sim::kubernetes::Kind;
 
 use super::*;
@@ -246,4 +246,42 @@ fn a_pod_that_takes_three_cold_starts_is_made_up_for() {
     stage.create_pods();
     assert_eq!((stage.run(295), stage.run(10)), (2, 3));
     assert_eq!(*replicas_reason(&stage), ConditionReason::PodsNotReady);
+}
+
+#[test]
+fn a_wait_for_a_node_and_an_image_does_not_make_a_pod_overdue() {
+    let mut stage = Stage::new(target(4.0), &[8.0]);
+    stage.run(10);
+    stage.stored_status().learned =
+        serde_json::from_value(json!({"coldStartSeconds": 40})).unwrap();
+    stage.leader.hand_over();
+    stage.create_pods();
+    stage.edit_pod("p1", |pod| (pod.phase, pod.lacks_gpus) = (Phase::Pending, true));
+    stage.run(900);
+    let now = stage.wall();
+    stage.edit_pod("p1", |pod| (pod.placed, pod.lacks_gpus) = (now, false));
+    assert_eq!((stage.run(595), stage.run(10)), (2, 3));
+}
+
+#[test]
+fn pods_that_wait_for_nodes_stay_through_a_lull() {
+    let mut stage = Stage::new(target(4.0), &[4.0; 2]);
+    stage.run(200);
+    stage.set_running(12.0);
+    stage.run(2);
+    stage.create_pods();
+    (2..6).for_each(|pod| stage.edit_pod(&format!("p{pod}"), |pod| pod.lacks_gpus = true));
+    stage.run(300);
+    stage.set_running(0.5);
+    assert_eq!(stage.run(120), 6);
+}
+
+#[test]
+fn a_pod_that_stays_unready_is_made_up_for_in_the_end_whatever_it_reads() {
+    let mut stage = Stage::new(target(4.0), &[4.0; 3]);
+    let now = stage.wall();
+    stage.edit_pod("p0", |pod| (pod.ready, pod.ready_changed) = (false, Some(now)));
+    stage.set_running(5.5);
+    stage.engine("p0").running = 1.0;
+    assert_eq!((stage.run(590), stage.run(20)), (3, 4));
 }

@@ -1,7 +1,7 @@
 //! When the replicas change, and which pod goes.
 
 use gpuscale_core::catalog::SourceId;
-use gpuscale_core::cluster::Phase;
+use gpuscale_core::cluster::{Phase, Reference};
 use gpuscale_core::parse::Page;
 
 use super::*;
@@ -143,11 +143,14 @@ fn no_pod_is_marked_if_one_goes_first_anyway_or_no_replica_set_chooses() {
     let changes = |prepare: fn(&mut Stage)| {
         let mut stage = Stage::new(target(5.0), &[5.0, 4.0, 1.0]);
         prepare(&mut stage);
-        assert_eq!(stage.run(200), 2, "{} {:?}", stage.last_reason(), stage.status().plan);
+        assert_eq!(stage.run(200), 2);
         stage.marked().len()
     };
+    fn of_other_kind(pod: &mut gpuscale_sim::kubernetes::Pod) {
+        pod.edit(|it| it.controller = Some(Reference::new("Deployment", "llm")));
+    }
     assert_eq!(changes(|_| ()), 1);
     assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.deletion_cost = Some(-1))), 0);
     assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.ready = false)), 0);
-    assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.controller = None)), 0);
+    assert_eq!(changes(|stage| stage.workload().pods.iter_mut().for_each(of_other_kind)), 0);
 }

@@ -7,21 +7,11 @@ use gpuscale_core::catalog::PodKey;
 use gpuscale_core::parse::PageError;
 use gpuscale_core::parse::decode::unpack;
 use gpuscale_core::parse::exposition::escape;
-use gpuscale_core::text::excerpt;
-use gpuscale_promapi::{CLUSTER_LABELS, NOT_THE_API};
+use gpuscale_promapi::{CLUSTER_LABELS, NOT_THE_API, Reply};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::collect::http::response::FetchError;
-
-#[derive(Deserialize)]
-struct Reply<T> {
-    status: String,
-    #[serde(default)]
-    error: String,
-    #[serde(default)]
-    data: T,
-}
 
 #[derive(Default, Deserialize)]
 struct Data {
@@ -74,13 +64,9 @@ pub fn lines(body: &[u8], limit: usize) -> Result<Vec<Line>, FetchError> {
 }
 
 pub fn data<T: DeserializeOwned + Default>(body: &[u8], limit: usize) -> Result<T, FetchError> {
-    let other = |text: &str| FetchError::Other(text.into());
     let reply: Reply<T> = serde_json::from_slice(&unpack(body, limit).map_err(PageError::from)?)
-        .map_err(|_| other(NOT_THE_API))?;
-    if reply.status != "success" {
-        return Err(other(&format!("it answered with an error: {}", excerpt(&reply.error))));
-    }
-    Ok(reply.data)
+        .map_err(|_| FetchError::Other(NOT_THE_API.into()))?;
+    reply.data().map_err(FetchError::Other)
 }
 
 /// Leaves out the pods that have a namesake in another cluster, since either might be this one's.

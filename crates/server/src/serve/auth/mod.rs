@@ -1,4 +1,4 @@
-//! Who is asking, and may they? Both are delegated to the API server (trust rule 1).
+//! Who is asking, and may they? Both are delegated to the API server (see "Callers" in docs/security.md).
 
 mod access;
 mod front_proxy;

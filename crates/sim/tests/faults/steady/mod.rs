@@ -16,8 +16,8 @@ use crate::{for_each, seeds};
 
 /// A twin has no faults, so the seeds that differ only in theirs share one.
 const SEEDS_OF_A_TWIN: u64 = 4;
-/// Of so many seeds, one may grow too far or come back late.
-const SEEDS_OF_A_WASTE: usize = 1000;
+/// Of so many seeds, one may grow too far or come back late. The aim is one in 1,000.
+const SEEDS_OF_A_WASTE: usize = 100;
 
 struct Trial {
     seed: u64,

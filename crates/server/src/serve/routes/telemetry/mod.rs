@@ -110,11 +110,7 @@ impl Page {
 }
 
 fn kind_label(source: &SourceHealth) -> String {
-    match source.id.kind() {
-        // As it was released.
-        SourceKind::Engine => "server".into(),
-        other => other.to_string().to_lowercase(),
-    }
+    source.id.kind().to_string().to_lowercase()
 }
 
 pub async fn page(

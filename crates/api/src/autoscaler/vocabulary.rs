@@ -1,4 +1,4 @@
-//! Enums that travel as plain strings.
+//! The words of a stored status.
 
 /// Defines an enum whose variants are written as their names. Any other word is kept in `Other`.
 macro_rules! vocabulary {
@@ -8,7 +8,7 @@ macro_rules! vocabulary {
         #[derive(serde::Deserialize, serde::Serialize)]
         pub enum $name {
             $($(#[$note])* $word,)*
-            /// A word of another release.
+            /// A word that another release has stored.
             #[serde(untagged)]
             #[strum(transparent)]
             Other(String),
