@@ -33,6 +33,7 @@ pub(crate) struct EngineReadings {
 }
 
 /// A series that fits a pattern.
+#[derive(Clone)]
 struct Found<'a> {
     pattern: &'a Pattern,
     place: Place,
@@ -51,8 +52,36 @@ pub(super) struct EngineSeries<'a> {
     last_name: &'a str,
     candidates: Vec<&'a Pattern>,
     found: BTreeMap<PodKey, Vec<Found<'a>>>,
+    last_bucket: Option<Bucket<'a>>,
     /// Of all pods together.
     count: usize,
+}
+
+/// Most lines that count are a histogram's, and differ from the one before only in their bound.
+struct Bucket<'a> {
+    /// The text of its labels on both sides of that.
+    before: &'a str,
+    after: &'a str,
+    pod: PodKey,
+    found: Found<'a>,
+}
+
+impl<'a> Bucket<'a> {
+    fn new(series: &Series<'a>, pod: &PodKey, found: &Found<'a>) -> Option<Self> {
+        let text = series.label_text;
+        let start = text.rfind("le=\"")? + 4;
+        let end = start + text[start..].find('"')?;
+        let is_the_bound = text[start..end].parse() == Ok(found.bound)
+            && (start == 4 || text[..start - 4].ends_with(','));
+        let (before, after) = (&text[..start], &text[end..]);
+        is_the_bound.then(|| Self { before, after, pod: pod.clone(), found: found.clone() })
+    }
+
+    fn next(&self, series: &Series<'_>) -> Option<Found<'a>> {
+        let bound = series.label_text.strip_prefix(self.before)?.strip_suffix(self.after)?;
+        let Series { value, timestamp, .. } = *series;
+        Some(Found { bound: bound.parse().ok()?, value, timestamp, ..self.found.clone() })
+    }
 }
 
 impl<'a> EngineSeries<'a> {
@@ -63,6 +92,7 @@ impl<'a> EngineSeries<'a> {
             last_name: "",
             candidates: Vec::new(),
             found: BTreeMap::new(),
+            last_bucket: None,
             count: 0,
         }
     }
@@ -79,12 +109,25 @@ impl<'a> EngineSeries<'a> {
         if series.name != self.last_name {
             self.last_name = series.name;
             self.candidates = self.patterns.iter().filter(|it| it.name == series.name).collect();
+            self.last_bucket = None;
+        }
+        if let Some(last) = &self.last_bucket
+            && let Some((found, of_pod)) = last.next(series).zip(self.found.get_mut(&last.pod))
+            && of_pod.len() <= SERIES_LIMIT
+        {
+            of_pod.push(found);
+            self.count += 1;
+            return;
         }
         for pattern in &self.candidates {
             let labels = LabelSet::of(series);
             if pattern.matches(&labels) {
                 let found = Found::new(pattern, series, &labels, self.own_pod.is_none());
-                let of_pod = self.found.entry(self.pod_of(&labels)).or_default();
+                let pod = self.pod_of(&labels);
+                if self.candidates.len() == 1 && pattern.name.ends_with("_bucket") {
+                    self.last_bucket = Bucket::new(series, &pod, &found);
+                }
+                let of_pod = self.found.entry(pod).or_default();
                 if of_pod.len() <= SERIES_LIMIT {
                     of_pod.push(found);
                     self.count += 1;
@@ -314,8 +357,13 @@ fn total<'a>(
     found: impl Iterator<Item = &'a Found<'a>>,
     check: impl Fn(f64) -> Result<f64, Fault>,
 ) -> Option<Result<f64, Fault>> {
-    let queues = for_each_queue(found, check);
-    (!queues.is_empty()).then(|| queues.into_iter().sum())
+    let mut found = found.peekable();
+    let first = found.next()?;
+    if found.peek().is_none() {
+        return Some(check(first.value));
+    }
+    let queues = for_each_queue([first].into_iter().chain(found), check);
+    Some(queues.into_iter().sum())
 }
 
 /// A mean does without its bad parts.

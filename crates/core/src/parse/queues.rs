@@ -23,6 +23,7 @@ const DATA_PARALLEL_RANKS: [&str; 3] = ["dp_rank", "attn_dp_rank", "data_paralle
 const BREAKDOWN: &str = "priority";
 
 /// Where one series stands among the others of its role.
+#[derive(Clone)]
 pub(super) struct Place {
     /// Equal for the series that say the same again. Any others are added up.
     pub queue: String,
