@@ -131,15 +131,15 @@ impl Plan {
         wish.pods.iter().filter(|pod| self.pods.contains(&pod.object.name))
     }
 
-    fn is_wanted(&self, wish: &Wish<'_>) -> bool {
+    fn is_wanted(&mut self, wish: &Wish<'_>) -> bool {
         match self.shown.phase {
             Phase::Surge => wish.to <= self.shown.from,
             Phase::Close | Phase::Empty => {
                 wish.to < self.shown.from && (wish.to == 0 || self.shown.to > 0)
             }
             Phase::Write => true,
-            // A sleep closes all pods, so it need not wait for these to go.
-            Phase::Done => wish.to > 0,
+            // Pods that never go must not keep a workload awake for ever.
+            Phase::Done => wish.to > 0 || self.age(wish.now) < wish.timeout(),
         }
     }
 

@@ -3,6 +3,7 @@
 mod autoscaler;
 mod gateway;
 mod group;
+mod label_index;
 mod leader;
 mod ledger;
 mod namespace;
@@ -113,7 +114,7 @@ impl Cluster {
     }
 
     pub fn set_autoscaler(&mut self, namespace: &str, name: &str, autoscaler: Option<Autoscaler>) {
-        self.edit(namespace, |objects| set(&mut objects.autoscalers, name.to_owned(), autoscaler));
+        self.edit(namespace, |objects| objects.set_autoscaler(name, autoscaler));
     }
 
     fn edit<T>(&mut self, namespace: &str, change: impl FnOnce(&mut Namespace) -> T) -> T {

@@ -8,11 +8,12 @@ use gpuscale_api::gateway::LABEL;
 use super::autoscaler::Autoscaler;
 use super::gateway::Gateway;
 use super::group::{Group, GroupKind};
+use super::label_index::LabelIndex;
 use super::leader::{GroupKey, WORKER_LIMIT};
 use super::pod::Pod;
 use super::pod_set::PodSet;
 use super::reference::Reference;
-use crate::selector::{Labels, Selector};
+use crate::selector::Selector;
 
 /// Owners can form a cycle.
 const OWNER_DEPTH_LIMIT: usize = 8;
@@ -20,8 +21,7 @@ const OWNER_DEPTH_LIMIT: usize = 8;
 #[derive(Debug, Default)]
 pub struct Namespace {
     pods: PodSet,
-    /// So that a selector is tried once for all replicas, and their labels are kept once.
-    by_labels: BTreeMap<Arc<Labels>, PodSet>,
+    by_labels: LabelIndex,
     /// The pods that have a gateway's label, by its value.
     gateways: BTreeMap<String, PodSet>,
     /// How many pods serve, by their own controller.
@@ -33,18 +33,21 @@ pub struct Namespace {
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
+    /// The keys of those that write replicas, each after its target's name.
+    writers: BTreeSet<(String, String)>,
 }
 
 impl Namespace {
     pub(super) const EMPTY: Self = Self {
         pods: PodSet::EMPTY,
-        by_labels: BTreeMap::new(),
+        by_labels: LabelIndex::EMPTY,
         gateways: BTreeMap::new(),
         serving: BTreeMap::new(),
         members: BTreeMap::new(),
         gpu_claims: BTreeMap::new(),
         groups: BTreeMap::new(),
         autoscalers: BTreeMap::new(),
+        writers: BTreeSet::new(),
     };
 
     pub(super) fn is_empty(&self) -> bool {
@@ -57,7 +60,7 @@ impl Namespace {
     pub(super) fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
         let old = self.pods.named(name)?.clone();
         self.pods.remove(&old);
-        remove_from(&mut self.by_labels, &old.labels, &old);
+        self.by_labels.remove(&old);
         if let Some(name) = old.labels.get(LABEL) {
             remove_from(&mut self.gateways, name, &old);
         }
@@ -78,9 +81,7 @@ impl Namespace {
     pub(super) fn add_pod(&mut self, mut pod: Pod) -> Arc<Pod> {
         self.add_claimed_gpus(&mut pod);
         pod.workers = self.workers_of(&pod);
-        let alike = self.by_labels.entry(pod.labels);
-        let pod = Arc::new(Pod { labels: alike.key().clone(), ..pod });
-        alike.or_default().insert(pod.clone());
+        let pod = self.by_labels.insert(pod);
         if let Some(name) = pod.labels.get(LABEL) {
             self.gateways.entry(name.clone()).or_default().insert(pod.clone());
         }
@@ -123,8 +124,20 @@ impl Namespace {
 
     /// The key of another autoscaler that writes the replicas of this GpuAutoscaler's target.
     pub fn rival(&self, name: &str, target: &Reference) -> Option<&String> {
-        let mut writers = self.autoscalers.iter().filter(|(_, it)| it.acts && it.target.is(target));
-        writers.find(|(key, _)| Autoscaler::own_name(key) != Some(name)).map(|(key, _)| key)
+        let from_name = self.writers.range((target.name.clone(), String::new())..);
+        let keys = from_name.take_while(|(name, _)| *name == target.name).map(|(_, key)| key);
+        let mut others = keys.filter(|key| Autoscaler::own_name(key) != Some(name));
+        others.find(|key| self.autoscalers.get(*key).is_some_and(|it| it.target.is(target)))
+    }
+
+    pub(super) fn set_autoscaler(&mut self, key: &str, autoscaler: Option<Autoscaler>) {
+        if let Some(old) = self.autoscalers.remove(key) {
+            self.writers.remove(&(old.target.name, key.to_owned()));
+        }
+        if let Some(new) = autoscaler {
+            self.writers.extend(new.acts.then(|| (new.target.name.clone(), key.to_owned())));
+            self.autoscalers.insert(key.to_owned(), new);
+        }
     }
 
     pub fn pod(&self, name: &str) -> Option<&Pod> {
@@ -164,20 +177,13 @@ impl Namespace {
 
     /// In order of name.
     pub fn matching(&self, selector: &Selector) -> Vec<&Pod> {
-        self.matching_shared(selector).into_iter().map(Arc::as_ref).collect()
-    }
-
-    fn matching_shared(&self, selector: &Selector) -> Vec<&Arc<Pod>> {
-        let sets = self.by_labels.iter().filter(|(labels, _)| selector.matches(labels));
-        let mut pods: Vec<&Arc<Pod>> = sets.flat_map(|(_, pods)| pods.iter()).collect();
-        pods.sort_by_key(|pod| &pod.name);
-        pods
+        self.by_labels.matching(selector).into_iter().map(Arc::as_ref).collect()
     }
 
     /// The pods that a workload selects, without another's that have the same labels, such as a
     /// canary's. An object that owns none of them, as a Service, stands for them all.
     pub fn selected_by(&self, object: &Reference, selector: &Selector) -> Vec<&Arc<Pod>> {
-        let mut pods = self.matching_shared(selector);
+        let mut pods = self.by_labels.matching(selector);
         let is_own = |pod: &Pod| self.controllers(pod).any(|owner| owner.is(object));
         // Its ReplicaSet may be on its way, through another watch.
         let may_be_own = |pod: &Pod| {

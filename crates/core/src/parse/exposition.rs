@@ -54,6 +54,9 @@ pub fn parse_only(
 ) -> impl Iterator<Item = (usize, Result<Series<'_>, LineError>)> {
     let mut family: (&[u8], bool) = (b"", true);
     parse_where(text, move |line| {
+        if line.get(family.0.len()) == Some(&b'{') && line.starts_with(family.0) {
+            return family.1;
+        }
         let name =
             line[..memchr::memchr3(b'{', b' ', b'\t', line).unwrap_or(line.len())].trim_ascii_end();
         if family.0 != name {

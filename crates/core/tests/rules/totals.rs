@@ -188,3 +188,21 @@ fn a_pod_under_an_unknown_resource_name_still_counts_when_its_source_is_gone() {
     }
     assert_eq!(world.of(Deployment, "a", SUM), Ok(240.0));
 }
+
+#[test]
+fn among_many_workloads_a_selector_finds_the_pods_that_have_its_labels_now() {
+    let mut world = World::new();
+    for app in "abcdefgh".chars() {
+        (0..2).for_each(|number| world.pod(&format!("{app}-{number}"), "x"));
+    }
+    let relabel =
+        |pod: &mut Pod| pod.labels = std::sync::Arc::new([("app".into(), "c".into())].into());
+    world.edit("a-0", relabel);
+    world.edit("a-1", relabel);
+    world.cluster.set_pod("n", "c-0", None);
+    let names = |text: &str| {
+        let pods = world.cluster.namespace("n").matching(&text.parse().unwrap());
+        Vec::from_iter(pods.iter().map(|pod| pod.name.as_str())).join(" ")
+    };
+    assert_eq!([names("app=a"), names("app=c"), names("app=b,other")], ["", "a-0 a-1 c-1", ""]);
+}

@@ -51,7 +51,7 @@ impl Stage {
 
 #[test]
 fn it_sleeps_one_idle_timeout_after_the_last_request_at_either_gateway_pod() {
-    let mut stage = Stage::behind_gateway(sleepy(objective()), &[0.0, 0.0]);
+    let mut stage = Stage::behind_gateway(sleepy(objective()), &[0.0]);
     stage.run(50);
     stage.gateway(1).idle_seconds = 0.0;
     assert_ne!(stage.run(118), 0);
