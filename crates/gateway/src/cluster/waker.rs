@@ -55,11 +55,13 @@ impl Waker<'_> {
 
     async fn act_on(&self, asked_at: Moment, scale: &Reading) -> anyhow::Result<()> {
         let may_be_paused = || scale.replicas == 0 && !self.board.view(Pool::would_wake);
-        // The watch may have yet to show the mark.
-        if may_be_paused()
-            && let Some(autoscaler) = call(self.autoscalers.get_opt(self.name)).await?
-        {
-            self.board.edit(|pool, now| pool.set_orders(now, &Orders::of(&autoscaler)));
+        // The watch may have yet to show that the mark has come, or gone.
+        if scale.replicas == 0 {
+            match call(self.autoscalers.get_opt(self.name)).await {
+                Ok(Some(it)) => self.board.edit(|pool, now| pool.set_orders(now, &Orders::of(&it))),
+                Err(error) if may_be_paused() => return Err(error),
+                Ok(None) | Err(_) => {}
+            }
         }
         // Had the scale changed, the mark might have been taken off after another pod's waking.
         self.board.set_paused(may_be_paused() && self.target.read().await? == *scale);

@@ -140,7 +140,7 @@ impl Gateway {
         let mut wakes = false;
         let mut is_paused = false;
         self.network.edit(now, pod, |pool, now| {
-            if replicas == 0 && !pool.would_wake() {
+            if replicas == 0 {
                 pool.set_orders(now, &Orders::of(&objects.autoscaler));
             }
             wakes = pool.note_replicas(now, now, replicas);

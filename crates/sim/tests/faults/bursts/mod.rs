@@ -29,3 +29,10 @@ fn behind_a_gateway_no_request_is_cut_or_stranded_a_pause_stays_and_it_sleeps_in
     assert_eq!(sum(|it| it.wrong.iter().count()), 0);
     assert!(runs.len() < 100 || sleeps.min(shrinks).min(close_calls) > runs.len());
 }
+
+#[test]
+fn a_mark_that_a_lagging_watch_shows_after_it_has_gone_ends_no_pause() {
+    for seed in [9_102_623, 9_102_962] {
+        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+    }
+}
