@@ -29,6 +29,10 @@ impl Now {
     pub(crate) fn seconds(self) -> f64 {
         self.steady.as_secs_f64()
     }
+
+    pub(crate) fn timestamp(self) -> String {
+        format!("{:.0}", jiff::Timestamp::from_millisecond(self.wall).unwrap_or_default())
+    }
 }
 
 /// What the target's `/scale` says.

@@ -117,7 +117,7 @@ impl StatusKeeper {
         self.set_current_replicas(rescale.to());
         let history = &mut self.status.history;
         history.push(Scaling {
-            time: timestamp(now),
+            time: now.timestamp(),
             from: rescale.from as i32,
             to: rescale.to() as i32,
             reason: rescale.decision.to_string(),
@@ -168,13 +168,13 @@ impl StatusKeeper {
             Some(old) => {
                 if old.status != status {
                     old.status = status;
-                    old.last_transition_time = timestamp(now);
+                    old.last_transition_time = now.timestamp();
                 }
                 old.reason = reason;
                 old.message = message;
             }
             None => {
-                let last_transition_time = timestamp(now);
+                let last_transition_time = now.timestamp();
                 conditions.push(Condition { kind, status, reason, message, last_transition_time });
                 conditions.sort_by_key(|condition| condition.kind.to_string());
             }
@@ -190,7 +190,7 @@ impl StatusKeeper {
         }
         if let Some((decided, decision)) = self.unreported.take() {
             self.status.last_decision = Some(LastDecision {
-                time: timestamp(decided),
+                time: decided.timestamp(),
                 replicas: decision.replicas as i32,
                 reason: decision.to_string(),
             });
@@ -233,8 +233,4 @@ impl Written {
         let pause = if self.gist == *gist { LONGEST_PAUSE } else { SHORTEST_PAUSE };
         now.steady.saturating_sub(self.at) >= pause
     }
-}
-
-pub fn timestamp(now: Now) -> String {
-    format!("{:.0}", jiff::Timestamp::from_millisecond(now.wall).unwrap_or_default())
 }

@@ -3,7 +3,8 @@
 use fastrand::Rng;
 
 use crate::engine::Size;
-use crate::world::{SECOND, World};
+use crate::time::SECOND;
+use crate::world::World;
 
 /// Poisson arrivals.
 pub struct Clients {

@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use crate::kubernetes::{self, Lie, Life, Pod, Template, Workload};
 use crate::outage::Outage;
-use crate::world::{SECOND, World};
+use crate::time::SECOND;
+use crate::world::World;
 
 pub const CANARIES: u32 = 2;
 

@@ -21,8 +21,10 @@ mod limits;
 mod outage;
 pub mod record;
 pub mod scaler;
+mod time;
 mod world;
 
 pub use self::limits::Limits;
 pub use self::outage::{Outage, Outages};
-pub use self::world::{SECOND, Timing, World, wall};
+pub use self::time::{SECOND, Timing, wall};
+pub use self::world::World;

@@ -1,26 +1,15 @@
 //! Takes a plan from its making to its write.
 
-use gpuscale_api::autoscaler::{Phase, PlanReason, Spec};
+use gpuscale_api::autoscaler::{Phase, PlanReason};
 use gpuscale_core::parse::Stage;
 use gpuscale_core::store::Heard;
 use gpuscale_fleet::{State, tuning};
 use gpuscale_policy::{Gateway, GatewayPod};
 
-use super::{Hindrance, Plan, Planner, WATCH_LAG, rank};
-use crate::input::{Now, Snapshot};
+use super::{Hindrance, Plan, Planner, WATCH_LAG, Wish, rank};
 use crate::observe::Observed;
 use crate::output::Rescale;
-use crate::spec::{bounds, drain_timeout};
-
-/// The replicas that one step wants, and what it sees.
-pub struct Wish<'a> {
-    pub now: Now,
-    pub to: u32,
-    pub spec: &'a Spec,
-    pub target: &'a Snapshot,
-    pub pods: &'a [Observed<'a>],
-    pub may_set_costs: bool,
-}
+use crate::spec::bounds;
 
 pub enum Progress {
     /// No pod goes for now.
@@ -118,12 +107,6 @@ fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, Hindrance> {
         return Err(Hindrance::LeftToChance);
     }
     Ok(plan)
-}
-
-impl Wish<'_> {
-    fn timeout(&self) -> f64 {
-        drain_timeout(self.spec).as_secs_f64()
-    }
 }
 
 impl Plan {

@@ -11,15 +11,16 @@
 mod advance;
 mod idleness;
 mod rank;
+mod wish;
 
 use gpuscale_api::autoscaler::{self as api, Phase, PlanReason, Status};
 use gpuscale_core::parse::Stage;
 
-pub use self::advance::{Progress, Wish};
+pub use self::advance::Progress;
 pub use self::idleness::Idleness;
 pub use self::rank::cost_changes;
+pub use self::wish::Wish;
 use crate::input::{Now, Outcome, Snapshot};
-use crate::status::timestamp;
 
 /// The API server may still make a write this long after its answer was lost.
 const WRITE_IN_DOUBT: f64 = 60.0;
@@ -85,7 +86,7 @@ pub struct Plan {
 impl Plan {
     fn new(now: Now, reason: PlanReason, from: u32, to: u32, pods: Vec<String>) -> Self {
         let shown = api::Plan { id: now.wall, reason, phase: Phase::Close, from, to };
-        let asleep_since = (reason == PlanReason::Sleep).then(|| timestamp(now));
+        let asleep_since = (reason == PlanReason::Sleep).then(|| now.timestamp());
         Self { since: Some(now.seconds()), ..Self::of(shown, pods, asleep_since) }
     }
 

@@ -6,8 +6,7 @@ use std::cmp::{Ordering, Reverse};
 use gpuscale_core::cluster::{Phase, Pod};
 use gpuscale_fleet::{Loss, State, tuning};
 
-use super::Hindrance;
-use super::advance::Wish;
+use super::{Hindrance, Wish};
 use crate::observe::Observed;
 use crate::output::CostChange;
 

@@ -3,11 +3,10 @@
 use gpuscale_fleet::tuning;
 
 use super::chance;
-use super::spread::Spread;
 use crate::capacity::Engine;
 use crate::decision::Obstacle;
 use crate::goal::Measure;
-use crate::traffic::{Interval, PodRecord};
+use crate::traffic::{Interval, PodRecord, Spread};
 
 #[derive(Clone, Copy, Default)]
 pub struct Count {

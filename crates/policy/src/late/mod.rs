@@ -3,14 +3,12 @@
 mod at_gateway;
 mod chance;
 mod limit;
-mod spread;
 
 use gpuscale_fleet::tuning;
 
 use self::at_gateway::AtGateway;
 pub use self::limit::Count;
 use self::limit::Limit;
-pub use self::spread::Spread;
 use crate::capacity::Engine;
 use crate::decision::{Obstacle, Timeliness};
 use crate::goal::{Measure, Objective};

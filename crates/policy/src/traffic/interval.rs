@@ -3,9 +3,9 @@
 use gpuscale_core::parse::Sum;
 use gpuscale_core::sample::seconds;
 
+use super::spread::Spread;
 use crate::goal::{Measure, Objective};
 use crate::input::Load;
-use crate::late::Spread;
 
 /// One pod's engine at one time.
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@ mod pace;
 mod record;
 mod routing;
 mod spike;
+mod spread;
 
 use gpuscale_fleet::rates::Average;
 use gpuscale_fleet::tuning;
@@ -21,6 +22,7 @@ use self::record::Figures;
 pub use self::record::PodRecord;
 pub use self::routing::Routing;
 use self::spike::{Support, Vetted};
+pub use self::spread::Spread;
 use crate::goal::Objective;
 use crate::input::Pod;
 

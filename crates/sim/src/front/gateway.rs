@@ -17,7 +17,7 @@ use crate::engine::{Ended, MILLISECOND, Request, seconds};
 use crate::kubernetes::{Kubernetes, Pod};
 use crate::outage::{Outage, Outages};
 use crate::record::{Record, Scaling};
-use crate::world::Timing;
+use crate::time::Timing;
 
 pub struct Gateway {
     network: Network,

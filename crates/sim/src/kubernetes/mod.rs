@@ -12,7 +12,7 @@ use gpuscale_core::cluster;
 
 pub use self::pod::{Lie, Life, Pod, Template};
 pub use self::workload::{Kind, Stop, Stopped, Workload};
-use crate::world::SECOND;
+use crate::time::SECOND;
 
 pub const NAMESPACE: &str = "n";
 /// Of the GpuAutoscaler.

@@ -6,7 +6,7 @@ use gpuscale_core::cluster::{self, Phase};
 
 use crate::engine::{Ended, Engine, Model};
 use crate::outage::{Outage, Outages};
-use crate::world::{SECOND, wall};
+use crate::time::{SECOND, wall};
 
 /// How long a node is silent before its pods are marked unready.
 const NODE_GRACE: u64 = 40 * SECOND;

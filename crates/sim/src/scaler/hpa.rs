@@ -11,7 +11,8 @@ use gpuscale_core::selector::Selector;
 use super::Scaler;
 use super::server::{Server, Signal};
 use crate::kubernetes::{Life, NAMESPACE, Pod};
-use crate::world::{SECOND, World};
+use crate::time::SECOND;
+use crate::world::World;
 
 pub const PERIOD: u64 = 15 * SECOND;
 pub const DEFAULT_WINDOW: u64 = 300 * SECOND;

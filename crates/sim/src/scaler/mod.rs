@@ -8,12 +8,8 @@ mod server;
 pub use self::knative::Knative;
 pub use self::leader::Leader;
 pub use self::server::{Server, Signal};
+pub use crate::world::Scaler;
 use crate::world::World;
-
-pub trait Scaler {
-    /// At each tick.
-    fn act(&mut self, world: &mut World);
-}
 
 /// It keeps this many replicas.
 pub struct Fixed(pub u32);

@@ -17,7 +17,8 @@ use gpuscale_core::store::Store;
 use crate::front::Gateway;
 use crate::kubernetes::{Kind, Lie, NAME, NAMESPACE, Pod, SELECTOR, Workload};
 use crate::outage::Outage;
-use crate::world::{SECOND, World, wall};
+use crate::time::{SECOND, wall};
+use crate::world::World;
 
 /// Between two confirmations of a watch that works.
 const WATCH_PERIOD: u64 = 20 * SECOND;

@@ -1,0 +1,22 @@
+//! The replicas that one step wants, and what it sees.
+
+use gpuscale_api::autoscaler::Spec;
+
+use crate::input::{Now, Snapshot};
+use crate::observe::Observed;
+use crate::spec::drain_timeout;
+
+pub struct Wish<'a> {
+    pub now: Now,
+    pub to: u32,
+    pub spec: &'a Spec,
+    pub target: &'a Snapshot,
+    pub pods: &'a [Observed<'a>],
+    pub may_set_costs: bool,
+}
+
+impl Wish<'_> {
+    pub(super) fn timeout(&self) -> f64 {
+        drain_timeout(self.spec).as_secs_f64()
+    }
+}
