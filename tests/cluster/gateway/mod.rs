@@ -71,6 +71,8 @@ impl Scene {
         self.api.point_service(&self.name, APP, json!({LABEL: APP})).await?;
         let gateways = self.api.endpoints(&self.name, APP).await?;
         wait_for_sum(&gateways, "links", 2).await?;
+        // A 0 that the controller finds at its first step is a sleep, whoever wrote it.
+        self.status("lastDecision").await?;
         Ok(gateways)
     }
 

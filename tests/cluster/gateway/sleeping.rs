@@ -92,12 +92,13 @@ async fn a_users_0_is_a_pause_and_its_requests_are_told_so(scene: Scene) -> Resu
     scene.status("ScaledToZero").await?;
     drop(busy);
     for gateway in &gateways {
-        let refusal = until("its pod to be deleted", async || {
-            let answer = complete(*gateway, 1, QUICK).await;
-            answer.err().map(|error| error.to_string()).context("the pod still answers")
+        // Until its pod has gone, that answers a request or cuts it.
+        until("a refusal that names the pause", async || {
+            let refusal = format!("{:?}", complete(*gateway, 1, QUICK).await);
+            ensure!(refusal.contains("503") && refusal.contains("paused"), "{refusal}");
+            Ok(())
         })
         .await?;
-        assert!(refusal.contains("503") && refusal.contains("paused"), "{refusal}");
     }
     assert_eq!(scene.api.replicas(&scene.name, APP).await?.0, 0);
     scene.scale(1).await?;

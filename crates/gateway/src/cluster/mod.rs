@@ -115,7 +115,10 @@ fn take_orders(
         match &autoscaler {
             Some(autoscaler) => orders = Orders::of(autoscaler),
             // Nobody else would wake a workload whose GpuAutoscaler was deleted in its sleep.
-            None => orders.draining.clear(),
+            None => {
+                orders.author = None;
+                orders.draining.clear();
+            }
         }
         proxy.board.edit(|pool, now| pool.set_orders(now, &orders));
         if let Some(status) = autoscaler.as_ref().and_then(|it| it.status.as_ref()) {

@@ -7,7 +7,7 @@ use kube::Api;
 use tokio::time::{sleep, timeout};
 
 use super::target::{Reading, Target, call};
-use crate::pool::{Orders, Pool};
+use crate::pool::{AtZero, Orders, Pool, Scale};
 use crate::switchboard::Switchboard;
 use crate::time::Moment;
 
@@ -53,27 +53,39 @@ impl Waker<'_> {
         }
     }
 
-    async fn act_on(&self, asked_at: Moment, scale: &Reading) -> anyhow::Result<()> {
-        let may_be_paused = || scale.replicas == 0 && !self.board.view(Pool::would_wake);
-        // The watch may have yet to show that the mark has come, or gone.
-        if scale.replicas == 0 {
-            match call(self.autoscalers.get_opt(self.name)).await {
-                Ok(Some(it)) => self.board.edit(|pool, now| pool.set_orders(now, &Orders::of(&it))),
-                Err(error) if may_be_paused() => return Err(error),
-                Ok(None) | Err(_) => {}
-            }
-        }
+    async fn act_on(&self, asked_at: Moment, reading: &Reading) -> anyhow::Result<()> {
+        let at_zero = self.tell_the_pool(asked_at, reading).await?;
+        let asked_at = self.board.now();
         // Had the scale changed, the mark might have been taken off after another pod's waking.
-        self.board.set_paused(may_be_paused() && self.target.read().await? == *scale);
-        let wakes = self.board.edit(|pool, now| pool.note_replicas(asked_at, now, scale.replicas));
-        if wakes {
-            if self.target.raise_to_one(scale).await? {
+        let is_paused = at_zero == Some(AtZero::Refuse) && self.target.read().await? == *reading;
+        self.board.set_paused(is_paused.then_some(asked_at));
+        if at_zero == Some(AtZero::Wake) {
+            if self.target.raise_to_one(reading).await? {
                 tracing::info!("woke the workload");
             }
             let asked_at = self.board.now();
-            let replicas = self.target.read().await?.replicas;
-            self.board.edit(|pool, now| pool.note_replicas(asked_at, now, replicas));
+            self.tell_the_pool(asked_at, &self.target.read().await?).await?;
         }
         Ok(())
+    }
+
+    async fn tell_the_pool(
+        &self,
+        asked_at: Moment,
+        reading: &Reading,
+    ) -> anyhow::Result<Option<AtZero>> {
+        let scale = match reading.replicas {
+            0 => Scale::Zero(self.read_orders().await?),
+            replicas => Scale::Up(replicas),
+        };
+        Ok(self.board.edit(|pool, now| pool.note_scale(asked_at, now, &scale)))
+    }
+
+    /// A waking can do without them, but a refusal cannot.
+    async fn read_orders(&self) -> anyhow::Result<Option<Orders>> {
+        match call(self.autoscalers.get_opt(self.name)).await {
+            Err(_) if self.board.view(Pool::would_wake) => Ok(None),
+            read => Ok(read?.as_ref().map(Orders::of)),
+        }
     }
 }

@@ -28,8 +28,8 @@ use self::peers::SharedQueue;
 pub use self::peers::{Action, LinkId};
 use self::phases::Phases;
 use self::retries::Retries;
-pub use self::roster::Orders;
 use self::roster::Roster;
+pub use self::roster::{AtZero, Orders, Scale};
 use crate::outcome::{Answer, Deadlines, Fate, Outcome};
 use crate::request::{Phase, PodName, Request, RequestId};
 use crate::tally::Tally;
@@ -133,7 +133,7 @@ impl Pool {
 
     /// It asks for a slot. One that had a slot gives it back, and has its old place among the others.
     pub fn line_up(&mut self, now: Moment, request: RequestId) {
-        let Some(arrived) = self.phases.get(request).map(|record| record.arrived) else { return };
+        let Some(arrived) = self.arrival_of(request) else { return };
         self.phases.enter(now, request, Phase::Held);
         self.queue.wait(now, request, arrived);
     }
@@ -247,11 +247,23 @@ impl Pool {
         self.is_starved() && (self.would_wake() || !self.roster.has_pods())
     }
 
-    /// By a reading that began at that time. Says whether to raise them to 1.
-    pub fn note_replicas(&mut self, asked_at: Moment, now: Moment, replicas: u32) -> bool {
+    /// By a reading that began at that time.
+    pub fn note_scale(&mut self, asked_at: Moment, now: Moment, scale: &Scale) -> Option<AtZero> {
+        if let Scale::Zero(Some(orders)) = scale {
+            self.set_orders(now, orders);
+        }
+        let replicas = if let Scale::Up(replicas) = scale { *replicas } else { 0 };
         self.roster.note_replicas(asked_at, replicas);
         self.judge_pods(now);
-        replicas == 0 && self.would_wake() && self.is_starved()
+        match scale {
+            Scale::Up(_) => None,
+            Scale::Zero(_) if self.would_wake() => self.is_starved().then_some(AtZero::Wake),
+            Scale::Zero(_) => Some(AtZero::Refuse),
+        }
+    }
+
+    pub fn arrival_of(&self, request: RequestId) -> Option<Moment> {
+        Some(self.phases.get(request)?.arrived)
     }
 
     pub fn tally(&self) -> &Tally {

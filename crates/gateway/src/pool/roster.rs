@@ -20,6 +20,8 @@ const LAST_WRITE_WITHIN: Moment = 10 * SECOND;
 /// What a GpuAutoscaler says to its gateway.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Orders {
+    /// The GpuAutoscaler's uid. `None` once it has been deleted.
+    pub author: Option<String>,
     pub limit: Option<u32>,
     /// `None` with no objective.
     pub deadlines: Option<Deadlines>,
@@ -37,6 +39,7 @@ impl Orders {
         let status = autoscaler.status.as_ref();
         let plan = status.and_then(|it| it.plan);
         Self {
+            author: autoscaler.metadata.uid.clone(),
             limit: autoscaler.pod_limit(),
             deadlines: Deadlines::of(autoscaler),
             plan: plan.map_or(0, |plan| plan.id),
@@ -49,10 +52,27 @@ impl Orders {
     }
 }
 
+/// What a reading of the target's scale has shown.
+pub enum Scale {
+    Up(u32),
+    /// With the orders as they were read after it, if they could be. The watch may have yet to show
+    /// that the mark has come, or gone.
+    Zero(Option<Orders>),
+}
+
+/// What follows from 0 replicas for the requests that are held.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AtZero {
+    Wake,
+    Refuse,
+}
+
 #[derive(Default)]
 pub struct Roster {
     /// The pods that are not terminating, and whether each answers.
     pods: BTreeMap<PodName, bool>,
+    /// Whose plan has closed the pods.
+    author: Option<String>,
     plan: i64,
     replicas_left: u32,
     draining: BTreeSet<PodName>,
@@ -94,11 +114,8 @@ impl Roster {
     }
 
     pub fn set_orders(&mut self, now: Moment, orders: &Orders) {
-        let draining = BTreeSet::from_iter(orders.draining.iter().map(|pod| pod.as_str().into()));
         let is_new = self.plan != orders.plan;
-        if is_new || !draining.is_subset(&self.draining) {
-            self.consent = Consent::Given;
-        }
+        self.set_draining(now, orders);
         if is_new || self.asleep_since != orders.asleep_since {
             self.sleep = orders.asleep_since.as_ref().map_or(Sleep::None, |_| Sleep::Announced);
         }
@@ -107,17 +124,37 @@ impl Roster {
         }
         self.asleep_since.clone_from(&orders.asleep_since);
         self.plan = orders.plan;
+        self.ordered_at = now;
+    }
+
+    fn set_draining(&mut self, now: Moment, orders: &Orders) {
+        // A GpuAutoscaler that is made anew knows nothing of a write that the last one has sent.
+        let is_orphaned = self.author != orders.author && orders.draining.is_empty();
+        if is_orphaned && self.closed_pods().any(|pod| self.pods.contains_key(pod)) {
+            self.withdraw(now);
+            return;
+        }
+        let draining = BTreeSet::from_iter(orders.draining.iter().map(|pod| pod.as_str().into()));
+        if self.plan != orders.plan || !draining.is_subset(&self.draining) {
+            self.consent = Consent::Given;
+        }
+        self.author.clone_from(&orders.author);
         self.replicas_left = orders.replicas_left;
         self.draining = draining;
-        self.ordered_at = now;
+    }
+
+    fn withdraw(&mut self, now: Moment) {
+        if self.consent == Consent::Given {
+            self.consent = Consent::Withdrawn(now);
+        }
     }
 
     /// It goes back on its word when its requests have no other pod, or the controller has gone.
     pub fn reconsider(&mut self, now: Moment, is_starved: bool) {
         let needs_them =
             is_starved && self.draining.iter().any(|pod| self.pods.get(pod) == Some(&true));
-        if self.consent == Consent::Given && (needs_them || now - self.ordered_at >= ORDERS_LAST) {
-            self.consent = Consent::Withdrawn(now);
+        if needs_them || now - self.ordered_at >= ORDERS_LAST {
+            self.withdraw(now);
         }
     }
 

@@ -98,7 +98,7 @@ impl Switchboard {
                 state.pool.tick(now);
                 state.backends.values().for_each(|known| known.backend.close_old_connections());
                 if let Some(failure) = state.failure() {
-                    state.refuse_all_held(&failure);
+                    state.refuse_held(now, &failure);
                 }
             });
         }
@@ -122,12 +122,12 @@ impl Switchboard {
         self.state.lock().failure = failure.map(Arc::from);
     }
 
-    /// Requests are refused only by a fresh reading, so that none is after the pause has ended.
-    pub fn set_paused(&self, is_paused: bool) {
+    /// With when the reading began that has shown a pause. A later request may have come after its end.
+    pub fn set_paused(&self, as_of: Option<Moment>) {
         let mut state = self.state.lock();
-        state.is_paused = is_paused;
-        if is_paused {
-            state.refuse_all_held(&Refusal::Paused);
+        state.is_paused = as_of.is_some();
+        if let Some(as_of) = as_of {
+            state.refuse_held(as_of, &Refusal::Paused);
         }
     }
 
@@ -175,9 +175,13 @@ impl State {
         Some(Refusal::CannotStart(cause))
     }
 
-    fn refuse_all_held(&mut self, refusal: &Refusal) {
-        let awaited = self.turns.values_mut().filter(|turn| matches!(turn, Turn::Awaited(_)));
-        awaited.for_each(|turn| turn.end(Err(refusal.clone())));
+    fn refuse_held(&mut self, arrived_by: Moment, refusal: &Refusal) {
+        for (request, turn) in &mut self.turns {
+            let is_meant = self.pool.arrival_of(*request).is_some_and(|time| time <= arrived_by);
+            if is_meant && matches!(turn, Turn::Awaited(_)) {
+                turn.end(Err(refusal.clone()));
+            }
+        }
     }
 
     /// Whoever no longer listens is about to say so to the pool.

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use foldhash::fast::FixedState;
 use gpuscale_core::parse::GatewayPage;
 use gpuscale_gateway::outcome::{Answer, Ending, Tokens};
-use gpuscale_gateway::pool::{Orders, Pool};
+use gpuscale_gateway::pool::{AtZero, Orders, Pool, Scale};
 use gpuscale_gateway::request::PodName;
 use gpuscale_gateway::time::{Moment, from_seconds};
 
@@ -136,23 +136,24 @@ impl Gateway {
         if !self.watches[pod].reads_replicas(pool, now) {
             return;
         }
-        let replicas = objects.workload.replicas;
-        let mut wakes = false;
-        let mut is_paused = false;
-        self.network.edit(now, pod, |pool, now| {
-            if replicas == 0 {
-                pool.set_orders(now, &Orders::of(&objects.autoscaler));
-            }
-            wakes = pool.note_replicas(now, now, replicas);
-            is_paused = replicas == 0 && !pool.would_wake() && pool.held() > 0;
-        });
+        let scale = match objects.workload.replicas {
+            0 => Scale::Zero(Some(Orders::of(&objects.autoscaler))),
+            replicas => Scale::Up(replicas),
+        };
+        let holds_some = pool.held() > 0;
+        let mut at_zero = None;
+        self.network.edit(now, pod, |pool, now| at_zero = pool.note_scale(now, now, &scale));
         let time = now / MILLISECOND;
-        if wakes {
-            objects.workload.replicas = 1;
-            record.scalings.push(Scaling { time, from: 0, to: 1, why: "the gateway".into() });
-        } else if is_paused {
-            record.refusals.push(time);
-            self.end_held(now, pod, u64::MAX);
+        match at_zero {
+            Some(AtZero::Wake) => {
+                objects.workload.replicas = 1;
+                record.scalings.push(Scaling { time, from: 0, to: 1, why: "the gateway".into() });
+            }
+            Some(AtZero::Refuse) if holds_some => {
+                record.refusals.push(time);
+                self.end_held(now, pod, u64::MAX);
+            }
+            _ => {}
         }
     }
 }
@@ -273,7 +274,8 @@ impl Gateway {
 
     /// No pod stays closed.
     pub(super) fn finish(&mut self, now: u64, objects: &mut Kubernetes, record: &mut Record) {
-        let orders = Orders { limit: objects.autoscaler.pod_limit(), ..Orders::default() };
+        let Orders { author, limit, .. } = Orders::of(&objects.autoscaler);
+        let orders = Orders { author, limit, ..Orders::default() };
         self.network.edit_all(now, |pool, now| pool.set_orders(now, &orders));
         self.dispatch(now, objects, record);
         self.advance(u64::MAX, objects, record);

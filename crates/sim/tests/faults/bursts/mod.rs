@@ -31,6 +31,13 @@ fn behind_a_gateway_no_request_is_cut_or_stranded_a_pause_stays_and_it_sleeps_in
 }
 
 #[test]
+fn an_autoscaler_that_is_made_anew_during_a_write_cuts_no_request() {
+    for seed in [9_201_320, 9_203_813] {
+        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+    }
+}
+
+#[test]
 fn a_mark_that_a_lagging_watch_shows_after_it_has_gone_ends_no_pause() {
     for seed in [9_102_623, 9_102_962] {
         assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
