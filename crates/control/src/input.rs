@@ -49,6 +49,8 @@ pub struct Scale {
 /// The target at one moment.
 pub struct Snapshot {
     pub(crate) replicas: Replicas,
+    /// Of a StatefulSet's pods.
+    pub(crate) first_ordinal: u32,
     /// As in its `Scale`.
     pub(crate) failure: Option<String>,
     /// There are none to read for a metric that does not exist.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Spec};
 use gpuscale_core::catalog::{Absence, Fault, Metric, Names, Origin, UnknownMetric, field};
-use gpuscale_core::cluster::{Gateway, Pod, sight};
+use gpuscale_core::cluster::{Gateway, Pod, Selected, sight};
 use gpuscale_core::parse::Counters;
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
@@ -66,7 +66,7 @@ impl Snapshot {
         let objects = view.cluster.namespace(namespace);
         let spec = &autoscaler.spec;
         let target = target(spec);
-        let selected = objects.selected_by(&target, &scale.selector);
+        let Selected { own: selected, sharing } = objects.selected_by(&target, &scale.selector);
         let seen = Vec::from_iter(selected.iter().map(|pod| pod.as_ref()));
         let watched = objects.group(&target).and_then(|group| group.scale.as_ref());
         let name = autoscaler.metadata.name.as_deref().unwrap_or_default();
@@ -79,7 +79,8 @@ impl Snapshot {
         };
         let is_ordered = watched.is_some_and(|scale| scale.is_ordered);
         Self {
-            replicas: Replicas { due: scale.replicas, is_ordered, sight },
+            replicas: Replicas { due: scale.replicas, is_ordered, sight, sharing },
+            first_ordinal: watched.map_or(0, |scale| scale.first_ordinal),
             failure: scale.failure.clone(),
             pods: (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
                 .and_then(|pods| unless_misspelled(pods, view.names)),

@@ -17,6 +17,8 @@ pub struct Replicas {
     /// Whether it gets no pod while an earlier one is not Ready.
     pub is_ordered: bool,
     pub sight: Sight,
+    /// The Ready pods of others that have its labels, and so a part of its requests, as a canary does.
+    pub sharing: u32,
 }
 
 /// How far the list of its pods can be believed.

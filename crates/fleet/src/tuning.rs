@@ -137,6 +137,8 @@ tuning! {
     refuted_under: 0.8,
     /// A guess at how tokens slow down counts as much as loads that differ by this part.
     guess_weight: 0.15,
+    /// The weight of what pods show while they take over lost ones' load, with a flood of prompts.
+    trust_after_loss: 0.02,
     /// That line is believed this many times above or below what the pods have shown.
     reach: 3.0,
 }

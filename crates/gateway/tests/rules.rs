@@ -3,7 +3,7 @@
 
 use gpuscale_core::parse::{Stage, Verdict};
 use gpuscale_gateway::outcome::{Answer, Deadlines, Ending, Outcome, Tokens};
-use gpuscale_gateway::pool::{AtZero, Scale, Action, Orders, Pool};
+use gpuscale_gateway::pool::{Action, AtZero, Orders, Pool, Scale};
 use gpuscale_gateway::request::{Request, RequestId};
 use gpuscale_gateway::time::{MILLISECOND, Moment, SECOND};
 use gpuscale_gateway::tokens::TokenMeter;

@@ -87,12 +87,14 @@ impl Estimator {
         let mut flow = self.traffic.update(workload.pods, self.objective.as_ref(), seconds);
         let held = self.gateway.update(workload, &mut flow, seconds);
         let pods: Vec<&PodRecord> = self.traffic.read_pods().collect();
+        self.engine.learn_slowdown(&pods, self.shortage.present() == Some(Shortage::Loss));
         self.engine.learn(&pods, &flow, workload.gateway, &held, seconds);
         let timeliness =
             self.lateness.as_mut().map(|it| it.update(&pods, &self.engine, &held, seconds));
 
-        let queueing = pods.iter().filter(|pod| pod.has_lasting_queue()).count();
-        let has_queue = held.is_lasting() || queueing * 10 > pods.len();
+        let queueing = pods.iter().filter(|pod| pod.has_lasting_queue());
+        let queued: f64 = queueing.clone().map(|pod| pod.figures.waiting.believed()).sum();
+        let has_queue = held.is_lasting() || queued * 10.0 > flow.running;
         let shortage = self.shortage.update(workload.ledger, needed, has_queue, seconds);
         let take_requests = workload.pods.iter().all(|pod| pod.state == State::Serving);
         if take_requests {
@@ -101,7 +103,8 @@ impl Estimator {
         let usual = self.usual_queue.add(flow.waiting, seconds, tuning().lasting);
         let is_level = (flow.waiting - usual).abs() <= 0.05 * usual + 2.0 * usual.sqrt();
         let is_level = self.level_queue.note(is_level && usual >= 1.0, seconds) >= tuning().brief;
-        let is_saturated = queueing == pods.len() && held.requests == 0.0 && shortage.is_none();
+        let is_saturated =
+            queueing.count() == pods.len() && held.requests == 0.0 && shortage.is_none();
         Estimates {
             workload,
             seconds,

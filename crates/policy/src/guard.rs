@@ -8,7 +8,6 @@ use crate::estimates::Estimates;
 use crate::goal::Bounds;
 use crate::hold::{self, Hold};
 use crate::input::Workload;
-use crate::shortage::Shortage;
 
 /// `demand` is `None` where too few pods are read to tell. `elapsed` is since the last decision.
 pub fn decide(
@@ -89,11 +88,9 @@ fn staying(
     }
     if let Some(demand) = demand {
         let pods = |need: f64| ledger.with_hidden_load(need).ceil() as u32;
-        let steady = hold.credible(
-            pods(demand.steady + demand.reserve),
-            estimates.shortage == Some(Shortage::Loss),
-        );
-        hold.keep(steady, long);
+        // The readings do not show yet the load that a canary has given back.
+        let given_back = hold.note_sharing(ledger.replicas.sharing);
+        hold.keep(pods(demand.steady + demand.reserve) + given_back, long);
         hold.keep(pods(demand.most()), short);
     }
     hold.kept()

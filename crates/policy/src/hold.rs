@@ -12,7 +12,7 @@ pub struct Hold {
     clock: f64,
     /// Only those that can still be the highest.
     peaks: Vec<Peak>,
-    before_loss: Option<u32>,
+    sharing: u32,
 }
 
 struct Peak {
@@ -35,14 +35,12 @@ impl Hold {
         }
     }
 
-    pub fn kept(&self) -> u32 {
-        self.peaks.iter().map(|peak| peak.replicas).max().unwrap_or(0)
+    /// Of the other workloads' pods that take a part of its requests. Gives how many have gone.
+    pub(crate) fn note_sharing(&mut self, pods: u32) -> u32 {
+        std::mem::replace(&mut self.sharing, pods).saturating_sub(pods)
     }
 
-    /// What may be remembered of a steady load. After a loss of pods that is no more than before it, since
-    /// not every metric can tell a backlog from the load.
-    pub(crate) fn credible(&mut self, pods: u32, has_lost_pods: bool) -> u32 {
-        self.before_loss = has_lost_pods.then(|| self.before_loss.unwrap_or(self.kept()));
-        pods.min(self.before_loss.unwrap_or(pods))
+    pub fn kept(&self) -> u32 {
+        self.peaks.iter().map(|peak| peak.replicas).max().unwrap_or(0)
     }
 }

@@ -30,6 +30,10 @@ impl ShortageWatch {
         self.calm = Spell::default();
     }
 
+    pub fn present(&self) -> Option<Shortage> {
+        self.present
+    }
+
     pub fn update(
         &mut self,
         ledger: &Ledger,
@@ -51,7 +55,7 @@ impl ShortageWatch {
         // A queue that outlasts the new pods by minutes is the load's own.
         let is_starting = ledger.serving() + ledger.lost() < due;
         self.aftermath += if is_starting { 0.0 } else { seconds };
-        let is_mending = is_starting || has_queue || ledger.serving() < needed;
+        let is_mending = is_starting || has_queue || ledger.read() < needed.max(ledger.serving());
         let is_calm = self.calm.note(!is_mending, seconds) >= tuning.settling;
         self.present.take_if(|_| is_calm || self.aftermath >= 2.0 * tuning.recent);
         self.present

@@ -147,7 +147,7 @@ impl Plan {
             let pods = target.pods.iter().flatten().map(|it| &it.pod).filter(|pod| pod.is_alive());
             let has_surplus = pods.clone().count() > replicas as usize;
             let going =
-                Vec::from_iter(pods.filter(|pod| rank::still_goes(pod, replicas, has_surplus)));
+                Vec::from_iter(pods.filter(|pod| rank::still_goes(pod, target, has_surplus)));
             self.pods.retain(|name| going.iter().any(|pod| pod.name == *name));
         }
         // A 0 that follows a waking is a user's, unless the watch has yet to show the 1.

@@ -7,6 +7,7 @@ use gpuscale_core::cluster::{Phase, Pod};
 use gpuscale_fleet::{Loss, State, tuning};
 
 use super::{Hindrance, Wish};
+use crate::input::Snapshot;
 use crate::observe::Observed;
 use crate::output::CostChange;
 
@@ -47,7 +48,7 @@ pub fn leaving(
     let leaving = if to == 0 {
         pods
     } else if is_of("StatefulSet") {
-        of_stateful_set(&pods, wish.target.replicas.due, to)
+        of_stateful_set(&pods, wish.target, to)
     } else if !is_of("ReplicaSet") {
         return Err(Hindrance::UnknownKind);
     } else if pods.windows(2).any(|pair| pair[0].controller != pair[1].controller) {
@@ -77,20 +78,25 @@ fn is_controlled_by(pod: &Pod, kind: &str) -> bool {
     pod.controller.as_ref().is_some_and(|it| it.kind == kind)
 }
 
-/// Whether a pod is among those that these replicas leave over. `has_surplus` is whether any is.
-pub fn still_goes(pod: &Pod, replicas: u32, has_surplus: bool) -> bool {
-    if is_controlled_by(pod, "StatefulSet") { ordinal(pod) >= Some(replicas) } else { has_surplus }
+/// Whether a pod is among those that the replicas leave over. `has_surplus` is whether any is.
+pub fn still_goes(pod: &Pod, target: &Snapshot, has_surplus: bool) -> bool {
+    match is_controlled_by(pod, "StatefulSet") {
+        true => position(pod, target) >= Some(target.replicas.due),
+        false => has_surplus,
+    }
 }
 
-fn ordinal(pod: &Pod) -> Option<u32> {
-    pod.name.rsplit('-').next()?.parse().ok()
+/// In its StatefulSet, from 0.
+fn position(pod: &Pod, target: &Snapshot) -> Option<u32> {
+    pod.name.rsplit('-').next()?.parse::<u32>().ok()?.checked_sub(target.first_ordinal)
 }
 
 /// A StatefulSet loses its highest ordinals.
-fn of_stateful_set<'a>(pods: &[&'a Pod], from: u32, to: u32) -> Vec<&'a Pod> {
-    let mut pods = Vec::from_iter(pods.iter().copied().filter(|pod| ordinal(pod) >= Some(to)));
-    pods.sort_by_key(|pod| Reverse(ordinal(pod)));
-    pods.truncate(from.saturating_sub(to) as usize);
+fn of_stateful_set<'a>(pods: &[&'a Pod], target: &Snapshot, to: u32) -> Vec<&'a Pod> {
+    let mut pods = pods.to_vec();
+    pods.retain(|pod| position(pod, target) >= Some(to));
+    pods.sort_by_key(|pod| Reverse(position(pod, target)));
+    pods.truncate(target.replicas.due.saturating_sub(to) as usize);
     pods
 }
 
@@ -102,9 +108,7 @@ fn of_replica_set<'a>(
     cost: impl Fn(&Pod) -> Option<i32>,
 ) -> Vec<&'a Pod> {
     let standing = |pod: &&Pod| Standing {
-        is_scheduled: !pod.node.is_empty(),
-        is_running: pod.phase == Phase::Running,
-        is_ready: pod.ready,
+        stage: Stage::of(pod),
         cost: cost(pod).unwrap_or(0),
         on_its_node: Reverse(pods.iter().filter(|other| other.node == pod.node).count()),
     };
@@ -125,11 +129,28 @@ fn of_replica_set<'a>(
 /// The least goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Standing {
-    is_scheduled: bool,
-    is_running: bool,
-    is_ready: bool,
+    stage: Stage,
     cost: i32,
     on_its_node: Reverse<usize>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Unscheduled,
+    Scheduled,
+    Running,
+    Ready,
+}
+
+impl Stage {
+    fn of(pod: &Pod) -> Self {
+        match pod.phase {
+            _ if pod.node.is_empty() => Self::Unscheduled,
+            Phase::Running if pod.ready => Self::Ready,
+            Phase::Running => Self::Running,
+            _ => Self::Scheduled,
+        }
+    }
 }
 
 /// The younger goes first, where their ages in nanoseconds differ by a power of two.

@@ -24,6 +24,8 @@ pub struct GroupScale {
     pub failure: Option<String>,
     /// Whether it makes no pod while an earlier one is not Ready, as a StatefulSet does by default.
     pub is_ordered: bool,
+    /// A StatefulSet's `spec.ordinals.start`.
+    pub first_ordinal: u32,
     pub resource_version: String,
 }
 

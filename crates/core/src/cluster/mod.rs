@@ -20,7 +20,7 @@ pub use self::gateway::Gateway;
 pub use self::group::{Group, GroupKind, GroupScale};
 pub use self::leader::GROUP_SIZE;
 pub use self::ledger::{apparent_cold_start, ledger, sight};
-pub use self::namespace::Namespace;
+pub use self::namespace::{Namespace, Selected};
 pub use self::pod::{Phase, Pod, blames_gpus};
 use self::pod_set::PodSet;
 pub use self::reference::Reference;

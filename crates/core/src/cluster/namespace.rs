@@ -37,6 +37,12 @@ pub struct Namespace {
     writers: BTreeSet<(String, String)>,
 }
 
+pub struct Selected<'a> {
+    pub own: Vec<&'a Arc<Pod>>,
+    /// How many of the others are Ready.
+    pub sharing: u32,
+}
+
 impl Namespace {
     pub(super) const EMPTY: Self = Self {
         pods: PodSet::EMPTY,
@@ -182,8 +188,10 @@ impl Namespace {
 
     /// The pods that a workload selects, without another's that have the same labels, such as a
     /// canary's. An object that owns none of them, as a Service, stands for them all.
-    pub fn selected_by(&self, object: &Reference, selector: &Selector) -> Vec<&Arc<Pod>> {
+    pub fn selected_by(&self, object: &Reference, selector: &Selector) -> Selected<'_> {
         let mut pods = self.by_labels.matching(selector);
+        let ready = |pods: &[&Arc<Pod>]| pods.iter().filter(|pod| pod.counts_as_ready()).count();
+        let all_ready = ready(&pods);
         let is_own = |pod: &Pod| self.controllers(pod).any(|owner| owner.is(object));
         // Its ReplicaSet may be on its way, through another watch.
         let may_be_own = |pod: &Pod| {
@@ -196,13 +204,14 @@ impl Namespace {
         } else if is_workload {
             pods.retain(|pod| pod.controller.is_none() || may_be_own(pod));
         }
-        pods
+        Selected { sharing: (all_ready - ready(&pods)) as u32, own: pods }
     }
 
     /// The same for a watched object. Any other has none.
     pub fn pods_of(&self, object: &Reference) -> Vec<&Pod> {
         let selector = self.group(object).and_then(|group| group.selector.as_ref());
-        let pods = selector.map(|selector| self.selected_by(object, selector)).unwrap_or_default();
+        let pods =
+            selector.map(|selector| self.selected_by(object, selector).own).unwrap_or_default();
         pods.into_iter().map(Arc::as_ref).collect()
     }
 

@@ -20,6 +20,8 @@ use crate::store::{LONGEST_WINDOW, Scope};
 const WITHIN_TOLERANCE: f64 = 0.9;
 /// With less of a total waiting, it is the requests that run that ask for more.
 const LEAST_WAITING: f64 = 0.15;
+/// Two minutes, by default.
+const WINDOWS_AFTER_A_GAP: i64 = 8;
 
 /// The values of some pods, and one HPA that sizes its workload by them.
 struct Case<'a> {
@@ -57,7 +59,12 @@ impl View<'_> {
                 // On a Pods metric, an HPA's tolerance is of the pods that it counts.
                 let tolerance =
                     if let Sizing::EachPod(_) = sizing { 1.0 } else { WITHIN_TOLERANCE };
-                if demand.ceil() < replicas.into() && replicas > hpa.min_replicas {
+                // On a total, it is of those that exist, and the HPA then asks for just those.
+                let existing = scale.map_or(replicas, |scale| scale.existing);
+                let is_close = demand * tolerance <= existing.into();
+                let asked =
+                    if is_close { demand.ceil().min(existing.into()) } else { demand.ceil() };
+                if asked < replicas.into() && replicas > hpa.min_replicas {
                     self.check_may_shrink(&case, sizing).map_err(Absence::InDoubt)?;
                 } else if demand * tolerance > replicas.into() && self.is_only_backlog(&case) {
                     return Err(Absence::OnlyBacklog);
@@ -111,7 +118,7 @@ impl View<'_> {
         };
         let readings = Vec::from_iter(own.iter().map(|pod| (*pod, reading(pod))));
         let cold_start = cluster::apparent_cold_start(own.iter().copied());
-        let replicas = Replicas { due: case.replicas, is_ordered, sight };
+        let replicas = Replicas { due: case.replicas, is_ordered, sight, sharing: 0 };
         cluster::ledger(replicas, readings.iter().copied(), cold_start, self.now)
     }
 
@@ -134,11 +141,12 @@ impl View<'_> {
     }
 
     /// An HPA shrinks to the highest of its last 5 minutes' values. After a gap that is the first
-    /// one, however low by chance.
+    /// one, however low by chance. So it waits a while for one that keeps its replicas.
     fn may_be_low_by_chance(&self, case: &Case<'_>) -> bool {
-        let last_ready = case.pods.iter().filter_map(|pod| pod.became_ready()).max();
-        // A new pod takes a while to fill.
-        if last_ready.is_some_and(|time| self.now - time < 2 * millis(case.resolved.scope.window)) {
+        let changes =
+            case.pods.iter().map(|pod| pod.became_ready().max(self.store.read_since(pod)));
+        let wait = WINDOWS_AFTER_A_GAP * millis(case.resolved.scope.window);
+        if changes.max().flatten().is_some_and(|time| self.now - time < wait) {
             return true;
         }
         let scope = Scope { window: LONGEST_WINDOW, ..case.resolved.scope.clone() };

@@ -50,6 +50,8 @@ enum Holder<'a> {
 #[derive(Debug)]
 pub(super) struct Host {
     name: String,
+    /// Since when every page has had it.
+    pub shown_since: i64,
     pub names_pods: bool,
     /// Of the holdings.
     unowned: Range<usize>,
@@ -124,6 +126,7 @@ impl Devices {
             let old = self.host(name);
             Host {
                 name: name.clone(),
+                shown_since: old.map_or(now, |old| old.shown_since),
                 names_pods: false,
                 unowned: 0..0,
                 energy: old.map(|old| old.energy).unwrap_or_default(),

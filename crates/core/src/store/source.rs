@@ -6,7 +6,7 @@ use gpuscale_fleet::progress::{Counts, Progress};
 
 use super::counted::{EngineRates, SeriesHistory};
 use super::devices::{Devices, Holding};
-use super::history::{self, History};
+use super::history::{self, History, TIMESTAMP_LIMIT};
 use super::stillness::Stillness;
 use crate::catalog::engine::Quirk;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId, field};
@@ -19,6 +19,8 @@ pub(super) struct Source {
     pub id: SourceId,
     /// When the last successful read began.
     pub last_read: Option<i64>,
+    /// Since when it has been read with no long gap.
+    read_since: i64,
     /// Of the last read.
     failure: Option<Box<ReadFailure>>,
     pub devices: Devices,
@@ -32,6 +34,8 @@ pub(super) struct Source {
 #[derive(Debug)]
 pub(super) struct EngineHistory {
     pod: PodKey,
+    /// Since when every page has had it.
+    shown_since: i64,
     pub name: &'static str,
     pub histories: Vec<History>,
     pub counters: Counters,
@@ -46,6 +50,7 @@ impl Source {
         Self {
             id,
             last_read: None,
+            read_since: 0,
             failure: None,
             devices: Devices::default(),
             engines: Vec::new(),
@@ -77,7 +82,9 @@ impl Source {
     }
 
     fn succeed(&mut self, now: i64) {
-        self.last_read = Some(now);
+        if self.last_read.replace(now).is_none_or(|last| now - last > millis(TIMESTAMP_LIMIT)) {
+            self.read_since = now;
+        }
         self.failure = None;
     }
 
@@ -92,6 +99,7 @@ impl Source {
             if new.quirk == Some(Quirk::StandsStill) {
                 stillness.get_or_insert_default().check(&mut new, now);
             }
+            let shown_since = known.as_ref().map_or(now, |old| old.shown_since);
             let (histories, mut progress, mut rates) =
                 known.map(|old| (old.histories, old.progress, old.rates)).unwrap_or_default();
             let timestamp = new.readings.first().and_then(|reading| reading.timestamp);
@@ -104,6 +112,7 @@ impl Source {
             let histories = history::extend(histories, readings, now, true);
             self.engines.push(EngineHistory {
                 pod,
+                shown_since,
                 name,
                 histories,
                 counters,
@@ -119,6 +128,13 @@ impl Source {
         let key = (&pod.namespace, &pod.name);
         let position = self.engines.binary_search_by_key(&key, |it| (&it.pod.0, &it.pod.1)).ok()?;
         self.engines.get(position)
+    }
+
+    /// The end of the last gap in what it says of this pod. Prometheus still answers during one.
+    pub fn shows_since(&self, pod: &Pod) -> i64 {
+        let of_node = self.devices.host(&pod.node).map(|host| host.shown_since);
+        let of_engine = self.engine(pod).map(|engine| engine.shown_since);
+        of_node.max(of_engine).unwrap_or(0).max(self.read_since)
     }
 
     pub fn check_fresh(&self, now: i64, max_age: Duration) -> Result<(), Absence> {

@@ -144,6 +144,11 @@ impl Store {
         self.of_pod.get(&pod.name).into_iter().flatten().filter(is_in_namespace)
     }
 
+    /// The time from which all that may speak for a pod have been read with no long gap.
+    pub(crate) fn read_since(&self, pod: &Pod) -> Option<i64> {
+        self.gpu_sources(&pod.node).chain(self.own_sources(pod)).map(|it| it.shows_since(pod)).max()
+    }
+
     fn all(&self) -> impl Iterator<Item = &Source> {
         self.on_node.values().chain(self.of_pod.values()).flatten().chain(&self.named)
     }

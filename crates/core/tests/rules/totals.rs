@@ -71,11 +71,19 @@ fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_ch
         world.cluster.set_autoscaler("n", "hpa", Some(hpa));
         world.of(Deployment, "a", SUM)
     };
+    world.run(100, "x", &page(30));
+    assert_absent(total(&mut world, true), "it has not settled");
     world.run(60, "x", &page(60));
     world.run(20, "x", &page(30));
     assert_eq!(total(&mut world, false), Ok(90.0));
     assert_absent(total(&mut world, true), "it has not settled");
     world.run(40, "x", &page(30));
+    assert_eq!(total(&mut world, true), Ok(90.0));
+
+    world.run(360, "x", "up 1\n");
+    world.run(1, "x", &page(30));
+    assert_absent(total(&mut world, true), "it has not settled");
+    world.run(120, "x", &page(30));
     assert_eq!(total(&mut world, true), Ok(90.0));
 }
 

@@ -37,6 +37,7 @@ pub struct AtCapacity {
     /// The requests that one pod may run, and the same unless that is a guess.
     pub capacity: f64,
     pub known: Option<f64>,
+    /// Of the work that a pod then does.
     pub proven_part: f64,
     pub running: f64,
     pub request_seconds: Option<f64>,
@@ -103,7 +104,6 @@ impl Engine {
         if held.is_lasting() && self.concurrency.is_none() && sees_queues {
             self.slots.learn_from_room(pods);
         }
-        self.learn_slowdown(pods);
         if let Some(rates) = flow.rates {
             if rates.completions > 0.0 {
                 self.request_seconds = self.learned().request_seconds;
@@ -119,16 +119,18 @@ impl Engine {
     pub fn at_capacity(&self, pods: &[&PodRecord], flow: &Flow) -> AtCapacity {
         let pace = self.slowdown.pace();
         let within_limit = self.token_limit.and_then(|limit| self.slowdown.most_within(limit));
-        let assumed = match (self.concurrency, self.slots.learned()) {
-            (Some(stated), None) => stated,
-            (stated, _) => self.slots.assumed(pace).min(stated.unwrap_or(f64::INFINITY)),
-        };
+        // A user's word stands until a pod has shown less.
+        let stated = self.concurrency.filter(|_| self.slots.last_shown().is_none());
+        let shown = self.slots.assumed(pace).min(self.concurrency.unwrap_or(f64::INFINITY));
+        let assumed = stated.unwrap_or(shown);
         let capacity = assumed.min(within_limit.unwrap_or(f64::INFINITY));
         let unit = self.seconds_per_work_at(capacity);
+        let work_at = |running: f64| running / self.seconds_per_work_at(running);
+        let proven = stated.or(self.slots.proven(pace));
         AtCapacity {
             capacity,
             known: self.concurrency.or(self.slots.learned()).map(|_| capacity),
-            proven_part: self.concurrency.map_or(self.slots.proven_part(pace), |_| 1.0),
+            proven_part: proven.map_or(1.0, |it| (work_at(it) / work_at(capacity)).min(1.0)),
             running: self.work(pods, flow) * unit,
             request_seconds: self.request_length.get().map(|length| length * unit),
             seconds_per_work: unit,
@@ -148,11 +150,12 @@ impl Engine {
     }
 
     /// A pod that has just begun to serve gets a flood of prompts, while it runs few requests.
-    fn learn_slowdown(&mut self, pods: &[&PodRecord]) {
+    pub fn learn_slowdown(&mut self, pods: &[&PodRecord], is_after_loss: bool) {
+        let trust = if is_after_loss { tuning().trust_after_loss } else { 1.0 };
         let settled = pods.iter().filter(|pod| pod.serving_for >= tuning().settling);
         for stretch in settled.filter(|it| it.is_of_newest_template).filter_map(|it| it.new_stretch)
         {
-            self.slowdown.learn(stretch, tuning().lasting / pods.len() as f64);
+            self.slowdown.learn(stretch, trust * tuning().lasting / pods.len() as f64);
         }
         let present = self.slowdown.pace().map(|pace| pace.at(self.slots.highest_now));
         self.work_per_token = self.work_per_token.or(present);

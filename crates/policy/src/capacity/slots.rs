@@ -31,9 +31,10 @@ impl Slots {
         }
     }
 
-    /// What it goes by until a pod has been seen full.
+    /// Of the present template's pods, until one has been seen full.
     pub fn most_running(&self) -> Option<f64> {
-        Some(self.most_running).filter(|most| *most > 0.0 && self.learned().is_none())
+        let most = self.most_running.min(self.most_since_rollout.unwrap_or(f64::INFINITY));
+        Some(most).filter(|most| *most > 0.0 && self.learned().is_none())
     }
 
     /// `None` until a pod has been seen full.
@@ -41,20 +42,25 @@ impl Slots {
         self.when_full.get()
     }
 
-    pub fn assumed(&self, pace: Option<Pace>) -> f64 {
-        let guess = guess(self.most_running.max(self.highest_now), pace);
-        self.learned().or(self.doubted).unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
+    /// The same, or else what an earlier template's pods have shown.
+    pub fn last_shown(&self) -> Option<f64> {
+        self.learned().or(self.doubted)
     }
 
-    /// After a rollout, the part of that which the new pods have borne out.
-    pub fn proven_part(&self, pace: Option<Pace>) -> f64 {
-        let most = self.most_since_rollout.filter(|_| self.learned().is_none());
-        most.map_or(1.0, |most| (guess(most, pace) / self.assumed(pace)).min(1.0))
+    pub fn assumed(&self, pace: Option<Pace>) -> f64 {
+        let guess = guess(self.most_running.max(self.highest_now), pace);
+        self.last_shown().unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
+    }
+
+    /// After a rollout, what the new pods have borne out.
+    pub fn proven(&self, pace: Option<Pace>) -> Option<f64> {
+        self.most_since_rollout.filter(|_| self.learned().is_none()).map(|most| guess(most, pace))
     }
 
     /// What was learned becomes a guess, which the first full pod replaces.
     pub fn doubt(&mut self) {
-        self.doubted = std::mem::take(&mut self.when_full).get().or(self.doubted);
+        self.doubted = self.last_shown();
+        self.when_full = Average::default();
         self.most_running = self.doubted.unwrap_or(self.most_running);
         self.most_since_rollout = Some(0.0);
     }

@@ -3,14 +3,13 @@
 //! It works from the total over the serving pods, which more replicas do not change. So pods that
 //! are still starting cannot make it scale up twice for one rise.
 
-use gpuscale_fleet::progress::mean_of;
 use gpuscale_fleet::rates::Average;
 use gpuscale_fleet::tuning;
 
 use super::Demand;
+use super::arrears::Arrears;
 use crate::decision::Basis;
 use crate::estimates::Estimates;
-use crate::shortage::Shortage;
 use crate::traffic::PodRecord;
 
 #[derive(Default)]
@@ -22,7 +21,7 @@ pub struct ByAverage {
     last_settled: Option<f64>,
     /// Its usual change from one sample to the next.
     jitter: Average,
-    new_pods: Average,
+    arrears: Arrears,
 }
 
 impl ByAverage {
@@ -42,7 +41,7 @@ impl ByAverage {
 
     fn by_metric(
         &mut self,
-        Estimates { workload, pods, held, seconds, shortage, .. }: &Estimates<'_>,
+        Estimates { workload, pods, held, seconds, .. }: &Estimates<'_>,
     ) -> Demand {
         let tuning = tuning();
         let sum =
@@ -51,24 +50,21 @@ impl ByAverage {
         let total = sum(&|pod| pod.figures.value.believed()) * all_over_read;
         let newest = sum(&|pod| pod.figures.value.newest()) * all_over_read;
         // The others' readings may still hold the load that a new pod has taken over.
-        let settled = sum(&|pod| {
-            f64::from(pod.serving_for >= tuning.settling) * pod.figures.value.believed()
-        });
+        let has_settled = |pod: &PodRecord| f64::from(pod.serving_for >= tuning.settling);
+        let settled = sum(&|pod| has_settled(pod) * pod.figures.value.believed());
         // They may also have taken over an unread pod's load, so it asks only for one replica.
         let for_unread = (workload.pods.len() - pods.len()) as f64 * self.target;
         let certain = self.certain((settled * all_over_read).min(settled + for_unread), *seconds);
         let possible = self.total.add(total, *seconds, tuning.brief / 2.0).max(certain);
 
         let each = self.target * (1.0 + tuning.tolerance);
+        let usual = self.arrears.note(total, sum(&has_settled) * all_over_read * each, *seconds);
+        let lasting = usual.unwrap_or(possible).min(possible) / each;
         // The mean lags, and must not ask for replicas for a load that has gone.
-        let steady = certain.min(total) / each;
-        let values = pods.iter().map(|pod| (pod.serving_for, pod.figures.value.believed()));
-        let of_new = mean_of(values, true).map(|it| self.new_pods.add(it, *seconds, tuning.brief));
-        let is_backlog =
-            *shortage == Some(Shortage::Loss) && of_new.is_some_and(|mean| mean <= each);
-        let steady = if is_backlog { steady.min(workload.pods.len() as f64) } else { steady };
+        let steady = (certain.min(total) / each).min(lasting);
         Demand {
-            reserve: possible / each - steady,
+            reserve: lasting - steady,
+            floor: possible / each,
             unconfirmed: if newest > total { newest / each } else { 0.0 },
             is_queueing: held.is_lasting(),
             ..Demand::new(steady, Basis::Total { total, target: self.target })

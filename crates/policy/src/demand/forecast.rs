@@ -62,7 +62,7 @@ impl Forecast {
             self.squared_error.value() / self.size.get().unwrap_or(1.0) * load.seconds_per_work;
         let trust = (self.squared_error.weight() / tuning().study).min(1.0);
         // A backlog fills every pod that there is.
-        let persistence = if estimates.is_distorted { 0.0 } else { tuning().persistence };
+        let persistence = if estimates.shortage.is_some() { 0.0 } else { tuning().persistence };
         (self.age >= tuning().settling).then(|| Outlook {
             expected: forecast + persistence * (load.running - forecast),
             variance: (trust * measured + (1.0 - trust) * assumed) * forecast.max(assumed),

@@ -52,7 +52,8 @@ impl ByArrivals {
         Demand {
             steady,
             backlog: if is_short { 0.0 } else { for_held.min(total.steady - steady) },
-            reserve: total.most().min(borne_out) - steady,
+            reserve: (total.steady + total.reserve).min(borne_out) - steady,
+            floor: total.floor.min(borne_out),
             is_queueing: total.is_queueing || total.steady > borne_out,
             ..total
         }

@@ -1,5 +1,6 @@
 //! From the estimates to the pods that the load takes. Each kind of goal has a file.
 
+mod arrears;
 mod arrival_rate;
 mod average;
 mod debt;
@@ -25,6 +26,8 @@ pub struct Demand {
     pub backlog: f64,
     /// It may be this much more. That keeps a pod, and adds none.
     pub reserve: f64,
+    /// The pods that it cannot do without for the moment. That adds none, and is not remembered.
+    pub floor: f64,
     /// What samples that are not believed yet would ask for, if that is more.
     pub unconfirmed: f64,
     /// Whether requests wait for a good part of what the goal allows. No pod goes then.
@@ -34,11 +37,19 @@ pub struct Demand {
 
 impl Demand {
     fn new(steady: f64, basis: Basis) -> Self {
-        Self { steady, backlog: 0.0, reserve: 0.0, unconfirmed: 0.0, is_queueing: false, basis }
+        Self {
+            steady,
+            backlog: 0.0,
+            reserve: 0.0,
+            floor: 0.0,
+            unconfirmed: 0.0,
+            is_queueing: false,
+            basis,
+        }
     }
 
     pub fn most(&self) -> f64 {
-        self.steady + self.backlog + self.reserve
+        (self.steady + self.backlog + self.reserve).max(self.floor)
     }
 }
 

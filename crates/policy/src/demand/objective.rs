@@ -46,6 +46,7 @@ impl ByObjective {
 
         let waiting = flow.waiting;
         let queued_work = waiting * request_seconds.unwrap_or(tuning.brief);
+        // A new leader knows the requests' length, and not what has left the queue.
         let is_old =
             estimates.shortage.is_some() || (forecast.is_none() && request_seconds.is_some());
         let most_backlog = expected * if is_old { tuning.backlog_limit } else { 1.0 };
@@ -56,9 +57,10 @@ impl ByObjective {
         let steady = ((expected + margin) / capacity).max(if_saturated);
 
         let basis = Basis::Forecast { expected, margin, waiting, capacity, cold_start };
-        let reserve = tuning.dead_band + steady / at_capacity.proven_part - steady;
-        let reserve = reserve.min((serving - steady).max(tuning.dead_band));
-        let demand = Demand { backlog, reserve, is_queueing, ..Demand::new(steady, basis) };
+        // After a rollout, pods go only as far as the others have shown that they can do their work.
+        let floor = (steady / at_capacity.proven_part).min(serving);
+        let reserve = tuning.dead_band;
+        let demand = Demand { backlog, reserve, floor, is_queueing, ..Demand::new(steady, basis) };
         let has_waited = self.waiting.add(waiting, seconds, tuning.moment) >= 1.0;
         if forecast.is_some() || has_waited {
             return demand;

@@ -132,6 +132,11 @@ impl PodRecord {
         self.sample_age.is_some_and(|age| age <= 1.5 * self.spacing.unwrap_or(1.0).max(1.0))
     }
 
+    /// The new one, unless it spans a gap in the readings.
+    pub fn usual_interval(&self) -> Option<&Interval> {
+        self.new_interval.as_ref().filter(|interval| Some(interval.seconds()) <= self.spacing)
+    }
+
     pub fn has_current_rates(&self) -> bool {
         self.is_current() && self.rated_at == self.sample.map(|sample| sample.time)
     }

@@ -31,7 +31,7 @@ impl Routing {
     /// queue says little of the router, and no moment counts for more because its pods differ much.
     pub fn learn(&mut self, pods: &[&PodRecord], seconds: f64) {
         let usual = pods.iter().filter(|pod| !pod.has_lasting_queue());
-        let intervals = Vec::from_iter(usual.filter_map(|pod| pod.new_interval.as_ref()));
+        let intervals = Vec::from_iter(usual.filter_map(|pod| pod.usual_interval()));
         let fullness = || intervals.iter().map(|interval| interval.before.in_flight());
         let pods = intervals.len() as f64;
         let in_flight: f64 = fullness().sum();

@@ -53,6 +53,7 @@ fn stateful_set(StatefulSet { metadata, spec, status }: StatefulSet) -> Group {
     let spec = spec.unwrap_or_default();
     let scale = GroupScale {
         is_ordered: spec.pod_management_policy.as_deref() != Some("Parallel"),
+        first_ordinal: spec.ordinals.and_then(|it| it.start?.try_into().ok()).unwrap_or(0),
         ..counts(spec.replicas, status.map(|it| it.replicas))
     };
     scalable(metadata, spec.selector, scale)

@@ -166,6 +166,7 @@ impl Server {
             wanted: workload.replicas,
             existing: workload.existing(),
             is_ordered: workload.kind == Kind::StatefulSet,
+            first_ordinal: workload.first_ordinal,
             ..GroupScale::default()
         };
         let known = self.cluster.namespace(NAMESPACE).group(&workload.reference());
@@ -182,8 +183,8 @@ impl Server {
         for Pod { object, .. } in objects.pods() {
             let earlier = old.extract_if(.., |it| it.object.name == object.name).next();
             if earlier.as_ref().is_none_or(|it| !Arc::ptr_eq(&it.object, object)) {
-                let is_own = object.name.starts_with(objects.workload.name);
-                let owner = objects.neighbour.as_ref().filter(|_| !is_own);
+                let owner =
+                    objects.neighbour.as_ref().filter(|it| object.name.starts_with(it.name));
                 self.watch_pod(object, owner.unwrap_or(&objects.workload));
             }
             let is_same_run =

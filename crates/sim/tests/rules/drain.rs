@@ -3,6 +3,7 @@
 use gpuscale_api::autoscaler::Phase;
 use gpuscale_core::cluster::Reference;
 use gpuscale_sim::Outage;
+use gpuscale_sim::kubernetes::Kind;
 
 use super::*;
 
@@ -191,4 +192,30 @@ fn max_replicas_holds_after_the_drain_timeout_and_is_never_taken_for_a_sleep() {
     stage.world.outages.set(Outage::GatewayWatch(1), true);
     stage.spec().max_replicas = 2;
     assert_eq!([stage.run(595), stage.run(15), stage.run(900)], [3, 2, 2]);
+}
+
+#[test]
+fn a_stateful_set_whose_ordinals_start_at_1_gets_its_pod_back_when_a_drain_is_forgotten() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[]);
+    (stage.workload().kind, stage.workload().first_ordinal) = (Kind::StatefulSet, 1);
+    stage.spec().scale_target_ref.kind = "StatefulSet".into();
+    stage.set_replicas(2);
+    for name in ["llm-1", "llm-2"] {
+        stage.create_pod(name);
+        stage.make_ready(name, Engine::running(1.0));
+        stage.gateway(0).backends.entry(name.into()).or_default().in_flight = 1.0;
+    }
+    stage.run(300);
+    assert_eq!(stage.status().draining, Some(vec!["llm-2".into()]));
+    stage.set_running(4.0);
+    stage.leader.hand_over();
+    assert_eq!((stage.run(60), &stage.status().draining), (2, &None));
+}
+
+#[test]
+fn three_hundred_pods_are_closed_and_go_at_once() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[0.0; 301]);
+    stage.spec().max_replicas = 400;
+    assert_eq!((stage.run(200), stage.asked_for()), (1, vec![1]));
+    assert_eq!(stage.gateway(0).backends.values().filter(|it| it.is_draining).count(), 300);
 }

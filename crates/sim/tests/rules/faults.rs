@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use gpuscale_core::cluster::{Phase, Reference};
-use gpuscale_sim::kubernetes::Kind;
+use gpuscale_sim::kubernetes::{Kind, Workload};
 
 use super::*;
 
@@ -284,4 +284,17 @@ fn a_pod_that_stays_unready_is_made_up_for_in_the_end_whatever_it_reads() {
     stage.set_running(5.5);
     stage.engine("p0").running = 1.0;
     assert_eq!((stage.run(590), stage.run(20)), (3, 4));
+}
+
+#[test]
+fn a_canary_that_comes_and_goes_keeps_only_as_many_replicas_as_it_had() {
+    let mut stage = Stage::new(target(4.0), &[0.4; 20]);
+    for _ in 0..10 {
+        let canary = Workload::new("canary", Kind::Deployment, 1, stage.workload().template);
+        stage.world.kubernetes.neighbour = Some(canary);
+        stage.run(20);
+        stage.world.kubernetes.neighbour = None;
+        stage.run(20);
+    }
+    assert_eq!(stage.asked_for(), [3]);
 }

@@ -1,5 +1,7 @@
 //! What it learns from the pods, and what outlasts a leader or an edit.
 
+use std::sync::Arc;
+
 use gpuscale_api::autoscaler::LearnedFigures;
 
 use super::*;
@@ -17,6 +19,19 @@ fn after_a_backlog() -> Stage {
         stage.create_pods();
     }
     stage
+}
+
+/// Every pod is replaced by one that runs this many requests of 2 s.
+fn roll_out(stage: &mut Stage, running: f64) {
+    for old in Vec::from_iter(stage.engines.keys().cloned()) {
+        let new = format!("next-{old}");
+        stage.delete_pod(&old);
+        stage.create_pod(&new);
+        stage.make_ready(&new, Engine { completes: running / 2.0, ..Engine::running(running) });
+        stage.edit_pod(&new, |pod| {
+            Arc::make_mut(&mut pod.labels).insert("pod-template-hash".into(), "next".into());
+        });
+    }
 }
 
 #[test]
@@ -148,4 +163,33 @@ fn one_wait_for_gpus_is_no_part_of_the_cold_start_and_a_second_is() {
         learned(&stage).cold_start_seconds.unwrap()
     });
     assert_eq!(figures, [30.0, 330.0]);
+}
+
+#[test]
+fn a_concurrency_that_the_pods_have_refuted_is_not_believed_again_after_a_rollout() {
+    let mut stage = Stage::behind_gateway(objective(), &[5.0; 6]);
+    stage.spec().concurrency = Some(32);
+    stage.engines.values_mut().for_each(|engine| engine.completes = 2.5);
+    stage.run(1);
+    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 8})).unwrap();
+    stage.leader.hand_over();
+    stage.run(100);
+    roll_out(&mut stage, 5.0);
+    stage.run(900);
+    assert!(stage.asked_for().iter().all(|replicas| replicas * 8 >= 30), "{:?}", stage.asked_for());
+}
+
+#[test]
+fn a_new_leader_does_not_take_an_earlier_templates_figure_for_the_present_ones() {
+    let mut stage = Stage::new(objective(), &[15.0; 8]);
+    stage.engines.values_mut().for_each(|engine| engine.completes = 7.5);
+    stage.run(1);
+    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 64})).unwrap();
+    stage.leader.hand_over();
+    stage.run(10);
+    roll_out(&mut stage, 15.0);
+    stage.run(40);
+    assert_eq!(learned(&stage).most_running, Some(15.0));
+    stage.leader.hand_over();
+    assert!(stage.run(900) >= 7, "{:?}", stage.asked_for());
 }

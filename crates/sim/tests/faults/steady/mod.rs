@@ -45,6 +45,16 @@ fn trials(twin_seed: u64, seeds: &Range<u64>) -> Vec<Trial> {
 }
 
 #[test]
+fn the_rare_seeds_that_one_rule_alone_keeps_from_shrinking() {
+    for seed in [21_557, 22_042, 22_832, 9_100_585, 9_103_771] {
+        let Trial { wrong, .. } = trials(seed / SEEDS_OF_A_TWIN, &(seed..seed + 1)).remove(0);
+        if let Some((Wrong::Shrank, why)) = wrong {
+            panic!("SEEDS={seed}: {why}");
+        }
+    }
+}
+
+#[test]
 fn no_fault_shrinks_it_and_hardly_one_runs_it_away_or_keeps_it_from_coming_back() {
     let seeds = seeds(0..1000);
     let twins = seeds.start / SEEDS_OF_A_TWIN..seeds.end.div_ceil(SEEDS_OF_A_TWIN);
