@@ -4,6 +4,7 @@
 //! shrink on them, there is no value, and the HPA holds. So too where it would grow for a mere
 //! backlog. Any other HPA gets them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use gpuscale_fleet::progress::{Progress, mean_of, pace_when_full, pods_to_keep_up};
@@ -20,8 +21,9 @@ use crate::store::{LONGEST_WINDOW, Scope};
 const WITHIN_TOLERANCE: f64 = 0.9;
 /// With less of a total waiting, it is the requests that run that ask for more.
 const LEAST_WAITING: f64 = 0.15;
-/// Two minutes, by default.
-const WINDOWS_AFTER_A_GAP: i64 = 8;
+/// Waits after a gap in the readings, or a new pod. By default they are 30 s and 4 minutes.
+const WINDOWS_TO_FILL_A_POD: i64 = 2;
+const WINDOWS_FOR_A_HIGH_VALUE: i64 = 16;
 
 /// The values of some pods, and one HPA that sizes its workload by them.
 struct Case<'a> {
@@ -141,17 +143,20 @@ impl View<'_> {
     }
 
     /// An HPA shrinks to the highest of its last 5 minutes' values. After a gap that is the first
-    /// one, however low by chance. So it waits a while for one that keeps its replicas.
+    /// one, however low by chance. So it waits a while for a high one.
     fn may_be_low_by_chance(&self, case: &Case<'_>) -> bool {
-        let changes =
-            case.pods.iter().map(|pod| pod.became_ready().max(self.store.read_since(pod)));
-        let wait = WINDOWS_AFTER_A_GAP * millis(case.resolved.scope.window);
-        if changes.max().flatten().is_some_and(|time| self.now - time < wait) {
-            return true;
-        }
-        let scope = Scope { window: LONGEST_WINDOW, ..case.resolved.scope.clone() };
-        let longer = self.total(case.pods, &scope, case.resolved.mix);
-        longer.is_ok_and(|it| case.demand.ceil() < (it.sample.value / case.each).ceil())
+        let scope = &case.resolved.scope;
+        let last_minute = Scope { window: LONGEST_WINDOW, ..scope.clone() };
+        let usual = self.total(case.pods, &last_minute, case.resolved.mix);
+        let usual = usual.map_or(case.demand, |it| it.sample.value / case.each);
+        let windows = match case.demand.ceil().total_cmp(&usual.ceil()) {
+            Ordering::Less => return true,
+            Ordering::Equal => WINDOWS_FOR_A_HIGH_VALUE,
+            Ordering::Greater => WINDOWS_TO_FILL_A_POD,
+        };
+        let mut changes =
+            case.pods.iter().filter_map(|pod| pod.became_ready().max(self.store.read_since(pod)));
+        changes.any(|time| self.now - time < windows * millis(scope.window))
     }
 
     /// Whether the load has piled up while pods were missing, and more replicas would not help.

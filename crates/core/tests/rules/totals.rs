@@ -71,8 +71,10 @@ fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_ch
         world.cluster.set_autoscaler("n", "hpa", Some(hpa));
         world.of(Deployment, "a", SUM)
     };
-    world.run(100, "x", &page(30));
+    world.run(180, "x", &page(30));
     assert_absent(total(&mut world, true), "it has not settled");
+    world.run(15, "x", &page(40));
+    assert_eq!(total(&mut world, true), Ok(120.0));
     world.run(60, "x", &page(60));
     world.run(20, "x", &page(30));
     assert_eq!(total(&mut world, false), Ok(90.0));
@@ -83,7 +85,7 @@ fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_ch
     world.run(360, "x", "up 1\n");
     world.run(1, "x", &page(30));
     assert_absent(total(&mut world, true), "it has not settled");
-    world.run(120, "x", &page(30));
+    world.run(240, "x", &page(30));
     assert_eq!(total(&mut world, true), Ok(90.0));
 }
 
