@@ -71,7 +71,7 @@ fn an_hpa_that_has_had_no_value_does_not_shrink_on_a_first_one_that_is_low_by_ch
         world.cluster.set_autoscaler("n", "hpa", Some(hpa));
         world.of(Deployment, "a", SUM)
     };
-    world.run(180, "x", &page(30));
+    world.run(180, "x", &page(10));
     assert_absent(total(&mut world, true), "it has not settled");
     world.run(15, "x", &page(40));
     assert_eq!(total(&mut world, true), Ok(120.0));
@@ -215,4 +215,51 @@ fn among_many_workloads_a_selector_finds_the_pods_that_have_its_labels_now() {
         Vec::from_iter(pods.iter().map(|pod| pod.name.as_str())).join(" ")
     };
     assert_eq!([names("app=a"), names("app=c"), names("app=b,other")], ["", "a-0 a-1 c-1", ""]);
+}
+
+/// Ten pods that have served for an hour, under an HPA with a target of 60.
+fn ten_under_an_hpa(wanted: u32) -> World {
+    let mut world = World::new();
+    for name in (0..10).map(|number| format!("a-{number}")) {
+        world.pod(&name, "x");
+        world.edit(&name, |pod| pod.ready_changed = Some(START - 3_600_000));
+    }
+    let scale = Some(GroupScale { wanted, existing: 10, ..GroupScale::default() }.into());
+    let group = Group { selector: "app=a".parse().ok(), scale, ..Group::default() };
+    world.cluster.set_group(Deployment, "n", "a", Some(group));
+    let target = reference("Deployment", "a");
+    let question = Question {
+        metric: SUM.into(),
+        about: Some(target.clone()),
+        sizing: Some(Sizing::AverageValue(60.0)),
+        ..Question::default()
+    };
+    world.cluster.set_autoscaler("n", "hpa", Some(Autoscaler::hpa(target, vec![question])));
+    world
+}
+
+fn page_of(values: [u32; 10]) -> String {
+    let lines = values.iter().enumerate().map(|(n, it)| (format!("a-{n}"), it));
+    lines.map(|(name, value)| line(UTIL, &name, &name, value)).collect()
+}
+
+#[test]
+fn a_total_within_an_hpas_tolerance_of_the_pods_that_exist_would_take_back_those_that_do_not() {
+    let mut world = ten_under_an_hpa(11);
+    world.run(20, "x", &page_of([64; 10]));
+    assert_absent(world.of(Deployment, "a", SUM), "shrink");
+}
+
+#[test]
+fn full_gpus_beside_a_new_one_with_room_are_a_backlog() {
+    let total_with_a_new_one_at = |value: u32| {
+        let mut world = ten_under_an_hpa(10);
+        world.edit("a-0", |pod| pod.ready_changed = Some(START));
+        let mut values = [100; 10];
+        values[0] = value;
+        world.run(20, "x", &page_of(values));
+        world.of(Deployment, "a", SUM)
+    };
+    assert_absent(total_with_a_new_one_at(50), "for a backlog");
+    assert_eq!(total_with_a_new_one_at(100), Ok(1000.0));
 }

@@ -298,3 +298,19 @@ fn a_canary_that_comes_and_goes_keeps_only_as_many_replicas_as_it_had() {
     }
     assert_eq!(stage.asked_for(), [3]);
 }
+
+#[test]
+fn a_new_pods_load_is_not_added_to_readings_that_still_hold_it() {
+    let mut stage = Stage::new(target(4.0), &[4.0; 4]);
+    stage.spec().target.as_mut().unwrap().metric = "requests_running".into();
+    stage.run(100);
+    stage.set_replicas(6);
+    for name in ["p4", "p5"] {
+        stage.create_pod(name);
+        stage.make_ready(name, Engine::running(6.0));
+    }
+    stage.run(20);
+    stage.set_running(16.0 / 6.0);
+    stage.run(60);
+    assert!(stage.asked_for().iter().all(|replicas| *replicas <= 6), "{:?}", stage.asked_for());
+}

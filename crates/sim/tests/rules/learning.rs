@@ -193,3 +193,28 @@ fn a_new_leader_does_not_take_an_earlier_templates_figure_for_the_present_ones()
     stage.leader.hand_over();
     assert!(stage.run(900) >= 7, "{:?}", stage.asked_for());
 }
+
+#[test]
+fn a_lasting_queue_corrects_a_capacity_that_was_learned_too_high() {
+    let mut stage = Stage::new(objective(), &[4.0; 2]);
+    stage.run(1);
+    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 64})).unwrap();
+    stage.leader.hand_over();
+    for engine in stage.engines.values_mut() {
+        (engine.waiting, engine.completes) = (5.0, 2.0);
+    }
+    stage.run(60);
+    assert_eq!(learned(&stage).pod_capacity, Some(4.0));
+}
+
+#[test]
+fn after_a_rollout_pods_go_only_as_far_as_the_new_ones_have_borne_out() {
+    let mut stage = Stage::new(objective(), &[6.0; 8]);
+    stage.engines.values_mut().for_each(|engine| engine.completes = 3.0);
+    stage.run(1);
+    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 64})).unwrap();
+    stage.leader.hand_over();
+    stage.run(10);
+    roll_out(&mut stage, 6.0);
+    assert!(stage.run(900) >= 7, "{:?}", stage.asked_for());
+}

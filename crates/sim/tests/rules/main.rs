@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod demand;
+mod doubt;
 mod drain;
 mod faults;
 mod gateway;
