@@ -44,8 +44,6 @@ pub struct Estimates<'a> {
     /// under any load, and those who gave up are counted nowhere.
     pub if_saturated: f64,
     pub shortage: Option<Shortage>,
-    /// Whether a loss has left queues or unread pods, with which counts are too high or too low.
-    pub is_distorted: bool,
 }
 
 impl Estimator {
@@ -96,8 +94,7 @@ impl Estimator {
         let queued: f64 = queueing.clone().map(|pod| pod.figures.waiting.believed()).sum();
         let has_queue = held.is_lasting() || queued * 10.0 > flow.running;
         let shortage = self.shortage.update(workload.ledger, needed, has_queue, seconds);
-        let take_requests = workload.pods.iter().all(|pod| pod.state == State::Serving);
-        if take_requests {
+        if workload.pods.iter().all(|pod| pod.state == State::Serving) {
             self.routing.learn(&pods, seconds);
         }
         let usual = self.usual_queue.add(flow.waiting, seconds, tuning().lasting);
@@ -120,7 +117,6 @@ impl Estimator {
                 0.0
             },
             shortage,
-            is_distorted: shortage == Some(Shortage::Loss) && (has_queue || !take_requests),
             pods,
         }
     }

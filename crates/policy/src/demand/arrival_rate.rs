@@ -29,13 +29,8 @@ impl ArrivalRate {
         self.mean.add(slow.value(), seconds, 2.0 * tuning().long_memory);
     }
 
-    /// For a rate that may be distorted. It is followed for the moment, and leaves no trend.
-    pub fn follow(&mut self, rate: f64, seconds: f64) {
-        self.averages[0].add(rate, seconds, memory(0));
-    }
-
-    /// The rate to expect this many seconds from now, or else with no trend. `request` is the work of one.
-    pub fn after(&self, seconds: Option<f64>, request: f64) -> f64 {
+    /// The rate to expect this many seconds from now. `request` is the work of one.
+    pub fn after(&self, seconds: f64, request: f64) -> f64 {
         let tuning = tuning();
         let burstiness = self.variance.value() / (self.mean.value().max(0.0) + 1e-9);
         let standard_error = |level: f64, memory: f64| {
@@ -51,6 +46,6 @@ impl ArrivalRate {
         // On a ramp each average lags by its memory, and the level by at least the quickest's.
         let doubt = tuning.significant_trend * standard_error(level, memory(1));
         let slope = (quick.value() - slow.value() - doubt).max(0.0) / (memory(2) - memory(1));
-        (level + seconds.map_or(0.0, |seconds| slope * (seconds + memory(0)))).max(0.0)
+        (level + slope * (seconds + memory(0))).max(0.0)
     }
 }

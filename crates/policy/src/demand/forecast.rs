@@ -54,8 +54,7 @@ impl Forecast {
             let rate = self.arriving_work(rates, &load, request, seconds);
             self.learn(rate, request, estimates);
         }
-        let ahead = Some(cold_start).filter(|_| !estimates.is_distorted);
-        let forecast = self.arrival_rate.after(ahead, request) * load.seconds_per_work;
+        let forecast = self.arrival_rate.after(cold_start, request) * load.seconds_per_work;
         // Until forecasts come due, arrivals are taken for Poisson's. A wait evens short requests out.
         let assumed = request_seconds / (request_seconds + self.allowed_wait);
         let measured =
@@ -91,11 +90,7 @@ impl Forecast {
     fn learn(&mut self, rate: f64, request: f64, estimates: &Estimates<'_>) {
         let Estimates { at_capacity: load, cold_start, seconds, .. } = *estimates;
         self.age += seconds;
-        if estimates.is_distorted && self.age > tuning().settling {
-            self.arrival_rate.follow(rate, seconds);
-        } else {
-            self.arrival_rate.learn(rate, seconds);
-        }
+        self.arrival_rate.learn(rate, seconds);
         let seconds_alone = request * load.seconds_per_work / load.slowing;
         let life = self.allowed_wait + seconds_alone / 2.0;
         let present = self.present_rate.add(rate, seconds, life);
@@ -106,7 +101,7 @@ impl Forecast {
             self.size.add(made.max(request / life.max(seconds_alone)), seconds, tuning().memory);
         }
         if self.age > tuning().study {
-            self.unscored.push_back((self.age, self.arrival_rate.after(Some(cold_start), request)));
+            self.unscored.push_back((self.age, self.arrival_rate.after(cold_start, request)));
         }
     }
 }
