@@ -191,7 +191,14 @@ fn gateway_pods_that_are_parted_split_the_slots() {
 
 fn plan_to_remove(pod: &str, replicas_left: u32) -> Orders {
     let asleep_since = (replicas_left == 0).then(|| "noon".into());
-    Orders { plan: 7, replicas_left, draining: vec![pod.into()], asleep_since, ..Orders::default() }
+    let replicas_before = replicas_left + 1;
+    Orders {
+        plan: 7,
+        replicas_before,
+        draining: vec![pod.into()],
+        asleep_since,
+        ..Orders::default()
+    }
 }
 
 #[test]
@@ -224,7 +231,7 @@ fn with_the_controller_gone_a_closed_pod_opens_unless_the_replicas_were_lowered(
 #[test]
 fn with_the_autoscaler_made_anew_a_closed_pod_opens_unless_the_replicas_were_lowered() {
     for (replicas, is_open) in [(1, false), (2, true)] {
-        let mut rig = Rig::new(&["a", "b"], None);
+        let mut rig = Rig::new(&["a", "b", "canary"], None);
         rig.pool.set_orders(0, &plan_to_remove("a", 1));
         rig.pool.set_orders(0, &Orders { author: Some("anew".into()), ..Orders::default() });
         rig.pool.note_scale(0, 0, &Scale::Up(2));

@@ -12,9 +12,10 @@ pub struct Hold {
     clock: f64,
     /// Only those that can still be the highest.
     peaks: Vec<Peak>,
-    sharing: u32,
+    sharing: Peak,
 }
 
+#[derive(Default)]
 struct Peak {
     until: f64,
     replicas: u32,
@@ -35,9 +36,12 @@ impl Hold {
         }
     }
 
-    /// Of the other workloads' pods that take a part of its requests. Gives how many have gone.
+    /// Of the other workloads' pods that take a part of its requests. Gives how many have just gone.
     pub(crate) fn note_sharing(&mut self, pods: u32) -> u32 {
-        std::mem::replace(&mut self.sharing, pods).saturating_sub(pods)
+        if pods >= self.sharing.replicas || self.sharing.until < self.clock {
+            self.sharing = Peak { until: self.clock + tuning().settling, replicas: pods };
+        }
+        self.sharing.replicas - pods
     }
 
     pub fn kept(&self) -> u32 {

@@ -190,7 +190,8 @@ impl Namespace {
     /// canary's. An object that owns none of them, as a Service, stands for them all.
     pub fn selected_by(&self, object: &Reference, selector: &Selector) -> Selected<'_> {
         let mut pods = self.by_labels.matching(selector);
-        let ready = |pods: &[&Arc<Pod>]| pods.iter().filter(|pod| pod.counts_as_ready()).count();
+        let takes_requests = |pod: &Pod| pod.counts_as_ready() && pod.is_alive();
+        let ready = |pods: &[&Arc<Pod>]| pods.iter().filter(|pod| takes_requests(pod)).count();
         let all_ready = ready(&pods);
         let is_own = |pod: &Pod| self.controllers(pod).any(|owner| owner.is(object));
         // Its ReplicaSet may be on its way, through another watch.

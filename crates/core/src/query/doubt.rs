@@ -93,7 +93,7 @@ impl View<'_> {
             Some(fleet::Doubt::Unseen) => Err(Doubt::Unseen),
             Some(fleet::Doubt::Unread) => Err(Doubt::Unread),
             Some(fleet::Doubt::NotServing) => Err(Doubt::NotServing),
-            None if case.hpa.lacks_values && self.may_be_low_by_chance(case) => {
+            None if case.hpa.lacks_values && self.may_be_low_by_chance(case, &own) => {
                 Err(Doubt::FirstValue)
             }
             None => Ok(()),
@@ -144,18 +144,21 @@ impl View<'_> {
 
     /// An HPA shrinks to the highest of its last 5 minutes' values. After a gap that is the first
     /// one, however low by chance. So it waits a while for a high one.
-    fn may_be_low_by_chance(&self, case: &Case<'_>) -> bool {
+    fn may_be_low_by_chance(&self, case: &Case<'_>, own: &[&Pod]) -> bool {
         let scope = &case.resolved.scope;
         let last_minute = Scope { window: LONGEST_WINDOW, ..scope.clone() };
         let usual = self.total(case.pods, &last_minute, case.resolved.mix);
         let usual = usual.map_or(case.demand, |it| it.sample.value / case.each);
         let windows = match case.demand.ceil().total_cmp(&usual.ceil()) {
             Ordering::Less => return true,
-            Ordering::Equal => WINDOWS_FOR_A_HIGH_VALUE,
-            Ordering::Greater => WINDOWS_TO_FILL_A_POD,
+            Ordering::Equal if usual > 0.0 => WINDOWS_FOR_A_HIGH_VALUE,
+            _ => WINDOWS_TO_FILL_A_POD,
         };
+        // A namespace's other pods come and go all the time.
+        let counted = self.counted(case.pods, scope, case.resolved.mix);
+        let pods = if own.is_empty() { &counted } else { own };
         let mut changes =
-            case.pods.iter().filter_map(|pod| pod.became_ready().max(self.store.read_since(pod)));
+            pods.iter().filter_map(|pod| pod.became_ready().max(self.store.read_since(pod)));
         changes.any(|time| self.now - time < windows * millis(scope.window))
     }
 

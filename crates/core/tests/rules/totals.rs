@@ -263,3 +263,20 @@ fn full_gpus_beside_a_new_one_with_room_are_a_backlog() {
     assert_absent(total_with_a_new_one_at(50), "for a backlog");
     assert_eq!(total_with_a_new_one_at(100), Ok(1000.0));
 }
+
+#[test]
+fn an_hpa_that_has_had_no_value_does_not_wait_for_the_namespaces_other_pods() {
+    let mut world = ten_under_an_hpa(10);
+    let sizing = Some(Sizing::AverageValue(60.0));
+    let question = Question { metric: SUM.into(), sizing, ..Question::default() };
+    let hpa = Autoscaler::hpa(reference("Deployment", "a"), vec![question]);
+    world.cluster.set_autoscaler("n", "hpa", Some(Autoscaler { lacks_values: true, ..hpa }));
+    let page = page_of([10; 10]) + &line(UTIL, "job-0", "job-0", 10);
+    world.pod("job-0", "x");
+    world.run(200, "x", &page);
+    assert!(world.ask(Subject::External, SUM, "").is_err());
+    world.run(60, "x", &page);
+    let now = world.now;
+    world.edit("job-0", |pod| pod.ready_changed = Some(now));
+    assert_eq!(world.ask(Subject::External, SUM, ""), Ok(vec![110.0]));
+}

@@ -25,9 +25,9 @@ pub struct Orders {
     pub limit: Option<u32>,
     /// `None` with no objective.
     pub deadlines: Option<Deadlines>,
-    /// The id of its plan, and the replicas that this leaves. With no plan, both are 0.
+    /// The id of its plan, and the replicas before that. With no plan, both are 0.
     pub plan: i64,
-    pub replicas_left: u32,
+    pub replicas_before: u32,
     pub is_written: bool,
     pub draining: Vec<String>,
     /// With this mark, 0 replicas are a sleep and no user's pause.
@@ -43,7 +43,7 @@ impl Orders {
             limit: autoscaler.pod_limit(),
             deadlines: Deadlines::of(autoscaler),
             plan: plan.map_or(0, |plan| plan.id),
-            replicas_left: plan.map_or(0, |plan| plan.to),
+            replicas_before: plan.map_or(0, |plan| plan.from),
             draining: status.and_then(|it| it.draining.clone()).unwrap_or_default(),
             asleep_since: (status.and_then(|it| it.asleep_since.clone()))
                 .or_else(|| autoscaler.adopts_a_sleep().then(|| "its creation".into())),
@@ -74,7 +74,7 @@ pub struct Roster {
     /// Whose plan has closed the pods.
     author: Option<String>,
     plan: i64,
-    replicas_left: u32,
+    replicas_before: u32,
     draining: BTreeSet<PodName>,
     asleep_since: Option<String>,
     ordered_at: Moment,
@@ -139,7 +139,7 @@ impl Roster {
             self.consent = Consent::Given;
         }
         self.author.clone_from(&orders.author);
-        self.replicas_left = orders.replicas_left;
+        self.replicas_before = orders.replicas_before;
         self.draining = draining;
     }
 
@@ -165,10 +165,10 @@ impl Roster {
             Sleep::Begun(at) if replicas > 0 && asked_at >= at => Sleep::Over,
             sleep => sleep,
         };
-        let answering = self.pods.values().filter(|answers| **answers).count();
         let has_no_surplus = replicas as usize >= self.pods.len();
-        let none_goes =
-            has_no_surplus || (replicas > self.replicas_left && replicas as usize >= answering);
+        // Among the pods may be another workload's, such as a canary's.
+        let is_unwritten = self.replicas_before > 0 && replicas >= self.replicas_before;
+        let none_goes = has_no_surplus || is_unwritten;
         if matches!(self.consent, Consent::Withdrawn(at) if asked_at >= at + LAST_WRITE_WITHIN && none_goes)
         {
             self.consent = Consent::Void;

@@ -71,7 +71,8 @@ impl Engine {
         let length = self.request_length.get().filter(|_| self.counts_completions);
         let unit = self.seconds_per_work.get().unwrap_or(self.seconds_per_work_at(1.0));
         Learned {
-            capacity: self.slots.learned(),
+            // A new leader must not believe a `concurrency` that the pods have refuted.
+            capacity: self.slots.learned().or(self.concurrency.and(self.slots.last_shown())),
             most_running: self.slots.most_running(),
             request_seconds: length.map(|length| length * unit),
             answer_tokens: length.zip(self.work_per_token).map(|(length, each)| length / each),

@@ -42,14 +42,15 @@ impl Slots {
         self.when_full.get()
     }
 
-    /// The same, or else what an earlier template's pods have shown.
+    /// The same, or else what an earlier template's pods have shown, or a new one has run beyond that.
     pub fn last_shown(&self) -> Option<f64> {
-        self.learned().or(self.doubted)
+        self.learned().or(self.doubted.map(|doubted| doubted.max(self.most_running)))
     }
 
     pub fn assumed(&self, pace: Option<Pace>) -> f64 {
         let guess = guess(self.most_running.max(self.highest_now), pace);
-        self.last_shown().unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
+        let standing = self.doubted.filter(|doubted| self.most_running <= doubted.ceil());
+        self.learned().or(standing).unwrap_or(guess).max(self.most_running / 2.0).max(0.5)
     }
 
     /// After a rollout, what the new pods have borne out.
@@ -79,7 +80,6 @@ impl Slots {
             let running = if is_spike(running, support) { running.min(known) } else { running };
             self.most_running = self.most_running.max(running);
             self.most_since_rollout = self.most_since_rollout.map(|most| most.max(running));
-            self.doubted.take_if(|doubted| running > doubted.ceil());
             let is_over_learned = self.learned().is_some_and(|learned| running > learned);
             if self.was_full(interval) || (is_over_learned && sees_queues) {
                 self.when_full.add(running, seconds, tuning().memory);

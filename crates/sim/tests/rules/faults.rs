@@ -314,3 +314,15 @@ fn a_new_pods_load_is_not_added_to_readings_that_still_hold_it() {
     stage.run(60);
     assert!(stage.asked_for().iter().all(|replicas| *replicas <= 6), "{:?}", stage.asked_for());
 }
+
+#[test]
+fn a_canary_whose_pods_go_one_by_one_keeps_as_many_replicas_as_it_had() {
+    let mut stage = Stage::new(target(4.0), &[0.4; 20]);
+    let template = stage.workload().template;
+    for (pods, seconds) in [(4, 130), (3, 2), (2, 2), (1, 2), (0, 60)] {
+        let canary = Workload::new("canary", Kind::Deployment, pods, template);
+        stage.world.kubernetes.neighbour = Some(canary);
+        stage.run(seconds);
+    }
+    assert_eq!(stage.asked_for(), [2 + 4]);
+}

@@ -167,16 +167,22 @@ fn one_wait_for_gpus_is_no_part_of_the_cold_start_and_a_second_is() {
 
 #[test]
 fn a_concurrency_that_the_pods_have_refuted_is_not_believed_again_after_a_rollout() {
-    let mut stage = Stage::behind_gateway(objective(), &[5.0; 6]);
-    stage.spec().concurrency = Some(32);
-    stage.engines.values_mut().for_each(|engine| engine.completes = 2.5);
-    stage.run(1);
-    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 8})).unwrap();
-    stage.leader.hand_over();
-    stage.run(100);
-    roll_out(&mut stage, 5.0);
-    stage.run(900);
-    assert!(stage.asked_for().iter().all(|replicas| replicas * 8 >= 30), "{:?}", stage.asked_for());
+    let events: [fn(&mut Stage); 3] =
+        [|_| (), |stage| stage.leader.hand_over(), |stage| stage.engine("next-p0").running = 9.0];
+    for event in events {
+        let mut stage = Stage::behind_gateway(objective(), &[5.0; 6]);
+        stage.spec().concurrency = Some(32);
+        stage.engines.values_mut().for_each(|engine| engine.completes = 2.5);
+        stage.run(1);
+        stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 8})).unwrap();
+        stage.leader.hand_over();
+        stage.run(100);
+        roll_out(&mut stage, 5.0);
+        stage.run(40);
+        event(&mut stage);
+        stage.run(900);
+        assert!(stage.asked_for().iter().all(|it| it * 8 >= 30), "{:?}", stage.asked_for());
+    }
 }
 
 #[test]
