@@ -85,7 +85,7 @@ impl Ledger {
         let serving = self.serving();
         // Full pods may be hiding demand, as a GPU that reads 100 does.
         let need = self.with_hidden_load(need);
-        let are_full = need + tuning().spare_room * need.sqrt() > serving.into();
+        let are_full = need + tuning().spare_room * need.sqrt() >= serving.into();
         if !self.is_whole() {
             Some(Doubt::Unseen)
         } else if self.read() < serving {

@@ -36,6 +36,8 @@ pub struct Cluster {
     gpu_pods: HashMap<String, PodSet>,
     /// By resource: when its watch was last known to have missed nothing.
     confirmed: BTreeMap<String, i64>,
+    /// When it last ceased to be stale.
+    pub(crate) fresh_since: Option<i64>,
 }
 
 fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
@@ -55,6 +57,9 @@ fn with_first_clock_ahead(pod: Pod, old: Option<&Pod>) -> Pod {
 
 impl Cluster {
     pub fn confirm(&mut self, resource: &str, now: i64) {
+        if self.is_stale(now) {
+            self.fresh_since = Some(now);
+        }
         self.confirmed.insert(resource.to_owned(), now);
     }
 

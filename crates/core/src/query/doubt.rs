@@ -21,7 +21,8 @@ use crate::store::{LONGEST_WINDOW, Scope};
 const WITHIN_TOLERANCE: f64 = 0.9;
 /// With less of a total waiting, it is the requests that run that ask for more.
 const LEAST_WAITING: f64 = 0.15;
-/// Waits after a gap in the readings, or a new pod. By default they are 30 s and 4 minutes.
+const ROOM_TO_END_A_DOUBT: f64 = 1.5;
+/// Waits after a gap in the readings, or a change of the pods. By default they are 30 s and 4 minutes.
 const WINDOWS_TO_FILL_A_POD: i64 = 2;
 const WINDOWS_FOR_A_HIGH_VALUE: i64 = 16;
 
@@ -82,9 +83,11 @@ impl View<'_> {
         // On a Pods metric the HPA counts a pod with no value at the target, unless that is Pending.
         let running = own.iter().filter(|pod| pod.phase == Phase::Running).count() as u32;
         let is_hpas_own_care = matches!(sizing, Sizing::EachPod(_)) && running >= case.replicas;
-        let doubt = match ledger.doubt(case.demand) {
-            _ if is_hpas_own_care => None,
+        // Otherwise only the values that are low by chance would get past a doubt.
+        let need = case.demand * if case.hpa.lacks_values { ROOM_TO_END_A_DOUBT } else { 1.0 };
+        let doubt = match ledger.doubt(need) {
             Some(fleet::Doubt::Unseen) => Some(fleet::Doubt::Unseen),
+            _ if is_hpas_own_care => None,
             _ if self.may_lack_own_pods(case) => Some(fleet::Doubt::Unread),
             _ if own.is_empty() => None,
             doubt => doubt,
@@ -157,8 +160,11 @@ impl View<'_> {
         // A namespace's other pods come and go all the time.
         let counted = self.counted(case.pods, scope, case.resolved.mix);
         let pods = if own.is_empty() { &counted } else { own };
-        let mut changes =
-            pods.iter().filter_map(|pod| pod.became_ready().max(self.store.read_since(pod)));
+        let of_pod = |pod: &&Pod| {
+            let ready_changed = pod.ready_changed.map(|time| time - pod.clock_ahead);
+            [ready_changed, pod.became_ready(), self.store.read_since(pod)]
+        };
+        let mut changes = pods.iter().flat_map(of_pod).chain([self.cluster.fresh_since]).flatten();
         changes.any(|time| self.now - time < windows * millis(scope.window))
     }
 

@@ -46,7 +46,9 @@ fn trials(twin_seed: u64, seeds: &Range<u64>) -> Vec<Trial> {
 
 #[test]
 fn the_rare_seeds_that_one_rule_alone_keeps_right() {
-    for seed in [357, 1_066, 1_348, 21_054, 21_557, 22_042, 22_832, 9_100_585, 9_103_771] {
+    let after_gaps = [4_104_012, 4_104_739, 4_107_514, 4_113_999, 4_116_609];
+    let others = [357, 1_066, 1_348, 21_054, 21_557, 22_042, 22_832, 9_100_585, 9_103_771];
+    for seed in after_gaps.into_iter().chain(others) {
         let Trial { wrong, .. } = trials(seed / SEEDS_OF_A_TWIN, &(seed..seed + 1)).remove(0);
         if let Some((_, why)) = wrong {
             panic!("SEEDS={seed}: {why}");
