@@ -195,6 +195,7 @@ fn plan_to_remove(pod: &str, replicas_left: u32) -> Orders {
     Orders {
         plan: 7,
         replicas_before,
+        replicas_left,
         draining: vec![pod.into()],
         asleep_since,
         ..Orders::default()

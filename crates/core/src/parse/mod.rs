@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! decode ─► exposition ─┬─► gpu_series ─► identity ─► device ─┬─► page
-//!                       └─► pattern ─► engine_series ─────────┘
+//!                       └─► engine_series ─► engine_readings ─┘
+//! pattern: the names and labels that engine_series looks for
 //! dialects: the series of exporters other than dcgm-exporter, for gpu_series
 //! queues: which of an engine's series add up
 //! wanted: any one metric of a pod's own page
@@ -15,6 +16,7 @@ mod counters;
 pub mod decode;
 mod device;
 mod dialects;
+mod engine_readings;
 mod engine_series;
 pub mod exposition;
 mod gateway_page;
@@ -32,7 +34,7 @@ mod warning;
 pub(crate) use self::counters::count_of;
 pub use self::counters::{Counters, Histogram, Sum};
 pub(crate) use self::device::{check_on_device, is_busy};
-pub(crate) use self::engine_series::EngineReadings;
+pub(crate) use self::engine_readings::EngineReadings;
 pub use self::gateway_page::{
     Backend, GatewayPage, Models, Stage, Verdict, Verdicts, write_gateway_head,
 };

@@ -3,7 +3,8 @@
 use super::counters::Counters;
 use super::decode::{DecodeError, decode};
 use super::device;
-use super::engine_series::{EngineReadings, EngineSeries};
+use super::engine_readings::EngineReadings;
+use super::engine_series::EngineSeries;
 use super::exposition::{self, LineError, Series};
 use super::gpu_series::GpuSeries;
 use super::pattern::Pattern;

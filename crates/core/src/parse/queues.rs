@@ -29,9 +29,9 @@ pub(super) struct Place {
     pub queue: String,
     /// Of a part: the `queue` that its total has.
     pub total: Option<String>,
-    /// Of the series with the same `known`, those of one `scrape` count.
-    pub known: String,
-    pub scrape: String,
+    /// Of the series with the same `known`, those of one `scrape` count. A pod's own page has neither.
+    pub known: Option<String>,
+    pub scrape: Option<String>,
 }
 
 impl Place {
@@ -43,14 +43,11 @@ impl Place {
         let has_own_endpoint = !is_of_queue || labels.first(&["service_name"]).is_some();
         let is_of_scrape =
             |name: &str| SCRAPE_LABELS.contains(&name) || (name == "endpoint" && !has_own_endpoint);
-        let key_if_scraped = |chosen: &dyn Fn(&str) -> bool| {
-            if is_scraped { labels.key(chosen) } else { String::new() }
-        };
         Self {
             queue: labels.key(tells_apart),
             total: is_part.then(|| labels.key(|name| tells_apart(name) && name != BREAKDOWN)),
-            known: key_if_scraped(&|name| QUEUE_LABELS.contains(&name)),
-            scrape: key_if_scraped(&is_of_scrape),
+            known: is_scraped.then(|| labels.key(|name| QUEUE_LABELS.contains(&name))),
+            scrape: is_scraped.then(|| labels.key(is_of_scrape)),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::identity::{Device, Identity, LabelSet};
 pub use super::identity::{NAMESPACE_LABELS, POD_LABELS};
 use super::pattern::Pattern;
 use super::queues::Place;
-use super::{dialects, engine_series};
+use super::{dialects, engine_readings};
 use crate::catalog::engine::{Quirk, REQUEST_TIMES, Role};
 use crate::catalog::exporter::{Dialect, Published};
 use crate::catalog::sharing::SliceSize;
@@ -141,12 +141,13 @@ impl Requests {
     pub fn of(labels: &Labels) -> Option<Self> {
         let name = RequestsName::of(labels.get("__name__")?)?;
         let labels = label_set(labels);
-        if name.pattern.is_some_and(|it| !it.matches(&labels)) || engine_series::is_probe(&labels) {
+        if name.pattern.is_some_and(|it| !it.matches(&labels)) || engine_readings::is_probe(&labels)
+        {
             return None;
         }
         let is_of_queue = matches!(name.quantity, Quantity::Running | Quantity::SecondsWaited);
         let Place { queue, total, scrape, .. } = Place::of(&labels, is_of_queue, true);
         let (namespace, pod) = labels.scraped_pod()?;
-        Some(Self { name, pod: (namespace.into(), pod.into()), scrape, queue, total })
+        Some(Self { name, pod: (namespace.into(), pod.into()), scrape: scrape?, queue, total })
     }
 }

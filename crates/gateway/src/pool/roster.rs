@@ -25,9 +25,10 @@ pub struct Orders {
     pub limit: Option<u32>,
     /// `None` with no objective.
     pub deadlines: Option<Deadlines>,
-    /// The id of its plan, and the replicas before that. With no plan, both are 0.
+    /// The id of its plan, and the replicas before and after that. With no plan, all are 0.
     pub plan: i64,
     pub replicas_before: u32,
+    pub replicas_left: u32,
     pub is_written: bool,
     pub draining: Vec<String>,
     /// With this mark, 0 replicas are a sleep and no user's pause.
@@ -44,6 +45,7 @@ impl Orders {
             deadlines: Deadlines::of(autoscaler),
             plan: plan.map_or(0, |plan| plan.id),
             replicas_before: plan.map_or(0, |plan| plan.from),
+            replicas_left: plan.map_or(0, |plan| plan.to),
             draining: status.and_then(|it| it.draining.clone()).unwrap_or_default(),
             asleep_since: (status.and_then(|it| it.asleep_since.clone()))
                 .or_else(|| autoscaler.adopts_a_sleep().then(|| "its creation".into())),
@@ -75,6 +77,7 @@ pub struct Roster {
     author: Option<String>,
     plan: i64,
     replicas_before: u32,
+    replicas_left: u32,
     draining: BTreeSet<PodName>,
     asleep_since: Option<String>,
     ordered_at: Moment,
@@ -140,6 +143,7 @@ impl Roster {
         }
         self.author.clone_from(&orders.author);
         self.replicas_before = orders.replicas_before;
+        self.replicas_left = orders.replicas_left;
         self.draining = draining;
     }
 
@@ -165,10 +169,15 @@ impl Roster {
             Sleep::Begun(at) if replicas > 0 && asked_at >= at => Sleep::Over,
             sleep => sleep,
         };
+        let answering = self.pods.values().filter(|answers| **answers).count();
         let has_no_surplus = replicas as usize >= self.pods.len();
-        // Among the pods may be another workload's, such as a canary's.
-        let is_unwritten = self.replicas_before > 0 && replicas >= self.replicas_before;
-        let none_goes = has_no_surplus || is_unwritten;
+        // Among the pods may be others, such as a hook that never answers, or a canary that does.
+        let own_at_most = match self.replicas_before {
+            0 => answering,
+            before => answering.min(before as usize),
+        };
+        let none_goes =
+            has_no_surplus || (replicas > self.replicas_left && replicas as usize >= own_at_most);
         if matches!(self.consent, Consent::Withdrawn(at) if asked_at >= at + LAST_WRITE_WITHIN && none_goes)
         {
             self.consent = Consent::Void;

@@ -38,6 +38,11 @@ fn an_autoscaler_that_is_made_anew_during_a_write_cuts_no_request() {
 }
 
 #[test]
+fn a_pod_that_outlasts_a_sleep_opens_beside_a_stray_one_while_no_server_leads() {
+    assert_eq!(run::run(&Scenario::new(4_112_814)).wrong, None);
+}
+
+#[test]
 fn a_mark_that_a_lagging_watch_shows_after_it_has_gone_ends_no_pause() {
     for seed in [9_102_623, 9_102_962] {
         assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
