@@ -98,11 +98,5 @@ async fn a_stored_sleep_is_no_pause_and_ends_when_its_gateway_has_gone() -> Resu
     for part in ["history", "learned"] {
         assert!(contains(&after[part], &asleep["status"][part]), "{after:#}");
     }
-    until("its replica", async || {
-        let llm = lab.api.get("/apis/apps/v1/namespaces/default/deployments/llm").await?;
-        ensure!(llm["spec"]["replicas"] == 1, "{llm}");
-        Ok(())
-    })
-    .await?;
-    Ok(())
+    lab.api.wait_for_replicas("default", "llm", 1, 0).await
 }

@@ -158,8 +158,8 @@ impl View<'_> {
             _ => WINDOWS_TO_FILL_A_POD,
         };
         // A namespace's other pods come and go all the time.
-        let counted = self.counted(case.pods, scope, case.resolved.mix);
-        let pods = if own.is_empty() { &counted } else { own };
+        let pods =
+            if own.is_empty() { &self.counted(case.pods, scope, case.resolved.mix) } else { own };
         let of_pod = |pod: &&Pod| {
             let ready_changed = pod.ready_changed.map(|time| time - pod.clock_ahead);
             [ready_changed, pod.became_ready(), self.store.read_since(pod)]

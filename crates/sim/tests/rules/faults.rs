@@ -240,9 +240,7 @@ fn pods_that_it_sees_overloaded_speak_for_those_that_it_does_not_see() {
 fn a_pod_that_takes_three_cold_starts_is_made_up_for() {
     let mut stage = Stage::new(target(4.0), &[8.0]);
     stage.run(10);
-    stage.stored_status().learned =
-        serde_json::from_value(json!({"coldStartSeconds": 100})).unwrap();
-    stage.leader.hand_over();
+    stage.hand_over_with_learned(json!({"coldStartSeconds": 100}));
     stage.create_pods();
     assert_eq!((stage.run(295), stage.run(10)), (2, 3));
     assert_eq!(*replicas_reason(&stage), ConditionReason::PodsNotReady);
@@ -252,9 +250,7 @@ fn a_pod_that_takes_three_cold_starts_is_made_up_for() {
 fn a_wait_for_a_node_and_an_image_does_not_make_a_pod_overdue() {
     let mut stage = Stage::new(target(4.0), &[8.0]);
     stage.run(10);
-    stage.stored_status().learned =
-        serde_json::from_value(json!({"coldStartSeconds": 40})).unwrap();
-    stage.leader.hand_over();
+    stage.hand_over_with_learned(json!({"coldStartSeconds": 40}));
     stage.create_pods();
     stage.edit_pod("p1", |pod| (pod.phase, pod.lacks_gpus) = (Phase::Pending, true));
     stage.run(900);

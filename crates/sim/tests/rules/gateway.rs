@@ -39,8 +39,7 @@ fn a_capacity_that_was_learned_too_low_rises_while_the_gateway_holds_requests() 
     let mut stage = Stage::behind_gateway(objective(), &[0.0]);
     stage.run(1);
     stage.spec().max_replicas = 1;
-    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 8})).unwrap();
-    stage.leader.hand_over();
+    stage.hand_over_with_learned(json!({"podCapacity": 8}));
     stage.gateway(0).held = 100.0;
     for _ in 0..60 {
         let given = f64::from(stage.world.kubernetes.autoscaler.pod_limit().unwrap());

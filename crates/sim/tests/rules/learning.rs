@@ -174,8 +174,7 @@ fn a_concurrency_that_the_pods_have_refuted_is_not_believed_again_after_a_rollou
         stage.spec().concurrency = Some(32);
         stage.engines.values_mut().for_each(|engine| engine.completes = 2.5);
         stage.run(1);
-        stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 8})).unwrap();
-        stage.leader.hand_over();
+        stage.hand_over_with_learned(json!({"podCapacity": 8}));
         stage.run(100);
         roll_out(&mut stage, 5.0);
         stage.run(40);
@@ -190,8 +189,7 @@ fn a_new_leader_does_not_take_an_earlier_templates_figure_for_the_present_ones()
     let mut stage = Stage::new(objective(), &[15.0; 8]);
     stage.engines.values_mut().for_each(|engine| engine.completes = 7.5);
     stage.run(1);
-    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 64})).unwrap();
-    stage.leader.hand_over();
+    stage.hand_over_with_learned(json!({"podCapacity": 64}));
     stage.run(10);
     roll_out(&mut stage, 15.0);
     stage.run(40);
@@ -204,8 +202,7 @@ fn a_new_leader_does_not_take_an_earlier_templates_figure_for_the_present_ones()
 fn a_lasting_queue_corrects_a_capacity_that_was_learned_too_high() {
     let mut stage = Stage::new(objective(), &[4.0; 2]);
     stage.run(1);
-    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 64})).unwrap();
-    stage.leader.hand_over();
+    stage.hand_over_with_learned(json!({"podCapacity": 64}));
     for engine in stage.engines.values_mut() {
         (engine.waiting, engine.completes) = (5.0, 2.0);
     }
@@ -218,8 +215,7 @@ fn after_a_rollout_pods_go_only_as_far_as_the_new_ones_have_borne_out() {
     let mut stage = Stage::new(objective(), &[6.0; 8]);
     stage.engines.values_mut().for_each(|engine| engine.completes = 3.0);
     stage.run(1);
-    stage.stored_status().learned = serde_json::from_value(json!({"podCapacity": 64})).unwrap();
-    stage.leader.hand_over();
+    stage.hand_over_with_learned(json!({"podCapacity": 64}));
     stage.run(10);
     roll_out(&mut stage, 6.0);
     assert!(stage.run(900) >= 7, "{:?}", stage.asked_for());

@@ -238,6 +238,12 @@ impl Stage {
         Rc::make_mut(&mut self.world.kubernetes.autoscaler).status.get_or_insert_default()
     }
 
+    /// A new leader finds these figures in the status.
+    pub fn hand_over_with_learned(&mut self, figures: Value) {
+        self.stored_status().learned = serde_json::from_value(figures).unwrap();
+        self.leader.hand_over();
+    }
+
     /// The server's cache, for objects that the world does not have.
     pub fn cluster(&mut self) -> &mut Cluster {
         &mut self.leader.server.cluster
