@@ -84,6 +84,9 @@ impl Pool {
     }
 
     pub fn set_orders(&mut self, now: Moment, orders: &Orders) {
+        if self.roster.has_newer_than(now, orders) {
+            return;
+        }
         self.queue.set_limit(orders.limit);
         self.deadlines = orders.deadlines;
         self.roster.set_orders(now, orders);

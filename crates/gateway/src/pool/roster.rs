@@ -22,6 +22,8 @@ const LAST_WRITE_WITHIN: Moment = 10 * SECOND;
 pub struct Orders {
     /// The GpuAutoscaler's uid. `None` once it has been deleted.
     pub author: Option<String>,
+    /// Its resourceVersion, where that is a number.
+    pub version: Option<u64>,
     pub limit: Option<u32>,
     /// `None` with no objective.
     pub deadlines: Option<Deadlines>,
@@ -41,6 +43,7 @@ impl Orders {
         let plan = status.and_then(|it| it.plan);
         Self {
             author: autoscaler.metadata.uid.clone(),
+            version: autoscaler.metadata.resource_version.as_ref().and_then(|it| it.parse().ok()),
             limit: autoscaler.pod_limit(),
             deadlines: Deadlines::of(autoscaler),
             plan: plan.map_or(0, |plan| plan.id),
@@ -80,6 +83,7 @@ pub struct Roster {
     replicas_left: u32,
     draining: BTreeSet<PodName>,
     asleep_since: Option<String>,
+    version: Option<u64>,
     ordered_at: Moment,
     consent: Consent,
     sleep: Sleep,
@@ -116,6 +120,13 @@ impl Roster {
         self.pods.remove(pod);
     }
 
+    /// The watch may show what came before a direct read. Versions also go back when etcd is restored,
+    /// so the last one stands only for a while.
+    pub fn has_newer_than(&self, now: Moment, orders: &Orders) -> bool {
+        let is_older = orders.version.is_some() && orders.version < self.version;
+        is_older && now - self.ordered_at < ORDERS_LAST
+    }
+
     pub fn set_orders(&mut self, now: Moment, orders: &Orders) {
         let is_new = self.plan != orders.plan;
         self.set_draining(now, orders);
@@ -127,6 +138,7 @@ impl Roster {
         }
         self.asleep_since.clone_from(&orders.asleep_since);
         self.plan = orders.plan;
+        self.version = orders.version;
         self.ordered_at = now;
     }
 
@@ -169,12 +181,13 @@ impl Roster {
             Sleep::Begun(at) if replicas > 0 && asked_at >= at => Sleep::Over,
             sleep => sleep,
         };
-        let answering = self.pods.values().filter(|answers| **answers).count();
         let has_no_surplus = replicas as usize >= self.pods.len();
         // Among the pods may be others, such as a hook that never answers, or a canary that does.
+        let may_be_own = |(pod, answers): &(&PodName, &bool)| **answers || self.draining.contains(*pod);
+        let candidates = self.pods.iter().filter(may_be_own).count();
         let own_at_most = match self.replicas_before {
-            0 => answering,
-            before => answering.min(before as usize),
+            0 => candidates,
+            before => candidates.min(before as usize),
         };
         let none_goes =
             has_no_surplus || (replicas > self.replicas_left && replicas as usize >= own_at_most);

@@ -63,15 +63,24 @@ impl Kubernetes {
         Self { workload, neighbour: None, autoscaler: autoscaler.into(), past: VecDeque::new() }
     }
 
-    pub fn edit_spec(&mut self, change: impl FnOnce(&mut Spec)) {
+    /// Each write makes a new version.
+    pub fn edit_autoscaler(&mut self) -> &mut GpuAutoscaler {
         let autoscaler = Rc::make_mut(&mut self.autoscaler);
+        let version = &mut autoscaler.metadata.resource_version;
+        let last: u64 = version.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0);
+        *version = Some((last + 1).to_string());
+        autoscaler
+    }
+
+    pub fn edit_spec(&mut self, change: impl FnOnce(&mut Spec)) {
+        let autoscaler = self.edit_autoscaler();
         change(&mut autoscaler.spec);
         autoscaler.metadata.generation = autoscaler.metadata.generation.map(|it| it + 1);
     }
 
     /// As from a backup, which has no status.
     pub fn make_autoscaler_anew(&mut self) {
-        let autoscaler = Rc::make_mut(&mut self.autoscaler);
+        let autoscaler = self.edit_autoscaler();
         autoscaler.status = None;
         autoscaler.metadata.generation = Some(1);
         autoscaler.metadata.uid.get_or_insert_default().push('1');

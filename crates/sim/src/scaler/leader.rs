@@ -1,7 +1,6 @@
 //! The server that leads, with the real control step. It is told only the GpuAutoscaler, and sees
 //! only the objects and the pages.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::Status;
@@ -116,7 +115,7 @@ impl Leader {
         let is_lost = world.outages.has(Outage::StatusWrites) || world.outages.cut_off_server();
         if update.status.is_some() && !is_lost {
             self.last_status.clone_from(&update.status);
-            Rc::make_mut(&mut world.kubernetes.autoscaler).status = update.status;
+            world.kubernetes.edit_autoscaler().status = update.status;
         }
     }
 }
