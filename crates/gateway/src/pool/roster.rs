@@ -32,6 +32,8 @@ pub struct Orders {
     pub replicas_before: u32,
     pub replicas_left: u32,
     pub is_written: bool,
+    /// Whether the target loses the pods with the highest numbers, as a StatefulSet does.
+    pub is_ordered: bool,
     pub draining: Vec<String>,
     /// With this mark, 0 replicas are a sleep and no user's pause.
     pub asleep_since: Option<String>,
@@ -52,6 +54,7 @@ impl Orders {
             draining: status.and_then(|it| it.draining.clone()).unwrap_or_default(),
             asleep_since: (status.and_then(|it| it.asleep_since.clone()))
                 .or_else(|| autoscaler.adopts_a_sleep().then(|| "its creation".into())),
+            is_ordered: autoscaler.spec.scale_target_ref.kind == "StatefulSet",
             is_written: plan.is_some_and(|plan| plan.phase == Phase::Done),
         }
     }
@@ -82,6 +85,8 @@ pub struct Roster {
     replicas_before: u32,
     replicas_left: u32,
     draining: BTreeSet<PodName>,
+    /// Of an ordered target: the lowest that it has seen.
+    first_ordinal: Option<u32>,
     asleep_since: Option<String>,
     version: Option<u64>,
     ordered_at: Moment,
@@ -157,6 +162,8 @@ impl Roster {
         self.replicas_before = orders.replicas_before;
         self.replicas_left = orders.replicas_left;
         self.draining = draining;
+        let ordinals = self.pods.keys().chain(&self.draining).filter_map(|pod| ordinal(pod));
+        self.first_ordinal = ordinals.chain(self.first_ordinal).min().filter(|_| orders.is_ordered);
     }
 
     fn withdraw(&mut self, now: Moment) {
@@ -181,20 +188,29 @@ impl Roster {
             Sleep::Begun(at) if replicas > 0 && asked_at >= at => Sleep::Over,
             sleep => sleep,
         };
-        let has_no_surplus = replicas as usize >= self.pods.len();
-        // Among the pods may be others, such as a hook that never answers, or a canary that does.
-        let may_be_own = |(pod, answers): &(&PodName, &bool)| **answers || self.draining.contains(*pod);
-        let candidates = self.pods.iter().filter(may_be_own).count();
-        let own_at_most = match self.replicas_before {
-            0 => candidates,
-            before => candidates.min(before as usize),
-        };
-        let none_goes =
-            has_no_surplus || (replicas > self.replicas_left && replicas as usize >= own_at_most);
-        if matches!(self.consent, Consent::Withdrawn(at) if asked_at >= at + LAST_WRITE_WITHIN && none_goes)
-        {
+        let is_settled =
+            matches!(self.consent, Consent::Withdrawn(at) if asked_at >= at + LAST_WRITE_WITHIN);
+        if is_settled && self.none_goes(replicas) {
             self.consent = Consent::Void;
         }
+    }
+
+    /// Whether all of the plan's pods that are still there stay, at so many replicas.
+    fn none_goes(&self, replicas: u32) -> bool {
+        if let Some(first) = self.first_ordinal {
+            let left = self.draining.iter().filter(|pod| self.pods.contains_key(*pod));
+            return left
+                .filter_map(|pod| ordinal(pod))
+                .all(|it| it.saturating_sub(first) < replicas);
+        }
+        // Among the pods may be others, such as a hook that never answers, or a canary that does.
+        let answering = self.pods.values().filter(|answers| **answers).count();
+        let own_at_most = match self.replicas_before {
+            0 => answering,
+            before => answering.min(before as usize),
+        };
+        replicas as usize >= self.pods.len()
+            || (replicas > self.replicas_left && replicas as usize >= own_at_most)
     }
 
     /// Whether the replicas could tell it something.
@@ -238,4 +254,8 @@ impl Roster {
     pub fn would_wake(&self) -> bool {
         matches!(self.sleep, Sleep::Announced | Sleep::Begun(_))
     }
+}
+
+fn ordinal(pod: &str) -> Option<u32> {
+    pod.rsplit('-').next()?.parse().ok()
 }

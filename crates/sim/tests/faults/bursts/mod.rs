@@ -44,7 +44,9 @@ fn a_pod_that_outlasts_a_sleep_opens_beside_a_stray_one_while_no_server_leads() 
 
 #[test]
 fn a_surplus_pod_that_waits_for_an_earlier_ones_start_stays_closed() {
-    assert_eq!(run::run(&Scenario::new(5_201_667)).wrong, None);
+    for seed in [5_201_667, 6_300_377, 6_309_044, 6_314_033, 6_316_756] {
+        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+    }
 }
 
 #[test]
