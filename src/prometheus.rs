@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gpuscale_promapi::Settings;
+use gpuscale_promapi::{Settings, header};
 use http::{HeaderName, HeaderValue};
 use reqwest::Url;
 
@@ -14,8 +14,8 @@ pub struct Access {
     /// Its CA, in PEM [default: the system's]
     #[arg(long, value_name = "FILE", requires = "prometheus")]
     prometheus_ca_file: Option<PathBuf>,
-    /// Label matchers for its GPU series, such as job="dcgm-exporter". Without, any pod that it
-    /// scrapes can fake them
+    /// Label matchers for its GPU series, such as job="dcgm-exporter". Without, the server
+    /// believes only the exporters that it finds in the cluster
     #[arg(long, value_name = "MATCHERS", requires = "prometheus")]
     prometheus_gpu_matchers: Option<String>,
     /// Label matchers for all its series, such as cluster="prod" in a store of several clusters
@@ -24,6 +24,9 @@ pub struct Access {
     /// A header for each query, such as "X-Scope-OrgID: team"
     #[arg(long, value_name = "NAME: VALUE", requires = "prometheus", value_parser = header)]
     prometheus_header: Vec<(HeaderName, HeaderValue)>,
+    /// The same from a file, one on each line, so that they show in no list of processes
+    #[arg(long, value_name = "FILE", requires = "prometheus")]
+    prometheus_header_file: Option<PathBuf>,
 }
 
 impl Access {
@@ -33,14 +36,9 @@ impl Access {
             token_file: self.prometheus_token_file,
             ca_file: self.prometheus_ca_file,
             headers: self.prometheus_header.into_iter().collect(),
+            header_file: self.prometheus_header_file,
             matchers: self.prometheus_matchers.unwrap_or_default(),
             gpu_matchers: self.prometheus_gpu_matchers.unwrap_or_default(),
         }
     }
-}
-
-fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parse =
-        |(name, value): (&str, &str)| Some((name.parse().ok()?, value.trim().parse().ok()?));
-    text.split_once(':').and_then(parse).ok_or("expected NAME: VALUE, on one line")
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use gpuscale_report::history::Store;
 use gpuscale_report::output::{self, Table, Text};
+use gpuscale_report::prices::{Price, Prices};
 use gpuscale_report::report::{self, Report};
 use gpuscale_report::settings::{Assumptions, Request};
 use gpuscale_server::address;
@@ -23,7 +24,7 @@ const BAR_STEPS: u64 = 1000;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl port-forward -n monitoring service/prometheus-operated 9090 &
-  gpuscale report --prometheus http://localhost:9090 --since 7d --price 2.50
+  gpuscale report --prometheus http://localhost:9090 --since 7d --price H100=4.20 --price L4=0.80
   gpuscale report --prometheus http://localhost:9090 -o html > gpus.html
   gpuscale report chat -n llm --prometheus http://localhost:9090 --cold-start 3m")]
 pub struct Arguments {
@@ -38,9 +39,10 @@ pub struct Arguments {
     /// How far back, from 10m to 366d
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = since)]
     since: Duration,
-    /// What one GPU costs for an hour, in any currency
-    #[arg(long, value_name = "N", value_parser = price)]
-    price: Option<f64>,
+    /// What one GPU costs for an hour, in any currency. Repeat it for each model, as H100=4.20; a
+    /// bare number is for any other
+    #[arg(long, value_name = "[GPU_MODEL=]N")]
+    price: Vec<Price>,
     /// Only this namespace
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
@@ -57,9 +59,9 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "What the simulations assume")]
 struct Assumed {
-    /// From a pod's creation until it is Ready
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration_within(0.0, 3600.0))]
-    cold_start: Duration,
+    /// From a pod's creation until it is Ready [default: as kube-state-metrics shows, or 60s]
+    #[arg(long, value_name = "DURATION", value_parser = duration_within(0.0, 3600.0))]
+    cold_start: Option<Duration>,
     /// The time without work after which a workload sleeps
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_within(30.0, 604_800.0))]
     idle_timeout: Duration,
@@ -91,11 +93,6 @@ fn since(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected from 10m to 366d, such as 36h, 7d or 2w")
 }
 
-fn price(text: &str) -> Result<f64, &'static str> {
-    let price = text.parse().ok().filter(|price| (0.0..=1e9).contains(price));
-    price.ok_or("expected a number such as 2.50, with no currency")
-}
-
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let Assumed { cold_start, idle_timeout, queue_wait, slots, target_utilization } =
         arguments.assumed;
@@ -104,7 +101,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         since: arguments.since,
         namespace: arguments.namespace.filter(|_| !arguments.all_namespaces),
         name: arguments.name,
-        price: arguments.price,
+        prices: Prices(arguments.price),
         assumptions: Assumptions {
             cold_start,
             idle_timeout,

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use base64::prelude::*;
 use gpuscale_lab::Lab;
 use gpuscale_lab::host::pki::Authority;
 use gpuscale_lab::host::process::Process;
@@ -360,4 +361,32 @@ async fn the_callers_rights_come_first_and_a_stalled_adapter_holds_up_only_its_o
         assert!(status == 503 && body.to_string().contains("no answer within 10 s"), "{body}");
     }
     Ok(())
+}
+
+/// The test stands in for an operator that watches its APIService, as KEDA's does.
+#[tokio::test]
+async fn an_adapter_that_goes_on_writing_its_own_ca_gets_its_api_back_for_good() -> Result<()> {
+    let scene = Scene::start().await?;
+    let api = &scene.lab.api;
+    let server = scene.server(scene.port, "--forward-ca-file=adapter-ca.crt")?;
+    scene.wait_for_owner("ours").await?;
+    let own = BASE64_STANDARD.encode(fs::read(scene.lab.plane.folder().join("adapter-ca.crt"))?);
+    until("the way back", async || {
+        let mut registration = api.get(REGISTRATION).await?;
+        if registration["spec"]["service"]["name"] == "adapter" {
+            return Ok(());
+        }
+        let version = registration["metadata"]["resourceVersion"].take();
+        let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"caBundle": own}});
+        api.patch(REGISTRATION, patch).await?;
+        anyhow::bail!("it is still gpuscale's")
+    })
+    .await?;
+    until("the reason, and the adapter's value", async || {
+        ensure!(server.log().contains("would write its own CA"));
+        ensure!(api.items(THEIRS).await?[0]["value"] == "6");
+        Ok(())
+    })
+    .await?;
+    scene.wait_for_owner("adapter").await.map(drop)
 }

@@ -60,12 +60,14 @@ server:
     # Such as /prometheus/token, or /var/run/secrets/kubernetes.io/serviceaccount/token for the server's own.
     tokenFile: ""
     caFile: ""
-    # Such as job="dcgm-exporter". Without, any pod that Prometheus scrapes can fake the GPU series of another.
+    # Such as job="dcgm-exporter". Without, only the series of the exporters that the server finds in the cluster count.
     gpuMatchers: ""
     # For all series, such as cluster="prod" in a store of several clusters.
     matchers: ""
-    # Such as {X-Scope-OrgID: team}. They show in the pod's arguments, so give a token as tokenFile.
+    # Such as {X-Scope-OrgID: team}. The chart keeps them in a Secret.
     headers: {}
+    # Or a file of your own Secret, such as /prometheus/headers, with one NAME: VALUE on each line.
+    headerFile: ""
   logLevel: info
 
   tls:
@@ -117,10 +119,14 @@ agent:
   logLevel: info
 
 networkPolicy:
-  # Lets anyone reach the server, which authenticates its callers, and only the server reach the agents.
-  enabled: false
-  # More NetworkPolicy peers that may read the agents, such as Prometheus, or the nodes if the server has hostNetwork.
-  agentReaders: []
+  # Lets anyone reach the server, which authenticates its callers. The agents' pages name pods, so only the server and
+  # agentReaders may reach those. With server.hostNetwork they stay open, unless agentReaders has the nodes' ipBlock.
+  enabled: true
+  # NetworkPolicy peers. By default, the namespaces that Prometheus is usually in.
+  agentReaders:
+    - namespaceSelector:
+        matchExpressions:
+          - {key: kubernetes.io/metadata.name, operator: In, values: [monitoring, prometheus, openshift-monitoring, gmp-system]}
 
 monitoring:
   # ServiceMonitors for the server and the agents, a PodMonitor for gateways, and a PrometheusRule. They need the Prometheus Operator.

@@ -30,13 +30,16 @@ use crate::table::{self, Format, Output};
   gpuscale replay access.jsonl --column time=start --column duration=elapsed:ms
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]
 pub struct Arguments {
-    /// CSV or JSON, gzipped or not: a timestamp, with a duration or with token counts. - is
-    /// standard input
+    /// CSV, JSON or a proxy's log, gzipped or not: a timestamp, with a duration or with token
+    /// counts. - is standard input
     trace: PathBuf,
-    /// A column of the trace: time, duration, input-tokens or output-tokens, or for a curve requests
-    /// or rate. UNIT is s, ms, us or ns
+    /// A column of the trace: time, start, end, duration, input-tokens or output-tokens, or for a
+    /// curve requests or rate. UNIT is s, ms, us or ns
     #[arg(long, value_name = "ROLE=NAME[:UNIT]")]
     column: Vec<Choice>,
+    /// In the log of a proxy that serves several Services: the workload's, as the log names them
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    upstream: Vec<String>,
     /// How long each request runs, for a curve that does not say
     #[arg(long, value_name = "DURATION", value_parser = duration_within(0.001, 86_400.0))]
     duration: Option<Duration>,
@@ -111,6 +114,7 @@ impl Arguments {
         Ok(Setup {
             model: self.engine.model(),
             cold_start: self.cold_start.as_millis() as u64,
+            step: gpuscale_sim::SECOND,
             limits: Limits { queue_wait: self.queue_wait, first_token, time_per_token },
             percentile,
             min_replicas,
@@ -143,6 +147,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let options = Options {
         sizes: arguments.engine.sizes()?,
         columns: arguments.column.clone(),
+        upstreams: arguments.upstream.clone(),
         duration: arguments.duration.map(|it| it.as_secs_f64()),
     };
     let Log { trace, description } = read_input(&arguments.trace, SIZE_LIMIT, |bytes| {

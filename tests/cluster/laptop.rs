@@ -167,6 +167,13 @@ async fn top_shows_an_engine_with_no_gpu_why_a_pod_is_pending_and_the_free_gpus(
     scene.load("cpu", 11.0);
     let mut engine = manifests::inference("cpu", &scene.name, 1, scene.port()?);
     engine["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({});
+    scene.apply(engine.clone()).await?;
+    scene.wait_for_replicas("cpu", 1).await?;
+    let line = format!("top pods -n {}", scene.name);
+    let (_, out, _) = gpuscale(&scene.lab().plane.admin_kubeconfig(), &line).await?;
+    ensure!(!out.contains("cpu-") && scene.lab().simulation.reads(&scene.name) == 0, "{out}");
+
+    engine["spec"]["template"]["spec"]["containers"][0]["image"] = "vllm/vllm-openai-cpu".into();
     scene.apply(engine).await?;
     let node = format!("{}-0", scene.name);
     for (subject, start, rest) in [

@@ -138,6 +138,20 @@ async fn of_the_sources(stage: &Stage) -> Result<()> {
     let (api, agent) = (&stage.0.api, json!([{"name": "agent", "image": "a"}]));
     stage.component("DaemonSet", "agent", "none", agent.clone()).await?;
     stage.expect(&["NoAgentPods!"]).await?;
+    let told = json!([{"name": "server", "image": "s", "args": ["server", "--exporter=http://a/metrics"]}]);
+    stage.component("Deployment", "server", "gpu", told).await?;
+    until("the named source to count", async || {
+        let (_, out, _) = gpuscale(&stage.0.plane.admin_kubeconfig(), "doctor").await?;
+        ensure!(
+            out.contains("1 that the server was given") && !out.contains("no agent runs"),
+            "{out}"
+        );
+        Ok(())
+    })
+    .await?;
+    stage
+        .component("Deployment", "server", "gpu", json!([{"name": "server", "image": "s"}]))
+        .await?;
     stage.component("DaemonSet", "agent", "gpu", agent).await?;
     stage.on_platform(GKE, "GkeAgentUnprivileged!").await?;
     stage.on_platform("node.openshift.io/os_id", "OpenShiftAgentUnprivileged!").await?;

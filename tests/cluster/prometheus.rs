@@ -30,18 +30,25 @@ fn job(pod: &Value, honor_labels: bool) -> Value {
     json!({"job_name": metadata["name"], "honor_labels": honor_labels, "static_configs": [{"targets": [target], "labels": labels}]})
 }
 
+async fn exporter_pod(scene: &Scene) -> Result<Value> {
+    let on_node = format!(
+        "/api/v1/namespaces/{EXPORTER_NAMESPACE}/pods?fieldSelector=spec.nodeName%3D{}-0",
+        scene.name
+    );
+    Ok(scene.api.items(&on_node).await?.remove(0))
+}
+
+fn ca_flag(scene: &Scene) -> String {
+    format!("--prometheus-ca-file={}", scene.lab().plane.folder().join("ca.crt").display())
+}
+
 #[apply(cluster_test!)]
 async fn prometheus_gives_the_same_values_as_direct_reads(scene: Scene) -> Result<()> {
     scene.nodes(1, 8, Exporter::Usual).await?;
     scene.deploy("web", 2, 2, 90.0).await?;
     scene.deploy_engines("chat", 1, 11.0).await?;
-    let on_node = format!(
-        "/api/v1/namespaces/{EXPORTER_NAMESPACE}/pods?fieldSelector=spec.nodeName%3D{}-0",
-        scene.name
-    );
-    let pods = [scene.api.items(&on_node).await?.remove(0), scene.pods("chat").await?.remove(0)];
-    let ca =
-        format!("--prometheus-ca-file={}", scene.lab().plane.folder().join("ca.crt").display());
+    let pods = [exporter_pod(&scene).await?, scene.pods("chat").await?.remove(0)];
+    let ca = ca_flag(&scene);
     for honor_labels in [true, false] {
         let prometheus = scene
             .lab()
@@ -71,6 +78,30 @@ async fn prometheus_gives_the_same_values_as_direct_reads(scene: Scene) -> Resul
             .await?;
     }
     Ok(())
+}
+
+#[apply(cluster_test!)]
+async fn by_default_a_tenants_page_cannot_fake_the_gpu_of_another_pod(scene: Scene) -> Result<()> {
+    scene.nodes(1, 2, Exporter::Usual).await?;
+    scene.deploy("web", 1, 1, 40.0).await?;
+    scene.deploy_engines("forger", 1, 11.0).await?;
+    let victim =
+        format!(r#"namespace="{}",pod="{}""#, scene.name, scene.pod_names("web").await?[0]);
+    let forged = format!("DCGM_FI_DEV_GPU_UTIL{{UUID=\"GPU-forged\",{victim}}} 100\n");
+    let forger = scene.pods("forger").await?.remove(0);
+    let name = forger["metadata"]["name"].as_str().unwrap();
+    scene.lab().simulation.set_fault(name, move |page| Response::Page(page + &forged));
+    let jobs = json!([job(&exporter_pod(&scene).await?, true), job(&forger, false)]);
+    let prometheus = scene.lab().start_prometheus(jobs).await?;
+    until("all three series", async || {
+        ensure!(prometheus.query("DCGM_FI_DEV_GPU_UTIL").await?.len() == 3);
+        Ok(())
+    })
+    .await?;
+    let url = format!("--prometheus={}/", prometheus.api.base());
+    let flags = [&*url, &ca_flag(&scene), "--direct-reads=false"];
+    let server = scene.lab().start_server(GPUSCALE.as_ref(), &flags).await?;
+    server.admin.wait_for_values(&scene.name, "pods/*/gpu_utilization", &[11.0, 40.0]).await
 }
 
 /// The failures are staged by a stand-in, since a real Prometheus has no tokens and cannot be made
@@ -129,7 +160,7 @@ async fn a_failing_prometheus_gives_a_reason_and_no_value(scene: Scene) -> Resul
     Ok(())
 }
 
-/// A stand-in, which refuses as Google's and Mimir do.
+/// A stand-in, which refuses as Azure's and Mimir do.
 #[apply(cluster_test!)]
 async fn a_store_of_several_clusters_that_takes_only_exact_names_gives_this_clusters_values(
     scene: Scene,
@@ -158,7 +189,7 @@ async fn a_store_of_several_clusters_that_takes_only_exact_names_gives_this_clus
         } else if head.contains("/label/__name__/values") {
             success(json!(["up", "vllm:num_requests_waiting"]))
         } else if head.contains("__name__%3D%7E") {
-            refusal("=~ is an unsupported matchtype for the __name__ label")
+            Response::Other("501 Not Implemented", b"no pattern for the metric's name".into())
         } else if !head.contains("__name__%3D%22vllm%3Anum_requests_waiting%22")
             || head.contains("broken")
         {
@@ -169,11 +200,16 @@ async fn a_store_of_several_clusters_that_takes_only_exact_names_gives_this_clus
             )
         }
     });
-    let header = "--prometheus-header=X-Scope-OrgID: team";
+    let file = scene.lab().plane.folder().join("prometheus.headers");
+    fs::write(&file, "X-Scope-OrgID: team\r\n")?;
+    let header = &*format!("--prometheus-header-file={}", file.display());
     for (flags, reason) in [
         (&[][..], "no org id"),
         (&[header], "pick this cluster with --prometheus-matchers"),
-        (&[header, "--prometheus-matchers=broken"], "parse error: unexpected identifier"),
+        (
+            &["--prometheus-header=X-Scope-OrgID: team", "--prometheus-matchers=broken"],
+            "parse error: unexpected identifier",
+        ),
     ] {
         let server =
             scene.lab().start_server(GPUSCALE.as_ref(), &[&[&*url], flags].concat()).await?;
@@ -297,4 +333,23 @@ async fn every_dashboard_query_returns_data(scene: Scene) -> Result<()> {
         .await?;
     }
     Ok(())
+}
+
+/// A stand-in for a store of several clusters, in which only the other one has scraped the pod yet.
+#[apply(cluster_test!)]
+async fn a_namesake_in_another_cluster_lends_no_value(scene: Scene) -> Result<()> {
+    scene.nodes(1, 1, Exporter::None).await?;
+    scene.deploy("web", 1, 1, 0.0).await?;
+    let pod = scene.pod_names("web").await?.remove(0);
+    let labels = json!({"__name__": "vllm:num_requests_waiting", "cluster": "other", "instance": "127.9.9.9:8000", "namespace": scene.name, "pod": pod});
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("--prometheus=http://{}", listener.local_addr()?);
+    pages::serve(listener, Default::default(), move |_| {
+        let series =
+            json!({"metric": labels, "values": [[jiff::Timestamp::now().as_second(), "50"]]});
+        Response::Page(json!({"status": "success", "data": {"result": [series]}}).to_string())
+    });
+    let flags = [&*url, "--direct-reads=false"];
+    let server = scene.lab().start_server(GPUSCALE.as_ref(), &flags).await?;
+    server.admin.wait_for_reason(&scene.name, "pods/*/requests_waiting", "namesake").await
 }

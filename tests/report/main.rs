@@ -4,7 +4,10 @@
 
 mod failures;
 mod hours;
+mod money;
+mod readings;
 mod savings;
+mod stores;
 mod text;
 
 use std::process::Command;
@@ -49,6 +52,14 @@ fn utilization(gpu: &str, namespace: &str, pod: &str) -> String {
 fn item<'a>(report: &'a Value, name: &str) -> &'a Value {
     let found = report["items"].as_array().unwrap().iter().find(|item| item["name"] == name);
     found.unwrap_or_else(|| panic!("no {name} in {report:#}"))
+}
+
+/// The GPU-hours that were held and idle, and the utilisation.
+#[track_caller]
+fn assert_hours(item: &Value, truths: [f64; 3]) {
+    for (key, truth) in ["gpuHours", "idleGpuHours", "utilizationPercent"].into_iter().zip(truths) {
+        assert_within(0.02, &item[key], truth, &format!("{key} of {}", item["name"]));
+    }
 }
 
 #[track_caller]

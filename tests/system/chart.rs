@@ -75,6 +75,28 @@ pub async fn the_right_to_patch_pods_comes_only_with_its_policy(cluster: &Cluste
     Ok(())
 }
 
+pub async fn by_default_no_tenant_sees_an_agents_page_or_a_header(cluster: &Cluster) -> Result<()> {
+    let template = |setting: &str| {
+        cluster.run(&format!(
+            "helm@3 template trial {} --set image.repository=r {setting}",
+            cluster.chart
+        ))
+    };
+    let policies =
+        |setting: &str| anyhow::Ok(template(setting)?.matches("kind: NetworkPolicy").count());
+    let on_host = "--set server.hostNetwork=true,server.port=10251";
+    assert_eq!((policies("")?, policies(on_host)?), (2, 1));
+    assert_eq!(
+        policies(&format!("{on_host},networkPolicy.agentReaders[0].ipBlock.cidr=127.0.0.0/8"))?,
+        2
+    );
+    let manifests =
+        template("--set server.prometheus.url=http://p,server.prometheus.headers.X-Key=hidden")?;
+    assert!(!manifests.contains("hidden") && manifests.contains("headers: WC1LZXk6IGhpZGRlbgo="));
+    assert!(manifests.contains("mountPath: /prometheus-headers,"));
+    Ok(())
+}
+
 pub async fn wrong_values_are_refused(cluster: &Cluster) -> Result<()> {
     for (setting, complaint) in [
         ("image.repository=", "Set image.repository"),

@@ -58,6 +58,7 @@ fn main() -> Result<ExitCode> {
         chart::every_values_file_is_accepted_under_helm_3_and_4,
         chart::the_released_values_can_be_reused,
         chart::wrong_values_are_refused,
+        chart::by_default_no_tenant_sees_an_agents_page_or_a_header,
         chart::the_right_to_patch_pods_comes_only_with_its_policy,
         install::an_hpa_takes_real_pods_from_1_to_3_and_back,
         install::with_too_few_gpus_a_pod_stays_pending_and_the_hpa_still_scales_down,

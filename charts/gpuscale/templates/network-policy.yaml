@@ -17,7 +17,9 @@ spec:
     - ports: [{port: {{ .Values.server.port }}}]
   egress:
     - {}
-{{- if .Values.agent.enabled }}
+{{- $admitsServer := not .Values.server.hostNetwork }}
+{{- range .Values.networkPolicy.agentReaders }}{{ if .ipBlock }}{{ $admitsServer = true }}{{ end }}{{ end }}
+{{- if and .Values.agent.enabled $admitsServer }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

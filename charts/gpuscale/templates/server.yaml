@@ -3,6 +3,13 @@
 {{- $server := .Values.server }}
 {{- $forward := $server.forward | default dict }}
 {{- $forwardCa := and $forward.to $forward.ca }}
+{{- $headers := "" }}
+{{- range $header, $value := $server.prometheus.headers }}
+{{- $headers = printf "%s%s: %s\n" $headers $header (kindIs "string" $value | ternary $value (int64 $value) | toString) }}
+{{- end }}
+{{- if and $headers $server.prometheus.headerFile }}
+{{- fail "Set server.prometheus.headers or server.prometheus.headerFile, and not both." }}
+{{- end }}
 {{- if and $server.hostNetwork (eq (int $server.port) 10250) }}
 {{- fail "With server.hostNetwork, set server.port too: the kubelet has 10250." }}
 {{- end }}
@@ -69,8 +76,10 @@ spec:
             - {{ printf "--%s=%s" $flag . | quote }}
             {{- end }}
             {{- end }}
-            {{- range $header, $value := $server.prometheus.headers }}
-            - {{ printf "--prometheus-header=%s: %s" $header (kindIs "string" $value | ternary $value (int64 $value) | toString) | quote }}
+            {{- if $server.prometheus.headerFile }}
+            - {{ print "--prometheus-header-file=" $server.prometheus.headerFile | quote }}
+            {{- else if $headers }}
+            - --prometheus-header-file=/prometheus-headers/headers
             {{- end }}
             {{- with $forward.to }}
             - --forward-to={{ . }}
@@ -122,7 +131,7 @@ spec:
             timeoutSeconds: 2
           resources: {{ toJson $server.resources }}
           {{- include "gpuscale.restricted" . | nindent 10 }}
-      {{- $secrets := dict "tls" $server.tls.existingSecret "prometheus" $server.prometheus.secret "forward" (ternary (print $name "-forward") "" (not (empty $forwardCa))) }}
+      {{- $secrets := dict "tls" $server.tls.existingSecret "prometheus" $server.prometheus.secret "forward" (ternary (print $name "-forward") "" (not (empty $forwardCa))) "prometheus-headers" (ternary (print $name "-headers") "" (not (empty $headers))) }}
       {{- if compact (values $secrets) }}
           volumeMounts:
             {{- range $folder, $secret := $secrets }}{{ if $secret }}
@@ -166,4 +175,15 @@ metadata:
   labels: {{- include "gpuscale.labels" $it | nindent 4 }}
 data:
   ca.crt: {{ b64enc $forwardCa }}
+{{- end }}
+{{- if $headers }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}-headers
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuscale.labels" $it | nindent 4 }}
+data:
+  headers: {{ b64enc $headers }}
 {{- end }}

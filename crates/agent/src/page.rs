@@ -130,11 +130,11 @@ fn add_part(
         let whole = part.value(field);
         // Beside the pods' own shares stands the device's total, with no pod, as in dcgm-exporter.
         if let Some(whole) = whole.filter(|_| owners.is_empty() || shares.is_some()) {
-            families.add(name, help, &[&place, &device], whole);
+            families.add(name, help, &[&place, &device], unmistakable(field, whole));
         }
         for (pod, owner) in &owners {
             if let Some(value) = shares.map_or(whole, |shares| shares.get(pod).copied()) {
-                families.add(name, help, &[&place, &device, owner], value);
+                families.add(name, help, &[&place, &device, owner], unmistakable(field, value));
             }
         }
     }
@@ -145,4 +145,9 @@ fn add_part(
             families.add("gpuscale_agent_field_absent", help, &[&place, &why], 1.0);
         }
     }
+}
+
+/// A mean utilization under 1% would look like a ratio.
+fn unmistakable(field: &Field, value: f64) -> f64 {
+    if *field == field::GPU_UTIL && value < 1.0 { 0.0 } else { value }
 }

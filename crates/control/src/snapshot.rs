@@ -135,7 +135,19 @@ fn measure_all(
         let load = if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal, gateway) };
         PodSnapshot { pod: pod.as_replica(), load }
     };
-    pods.iter().copied().map(snapshot).collect()
+    let mut snapshots = Vec::from_iter(pods.iter().copied().map(snapshot));
+    if let Signal::Metric(metric) = signal {
+        count_shared_gpus_once(view, &mut snapshots, metric);
+    }
+    snapshots
+}
+
+fn count_shared_gpus_once(view: View<'_>, snapshots: &mut [PodSnapshot], metric: &Metric) {
+    let read = snapshots.iter_mut().filter_map(|it| Some((&*it.pod, it.load.as_mut().ok()?)));
+    let (pods, loads): (Vec<&Pod>, Vec<&mut Load>) = read.unzip();
+    let scope = Scope::new(metric.clone(), Duration::ZERO, view.now);
+    let parts = view.store.parts_in_total(view.cluster, &pods, &scope).into_iter().flatten();
+    loads.into_iter().zip(parts).for_each(|(load, part)| load.value *= part);
 }
 
 /// A name that no page has is a slip in the spec if it is close to another. Any other may still
@@ -197,6 +209,8 @@ fn measure_behind(view: View<'_>, pod: &Pod, gateway: &Gateway<'_>) -> Result<Lo
         }
         outcome => outcome?,
     };
+    // The gateway holds what a pod refuses, and sends it again.
+    load.counters.refused.take_if(|_| gateway.is_in_path());
     if load.counters.completed.is_none() && gateway.is_in_path() {
         let heard = gateway.running.iter().filter_map(|it| view.store.hear(it, view.now).ok());
         let backends = heard.filter_map(|heard| heard.page.backends.get(&pod.name));
@@ -206,7 +220,7 @@ fn measure_behind(view: View<'_>, pod: &Pod, gateway: &Gateway<'_>) -> Result<Lo
 }
 
 fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Load, Absence> {
-    let Queue { running, waiting, counters } = match view.store.queue(pod, view.now) {
+    let Queue { running, waiting, counters } = match view.store.queue(view.cluster, pod, view.now) {
         Ok(queue) => queue,
         Err(absence) => {
             let scope = Scope::new(Metric::waiting(), Duration::ZERO, view.now);
@@ -225,7 +239,8 @@ fn measure_queue(view: View<'_>, pod: &Pod) -> Result<Load, Absence> {
 /// With no reading from a full pod, the workload could not grow when it most needs to.
 fn measure_capped(view: View<'_>, pod: &Pod) -> Option<Load> {
     let Queue { running, waiting, counters } = view.store.capped_queue(pod, view.now)?;
-    Some(Load::of_queue(waiting.time, running.ok()?.value, waiting.value, counters.clone()))
+    let load = Load::of_queue(waiting.time, running.ok()?.value, waiting.value, counters.clone());
+    Some(Load { is_capped: true, ..load })
 }
 
 fn newest(view: View<'_>, pod: &Pod, metric: Metric) -> Result<Sample, Absence> {

@@ -68,6 +68,36 @@ fn a_backlog_that_is_not_on_the_page_gives_no_value_and_points_to_the_gateway() 
 }
 
 #[test]
+fn trtllm_serve_has_no_queue_of_0_where_it_cannot_be_seen() {
+    let page = sample("trtllm-serve");
+    let unscheduled = metrics(&page.replace("num_scheduled_requests", "other"));
+    assert_eq!(
+        (unscheduled.get("requests_waiting"), unscheduled["requests_in_flight"]),
+        (None, 10.0)
+    );
+    let capped = metrics(&page.replace("} 64.0", "} 9.0"));
+    assert_eq!((capped.get("requests_waiting"), capped.get("requests_in_flight")), (None, None));
+}
+
+#[test]
+fn a_triton_that_hands_requests_on_queues_those_with_no_response() {
+    let page = "nv_inference_pending_request_count{model=\"m\"} 1\nnv_inference_request_success{model=\"m\"} 50\n\
+        nv_inference_first_response_histogram_ms_count{model=\"m\"} 30\n";
+    assert_eq!(metrics(page)["requests_waiting"], 21.0);
+}
+
+#[test]
+fn through_prometheus_two_ports_are_two_engines_unless_one_is_a_proxys() {
+    let waiting = |ports: [u16; 2]| {
+        let line = |port| {
+            format!("vllm:num_requests_waiting{{job=\"a\",instance=\"127.0.0.2:{port}\"}} 3\n")
+        };
+        metrics(&ports.map(line).concat())["requests_waiting"]
+    };
+    assert_eq!([[8000, 8001], [8000, 15020]].map(waiting), [6.0, 3.0]);
+}
+
+#[test]
 fn a_prefill_workers_backlog_counts_once_under_either_name_and_on_any_rank() {
     let page = |names: &[&str]| {
         let line = |name: &&str| {
@@ -154,6 +184,7 @@ fn on_the_hosts_network_only_declared_ports_are_tried() {
         let target = ScrapeTarget {
             ip: None,
             host_network,
+            names_engine: false,
             ports,
             annotations: vec![(key.into(), value.into())],
         };

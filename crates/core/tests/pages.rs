@@ -265,3 +265,9 @@ fn page_contents_reach_warnings_short_and_escaped() {
     assert!(warns(&report, r"\u{1b}[2J\n"));
     assert!(report.warnings.iter().all(|w| w.len() < 300 && !w.contains(char::is_control)));
 }
+
+#[test]
+fn a_page_of_more_gpus_than_any_cluster_has_is_refused() {
+    let page = String::from_iter((0..300_001).map(|gpu| format!("{UTIL}{{UUID=\"{gpu}\"}} 5\n")));
+    assert!(matches!(Page::read(page.as_bytes(), 1 << 30), Err(PageError::TooManyDevices)));
+}

@@ -12,6 +12,7 @@ pub struct Counts {
     pub waiting: f64,
     /// Counters.
     pub completed: f64,
+    pub refused: f64,
     pub tokens: Option<f64>,
 }
 
@@ -21,6 +22,7 @@ pub struct Progress {
     completed: Counter,
     /// It holds requests, ends none and gives no token.
     still: Spell,
+    refused_at: Option<f64>,
     /// Requests a second. It begins at 0, so that the sum holds while load moves to a new pod.
     pub arrivals: f64,
     /// Sums that fade: the time with requests in flight, and the samples that showed a completion.
@@ -48,7 +50,9 @@ impl Progress {
         let has_ended_some = now.completed != before.completed;
         self.still.note(in_flight > 0.0 && !has_ended_some && now.tokens == before.tokens, seconds);
 
-        let arrived = completed + now.running + now.waiting - in_flight;
+        let refused = (now.refused - before.refused).max(0.0);
+        self.refused_at = (refused > 0.0).then_some(now.time).or(self.refused_at);
+        let arrived = completed + refused + now.running + now.waiting - in_flight;
         self.arrivals += (arrived / seconds - self.arrivals) * (seconds / tuning.brief).min(1.0);
         let kept = (1.0 - seconds / tuning.recent).max(0.5);
         let was_full = f64::from(before.waiting > 0.0 && now.waiting > 0.0);
@@ -58,6 +62,11 @@ impl Progress {
         self.completions = self.completions * kept + completed;
         self.full = self.full * kept + was_full * seconds;
         self.full_completions = self.full_completions * kept + was_full * completed;
+    }
+
+    /// Its gauges then show less than is asked of it.
+    pub fn has_refused_lately(&self) -> bool {
+        self.last.zip(self.refused_at).is_some_and(|(last, at)| last.time - at < tuning().settling)
     }
 
     /// Whether it is worth comparing with its peers. A single request may take any time.

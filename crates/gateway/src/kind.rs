@@ -80,8 +80,26 @@ pub enum Kind {
     HealthCheck,
 }
 
-pub fn usual_passive_paths() -> impl Iterator<Item = &'static str> {
+pub fn usual_passive_paths() -> impl Iterator<Item = &'static str> + Clone {
     HEALTH_PATHS.into_iter().chain(POLLED_PATHS)
+}
+
+/// Of a request in a proxy's log. A log does not say which are gRPC, so the path must.
+pub fn is_passive_by_default(method: &str, target: &str, agent: &str) -> bool {
+    let (path, query) = target.split_once('?').map_or((target, None), |(a, b)| (a, Some(b)));
+    let is_read = matches!(method, "GET" | "HEAD");
+    let names_a_service = || path.split('/').nth(1).is_some_and(|first| first.contains('.'));
+    let look = Look { method, path, has_query: query.is_some(), agent, wants_page: false };
+    (is_read || names_a_service()) && look.kind(usual_passive_paths()) != Kind::Work
+}
+
+/// A read, or a gRPC call: the requests that may only look at the engine.
+struct Look<'a> {
+    method: &'a str,
+    path: &'a str,
+    has_query: bool,
+    agent: &'a str,
+    wants_page: bool,
 }
 
 impl Kind {
@@ -90,29 +108,40 @@ impl Kind {
         if !(is_read || is_grpc(request)) || request.headers().contains_key(UPGRADE) {
             return Self::Work;
         }
-        let path = request.uri().path();
-        if passive_paths.iter().any(|pattern| matches(pattern, path)) {
-            let is_check = HEALTH_PATHS.iter().any(|pattern| matches(pattern, path));
-            return if is_check { Self::HealthCheck } else { Self::Poll };
-        }
         let header = |name| request.headers().get(name).and_then(|it| it.to_str().ok());
-        let agent = header(USER_AGENT).unwrap_or_default();
+        let look = Look {
+            method: request.method().as_str(),
+            path: request.uri().path(),
+            has_query: request.uri().query().is_some(),
+            agent: header(USER_AGENT).unwrap_or_default(),
+            wants_page: header(ACCEPT).is_some_and(|it| it.starts_with("text/html")),
+        };
+        look.kind(passive_paths.iter().map(String::as_str))
+    }
+}
+
+impl Look<'_> {
+    fn kind<'p>(&self, mut passive_paths: impl Iterator<Item = &'p str> + Clone) -> Kind {
+        let Self { method, path, has_query, agent, wants_page } = *self;
+        if passive_paths.clone().any(|pattern| matches(pattern, path)) {
+            let is_check = HEALTH_PATHS.iter().any(|pattern| matches(pattern, path));
+            return if is_check { Kind::HealthCheck } else { Kind::Poll };
+        }
         let is_checker =
             agent.starts_with("gpuscale/") || HEALTH_CHECKERS.iter().any(|it| agent.contains(it));
-        let has_query = request.uri().query().is_some();
         let is_page = !has_query && (path == "/" || path.ends_with(".html"));
-        if !is_read {
-            Self::Work
-        } else if is_checker || (request.method() == Method::HEAD && path == "/") {
-            Self::HealthCheck
-        } else if passive_paths.iter().all(String::is_empty) {
-            Self::Work
+        if !matches!(method, "GET" | "HEAD") {
+            Kind::Work
+        } else if is_checker || (method == "HEAD" && path == "/") {
+            Kind::HealthCheck
+        } else if passive_paths.all(str::is_empty) {
+            Kind::Work
         } else if is_file(path, has_query) {
-            Self::File
-        } else if is_page && header(ACCEPT).is_some_and(|it| it.starts_with("text/html")) {
-            Self::Page
+            Kind::File
+        } else if is_page && wants_page {
+            Kind::Page
         } else {
-            Self::Work
+            Kind::Work
         }
     }
 }

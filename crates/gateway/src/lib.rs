@@ -39,7 +39,7 @@ use tokio::task::JoinSet;
 use crate::access_log::AccessLog;
 use crate::admin::Admin;
 pub use crate::cluster::{TargetPort, Workload};
-pub use crate::kind::usual_passive_paths;
+pub use crate::kind::{is_passive_by_default, usual_passive_paths};
 use crate::pool::Orders;
 pub use crate::proxy::Limits;
 use crate::proxy::Proxy;

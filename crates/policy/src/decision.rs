@@ -33,6 +33,8 @@ pub struct Timeliness {
     pub late: f64,
     /// Those of the late ones that failed, or were given up early. A wider margin would not have helped.
     pub failed: f64,
+    /// Those of the others that a histogram does not prove to be in time.
+    pub unproven: f64,
     pub obstacle: Option<Obstacle>,
 }
 

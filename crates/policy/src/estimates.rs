@@ -23,6 +23,7 @@ pub struct Estimator {
     shortage: ShortageWatch,
     usual_queue: Average,
     level_queue: Spell,
+    all_capped: Spell,
 }
 
 /// What is believed at one moment.
@@ -36,6 +37,8 @@ pub struct Estimates<'a> {
     /// With what a gateway holds.
     pub flow: Flow,
     pub held: Held,
+    /// Since the last moment.
+    pub refused: f64,
     pub at_capacity: AtCapacity,
     /// See `Routing::blind_unevenness`.
     pub blind_unevenness: f64,
@@ -43,6 +46,8 @@ pub struct Estimates<'a> {
     /// The pods that it may take, whatever is counted. Where clients give up, a queue stays level
     /// under any load, and those who gave up are counted nowhere.
     pub if_saturated: f64,
+    /// Whether nearly all pods have been full for a moment, with queues that they do not show.
+    pub is_all_capped: bool,
     pub shortage: Option<Shortage>,
 }
 
@@ -59,6 +64,7 @@ impl Estimator {
             shortage: ShortageWatch::default(),
             usual_queue: Average::default(),
             level_queue: Spell::default(),
+            all_capped: Spell::default(),
         }
     }
 
@@ -87,12 +93,18 @@ impl Estimator {
         let pods: Vec<&PodRecord> = self.traffic.read_pods().collect();
         self.engine.learn_slowdown(&pods, self.shortage.present() == Some(Shortage::Loss));
         self.engine.learn(&pods, &flow, workload.gateway, &held, seconds);
+        let refused = pods.iter().filter_map(|pod| pod.new_interval).map(|it| it.refused()).sum();
         let timeliness =
             self.lateness.as_mut().map(|it| it.update(&pods, &self.engine, &held, seconds));
+        let timeliness = timeliness.map(|it| Timeliness {
+            judged: it.judged + refused,
+            late: it.late + refused,
+            ..it
+        });
 
         let queueing = pods.iter().filter(|pod| pod.has_lasting_queue());
         let queued: f64 = queueing.clone().map(|pod| pod.figures.waiting.believed()).sum();
-        let has_queue = held.is_lasting() || queued * 10.0 > flow.running;
+        let has_queue = held.is_lasting() || refused > 0.0 || queued * 10.0 > flow.running;
         let shortage = self.shortage.update(workload.ledger, needed, has_queue, seconds);
         if workload.pods.iter().all(|pod| pod.state == State::Serving) {
             self.routing.learn(&pods, seconds);
@@ -102,16 +114,21 @@ impl Estimator {
         let is_level = self.level_queue.note(is_level && usual >= 1.0, seconds) >= tuning().brief;
         let is_saturated =
             queueing.count() == pods.len() && held.requests == 0.0 && shortage.is_none();
+        let capped = workload.pods.iter().filter(|pod| pod.load.is_some_and(|it| it.is_capped));
+        let is_all_capped = capped.count() * 4 > pods.len() * 3;
+        let is_all_capped = self.all_capped.note(is_all_capped, seconds) >= tuning().moment;
         Estimates {
+            is_all_capped,
             workload,
             seconds,
             cold_start: self.cold_start.seconds(),
             flow,
             held,
+            refused,
             at_capacity: self.engine.at_capacity(&pods, &flow),
             blind_unevenness: self.routing.blind_unevenness(),
             timeliness: timeliness.unwrap_or_default(),
-            if_saturated: if is_level && is_saturated {
+            if_saturated: if (is_level && is_saturated) || (is_all_capped && shortage.is_none()) {
                 2.0 * workload.pods.len() as f64
             } else {
                 0.0

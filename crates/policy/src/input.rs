@@ -79,12 +79,14 @@ pub struct Load {
     pub value: f64,
     pub running: f64,
     pub waiting: f64,
+    /// Whether any number more may wait.
+    pub is_capped: bool,
     pub counters: Counters,
 }
 
 impl Load {
     pub fn of_queue(time: i64, running: f64, waiting: f64, counters: Counters) -> Self {
-        Self { time, value: running + waiting, running, waiting, counters }
+        Self { time, value: running + waiting, running, waiting, is_capped: false, counters }
     }
 
     pub fn is_possible(&self) -> bool {

@@ -1,15 +1,18 @@
 //! What the server and `report` both need to ask Prometheus, or a store with its API.
 #![forbid(unsafe_code)]
 
-use std::path::PathBuf;
+mod reply;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use gpuscale_core::text::{excerpt, excerpt_of};
-use http::HeaderMap;
-use reqwest::{Certificate, RequestBuilder, StatusCode, Url};
-use serde::Deserialize;
-use serde_json::Value;
+use gpuscale_core::parse::decode::{DecodeError, decode};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Certificate, RequestBuilder, Url};
 
+pub use self::reply::{Answer, Matrix, Refusal, Remedy, Stored, complaint};
+
+const SECRET_LIMIT: usize = 1 << 20;
 /// By which stores tell their clusters apart.
 pub const CLUSTER_LABELS: [&str; 4] = ["cluster", "cluster_name", "k8s_cluster_name", "cluster_id"];
 
@@ -20,6 +23,7 @@ pub struct Settings {
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
     pub headers: HeaderMap,
+    pub header_file: Option<PathBuf>,
     /// PromQL label matchers that all series must pass, and further ones for those of GPUs. Either
     /// may be "".
     pub matchers: String,
@@ -52,62 +56,34 @@ impl Settings {
         Ok(Some(authorities))
     }
 
-    /// The token is read each time, since the kubelet rotates tokens.
+    /// The files are read each time, since the kubelet rotates them.
     pub fn authorize(&self, request: RequestBuilder) -> Result<RequestBuilder, String> {
-        let request = request.headers(self.headers.clone());
+        let mut request = request.headers(self.headers.clone());
+        if let Some(file) = &self.header_file {
+            let text = read_secret(file, "header file")?;
+            for (line, number) in text.lines().zip(1..).filter(|(it, _)| !it.trim().is_empty()) {
+                let (name, value) = header(line)
+                    .map_err(|why| format!("line {number} of the header file: {why}"))?;
+                request = request.header(name, value);
+            }
+        }
         let Some(file) = &self.token_file else { return Ok(request) };
-        match std::fs::read_to_string(file) {
-            Ok(token) => Ok(request.bearer_auth(token.trim_start_matches('\u{feff}').trim())),
-            Err(error) => Err(format!("the token file cannot be read: {error}")),
-        }
+        Ok(request.bearer_auth(read_secret(file, "token file")?.trim()))
     }
 }
 
-/// What every answer of the query API comes in.
-#[derive(Deserialize)]
-pub struct Reply<T> {
-    status: String,
-    #[serde(default)]
-    error: String,
-    data: Option<T>,
-    /// Thanos, Mimir and a remote read say so here when a part of their data is out of reach.
-    #[serde(default)]
-    warnings: Vec<String>,
-    /// VictoriaMetrics says it here.
-    #[serde(default, rename = "isPartial")]
-    is_partial: bool,
+/// As `NAME: VALUE`.
+pub fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let parse =
+        |(name, value): (&str, &str)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?));
+    text.split_once(':').and_then(parse).ok_or("expected NAME: VALUE, on one line")
 }
 
-impl<T: Default> Reply<T> {
-    /// Why the answer may be only a part.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let unexplained = self.is_partial.then(|| "isPartial".to_owned());
-        self.warnings.iter().map(|it| excerpt_of(it, 200)).chain(unexplained)
+fn read_secret(file: &Path, what: &str) -> Result<String, String> {
+    let bytes =
+        std::fs::read(file).map_err(|error| format!("the {what} cannot be read: {error}"))?;
+    match decode(&bytes, SECRET_LIMIT) {
+        Err(DecodeError::Empty) => Ok(String::new()),
+        text => Ok(String::from_utf8_lossy(&text.map_err(|it| it.describe(what))?).into_owned()),
     }
-
-    pub fn data(self) -> Result<T, String> {
-        if self.status != "success" {
-            return Err(format!("it answered with an error: {}", excerpt(&self.error)));
-        }
-        Ok(self.data.unwrap_or_default())
-    }
-}
-
-pub const NOT_THE_API: &str =
-    "its answer is not one of the query API; the URL must be what comes before /api/v1";
-
-/// What to say, if this status is about the credentials. `answer` describes the response.
-pub fn refusal_of_credentials(status: StatusCode, answer: &str) -> Option<String> {
-    [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status).then(|| {
-        format!(
-            "it refused the credentials ({answer}); see --prometheus-token-file and \
-             --prometheus-header"
-        )
-    })
-}
-
-/// Why a request was refused, from the body of its answer. The API puts that into a field.
-pub fn complaint(body: &[u8]) -> String {
-    let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    excerpt_of(json["error"].as_str().unwrap_or(String::from_utf8_lossy(body).trim()), 300)
 }

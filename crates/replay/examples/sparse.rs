@@ -25,6 +25,7 @@ const REQUEST_SECONDS: f64 = 13.0;
 const SETUP: Setup = Setup {
     model: Model::Slots(8),
     cold_start: 120_000,
+    step: gpuscale_sim::SECOND,
     limits: Limits {
         queue_wait: Some(Duration::from_secs(2)),
         first_token: None,

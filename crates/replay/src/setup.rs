@@ -11,6 +11,8 @@ pub struct Setup {
     pub model: Model,
     /// In milliseconds.
     pub cold_start: u64,
+    /// The same from one look at the pods to the next. The server's is a second.
+    pub step: u64,
     pub limits: Limits,
     pub percentile: f64,
     /// Only gpuscale goes to 0, and only behind a gateway.

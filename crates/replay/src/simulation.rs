@@ -130,5 +130,5 @@ fn new_world(setup: &Setup, replicas: u32) -> World {
         spec.concurrency = setup.concurrency().map(count);
     });
     let front = Front::new(setup.routing, setup.gateway.pods, 1);
-    World::new(kubernetes, front, Timing::PROMPT, setup.limits)
+    World::new(kubernetes, front, Timing { tick: setup.step, ..Timing::PROMPT }, setup.limits)
 }

@@ -32,6 +32,7 @@ fn setup(limits: Limits) -> Setup {
     Setup {
         model: Model::Batching(LLAMA),
         cold_start: 60_000,
+        step: gpuscale_sim::SECOND,
         limits,
         percentile: 99.0,
         max_replicas: 32,
@@ -161,11 +162,11 @@ fn attainment_is_what_the_clients_saw_in_a_miss_at_max_replicas() {
 }
 
 #[test]
-fn a_limit_between_two_bounds_does_not_make_its_whole_bucket_partly_late() {
+fn a_limit_between_two_bounds_is_kept_cheaply_and_shows_no_more_than_the_page_proves() {
     // vLLM's bucket is from 25 to 50 ms, and most answers are in it.
     let (outcome, status) = run(&waves(), &setup(limits(2.0, 0.04)));
     let (shown, seen) = (status.attainment.unwrap().last_hour.unwrap(), percent_in_time(&outcome));
-    assert!(seen >= 99.0 && (shown - seen).abs() < 1.5, "{shown} against {seen}");
+    assert!(seen >= 99.0 && shown < seen - 10.0, "{shown} against {seen}");
     assert!(outcome.gpu_hours < 9.0, "{}", outcome.gpu_hours);
 }
 

@@ -15,6 +15,7 @@ use gpuscale_sim::scaler::Fixed;
 const SETUP: Setup = Setup {
     model: Model::Slots(1),
     cold_start: 120_000,
+    step: gpuscale_sim::SECOND,
     limits: Limits {
         queue_wait: Some(Duration::from_secs(10)),
         first_token: None,

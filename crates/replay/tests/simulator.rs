@@ -16,6 +16,7 @@ use gpuscale_sim::scaler::Scaler;
 const SETUP: Setup = Setup {
     model: Model::Slots(8),
     cold_start: 60_000,
+    step: gpuscale_sim::SECOND,
     limits: wait_of(2000),
     percentile: 99.0,
     max_replicas: 64,

@@ -108,6 +108,12 @@ fn each_tools_log_reads_as_its_plain_twin_and_says_what_it_took() {
         ("other-column-names.csv", "\"Request tokens\" and \"Response tokens\""),
         ("json-array.json", "\"startTime\""),
         ("thousands-in-ms.csv", "with a mean of"),
+        ("nginx-stamps-the-end.jsonl", "when a request ended; it arrived \"request_time\" before"),
+        ("health-checks-among-requests.jsonl", "health checks and other passive requests"),
+        ("ingress-nginx-default.log", "\"time_local\" (dates), when a request ended"),
+        ("ollama-gin.log", "lines that are no requests"),
+        ("messages-between-json-lines.log", "Left out: 7 lines that are no requests."),
+        ("vllm-bench-lists.json", "\"input_lens\" and \"output_lens\""),
     ] {
         let Log { trace, description } = read_with(log(name), &Options::new(SIZES)).unwrap();
         let twin = format!("{}.plain.csv", name.split('.').next().unwrap());

@@ -4,11 +4,12 @@
 //! history ─► usage ─► saving ─► report ─► output
 //! ```
 //!
-//! Each imports only those before it, and `settings`. Times are milliseconds since the epoch.
+//! Each imports only those before it, `prices` and `settings`. Times are milliseconds since the epoch.
 #![forbid(unsafe_code)]
 
 pub mod history;
 pub mod output;
+pub mod prices;
 pub mod report;
 pub mod saving;
 pub mod settings;

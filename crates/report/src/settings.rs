@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use crate::prices::Prices;
+
+/// Where neither the user nor the history says.
+pub const USUAL_COLD_START: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug)]
 pub struct Request {
     /// How far back from now.
@@ -10,21 +15,45 @@ pub struct Request {
     pub namespace: Option<String>,
     /// One workload, as `NAME` or `KIND/NAME`.
     pub name: Option<String>,
-    /// Of one GPU for an hour.
-    pub price: Option<f64>,
+    pub prices: Prices,
     pub assumptions: Assumptions,
 }
 
 /// What the simulations need and the history does not have.
 #[derive(Clone, Copy, Debug)]
 pub struct Assumptions {
-    pub cold_start: Duration,
+    /// In place of what the history shows.
+    pub cold_start: Option<Duration>,
     pub idle_timeout: Duration,
     pub queue_wait: Duration,
     /// In place of what the history shows.
     pub slots: Option<u32>,
     /// In percent.
     pub target_utilization: f64,
+}
+
+/// One workload's.
+#[derive(Clone, Copy, Debug)]
+pub struct ColdStart {
+    pub takes: Duration,
+    origin: &'static str,
+}
+
+impl Assumptions {
+    pub fn cold_start(&self, seen: Option<Duration>) -> ColdStart {
+        let (takes, origin) = match (self.cold_start, seen) {
+            (Some(given), _) => (given, ""),
+            (None, Some(seen)) => (seen, ", as its pods' have"),
+            (None, None) => (USUAL_COLD_START, " (the history shows none; give --cold-start)"),
+        };
+        ColdStart { takes, origin }
+    }
+}
+
+impl std::fmt::Display for ColdStart {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", duration_text(self.takes), self.origin)
+    }
 }
 
 /// Is told what is being done, and how much of that is done, from 0 to 1.

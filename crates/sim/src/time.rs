@@ -11,7 +11,7 @@ pub fn wall(time: u64) -> i64 {
 /// How long things take between the parts. Each is rounded up to a tick.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
-    /// A second is a whole number of them.
+    /// A second is a whole number of them, or it a whole number of seconds.
     pub tick: u64,
     /// How far into each second the server reads the pages, and the controller steps.
     pub reads_at: u64,

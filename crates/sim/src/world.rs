@@ -106,6 +106,8 @@ impl World {
 
     fn pay(&mut self) {
         let workload = &self.kubernetes.workload;
-        self.record.pods.push((workload.pods.len() + workload.terminating.len()) as u32);
+        let pods = (workload.pods.len() + workload.terminating.len()) as u32;
+        let seconds = self.timing.tick.div_ceil(SECOND) as usize;
+        self.record.pods.extend(std::iter::repeat_n(pods, seconds));
     }
 }

@@ -18,7 +18,9 @@ pub struct Score {
     /// The late requests of those five minutes, and the failed ones among them.
     failures: Window,
     hour: Window,
-    day: Window,
+    /// For the attainment. Here a request is late unless it is proven to be in time.
+    proven_hour: Window,
+    proven_day: Window,
     /// What an earlier leader left, with its time in milliseconds since the epoch.
     stored: Option<(i64, Attainment)>,
     /// While the objective is missed, the last cause that stood out.
@@ -33,7 +35,8 @@ impl Score {
             five_minutes: Window::new(300.0, 10),
             failures: Window::new(300.0, 10),
             hour: Window::new(3600.0, 60),
-            day: Window::new(86_400.0, 96),
+            proven_hour: Window::new(3600.0, 60),
+            proven_day: Window::new(86_400.0, 96),
             stored,
             miss: None,
             is_measurable: true,
@@ -45,22 +48,28 @@ impl Score {
         let seconds = now.seconds();
         if let Some((time, stored)) = self.stored.take() {
             let then = seconds - (now.wall - time).max(0) as f64 / 1000.0;
-            self.hour.restore(then, stored_count(stored.last_hour, stored.requests_last_hour));
-            self.day.restore(then, stored_count(stored.last_day, stored.requests_last_day));
+            let hour = stored_count(stored.last_hour, stored.requests_last_hour);
+            self.hour.restore(then, hour);
+            self.proven_hour.restore(then, hour);
+            self.proven_day.restore(then, stored_count(stored.last_day, stored.requests_last_day));
         }
-        let Timeliness { judged, late, failed, obstacle } = timeliness;
+        let Timeliness { judged, late, failed, unproven, obstacle } = timeliness;
         self.failures.add(seconds, Count { judged: late, late: failed });
         self.is_measurable = !matches!(obstacle, Some(Obstacle::NotShown(_)));
         let count = if self.is_measurable { Count { judged, late } } else { Count::default() };
-        for window in [&mut self.minute, &mut self.five_minutes, &mut self.hour, &mut self.day] {
+        for window in [&mut self.minute, &mut self.five_minutes, &mut self.hour] {
             window.add(seconds, count);
         }
+        let at_worst =
+            Count { late: count.late + if self.is_measurable { unproven } else { 0.0 }, ..count };
+        self.proven_hour.add(seconds, at_worst);
+        self.proven_day.add(seconds, at_worst);
     }
 
     /// `None` with no requests in a day.
     pub fn attainment(&self) -> Option<Attainment> {
-        let hour = self.hour.total();
-        let day = self.day.total();
+        let hour = self.proven_hour.total();
+        let day = self.proven_day.total();
         Some(Attainment {
             last_hour: percent_in_time(hour),
             last_day: Some(percent_in_time(day).filter(|_| self.is_measurable)?),

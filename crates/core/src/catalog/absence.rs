@@ -177,6 +177,8 @@ pub enum Doubt {
     Unread,
     #[error("not all replicas are serving, and those that are have no room to spare")]
     NotServing,
+    #[error("a pod is full, and refuses requests")]
+    Refusing,
     #[error("it has not settled, and the HPA has no earlier value to weigh it against")]
     FirstValue,
 }

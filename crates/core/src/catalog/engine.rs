@@ -10,15 +10,25 @@ pub enum Role {
     /// A further queue, which is added to `Waiting`. Series with the same word say the same.
     WaitingIn(&'static str),
     InFlight,
-    /// The requests that `Running` and `Waiting` cover, and the most that they can.
+    /// The requests that it has taken on, and the most that it can. Those that do not run wait too.
     Admitted,
     MostAdmitted,
+    /// Requests that wait to be admitted. It shows only some of them.
+    Unadmitted,
+    /// From 0 to 1.
+    GpuBusy,
     /// A page without it is not of this engine.
     Mark,
     /// From 0 to 1.
     KvCache,
     /// A counter of requests.
     Completed,
+    /// The same of those that it turned away for lack of room. It may appear only with the first.
+    Refused,
+    Failed,
+    /// The same of those that it has passed on to a queue with no gauge, and of their first responses.
+    HandedOver,
+    Answered,
     /// The buckets of a histogram of seconds in the queue.
     Waits,
     /// Its sum. Triton has one for the requests that it has completed, and no histogram.
@@ -26,6 +36,8 @@ pub enum Role {
     WaitMicroseconds,
     /// The same from their arrival to their end.
     RequestMicroseconds,
+    /// The seconds that all requests have run for together, counted as they run.
+    RunningSeconds,
     /// A counter of the tokens in answers.
     GeneratedTokens,
     /// The same of the time from a request's arrival to its first token.
@@ -34,6 +46,8 @@ pub enum Role {
     /// The sums of those two.
     FirstTokenSeconds,
     FirstTokenMilliseconds,
+    /// Of the answers that come whole. It is true only in releases that have `TimesPerToken`.
+    Unstreamed(&'static Role),
     /// The same of a request's mean time per token. A histogram of single tokens is not this.
     TimesPerToken,
     /// Two counters, whose ratio is the mean time per token.
@@ -48,7 +62,14 @@ impl Role {
     pub fn is_gauge(self) -> bool {
         matches!(
             self,
-            Running | Waiting | WaitingIn(_) | InFlight | Admitted | MostAdmitted | KvCache
+            Running
+                | Waiting
+                | WaitingIn(_)
+                | InFlight
+                | Admitted
+                | MostAdmitted
+                | Unadmitted
+                | KvCache
         )
     }
 }
@@ -81,6 +102,22 @@ pub static REQUEST_TIMES: [&str; 7] = [
     "te_request_duration",
 ];
 
+/// Collectors turn the colon of a prefix into an underscore, and Ray puts its own prefix before vLLM's.
+pub fn spellings(name: &str) -> Vec<String> {
+    let mut all = vec![name.to_owned(), name.replace(':', "_")];
+    if name.starts_with("vllm:") {
+        all.extend(all.clone().iter().map(|name| format!("ray_{name}")));
+    }
+    all.dedup();
+    all
+}
+
+/// Whether a GPU does far more than the requests that its engine counts can explain. A request
+/// keeps a GPU busy for at most as long as it runs. `busy` is from 0 to 1.
+pub fn has_uncounted_work(running: f64, busy: f64) -> bool {
+    busy >= 0.2 && running < busy / 10.0
+}
+
 pub fn quirk_of(name: &str) -> Option<Quirk> {
     ENGINES.iter().find(|engine| engine.name == name)?.quirk
 }
@@ -105,6 +142,7 @@ pub static ENGINES: &[Engine] = &[
         (KvCache, "vllm:kv_cache_usage_perc"),
         (KvCache, "vllm:gpu_cache_usage_perc"),
         (Completed, "vllm:request_success_total"),
+        (Refused, "vllm:admission_rejections_total"),
         (Waits, "vllm:request_queue_time_seconds_bucket"),
         (WaitSeconds, "vllm:request_queue_time_seconds_sum"),
         (GeneratedTokens, "vllm:generation_tokens_total"),
@@ -127,11 +165,13 @@ pub static ENGINES: &[Engine] = &[
         (Waits, "sglang:queue_time_seconds_bucket"),
         (WaitSeconds, "sglang:queue_time_seconds_sum"),
         (GeneratedTokens, "sglang:generation_tokens_total"),
-        // An answer that is not streamed has its first output only after 50 tokens.
         (FirstTokens, r#"sglang:time_to_first_token_seconds_bucket{is_streaming="true"}"#),
         (FirstTokenSeconds, r#"sglang:time_to_first_token_seconds_sum{is_streaming="true"}"#),
         (FirstTokens, r#"sglang:time_to_first_token_seconds_bucket{is_streaming=""}"#),
         (FirstTokenSeconds, r#"sglang:time_to_first_token_seconds_sum{is_streaming=""}"#),
+        // Before 0.5.22 these are timed at their first output, which comes after 50 tokens.
+        (Unstreamed(&FirstTokens), r#"sglang:time_to_first_token_seconds_bucket{is_streaming="false"}"#),
+        (Unstreamed(&FirstTokenSeconds), r#"sglang:time_to_first_token_seconds_sum{is_streaming="false"}"#),
         (TimesPerToken, "sglang:request_time_per_output_token_seconds_bucket"),
         (TokenSeconds, "sglang:inter_token_latency_seconds_sum"),
         (Tokens, "sglang:inter_token_latency_seconds_count"),
@@ -140,6 +180,7 @@ pub static ENGINES: &[Engine] = &[
         (Running, "tgi_batch_current_size"),
         (Waiting, "tgi_queue_size"),
         (Completed, "tgi_request_success"),
+        (Refused, r#"tgi_request_failure{err="overloaded"}"#),
         (Waits, "tgi_request_queue_duration_bucket"),
         (WaitSeconds, "tgi_request_queue_duration_sum"),
         (GeneratedTokens, "tgi_request_generated_tokens_sum"),
@@ -156,28 +197,43 @@ pub static ENGINES: &[Engine] = &[
         (MostAdmitted, r#"nv_trt_llm_request_metrics{request_type="max"}"#),
         (KvCache, r#"nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="fraction"}"#),
         (Completed, "nv_inference_request_success"),
+        (Refused, r#"nv_inference_request_failure{reason="REJECTED"}"#),
+        (Failed, "nv_inference_request_failure"),
+        (RequestMicroseconds, "nv_inference_request_duration_us"),
         (FirstTokensInMilliseconds, "nv_inference_first_response_histogram_ms_bucket"),
         (FirstTokenMilliseconds, "nv_inference_first_response_histogram_ms_sum"),
     ]},
     Engine { name: "Triton with vLLM", serves_llms: true, quirk: Some(Quirk::HidesQueue), series: &[
         (Mark, "vllm:prompt_tokens_total"),
         (Waiting, "nv_inference_pending_request_count"),
+        (HandedOver, "nv_inference_request_success"),
+        (Answered, "nv_inference_first_response_histogram_ms_count"),
+        (Refused, r#"nv_inference_request_failure{reason="REJECTED"}"#),
+        (RunningSeconds, "vllm:time_per_output_token_seconds_sum"),
         (Completed, "vllm:e2e_request_latency_seconds_count"),
         (GeneratedTokens, "vllm:generation_tokens_total"),
         (FirstTokens, "vllm:time_to_first_token_seconds_bucket"),
         (FirstTokenSeconds, "vllm:time_to_first_token_seconds_sum"),
         (TokenSeconds, "vllm:time_per_output_token_seconds_sum"),
-        (Tokens, "vllm:time_per_output_token_seconds_count"),
+        (Tokens, "vllm:generation_tokens_total"),
     ]},
     Engine { name: "Triton", serves_llms: false, quirk: None, series: &[
         (Waiting, "nv_inference_pending_request_count"),
         (WaitMicroseconds, "nv_inference_queue_duration_us"),
         (RequestMicroseconds, "nv_inference_request_duration_us"),
         (Completed, "nv_inference_request_success"),
+        (Refused, r#"nv_inference_request_failure{reason="REJECTED"}"#),
+        // With no metrics of its own, the vLLM backend looks like any other.
+        (HandedOver, "nv_inference_request_success"),
+        (Answered, "nv_inference_first_response_histogram_ms_count"),
+        (GpuBusy, "nv_gpu_utilization"),
     ]},
     Engine { name: "TensorRT-LLM", serves_llms: true, quirk: Some(Quirk::StandsStill), series: &[
-        (Running, "trtllm_num_requests_running"),
-        (Waiting, "trtllm_num_requests_waiting"),
+        (Running, "trtllm_num_scheduled_requests"),
+        (Admitted, "trtllm_num_requests_running"),
+        (MostAdmitted, "trtllm_max_num_active_requests"),
+        (Unadmitted, "trtllm_num_requests_waiting"),
+        (GeneratedTokens, "trtllm_generation_tokens_total"),
         (KvCache, "trtllm_kv_cache_utilization"),
         (Completed, "trtllm_request_success_total"),
         (Waits, "trtllm_request_queue_time_seconds_bucket"),

@@ -73,7 +73,7 @@ impl Published {
             Dialect::AmdPartition => {
                 name.strip_suffix(row.name).is_some_and(|it| !it.contains(':'))
             }
-            _ => row.name == name,
+            _ => row.name.eq_ignore_ascii_case(name),
         })
     }
 }

@@ -79,15 +79,32 @@ pub enum Fault {
     )]
     StuckAtZero,
     #[error(
-        "Triton's vLLM backend queues requests where no gauge shows them; a gateway with a \
-         concurrency can count them (gpuscale expose)"
+        "Triton hands its requests on, as to vLLM, and no gauge shows where they wait; set the \
+         model's parameter REPORT_CUSTOM_METRICS, or let a gateway count them (gpuscale expose)"
     )]
     HiddenQueue,
     #[error(
-        "the TensorRT-LLM backend has admitted all that it can, and no gauge shows the rest; \
-         scale on requests_running, or let a gateway count them (gpuscale expose)"
+        "Triton's vLLM backend has no gauge of it, and its counters tell only over some seconds; \
+         --metrics-config histogram_latencies=true shows the queue at once, as does a gateway \
+         (gpuscale expose)"
+    )]
+    NotWorkedOut,
+    #[error(
+        "TensorRT-LLM has admitted all that it can, and no gauge shows the rest; scale on \
+         requests_running, or let a gateway count them (gpuscale expose)"
     )]
     CappedQueue,
+    #[error(
+        "trtllm-serve counts waiting requests as running, and trtllm_num_scheduled_requests is not \
+         there for the same ranks; set enable_iter_perf_stats, or let a gateway count them \
+         (gpuscale expose)"
+    )]
+    MixedQueue,
+    #[error(
+        "it has lately been a fraction under 1, which may be a ratio or a percentage; keep DCGM's \
+         whole numbers in the collector, or publish DCGM_FI_PROF_GR_ENGINE_ACTIVE beside it"
+    )]
+    RatioOrPercent,
     #[error(
         "trtllm-serve sets its gauges only when a request ends, and none has for 30 s; a gateway \
          can count them (gpuscale expose)"
@@ -99,7 +116,14 @@ impl Fault {
     /// Whether it says that the true figure is not on the page, so that earlier samples are no
     /// guide either.
     pub fn hides_requests(self) -> bool {
-        matches!(self, Self::HiddenQueue | Self::CappedQueue | Self::StandsStill)
+        matches!(
+            self,
+            Self::HiddenQueue
+                | Self::NotWorkedOut
+                | Self::CappedQueue
+                | Self::MixedQueue
+                | Self::StandsStill
+        )
     }
 }
 

@@ -146,6 +146,12 @@ impl Metric {
         Some(field.ceiling().filter(|_| self.divisor.is_none())? * unit * self.factor)
     }
 
+    /// Whether the pods that share a GPU each have a part of it, as they have none of its temperature.
+    pub(crate) fn is_divided_among_pods(&self) -> bool {
+        let is_amount = self.aggregation() == Aggregation::Sum || self.ceiling().is_some();
+        self.origin() == Origin::Gpu && self.divisor.is_none() && is_amount
+    }
+
     pub fn origin(&self) -> Origin {
         self.preferred_field().origin()
     }

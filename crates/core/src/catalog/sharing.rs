@@ -1,5 +1,7 @@
 //! What is known of the ways to share a GPU (value rule 8).
 
+use super::Field;
+
 /// How a pod has come by a part of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
@@ -45,6 +47,55 @@ pub fn memory_adds_up(sum: f64, whole: f64) -> bool {
     (sum > 0.0 && sum <= whole) || add_up(sum, whole, MEMORY_SLACK_MIB)
 }
 
+/// What a source says of the pods that hold one device, at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shares {
+    pub pods: u32,
+    sum: f64,
+    highest: f64,
+    differ: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// Each has its own part, and those add up to the device's value.
+    Own,
+    /// Each has the device's value, which counts once in a total.
+    Copies,
+    /// They contradict the device's value, which stands in for each.
+    Wrong,
+}
+
+impl Shares {
+    pub fn add(&mut self, value: f64) {
+        self.differ |= self.pods > 0 && value != self.highest;
+        self.pods += 1;
+        self.sum += value;
+        self.highest = self.highest.max(value);
+    }
+
+    /// `whole` is the device's value, which a source has beside true shares.
+    pub fn split(&self, field: &Field, whole: Option<f64>) -> Split {
+        let Some(whole) = whole else {
+            let fits = field.ceiling().is_none_or(|most| self.sum <= 1.3 * most);
+            return if self.differ && fits { Split::Own } else { Split::Copies };
+        };
+        let are_shares = match field.ceiling() {
+            Some(most) => add_up(self.sum, whole, PERCENT_SLACK * most / 100.0),
+            None => memory_adds_up(self.sum, whole),
+        };
+        // A whole that is under one of its parts was sampled in a lull.
+        let is_in_doubt = self.highest > whole;
+        if !self.differ && (self.highest == whole || (is_in_doubt && !are_shares)) {
+            Split::Copies
+        } else if are_shares || is_in_doubt {
+            Split::Own
+        } else {
+            Split::Wrong
+        }
+    }
+}
+
 /// The part of its GPU that a slice is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SliceSize {
@@ -60,7 +111,7 @@ impl SliceSize {
     /// By its compute: `3g.40gb` is three parts.
     pub fn of_mig(profile: &str, model: &str) -> Option<Self> {
         let parts = profile.split('.').find_map(|word| word.strip_suffix('g')?.parse().ok())?;
-        let model = format!(" {} ", model.replace('-', " "));
+        let model = format!(" {} ", model.replace('-', " ").to_uppercase());
         let special = MIG_PARTS.iter().find(|(name, _)| model.contains(&format!(" {name} ")));
         let of = special.map_or(7, |(_, of)| *of);
         (1..=of).contains(&parts).then_some(Self { parts, of })

@@ -55,8 +55,8 @@ pub(super) fn on_page(name: &str) -> Option<Asked> {
 /// One of an engine's gauges, in the engine's own unit.
 fn of_engine(name: &str) -> Option<Asked> {
     let (field, factor) = match role_of(name)? {
-        Role::Running => (field::RUNNING, 1.0),
-        Role::Waiting => (field::WAITING, 1.0),
+        Role::Running | Role::Admitted => (field::RUNNING, 1.0),
+        Role::Waiting | Role::Unadmitted => (field::WAITING, 1.0),
         Role::InFlight => (field::IN_FLIGHT, 1.0),
         Role::KvCache => (field::KV_CACHE, 0.01),
         _ => return None,

@@ -20,10 +20,26 @@ const SERIES: [(&str, Role); 4] = [
 ];
 /// Most engines', NIM's, trtllm-serve's, and where some in Python redirect the first to.
 const USUAL_PATHS: [&str; 4] = ["/metrics", "/v1/metrics", "/prometheus/metrics", "/metrics/"];
-/// Of ZooKeeper, etcd, MySQL, NATS, PostgreSQL, AMQP, Redis, Cassandra, Kafka, memcached, Redis'
-/// Sentinel and MongoDB. They log an HTTP request as an error, and Redis as an attack.
-const PORTS_OF_STORES: [u16; 12] =
-    [2181, 2379, 3306, 4222, 5432, 5672, 6379, 9042, 9092, 11211, 26379, 27017];
+/// What an engine's image, container or command has in its name.
+const ENGINE_WORDS: [&str; 17] = [
+    "vllm",
+    "sglang",
+    "text-generation-inference",
+    "text-embeddings-inference",
+    "tritonserver",
+    "trtllm",
+    "tensorrt",
+    "llama.cpp",
+    "llama-cpp",
+    "llama-server",
+    "/nim/",
+    "lmdeploy",
+    "ai-dynamo",
+    "bentoml",
+    "openvino",
+    "mlserver",
+    "kserve-container",
+];
 const PORT_LIMIT: usize = 8;
 /// Not `_count`, since gauges have that too, as Triton's `nv_inference_pending_request_count`.
 const COUNTER_ENDINGS: [&str; 3] = ["_total", "_sum", "_bucket"];
@@ -32,6 +48,8 @@ const COUNTER_ENDINGS: [&str; 3] = ["_total", "_sum", "_bucket"];
 pub struct ScrapeTarget {
     pub ip: Option<IpAddr>,
     pub host_network: bool,
+    /// Whether a container's image, name or command passes `is_engines_name`.
+    pub names_engine: bool,
     /// The declared TCP ports, each with its name.
     pub ports: Vec<(String, u16)>,
     /// Those for which `is_annotation` holds.
@@ -72,14 +90,14 @@ impl ScrapeTarget {
             && COUNTER_ENDINGS.iter().any(|ending| name.ends_with(ending))
     }
 
-    /// Whether an annotation, or a port's name, says that it has a page.
-    pub fn is_marked(&self) -> bool {
-        !self.annotations.is_empty() || self.ports.iter().any(|(name, _)| name.contains("metrics"))
+    pub fn is_engines_name(name: &str) -> bool {
+        ENGINE_WORDS.iter().any(|word| name.contains(word))
     }
 
-    /// Whether it declares the usual port of a database or a message broker.
-    pub fn is_of_store(&self) -> bool {
-        self.ports.iter().any(|(_, port)| PORTS_OF_STORES.contains(port))
+    /// Prometheus' annotations are no such sign, since any app may have them.
+    pub fn has_sign_of_engine(&self) -> bool {
+        self.names_engine
+            || self.annotations.iter().any(|(key, _)| !key.starts_with("prometheus.io/"))
     }
 
     /// At least one, the likeliest first.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::identity::{Device, Identity};
 use super::reading::{DeviceReadings, Reading, lags};
 use super::warning::{Topic, Warnings};
-use crate::catalog::sharing::{PERCENT_SLACK, add_up, memory_adds_up};
+use crate::catalog::sharing::{Shares, Split};
 use crate::catalog::{Fault, Field, Metric, field};
 
 /// From this utilisation on, a profiling ratio of exactly 0 cannot be true.
@@ -44,16 +44,12 @@ fn check_shares(field: &Field, owners: &mut [DeviceReadings], warnings: &mut War
         let share = shares.entry((&owner.namespace, &owner.pod)).or_default();
         *share = share.max(own.value.unwrap_or(0.0));
     }
-    let sum: f64 = shares.values().sum();
-    let are_shares = match *field == field::FB_USED {
-        true => memory_adds_up(sum, whole),
-        false => add_up(sum, whole, PERCENT_SLACK),
-    };
-    // A whole that is under one of its parts was sampled in a lull.
-    let is_in_doubt = shares.values().any(|share| *share > whole);
-    if are_shares || is_in_doubt || shares.values().all(|share| *share == whole) {
+    let mut all = Shares::default();
+    shares.values().for_each(|share| all.add(*share));
+    if all.split(field, Some(whole)) != Split::Wrong {
         return;
     }
+    let sum: f64 = shares.values().sum();
     let device = &owners[0].identity.device;
     warnings.add(Topic::NotShares, || {
         let name = field.name();
@@ -113,7 +109,10 @@ fn drop_lagging(owners: &mut [DeviceReadings], warnings: &mut Warnings) {
 }
 
 fn shows_work(DeviceReadings { identity, readings }: &DeviceReadings) -> bool {
-    readings.iter().any(|it| it.value.is_ok_and(|raw| is_busy(&it.field, &identity.device, raw)))
+    readings.iter().any(|it| match it.value {
+        Ok(raw) => is_busy(&it.field, &identity.device, raw),
+        Err(fault) => fault == Fault::RatioOrPercent,
+    })
 }
 
 fn check_value(reading: &mut Reading, identity: &Identity, busy: bool, warnings: &mut Warnings) {

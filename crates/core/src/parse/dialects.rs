@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::exposition::Series;
-use super::identity::{Device, Identity, LabelSet, Owner};
+use super::identity::{Device, Identity, LabelSet, Owner, usual_spelling, without_prefix};
 use super::reading::{DeviceReadings, Reading, lags};
 use crate::catalog::exporter::{Dialect, Published};
 use crate::catalog::{Aggregation, Field};
@@ -34,8 +34,7 @@ impl<'a> DialectSeries<'a> {
         self.lines.is_empty()
     }
 
-    pub fn offer(&mut self, row: &'static Published, series: &Series<'a>) {
-        let labels = LabelSet::of(series);
+    pub fn offer(&mut self, row: &'static Published, series: &Series<'a>, labels: LabelSet<'a>) {
         let figure = Figure { value: series.value * row.factor, timestamp: series.timestamp };
         if is_of_use(row.dialect, &labels) {
             self.lines.push(Line { row, labels, figure });
@@ -109,10 +108,10 @@ pub(super) fn identity(dialect: Dialect, labels: &LabelSet<'_>, relabelled: bool
     };
     let gpu = match dialect {
         Dialect::HamiShare | Dialect::OldHamiShare | Dialect::HamiHost => {
-            labels.first(&["device_uuid", "deviceuuid"]).map(String::from)
+            labels.first(&["device_uuid", "deviceuuid"]).map(usual_spelling)
         }
         Dialect::NvidiaSmi => {
-            labels.first(&["uuid"]).map(|uuid| format!("GPU-{}", uuid.trim_start_matches("GPU-")))
+            labels.first(&["uuid"]).map(|uuid| format!("GPU-{}", without_prefix(uuid)))
         }
         // Intel's UUIDs follow from the bus address, and so repeat on other nodes.
         Dialect::XpuManager | Dialect::Xpumd => {

@@ -11,6 +11,10 @@ use crate::catalog::Field;
 use crate::catalog::exporter::Published;
 
 const NAME_LIMIT: usize = 1000;
+/// Of the sets of labels that are kept: one for each device and owner, or for each line of a dialect.
+pub const DEVICE_LIMIT: usize = 300_000;
+/// One with more counts as several.
+const USUAL_LABELS: usize = 24;
 
 #[derive(Default)]
 pub(super) struct GpuSeries<'a> {
@@ -24,6 +28,7 @@ pub(super) struct GpuSeries<'a> {
     last_field: Option<Field>,
     last_row: Option<&'static Published>,
     dialects: DialectSeries<'a>,
+    label_sets: usize,
 }
 
 impl<'a> GpuSeries<'a> {
@@ -31,10 +36,18 @@ impl<'a> GpuSeries<'a> {
         self.groups.is_empty() && self.dialects.is_empty()
     }
 
+    pub fn is_over_limit(&self) -> bool {
+        self.label_sets > DEVICE_LIMIT
+    }
+
     /// Says whether the series is about a GPU.
     pub fn offer(&mut self, line: usize, series: &Series<'a>, warnings: &mut Warnings) -> bool {
         let Some(field) = self.field_of(series.name) else {
-            return self.last_row.map(|row| self.dialects.offer(row, series)).is_some();
+            let Some(row) = self.last_row else { return false };
+            let labels = LabelSet::of(series);
+            self.label_sets += 1 + labels.count() / USUAL_LABELS;
+            self.dialects.offer(row, series, labels);
+            return true;
         };
         // Listed fields always pass, so that a flood of names cannot crowd them out.
         if !field.is_listed() && !self.names.contains(series.name) {
@@ -44,7 +57,9 @@ impl<'a> GpuSeries<'a> {
             return true;
         }
         let group = *self.group_of.entry(series.label_text).or_insert_with(|| {
-            self.groups.push((LabelSet::of(series), Vec::new()));
+            let labels = LabelSet::of(series);
+            self.label_sets += 1 + labels.count() / USUAL_LABELS;
+            self.groups.push((labels, Vec::new()));
             self.groups.len() - 1
         });
         let Series { value, timestamp, .. } = *series;

@@ -78,11 +78,12 @@ impl<'a> LabelSet<'a> {
         Self(present.map(|(name, value)| (name, value.into())).collect())
     }
 
-    /// The value of the first of these labels that is present.
+    /// The value of the first of these labels that is present. Azure's store returns names and values
+    /// in any letter case.
     pub fn first(&self, names: &[&str]) -> Option<&str> {
         names
             .iter()
-            .find_map(|wanted| self.0.iter().find(|(name, _)| name == wanted))
+            .find_map(|wanted| self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)))
             .map(|(_, value)| &**value)
     }
 
@@ -91,6 +92,10 @@ impl<'a> LabelSet<'a> {
         let mut labels: Vec<_> = self.0.iter().filter(|(name, _)| chosen(name)).collect();
         labels.sort();
         labels.iter().flat_map(|(name, value)| [name, "\0", value, "\0"]).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     pub fn instance(&self) -> &str {
@@ -105,18 +110,17 @@ impl<'a> LabelSet<'a> {
 
     /// `relabelled` says that Prometheus has put the exporter's own pod into `pod`.
     pub fn identity(&self, relabelled: bool) -> Identity {
-        let host = self
-            .first(&["kubernetes_node", "node", "Hostname", "hostname", "instance"])
-            .unwrap_or_default();
+        let host =
+            self.first(&["kubernetes_node", "node", "hostname", "instance"]).unwrap_or_default();
         let usable = |uuid: &&str| {
-            uuid.trim_start_matches("GPU-").chars().any(|c| !"0-".contains(c)) && !is_filler(uuid)
+            without_prefix(uuid).chars().any(|c| !"0-".contains(c)) && !is_filler(uuid)
         };
-        let gpu = match self.first(&["UUID", "uuid", "gpu_uuid"]).filter(usable) {
-            Some(uuid) => uuid.to_owned(),
+        let gpu = match self.first(&["uuid", "gpu_uuid"]).filter(usable) {
+            Some(uuid) => usual_spelling(uuid),
             None => {
                 // The exporter's own name for its host is the same on its page and on a federated
                 // one.
-                let host = self.first(&["Hostname", "hostname"]).unwrap_or(host);
+                let host = self.first(&["hostname"]).unwrap_or(host);
                 format!("{host}#{}", self.first(&["gpu", "gpu_id", "device"]).unwrap_or_default())
             }
         };
@@ -160,6 +164,15 @@ impl<'a> LabelSet<'a> {
             };
         Owner::new([self.first(&namespace), Some(pod), self.first(&container)])
     }
+}
+
+pub(super) fn without_prefix(uuid: &str) -> &str {
+    uuid.strip_prefix("GPU-").or(uuid.strip_prefix("gpu-")).unwrap_or(uuid)
+}
+
+/// So that a GPU is one device, whichever source names it.
+pub(super) fn usual_spelling(uuid: &str) -> String {
+    uuid.strip_prefix("gpu-").map_or_else(|| uuid.to_owned(), |rest| format!("GPU-{rest}"))
 }
 
 fn is_filler(value: &str) -> bool {

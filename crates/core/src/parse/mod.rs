@@ -2,39 +2,37 @@
 //!
 //! ```text
 //! decode ─► exposition ─┬─► gpu_series ─► identity ─► device ─┬─► page
-//!                       └─► engine_series ─► engine_readings ─┘
-//! pattern: the names and labels that engine_series looks for
+//!                       └─► engine ───────────────────────────┘
 //! dialects: the series of exporters other than dcgm-exporter, for gpu_series
-//! queues: which of an engine's series add up
+//! scale: a GPU_UTIL that has been made a ratio
 //! wanted: any one metric of a pod's own page
 //! page_values: the short way, for a page that differs from the last only in its values
 //! stored: a series in a store's history, known by its labels alone
 //! gateway_page: a gateway's, which has nothing of the above
 //! ```
 
-mod counters;
 pub mod decode;
 mod device;
 mod dialects;
-mod engine_readings;
-mod engine_series;
+mod engine;
 pub mod exposition;
 mod gateway_page;
 mod gpu_series;
 mod identity;
 mod page;
 mod page_values;
-mod pattern;
-mod queues;
 mod reading;
+pub mod scale;
 pub mod stored;
 mod wanted;
 mod warning;
 
-pub(crate) use self::counters::count_of;
-pub use self::counters::{Counters, Histogram, Sum};
 pub(crate) use self::device::{check_on_device, is_busy};
-pub(crate) use self::engine_readings::EngineReadings;
+pub(crate) use self::engine::counters::count_of;
+pub use self::engine::counters::{Counters, Histogram, Sum};
+pub use self::engine::pattern::Pattern;
+pub use self::engine::ports::Likeness;
+pub(crate) use self::engine::{BriefRequests, EngineReadings};
 pub use self::gateway_page::{
     Backend, GatewayPage, Models, Stage, Verdict, Verdicts, write_gateway_head,
 };
@@ -42,7 +40,6 @@ pub use self::identity::Device;
 pub(crate) use self::identity::Identity;
 pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};
 pub use self::page_values::PageValues;
-pub use self::pattern::Pattern;
 pub(crate) use self::reading::{DeviceReadings, Reading};
 pub use self::wanted::Wanted;
 pub(crate) use self::wanted::{Finding, SERIES_LIMIT};

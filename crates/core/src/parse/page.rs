@@ -1,14 +1,16 @@
 //! One page, turned into checked readings.
 
-use super::counters::Counters;
 use super::decode::{DecodeError, decode};
 use super::device;
-use super::engine_readings::EngineReadings;
-use super::engine_series::EngineSeries;
+use super::engine::EngineReadings;
+use super::engine::counters::Counters;
+use super::engine::pattern::Pattern;
+use super::engine::ports::Likeness;
+use super::engine::series::EngineSeries;
 use super::exposition::{self, LineError, Series};
-use super::gpu_series::GpuSeries;
-use super::pattern::Pattern;
+use super::gpu_series::{DEVICE_LIMIT, GpuSeries};
 use super::reading::{DeviceReadings, Reading};
+use super::scale::restore_percentages;
 use super::wanted::{Finding, Wanted};
 use super::warning::{Topic, Warnings};
 use crate::catalog::engine::Quirk;
@@ -30,6 +32,8 @@ pub struct Page {
     /// with the same shape, `PageValues` is then enough.
     pub is_plain: bool,
     pub warnings: Warnings,
+    /// Why some of its source's series are not on it.
+    pub left_out: Option<&'static str>,
 }
 
 /// Why a whole page is unusable.
@@ -43,6 +47,10 @@ pub enum PageError {
     Gzip,
     #[error("{}", DecodeError::NoMemory.describe("page"))]
     NoMemory,
+    #[error(
+        "the page is about more GPUs than the limit of {DEVICE_LIMIT}, counted once for each owner"
+    )]
+    TooManyDevices,
     #[error("the page has comments but no samples")]
     NoSamples,
     #[error(
@@ -81,7 +89,8 @@ impl Page {
             if !gpu_series.offer(line, series, warnings) {
                 engine_series.offer(series);
             }
-        });
+            if gpu_series.is_over_limit() { Err(PageError::TooManyDevices) } else { Ok(()) }
+        })?;
         let has_engine_series = !engine_series.is_empty();
         if gpu_series.is_empty() && !has_engine_series {
             check_is_metrics(&text, &lines)?;
@@ -89,6 +98,7 @@ impl Page {
 
         let engines = engine_series.finish(&mut warnings);
         let mut devices = gpu_series.finish();
+        restore_percentages(&mut devices, &mut warnings);
         let gpu_lines: usize = devices.iter().map(|it| it.readings.len()).sum();
         let mut may_have_shares = false;
         for owners in devices.chunk_by_mut(|a, b| a.identity.device == b.identity.device) {
@@ -103,7 +113,7 @@ impl Page {
             && !may_have_shares
             && lines.first_broken.is_none()
             && !has_engine_series;
-        let mut page = Self { devices, engines, finding: None, is_plain, warnings };
+        let mut page = Self { devices, engines, finding: None, is_plain, warnings, left_out: None };
         page.warn_if_useless();
         Ok(page)
     }
@@ -128,7 +138,7 @@ impl Page {
             engine_series.offer(&series);
         }
         if engine_series.is_empty() {
-            check_is_metrics(&text, &each_series(&text, &mut warnings, |_, _, _| {}))?;
+            check_is_metrics(&text, &each_series(&text, &mut warnings, |_, _, _| Ok(()))?)?;
         }
         let engines = engine_series.finish(&mut warnings);
         Ok(Self { engines, warnings, ..Self::default() })
@@ -139,7 +149,10 @@ impl Page {
         let text = decode(bytes, limit)?;
         let page = Self { finding: Some(wanted.find(&text)), ..Self::default() };
         if !page.has_what_was_sought() {
-            check_is_metrics(&text, &each_series(&text, &mut Warnings::default(), |_, _, _| {}))?;
+            check_is_metrics(
+                &text,
+                &each_series(&text, &mut Warnings::default(), |_, _, _| Ok(()))?,
+            )?;
         }
         Ok(page)
     }
@@ -161,12 +174,27 @@ impl Page {
         let engine = EngineReadings {
             pod,
             engine: "vLLM",
-            quirk: None,
-            least_waiting: None,
             readings: readings.into(),
             counters,
+            ..EngineReadings::default()
         };
         Self { engines: vec![engine], ..Self::default() }
+    }
+
+    /// With the engine of the same pod's page on another port.
+    pub fn with_engine_of(mut self, other: &Self) -> Self {
+        let both = self.engines.into_iter().chain(other.engines.iter().cloned());
+        self.engines = both.reduce(EngineReadings::with).into_iter().collect();
+        self
+    }
+
+    /// Of two ports of one pod that have been read in turn, twice: first `other`, then `own`.
+    pub fn likeness(own: [&Self; 2], other: [&Self; 2]) -> Likeness {
+        let engines = [own[0], own[1], other[0], other[1]].map(|page| page.engines.first());
+        let [Some(first), Some(later), Some(before), Some(after)] = engines else {
+            return Likeness::Unknown;
+        };
+        first.likeness(later, before, after)
     }
 
     /// Of a pod's own page.
@@ -215,14 +243,14 @@ struct Lines {
 fn each_series<'a>(
     text: &'a [u8],
     warnings: &mut Warnings,
-    mut take: impl FnMut(usize, &Series<'a>, &mut Warnings),
-) -> Lines {
+    mut take: impl FnMut(usize, &Series<'a>, &mut Warnings) -> Result<(), PageError>,
+) -> Result<Lines, PageError> {
     let mut lines = Lines::default();
     for (number, line) in exposition::parse(text) {
         match line {
             Ok(series) => {
                 lines.has_sample = true;
-                take(number, &series, warnings);
+                take(number, &series, warnings)?;
             }
             Err(error) => {
                 lines.first_broken.get_or_insert((number, error));
@@ -230,7 +258,7 @@ fn each_series<'a>(
             }
         }
     }
-    lines
+    Ok(lines)
 }
 
 /// For a page with nothing of use on it: whether it is a page of metrics at all.

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use foldhash::quality::RandomState;
 
 use super::exposition::LINE_LIMIT;
+use super::scale::may_be_ratio;
+use crate::catalog::{Field, field};
 
 /// With a seed of this process's own, so that no page can be made to collide with another.
 static HASHERS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
@@ -21,7 +23,7 @@ pub struct PageValues {
 
 impl PageValues {
     /// `None` unless every sample is of the plain form `name{labels} value`, in a page that needs
-    /// no decoding.
+    /// no decoding, and whose `GPU_UTIL` can only be a percentage.
     pub fn of(text: &[u8]) -> Option<Self> {
         // The values of a page of blank lines would be eight times its size.
         let most_lines = text.len() / 8 + 64;
@@ -37,6 +39,9 @@ impl PageValues {
                 by_line.push(f64::NAN);
             } else {
                 let (series, value) = plain_sample(line)?;
+                if may_be_ratio(value) && is_gpu_util(series) {
+                    return None;
+                }
                 hasher.write(series);
                 hasher.write_usize(by_line.len());
                 by_line.push(value);
@@ -50,6 +55,13 @@ impl PageValues {
         let value = (line as usize).checked_sub(1).and_then(|index| self.by_line.get(index));
         value.copied().unwrap_or(f64::NAN)
     }
+}
+
+fn is_gpu_util(series: &[u8]) -> bool {
+    let name = &series[..memchr::memchr(b'{', series).unwrap_or(series.len())];
+    // Most such values are the profiler's, whose names end otherwise.
+    matches!(name.last(), Some(b'L' | b'l' | b'n'))
+        && str::from_utf8(name).is_ok_and(|name| Field::published_as(name) == Some(field::GPU_UTIL))
 }
 
 /// The name with its labels, and the value.

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::device::check_on_device;
+use super::dialects;
+use super::engine::found::is_probe;
+use super::engine::pattern::Pattern;
+use super::engine::queues::Place;
 use super::identity::{Device, Identity, LabelSet};
 pub use super::identity::{NAMESPACE_LABELS, POD_LABELS};
-use super::pattern::Pattern;
-use super::queues::Place;
-use super::{dialects, engine_readings};
-use crate::catalog::engine::{Quirk, REQUEST_TIMES, Role};
+use super::scale::Scale;
+use crate::catalog::engine::{ENGINES, Quirk, REQUEST_TIMES, Role, spellings};
 use crate::catalog::exporter::{Dialect, Published};
 use crate::catalog::sharing::SliceSize;
-use crate::catalog::{Field, Metric, PodKey};
+use crate::catalog::{Field, Metric, PodKey, field};
 
 /// With `__name__`.
 pub type Labels = BTreeMap<String, String>;
@@ -26,6 +28,10 @@ pub struct Utilization {
     pub device: Device,
     pub size: Option<SliceSize>,
     pub pod: Option<PodKey>,
+    /// The GPU's, such as `NVIDIA L4`.
+    pub model: Option<String>,
+    /// Of DCGM's `GPU_UTIL`, whose own samples must show it. `None` for any other.
+    pub scale: Option<Scale>,
     /// Of a device's series, those with the lowest count.
     pub preference: usize,
     /// Whether the highest of those counts, and not their mean.
@@ -42,6 +48,11 @@ impl Utilization {
         field.is_some_and(|field| Metric::utilization_factor(&field).is_some())
     }
 
+    /// Whether it counts only where `GPU_UTIL` does not.
+    pub fn is_profilers_name(name: &str) -> bool {
+        Field::published_as(name) == Some(field::GR_ENGINE_ACTIVE)
+    }
+
     /// `relabelled` says that some series of its instance has `exported_pod` (value rule 3).
     pub fn of(labels: &Labels, relabelled: bool) -> Option<Self> {
         let name = labels.get("__name__")?;
@@ -56,6 +67,10 @@ impl Utilization {
         Some(Self {
             device,
             size,
+            model: labels
+                .first(&["modelName", "card_model", "device_type", "devicetype", "dev_name"])
+                .map(String::from),
+            scale: (row.is_none() && field == field::GPU_UTIL).then_some(Scale::Percent),
             pod: owner.map(|owner| (owner.namespace, owner.pod)),
             preference: Metric::utilization().fields().iter().position(|it| it.0 == field)?,
             is_of_engine: row.is_some_and(|row| row.dialect == Dialect::Xpumd),
@@ -67,9 +82,15 @@ impl Utilization {
 
     /// `None` for a sample that value rule 5 drops.
     pub fn percent(&self, raw: f64) -> Option<f64> {
+        let raw = self.scale.map_or(Ok(raw), |scale| scale.percent(raw)).ok()?;
         let value = check_on_device(&self.field, &self.device, false, raw * self.to_field);
         Some(value.ok()? * self.to_percent)
     }
+}
+
+/// The GPU that a series is of.
+pub fn gpu_of(labels: &Labels) -> String {
+    label_set(labels).identity(false).device.gpu().to_owned()
 }
 
 /// What an engine says of its requests.
@@ -79,6 +100,7 @@ pub enum Quantity {
     Running,
     /// The others are counters.
     Completed,
+    Refused,
     SecondsWaited,
     SecondsTaken,
 }
@@ -91,38 +113,47 @@ pub struct RequestsName {
     pub factor: f64,
     /// Of a pod's names for one quantity, the one with the lowest counts.
     pub preference: usize,
+    /// Whether only an engine for LLMs has it.
+    pub is_of_llm: bool,
     pattern: Option<&'static Pattern>,
 }
 
 impl RequestsName {
     pub fn of(name: &str) -> Option<Self> {
-        let in_table = Pattern::known().iter().enumerate().find_map(|(preference, pattern)| {
-            // A mesh has too many series to ask for.
-            if pattern.name != name || pattern.quirk() == Some(Quirk::Sidecar) {
-                return None;
-            }
-            let (quantity, factor) = match pattern.role {
-                Role::Running => (Quantity::Running, 1.0),
-                Role::Completed => (Quantity::Completed, 1.0),
-                Role::WaitSeconds => (Quantity::SecondsWaited, 1.0),
-                Role::WaitMicroseconds => (Quantity::SecondsWaited, 1e-6),
-                Role::RequestMicroseconds => (Quantity::SecondsTaken, 1e-6),
-                _ => return None,
-            };
-            Some(Self { quantity, factor, preference, pattern: Some(pattern) })
-        });
-        in_table.or_else(|| Self::of_request_times(name))
+        let alike = || Pattern::known().iter().filter(|it| it.name == name);
+        let is_of_llm =
+            alike().all(|it| it.engine.is_some_and(|engine| ENGINES[engine].serves_llms));
+        let in_table =
+            Pattern::known().iter().zip(REQUEST_TIMES.len()..).find_map(|(pattern, preference)| {
+                // A mesh has too many series to ask for.
+                if pattern.name != name || pattern.quirk() == Some(Quirk::Sidecar) {
+                    return None;
+                }
+                let (quantity, factor) = match pattern.role {
+                    Role::Running => (Quantity::Running, 1.0),
+                    Role::Completed => (Quantity::Completed, 1.0),
+                    Role::Refused => (Quantity::Refused, 1.0),
+                    Role::WaitSeconds => (Quantity::SecondsWaited, 1.0),
+                    Role::WaitMicroseconds => (Quantity::SecondsWaited, 1e-6),
+                    Role::RequestMicroseconds => (Quantity::SecondsTaken, 1e-6),
+                    _ => return None,
+                };
+                Some(Self { quantity, factor, preference, is_of_llm, pattern: Some(pattern) })
+            });
+        Self::of_request_times(name).or(in_table)
     }
 
+    /// These go first, since Triton's own figures are of the hand-over to vLLM.
     fn of_request_times(name: &str) -> Option<Self> {
         let (histogram, quantity) = match name.rsplit_once('_')? {
             (histogram, "sum") => (histogram, Quantity::SecondsTaken),
             (histogram, "count") => (histogram, Quantity::Completed),
             _ => return None,
         };
-        let is_it = |known: &&str| *known == histogram || known.replace(':', "_") == histogram;
-        let preference = Pattern::known().len() + REQUEST_TIMES.iter().position(is_it)?;
-        Some(Self { quantity, factor: 1.0, preference, pattern: None })
+        let is_it = |known: &&str| spellings(known).iter().any(|it| it == histogram);
+        let preference = REQUEST_TIMES.iter().position(is_it)?;
+        let is_of_llm = !histogram.starts_with("te_");
+        Some(Self { quantity, factor: 1.0, preference, is_of_llm, pattern: None })
     }
 }
 
@@ -138,15 +169,15 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn of(labels: &Labels) -> Option<Self> {
-        let name = RequestsName::of(labels.get("__name__")?)?;
+    pub fn of(name: RequestsName, labels: &Labels) -> Option<Self> {
         let labels = label_set(labels);
-        if name.pattern.is_some_and(|it| !it.matches(&labels)) || engine_readings::is_probe(&labels)
-        {
+        if name.pattern.is_some_and(|it| !it.matches(&labels)) || is_probe(&labels) {
             return None;
         }
         let is_of_queue = matches!(name.quantity, Quantity::Running | Quantity::SecondsWaited);
-        let Place { queue, total, scrape, .. } = Place::of(&labels, is_of_queue, true);
+        let Place { queue, total, scrape, port, .. } = Place::of(&labels, is_of_queue, true);
+        let on_port = |queue: String| format!("{queue}{port:?}");
+        let (queue, total) = (on_port(queue), total.map(on_port));
         let (namespace, pod) = labels.scraped_pod()?;
         Some(Self { name, pod: (namespace.into(), pod.into()), scrape: scrape?, queue, total })
     }

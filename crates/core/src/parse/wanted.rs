@@ -5,9 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use memchr::memmem;
 
+use super::engine::queues::Place;
 use super::exposition::{self, Series};
 use super::identity::LabelSet;
-use super::queues::Place;
 use crate::catalog::engine::Role;
 use crate::catalog::{Fault, field, is_same_series, role_of};
 use crate::selector::Selector;

@@ -10,6 +10,7 @@ pub enum Topic {
     NoPods,
     Dropped,
     Clamped,
+    Ratio,
     Unowned,
     Shared,
     NotShares,

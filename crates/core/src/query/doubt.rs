@@ -92,10 +92,14 @@ impl View<'_> {
             _ if own.is_empty() => None,
             doubt => doubt,
         };
+        let refuses = |pod: &&Pod| {
+            self.store.progress(pod, self.now).is_some_and(Progress::has_refused_lately)
+        };
         match doubt {
             Some(fleet::Doubt::Unseen) => Err(Doubt::Unseen),
             Some(fleet::Doubt::Unread) => Err(Doubt::Unread),
             Some(fleet::Doubt::NotServing) => Err(Doubt::NotServing),
+            None if own.iter().any(refuses) => Err(Doubt::Refusing),
             None if case.hpa.lacks_values && self.may_be_low_by_chance(case, &own) => {
                 Err(Doubt::FirstValue)
             }

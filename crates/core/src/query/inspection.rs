@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::catalog::{Field, Metric};
-use crate::parse::{DeviceReadings, EngineReadings, Page};
+use crate::catalog::engine::has_uncounted_work;
+use crate::catalog::{Fault, Field, Metric};
+use crate::parse::{DeviceReadings, EngineReadings, Page, Reading, Topic, Warnings};
 use crate::sample::Sample;
 use crate::store::{Aggregate, DeviceValue};
 
@@ -28,7 +29,8 @@ struct OfPod<'a> {
 }
 
 impl From<Page> for Report {
-    fn from(page: Page) -> Self {
+    fn from(mut page: Page) -> Self {
+        page.engines.iter_mut().for_each(|it| drop_what_may_be_hidden(it, &mut page.warnings));
         let mut by_pod: BTreeMap<(&str, &str), OfPod<'_>> = BTreeMap::new();
         for device in &page.devices {
             if let Some(owner) = &device.identity.owner {
@@ -45,6 +47,19 @@ impl From<Page> for Report {
             metrics: readings.metrics(),
         });
         Self { pods: pods.collect(), warnings: page.warnings.into_lines() }
+    }
+}
+
+/// One page cannot tell whether many brief requests keep a GPU busy, or a few that were handed on.
+fn drop_what_may_be_hidden(engine: &mut EngineReadings, warnings: &mut Warnings) {
+    let Some(brief) = engine.brief_requests else { return };
+    let is_busy = brief.gpu_busy.is_some_and(|busy| has_uncounted_work(0.0, busy));
+    let is_doubtful = |it: &Reading| it.value == Ok(0.0) && brief.may_hide(&it.field) && is_busy;
+    for reading in engine.readings.extract_if(.., |it| is_doubtful(it)) {
+        warnings.add(Topic::Dropped, || {
+            let name = reading.field.name();
+            format!("dropped {name}, since its GPU is busy and its requests take next to no time. Perhaps {}", Fault::HiddenQueue)
+        });
     }
 }
 

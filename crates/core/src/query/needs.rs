@@ -51,7 +51,7 @@ impl<'a> View<'a> {
     }
 
     /// The same for a list of one namespace or of all. Pods `without_gpus` are looked at while there
-    /// is room, and in a list of all only those that are marked as having a page.
+    /// is room, if they give a sign of being an engine.
     pub fn engines_listed(
         &self,
         only: Option<&str>,
@@ -64,10 +64,9 @@ impl<'a> View<'a> {
                 // A gateway would pass a read on, and show the workload's engine as its own.
                 .filter(|pod| pod.is_serving() && pod.labels.get(gateway::LABEL).is_none())
         };
-        let may_be_engine = |pod: &Pod| match only {
-            _ if !without_gpus || pod.scrape_target.is_of_store() => false,
-            Some(_) => pod.scrape_target.ports_to_try().is_ok(),
-            None => pod.scrape_target.is_marked() || self.store.engine_name(pod).is_some(),
+        let may_be_engine = |pod: &Pod| {
+            without_gpus
+                && (pod.scrape_target.has_sign_of_engine() || self.store.engine_name(pod).is_some())
         };
         let within_limit = |is_listed: &dyn Fn(&Pod) -> bool| {
             let pods = serving().filter(|pod| is_listed(pod)).take(LISTED_ENGINES_LIMIT + 1);

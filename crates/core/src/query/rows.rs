@@ -97,7 +97,7 @@ impl<'a> View<'a> {
     fn workload_value(&self, pods: &[&Pod], scope: &Scope) -> Result<Sample, Absence> {
         let total = self.total(pods, scope, Mix::OneApplication)?;
         let is_percentage = scope.metric.preferred_field().ceiling().is_some();
-        Ok(if is_percentage { total.sample.divided_by(total.serving) } else { total.sample })
+        Ok(if is_percentage { Sample { value: total.mean, ..total.sample } } else { total.sample })
     }
 
     /// All but the name.

@@ -13,8 +13,8 @@ use crate::store::{Scope, Shown};
 /// The sum over some pods.
 pub(super) struct Total {
     pub sample: Sample,
-    /// Its pods that serve with no hung engine.
-    pub serving: usize,
+    /// Of the pods that are read, each with the whole of a GPU that it shares.
+    pub mean: f64,
     /// Its Ready pods, as the HPA counts them.
     pub ready: usize,
 }
@@ -42,7 +42,8 @@ impl View<'_> {
         let count = |holds: fn(&Pod) -> bool| counted.iter().filter(|pod| holds(pod)).count();
         // Where no pod counts, the others say why not.
         let values = self.pod_values(if counted.is_empty() { pods } else { &counted }, scope)?;
-        let sum = values.sum();
+        let mean = values.sum() / values.read.len() as f64;
+        let sum = self.sum_of(&values, scope);
         let PodValues { read, hung, unmatched, unread } = values;
         let serving = count(Pod::is_serving) - hung;
         let known = read.len() + unmatched;
@@ -53,7 +54,18 @@ impl View<'_> {
         // ten pods to seven.
         let value = sum * (serving as f64 / known as f64);
         let time = read.iter().map(|(_, sample)| sample.time).max().unwrap_or(scope.now);
-        Ok(Total { sample: Sample { value, time }, serving, ready: count(Pod::counts_as_ready) })
+        Ok(Total { sample: Sample { value, time }, mean, ready: count(Pod::counts_as_ready) })
+    }
+
+    /// A shared GPU counts once.
+    fn sum_of(&self, values: &PodValues<'_>, scope: &Scope) -> f64 {
+        let pods = Vec::from_iter(values.read.iter().map(|(pod, _)| *pod));
+        match self.store.parts_in_total(self.cluster, &pods, scope) {
+            Some(parts) => {
+                values.read.iter().zip(parts).map(|((_, it), part)| it.value * part).sum()
+            }
+            None => values.sum(),
+        }
     }
 
     /// Fails if none of the pods has a value.

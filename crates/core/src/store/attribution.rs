@@ -75,7 +75,7 @@ impl Store {
         }
         self.check_fresh(source, scope.now)?;
         match host {
-            None if devices.hosts().is_empty() => Err(Absence::NoGpuMetrics(id())),
+            None if devices.hosts().is_empty() => Err(source.lacks(Absence::NoGpuMetrics(id()))),
             // The page does not say which machine it is about, so it may be this one.
             None if devices.host("").is_some() => Err(Absence::NamesNoPods(id())),
             None => Ok(Attribution::whole([])),

@@ -21,6 +21,8 @@ pub(super) struct Devices {
     holdings: Vec<Holding>,
     /// In order of name.
     hosts: Vec<Host>,
+    /// Whether any device has several owners.
+    pub has_shared: bool,
 }
 
 /// The history of one device for one owner, or for none.
@@ -93,6 +95,9 @@ impl Devices {
             });
         }
         set_parts(&mut holdings);
+        let mut devices = holdings.chunk_by(|a, b| a.device_number == b.device_number);
+        self.has_shared =
+            devices.any(|it| it.iter().filter(|holding| holding.is_owned()).count() > 1);
         self.set_holdings(holdings);
         self.note_energies(&energies, now);
     }

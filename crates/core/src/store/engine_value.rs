@@ -8,10 +8,14 @@ use gpuscale_fleet::progress::{Progress, median_patience};
 use super::scope::Scope;
 use super::source::EngineHistory;
 use super::sources::Store;
-use crate::catalog::{Absence, Field, SourceId, field};
-use crate::cluster::Pod;
+use crate::catalog::engine::has_uncounted_work;
+use crate::catalog::{Absence, Fault, Field, Metric, SourceId, field};
+use crate::cluster::{Cluster, Pod};
 use crate::parse::Counters;
 use crate::sample::Sample;
+
+/// Over which an engine's requests are set against its GPU.
+const COMPARED_OVER: Duration = Duration::from_secs(15);
 
 pub struct Queue<'a> {
     /// Not every engine says.
@@ -78,8 +82,9 @@ impl Store {
     }
 
     /// The newest figures of all.
-    pub fn queue(&self, pod: &Pod, now: i64) -> Result<Queue<'_>, Absence> {
+    pub fn queue(&self, cluster: &Cluster, pod: &Pod, now: i64) -> Result<Queue<'_>, Absence> {
         self.ask_engine(pod, now, |engine| {
+            self.check_counts_its_work(cluster, pod, engine, &field::RUNNING, now)?;
             let newest = |field: &Field| engine.mean(field, pod, Duration::ZERO, now);
             let waiting = newest(&field::WAITING)?;
             Ok(Queue { running: newest(&field::RUNNING), waiting, counters: &engine.counters })
@@ -122,14 +127,46 @@ impl Store {
         hung.map(|(pod, _)| *pod).collect()
     }
 
-    pub(super) fn engine_value(&self, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {
+    pub(super) fn engine_value(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        scope: &Scope,
+    ) -> Result<Sample, Absence> {
         let field = scope.metric.preferred_field();
-        self.ask_engine(pod, scope.now, |engine| engine.mean(field, pod, scope.window, scope.now))
+        self.ask_engine(pod, scope.now, |engine| {
+            self.check_counts_its_work(cluster, pod, engine, field, scope.now)?;
+            engine.mean(field, pod, scope.window, scope.now)
+        })
     }
 
     /// What the engine has no gauge of.
     pub(super) fn counted_value(&self, pod: &Pod, scope: &Scope) -> Result<Sample, Absence> {
         self.ask_engine(pod, scope.now, |engine| engine.counted(pod, scope))
+    }
+
+    /// A Triton that only hands its requests on looks idle, and its GPU gives it away.
+    fn check_counts_its_work(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        engine: &EngineHistory,
+        field: &Field,
+        now: i64,
+    ) -> Result<(), Absence> {
+        let Some(brief) = engine.brief_requests.filter(|it| it.may_hide(field)) else {
+            return Ok(());
+        };
+        let is_alone = pod.sharing.is_none() && self.gpus_held(pod).is_none_or(|it| it >= 1.0);
+        let of_gpus = Scope::new(Metric::utilization(), COMPARED_OVER, now);
+        let percent = self.gpu_value(cluster, pod, &of_gpus).ok();
+        let busy = percent.map(|it| it.value / 100.0).or(brief.gpu_busy).filter(|_| is_alone);
+        let running = engine.rates.of(&field::RUNNING, pod.first_sample_time(), COMPARED_OVER, now);
+        let running = running.and_then(Result::ok).map_or(0.0, |rates| rates.above.value);
+        if busy.is_some_and(|busy| has_uncounted_work(running, busy)) {
+            return Err(Absence::Dropped { field: field.name().into(), fault: Fault::HiddenQueue });
+        }
+        Ok(())
     }
 
     /// What `ask` makes of the pod's engine, from the first source with which it succeeds.
@@ -148,7 +185,7 @@ impl Store {
                 continue;
             }
             let fresh = self.check_fresh(source, now);
-            match fresh.and_then(|()| ask(engine.ok_or(Absence::NoEngine)?)) {
+            match fresh.and_then(|()| ask(engine.ok_or_else(|| source.lacks(Absence::NoEngine))?)) {
                 Ok(answer) => return Ok(answer),
                 Err(absence) if absence.says_more_than(&reason) => reason = absence,
                 Err(_) => {}

@@ -89,9 +89,9 @@ impl Store {
         let field = scope.metric.preferred_field();
         let includes_held = scope.metric.includes_held();
         let is_of_requests = includes_held || *field == field::RUNNING;
-        let at_pod = match self.engine_value(pod, scope) {
+        let at_pod = match self.engine_value(cluster, pod, scope) {
             Err(absence) if is_of_requests && self.is_counted_by(gateway, pod, &absence) => {
-                self.value_from(gateway, pod, scope)
+                self.value_from(cluster, gateway, pod, scope)
             }
             outcome => outcome,
         }?;
@@ -107,13 +107,15 @@ impl Store {
     /// What a pod has been given is running, unless the pod says that it waits or that fewer run.
     fn value_from(
         &self,
+        cluster: &Cluster,
         gateway: &Gateway<'_>,
         pod: &Pod,
         scope: &Scope,
     ) -> Result<Sample, Absence> {
         let forwarded = self.forwarded(gateway, pod, scope)?;
         let own = |field: Field| {
-            let sample = self.engine_value(pod, &Scope { metric: field.into(), ..scope.clone() });
+            let sample =
+                self.engine_value(cluster, pod, &Scope { metric: field.into(), ..scope.clone() });
             sample.ok().map(|sample| sample.value)
         };
         let beyond_running = || Some((forwarded.value - own(field::RUNNING)?).max(0.0));

@@ -161,7 +161,15 @@ impl History {
         let has_had_only_faults =
             newest.is_none_or(|it| it.time <= before_window && it.time < self.fault_time);
         let is_newest = newest.is_none_or(|it| it.time < self.fault_time);
-        let decides = |fault: &Fault| has_had_only_faults || (is_newest && fault.hides_requests());
+        let decides = |fault: &Fault| match fault {
+            // The samples of 0 and 1 between its fractions would make up a mean of their own.
+            Fault::RatioOrPercent => {
+                let may_be_ratio = newest.is_none_or(|it| it.value <= 1.0);
+                has_had_only_faults
+                    || (may_be_ratio && now - self.fault_time < millis(LONGEST_WINDOW))
+            }
+            _ => has_had_only_faults || (is_newest && fault.hides_requests()),
+        };
         if let Some(fault) = self.fault.filter(decides) {
             return Err(self.dropped(fault));
         }

@@ -9,6 +9,7 @@
 
 mod aggregate;
 mod attribution;
+mod backlog;
 mod counted;
 mod devices;
 mod engine_value;
@@ -18,6 +19,7 @@ mod gpu_value;
 mod history;
 mod pod_value;
 mod scope;
+mod shared;
 mod source;
 mod sources;
 mod stillness;

@@ -34,7 +34,8 @@ impl Store {
     ) -> Result<Sample, Absence> {
         let mut value = self.plain_value(cluster, pod, scope)?;
         if let Some(divisor) = scope.of_divisor() {
-            let is_stuck = self.queue(pod, scope.now).is_ok_and(|queue| queue.waiting.value > 0.0);
+            let is_stuck =
+                self.queue(cluster, pod, scope.now).is_ok_and(|queue| queue.waiting.value > 0.0);
             value = ratio(value, self.pod_value(cluster, pod, &divisor)?, is_stuck)?;
         }
         Ok(value.times(scope.metric.factor()))
@@ -81,7 +82,7 @@ impl Store {
         }
         let of_gauges = match cluster.namespace(&pod.namespace).gateway_before(pod) {
             Some(gateway) => self.value_behind(cluster, &gateway, pod, scope),
-            None => self.engine_value(pod, scope),
+            None => self.engine_value(cluster, pod, scope),
         };
         let value = match of_gauges {
             Err(Absence::EngineLacks { .. }) => self.counted_value(pod, scope),

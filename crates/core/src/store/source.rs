@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use gpuscale_api::reason::FailureKind;
 use gpuscale_fleet::progress::{Counts, Progress};
 
+use super::backlog::Backlog;
 use super::counted::{EngineRates, SeriesHistory};
 use super::devices::{Devices, Holding};
 use super::history::{self, History, TIMESTAMP_LIMIT};
@@ -11,7 +13,7 @@ use super::stillness::Stillness;
 use crate::catalog::engine::Quirk;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId, field};
 use crate::cluster::Pod;
-use crate::parse::{Counters, EngineReadings, Page, PageValues};
+use crate::parse::{BriefRequests, Counters, EngineReadings, Page, PageValues};
 use crate::sample::{millis, seconds};
 
 #[derive(Debug)]
@@ -23,6 +25,7 @@ pub(super) struct Source {
     read_since: i64,
     /// Of the last read.
     failure: Option<Box<ReadFailure>>,
+    left_out: Option<&'static str>,
     pub devices: Devices,
     /// In order of pod.
     engines: Vec<EngineHistory>,
@@ -42,7 +45,9 @@ pub(super) struct EngineHistory {
     pub progress: Progress,
     pub rates: EngineRates,
     pub least_waiting: Option<f64>,
+    pub brief_requests: Option<BriefRequests>,
     stillness: Option<Box<Stillness>>,
+    backlog: Option<Box<Backlog>>,
 }
 
 impl Source {
@@ -52,6 +57,7 @@ impl Source {
             last_read: None,
             read_since: 0,
             failure: None,
+            left_out: None,
             devices: Devices::default(),
             engines: Vec::new(),
             series: None,
@@ -59,6 +65,7 @@ impl Source {
     }
 
     pub fn record(&mut self, page: Page, now: i64, keep_all_windows: bool) {
+        self.left_out = page.left_out;
         self.record_engines(page.engines, now);
         if let Some((series, finding)) = self.series.as_mut().zip(page.finding) {
             series.record(finding, now);
@@ -96,8 +103,11 @@ impl Source {
             while old.next_if(|old| old.pod < new.pod).is_some() {}
             let mut known = old.next_if(|old| old.pod == new.pod && old.name == new.engine);
             let mut stillness = known.as_mut().and_then(|old| old.stillness.take());
-            if new.quirk == Some(Quirk::StandsStill) {
-                stillness.get_or_insert_default().check(&mut new, now);
+            let mut backlog = known.as_mut().and_then(|old| old.backlog.take());
+            match new.quirk {
+                Some(Quirk::StandsStill) => stillness.get_or_insert_default().check(&mut new, now),
+                Some(Quirk::HidesQueue) => backlog.get_or_insert_default().fill_in(&mut new, now),
+                _ => {}
             }
             let shown_since = known.as_ref().map_or(now, |old| old.shown_since);
             let (histories, mut progress, mut rates) =
@@ -108,7 +118,15 @@ impl Source {
                 Some(counts) => progress.add(counts),
                 None => progress = Progress::default(),
             }
-            let EngineReadings { pod, engine: name, readings, counters, least_waiting, .. } = new;
+            let EngineReadings {
+                pod,
+                engine: name,
+                readings,
+                counters,
+                least_waiting,
+                brief_requests,
+                ..
+            } = new;
             let histories = history::extend(histories, readings, now, true);
             self.engines.push(EngineHistory {
                 pod,
@@ -119,7 +137,9 @@ impl Source {
                 progress,
                 rates,
                 least_waiting,
+                brief_requests,
                 stillness,
+                backlog,
             });
         }
     }
@@ -147,6 +167,12 @@ impl Source {
         }
     }
 
+    /// Why its page lacks something: the usual reason, unless series were left out of it.
+    pub fn lacks(&self, usual: Absence) -> Absence {
+        let failure = self.left_out.map(|why| ReadFailure::new(FailureKind::NoPage, why));
+        failure.map_or(usual, |failure| Absence::Unreadable { id: self.id.clone(), failure })
+    }
+
     pub fn check_moving(&self, holding: &Holding) -> Result<(), Absence> {
         if self.last_read.is_some_and(|read| self.devices.host_of(holding).is_frozen(read)) {
             return Err(Absence::Frozen(self.id.clone()));
@@ -170,6 +196,7 @@ fn counts(engine: &EngineReadings, now: i64) -> Option<Counts> {
         running: reading(field::RUNNING).and_then(|it| it.value.ok()).unwrap_or(0.0),
         waiting: waiting.value.ok()?,
         completed: engine.counters.completed?,
+        refused: engine.counters.refused.unwrap_or(0.0),
         tokens: engine.counters.tokens(),
     })
 }

@@ -12,7 +12,7 @@ fn counters(page: &str) -> Counters {
     let page = Page::read_own(page.as_bytes(), 1 << 20, ("n", "a-0"), &[]).unwrap();
     world.store.record(&id, Ok(page), world.now);
     let pod = world.cluster.namespace("n").pod("a-0").unwrap();
-    world.store.queue(pod, world.now).unwrap().counters.clone()
+    world.store.queue(&world.cluster, pod, world.now).unwrap().counters.clone()
 }
 
 /// 7 of 10 requests took at most `bound`.
@@ -57,10 +57,13 @@ fn a_histogram_of_single_tokens_is_not_one_of_requests() {
 }
 
 #[test]
-fn of_sglangs_first_tokens_only_streamed_ones_count() {
+fn sglangs_first_tokens_of_whole_answers_count_only_in_releases_that_time_them() {
     let name = "sglang:time_to_first_token_seconds";
     let split = histogram(name, "is_streaming=\"true\",", 2.0)
         + &histogram(name, "is_streaming=\"false\",", 2.0);
+    let newer = histogram("sglang:request_time_per_output_token_seconds", "", 0.05);
+    let it = counters(&format!("sglang:num_queue_reqs 0\n{split}{newer}"));
+    assert_eq!(it.first_tokens, [(2.0, 14.0), (f64::INFINITY, 20.0)]);
     for histograms in [split, histogram(name, "", 2.0)] {
         let it = counters(&format!("sglang:num_queue_reqs 0\n{histograms}"));
         assert_eq!(it.first_tokens, seven_of_ten(2.0));
@@ -83,7 +86,7 @@ fn tgis_first_token_comes_one_prefill_after_the_wait() {
 #[test]
 fn tensorrt_llm_times_each_request_and_triton_counts_milliseconds() {
     let it = counters(
-        &("trtllm_num_requests_waiting 0\n".to_owned()
+        &("trtllm_num_requests_waiting 0\ntrtllm_num_requests_running 0\ntrtllm_num_scheduled_requests 0\n".to_owned()
             + &histogram("trtllm_time_to_first_token_seconds", "", 1.0)
             + &histogram("trtllm_time_per_output_token_seconds", "", 0.05)),
     );
@@ -96,6 +99,15 @@ fn tensorrt_llm_times_each_request_and_triton_counts_milliseconds() {
             + &histogram(name, "model=\"ensemble\",", 500.0)),
     );
     assert_eq!(it.first_tokens, seven_of_ten(0.5));
+}
+
+#[test]
+fn an_engines_refusals_are_counted_apart_from_its_other_failures() {
+    let it = counters(
+        "tgi_queue_size 0\ntgi_request_success 54\ntgi_request_failure{err=\"overloaded\"} 46\n\
+         tgi_request_failure{err=\"validation\"} 3\n",
+    );
+    assert_eq!((it.completed, it.refused), (Some(54.0), Some(46.0)));
 }
 
 #[test]

@@ -28,6 +28,18 @@ fn a_sum_is_absent_while_a_gpu_of_the_pod_is_off_the_page_unless_it_may_be_the_s
 }
 
 #[test]
+fn a_ratio_under_the_name_of_a_percentage_is_restored_or_else_absent() {
+    let read = |page: String| {
+        let mut world = with_pod(1, None);
+        world.run(3, "x", &page);
+        world.of_pod("a-0", "gpu_utilization")
+    };
+    assert_eq!(read(line(UTIL, "g", "a-0", 0.85) + &line(ENGINE, "g", "a-0", 0.8)), Ok(85.0));
+    assert_eq!(read(line(UTIL, "g", "a-0", 1)), Ok(1.0));
+    assert_absent(read(line(UTIL, "g", "a-0", 0.85)), "ratio");
+}
+
+#[test]
 fn under_hami_only_its_monitor_says_what_a_pod_has() {
     let mut world = with_pod(2, Some(Scheme::Hami));
     let of_dcgm = line(UTIL, "GPU-g", "", 80) + &line(UTIL, "GPU-h", "", 0);

@@ -7,7 +7,7 @@ const IN_FLIGHT: &str = "requests_in_flight";
 
 fn trtllm_serve(running: u32, completed: f64) -> String {
     format!(
-        "trtllm_num_requests_running {running}\ntrtllm_num_requests_waiting 0\ntrtllm_request_success_total {completed}\n"
+        "trtllm_num_requests_running {running}\ntrtllm_num_scheduled_requests {running}\ntrtllm_num_requests_waiting 0\ntrtllm_request_success_total {completed}\n"
     )
 }
 
@@ -40,6 +40,26 @@ fn the_samples_from_before_a_cap_was_reached_do_not_stand_in() {
 }
 
 #[test]
+fn a_triton_whose_gpu_does_far_more_than_its_requests_has_no_queue_of_0() {
+    let page = |t: f64| {
+        format!(
+            "nv_inference_pending_request_count 0\nnv_inference_request_success {}\n\
+             nv_inference_request_duration_us {}\nnv_inference_queue_duration_us 0\n",
+            10.0 * t,
+            1000.0 * t
+        )
+    };
+    let mut world = World::of_apps(1);
+    for (percent, is_hidden) in [(0, false), (95, true)] {
+        for _ in 0..40 {
+            world.follow("requests_waiting", "", 1, page);
+            world.read("x", &line(UTIL, "g", "a-0", percent));
+        }
+        assert_eq!(world.of_pod("a-0", "requests_waiting").is_err(), is_hidden);
+    }
+}
+
+#[test]
 fn health_checks_are_no_completed_requests() {
     let page = |t: f64| {
         format!(
@@ -66,8 +86,12 @@ fn a_namespaces_total_leaves_out_an_app_with_only_a_sidecar_and_no_gpu() {
 #[test]
 fn gauges_stand_still_by_their_own_times() {
     let mut world = World::of_apps(1);
-    let page =
-        format!("trtllm_num_requests_waiting{{namespace=\"n\",pod=\"a-0\"}} 5 {}\n", world.now);
+    let line = |(name, it)| {
+        format!("trtllm_num_{name}{{namespace=\"n\",pod=\"a-0\"}} {it} {}\n", world.now)
+    };
+    let page = [("requests_running", 7), ("scheduled_requests", 2), ("requests_waiting", 0)]
+        .map(line)
+        .concat();
     for _ in 0..55 {
         world.now += 1000;
         world.read_from(&SourceId::Prometheus { address: "p".into() }, &page);

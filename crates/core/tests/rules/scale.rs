@@ -53,16 +53,19 @@ fn a_list_of_over_a_thousand_serving_pods_has_no_engines_read() {
 }
 
 #[test]
-fn a_list_sends_no_request_to_a_gateway_or_a_database() {
+fn a_list_sends_no_request_to_a_gateway_or_a_pod_with_no_sign_of_an_engine() {
     let mut world = World::new();
     for name in ["engine", "gateway", "redis"] {
         world.pod(name, "x");
         world.edit(name, |pod| {
             pod.gpus.clear();
             pod.scrape_target.ports = [("metrics".into(), 8000)].into();
+            pod.scrape_target.names_engine = name != "redis";
         });
     }
-    world.edit("redis", |pod| pod.scrape_target.ports.push((String::new(), 6379)));
+    world.edit("redis", |pod| {
+        pod.scrape_target.annotations.push(("prometheus.io/port".into(), "8000".into()));
+    });
     let labels = [(gpuscale_api::gateway::LABEL.into(), "engine".into())];
     world.edit("gateway", |pod| pod.labels = std::sync::Arc::new(labels.into()));
     for namespace in [None, Some("n")] {
@@ -79,9 +82,9 @@ fn only_a_plain_page_is_read_by_its_values_alone() {
             .filter(|_| Page::read(page.as_bytes(), 1 << 20).unwrap().is_plain)
             .map(|it| it.shape)
     };
-    let page = line(UTIL, "g", "a", 1);
+    let page = line(UTIL, "g", "a", 3);
     assert!(shape(&page).is_some() && shape(&page) == shape(&line(UTIL, "g", "a", "NaN")));
-    for other in [line(UTIL, "g", "b", 1), format!("\n{page}")] {
+    for other in [line(UTIL, "g", "b", 3), format!("\n{page}")] {
         assert_ne!(shape(&page), shape(&other));
     }
     let with_comments =
@@ -89,6 +92,7 @@ fn only_a_plain_page_is_read_by_its_values_alone() {
     assert_ne!(with_comments(1), with_comments(2));
     for odd in [
         page.repeat(2),
+        line(UTIL, "g", "a", 0.85),
         line(UTIL, "g", "a", "1 1790000000000"),
         line(UTIL, "g", "a", "1 # {a=\"b\"} 2"),
         page.clone() + "a{b} 1\n",
@@ -139,7 +143,7 @@ proptest! {
 
     #[test]
     fn reading_only_values_gives_the_answers_of_full_reads(
-        reads in prop::collection::vec((1..200_i64, prop::collection::vec(prop::sample::select(vec!["0", "0", "0.5", "77", "120", "NaN", "2147483632"]), 12)), 2..12),
+        reads in prop::collection::vec((1..200_i64, prop::collection::vec(prop::sample::select(vec!["0", "0", "0", "0.5", "77", "77", "120", "NaN", "2147483632"]), 12)), 2..12),
     ) {
         let (mut full, mut by_values) = (World::new(), World::new());
         for world in [&mut full, &mut by_values] {
@@ -150,9 +154,9 @@ proptest! {
             let page: String = series.zip(values).map(|((field, (gpu, pod)), value)| line(field, gpu, pod, if field == ENERGY && *seconds > 20 { "7" } else { value })).collect();
             (full.now, by_values.now) = (full.now + seconds * 1000, by_values.now + seconds * 1000);
             full.read("x", &page);
-            match index {
-                0 => by_values.read("x", &page),
-                _ => by_values.store.update(&exporter("x"), &PageValues::of(page.as_bytes()).unwrap(), by_values.now),
+            match PageValues::of(page.as_bytes()).filter(|_| index > 0) {
+                Some(values) => by_values.store.update(&exporter("x"), &values, by_values.now),
+                None => by_values.read("x", &page),
             }
             for (pod, metric) in [("a", UTIL), ("a", ENGINE), ("b", ENGINE), ("b", "gpu_utilization")] {
                 prop_assert_eq!(full.of_pod(pod, metric), by_values.of_pod(pod, metric));

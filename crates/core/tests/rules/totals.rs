@@ -33,6 +33,19 @@ fn an_unread_pod_counts_at_the_mean_of_the_others() {
 }
 
 #[test]
+fn a_gpu_that_pods_share_counts_once() {
+    for (values, total) in [([90, 90, 90], 90.0), ([50, 30, 10], 90.0)] {
+        let mut world = World::new();
+        let names = ["a-0", "a-1", "a-2"];
+        names.iter().for_each(|name| world.pod(name, "x"));
+        let lines = names.iter().zip(values).map(|(name, value)| line(UTIL, "g", name, value));
+        world.read("x", &String::from_iter(lines));
+        assert_eq!(world.of(Deployment, "a", SUM), Ok(total));
+        assert_eq!(world.of_pod("a-0", UTIL), Ok(values[0].into()));
+    }
+}
+
+#[test]
 fn a_total_with_an_unread_pod_can_grow_a_workload_but_not_shrink_it() {
     let mut world = fleet(&[Some(30), Some(30), None]);
     let mut total_at_target = |each: f64| {

@@ -125,6 +125,24 @@ impl Platform {
         self.running(&["dcgm-exporter", "metrics-exporter"])
     }
 
+    fn has_other_source(&self) -> bool {
+        let others = ["hami", "volcano-vgpu", "xpumanager", "gaudi-metric-exporter"];
+        self.exporter().or(self.running(&others)).is_some() || self.named_sources() > 0
+    }
+
+    /// Those that the server was given by `--exporter` or `--prometheus`.
+    fn named_sources(&self) -> usize {
+        let server = self.pods.iter().filter(|pod| is(pod, "server"));
+        let is_source = |argument: &&Value| {
+            ["--exporter", "--prometheus"]
+                .contains(&text(argument).split('=').next().unwrap_or_default())
+        };
+        let count = |pod: &Value| {
+            items(&pod["spec"]["containers"][0]["args"]).iter().filter(is_source).count()
+        };
+        server.map(count).max().unwrap_or(0)
+    }
+
     fn agent(&self) -> Option<&Value> {
         self.daemonsets.iter().flatten().find(|it| is(it, "agent"))
     }
@@ -156,8 +174,10 @@ impl Platform {
             ),
             Err(why) => Check::unchecked(Link::Nodes, "list nodes", why),
         };
-        let found: Vec<String> =
-            self.agent().into_iter().chain(self.exporter()).map(name).collect();
+        let mut found = Vec::from_iter(self.agent().into_iter().chain(self.exporter()).map(name));
+        if let named @ 1.. = self.named_sources() {
+            found.push(format!("{named} that the server was given"));
+        }
         let sources = match &self.daemonsets {
             Err(why) => Check::unchecked(Link::Sources, "list DaemonSets across the cluster", why),
             Ok(_) if found.is_empty() => {
@@ -182,7 +202,7 @@ impl Platform {
             is(pod, "agent") && items(&pod["status"]["containerStatuses"]).iter().any(has_ended)
         });
         let (code, message, fix) = if agent["status"]["desiredNumberScheduled"] == 0 {
-            (self.gpu_nodes() > 0 && self.exporter().is_none()).then_some(())?;
+            (self.gpu_nodes() > 0 && !self.has_other_source()).then_some(())?;
             (
                 "NoAgentPods",
                 "no node has a label that marks it as a GPU node, so no agent runs".into(),

@@ -111,7 +111,7 @@ impl Slots {
         let Interval { before, after } = interval;
         let runs_many = after.running >= self.most_running / 2.0;
         let took_on_more = after.running > before.running;
-        interval.kept_a_queue() && runs_many && !took_on_more
+        (interval.kept_a_queue() || interval.refused() > 0.0) && runs_many && !took_on_more
     }
 }
 

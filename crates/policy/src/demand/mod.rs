@@ -108,6 +108,8 @@ impl Sizer {
                     arrivals.split(average.demand(estimates), average.target, estimates)
                 }
             };
+            let demand =
+                Demand { is_queueing: demand.is_queueing || estimates.refused > 0.0, ..demand };
             self.pods_needed = demand.most().ceil() as u32;
             self.last = Some(demand);
         }

@@ -52,7 +52,8 @@ impl ByObjective {
         let most_backlog = expected * if is_old { tuning.backlog_limit } else { 1.0 };
         let backlog = to_clear(queued_work, cold_start).min(most_backlog).max(0.0) / capacity;
         let serving = estimates.workload.pods.len() as f64;
-        let is_queueing = queued_work / (serving * capacity) > self.allowed_wait / 2.0;
+        let is_queueing =
+            estimates.is_all_capped || queued_work / (serving * capacity) > self.allowed_wait / 2.0;
         let if_saturated = if is_queueing { estimates.if_saturated } else { 0.0 };
         let steady = ((expected + margin) / capacity).max(if_saturated);
 

@@ -50,7 +50,13 @@ impl AtGateway {
             count.add(more);
         }
         let obstacle = self.obstacle(objective);
-        Timeliness { judged, late: late + long_waits, failed: seen[Failed], obstacle }
+        Timeliness {
+            judged,
+            late: late + long_waits,
+            failed: seen[Failed],
+            unproven: 0.0,
+            obstacle,
+        }
     }
 
     fn obstacle(&self, objective: &Objective) -> Option<Obstacle> {

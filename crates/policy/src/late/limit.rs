@@ -42,6 +42,9 @@ pub struct Limit {
     pub now: Count,
     /// These fade. The first is of about the requests that are running.
     pub lately: Count,
+    /// As the last two, with those that are taken to be in time and may not be as the late ones.
+    pub unproven_now: f64,
+    pub unproven_lately: Count,
     recent: Spread,
     at_calm_pods: Count,
     at_idle_pods: Count,
@@ -58,6 +61,8 @@ impl Limit {
             seconds: limit,
             now: Count::default(),
             lately: Count::default(),
+            unproven_now: 0.0,
+            unproven_lately: Count::default(),
             recent: Spread::default(),
             at_calm_pods: Count::default(),
             at_idle_pods: Count::default(),
@@ -73,6 +78,9 @@ impl Limit {
         self.at_calm_pods.fade(1.0 - seconds / tuning().memory);
         self.at_idle_pods.fade(1.0 - seconds / tuning().long_memory);
 
+        self.unproven_lately.fade(1.0 - seconds / tuning().lasting);
+        self.unproven_now = 0.0;
+
         let mut total = Count::default();
         for pod in pods {
             let Some(interval) = &pod.new_interval else { continue };
@@ -84,6 +92,7 @@ impl Limit {
             let mean = pod.pace.recent().filter(|_| self.measure == Measure::TimePerToken);
             let count = Count { judged: spread.all, late: spread.late(&self.recent, mean) };
             total.add(count);
+            self.unproven_now += spread.perhaps_late() - count.late;
             if pod.is_calm() {
                 self.at_calm_pods.add(count);
             }
@@ -93,6 +102,7 @@ impl Limit {
         }
         self.now = total;
         self.lately.add(total);
+        self.unproven_lately.add(Count { late: self.unproven_now, ..total });
     }
 
     /// Some engines have a histogram only after their first request.
@@ -139,7 +149,7 @@ impl Limit {
                 let chance = engine.when_full().map(|(capacity, request_seconds)| {
                     chance::of_long_wait(&interval.before, capacity, request_seconds, self.seconds)
                 });
-                (interval.arrived(), chance)
+                (interval.admitted(), chance)
             }
         };
         Count { judged, late: judged * chance.unwrap_or(0.0) }

@@ -4,6 +4,8 @@ mod at_gateway;
 mod chance;
 mod limit;
 
+use gpuscale_core::parse::Verdict::{SlowUnstreamed, Unstreamed};
+use gpuscale_core::parse::Verdicts;
 use gpuscale_fleet::tuning;
 
 use self::at_gateway::AtGateway;
@@ -38,7 +40,12 @@ impl Lateness {
         let timeliness = match &held.verdicts {
             Some(verdicts) => {
                 let at_pods = Measure::ALL.map(|measure| self.share_at_pods(measure));
-                self.at_gateway.update(verdicts, at_pods, &self.objective, seconds)
+                let timeliness =
+                    self.at_gateway.update(verdicts, at_pods, &self.objective, seconds);
+                Timeliness {
+                    unproven: self.unproven_at_gateway(verdicts, &timeliness),
+                    ..timeliness
+                }
             }
             None => self.by_engines(),
         };
@@ -52,11 +59,25 @@ impl Lateness {
         limit.map(|limit| limit.lately.share().min(1.0))
     }
 
+    /// The wire shows no wait at a pod, and no tokens of an answer that comes whole.
+    fn unproven_at_gateway(&self, seen: &Verdicts, timeliness: &Timeliness) -> f64 {
+        let of_limit = |limit: &Limit| {
+            let unseen = match limit.measure {
+                Measure::QueueWait => timeliness.judged,
+                Measure::FirstToken => seen[SlowUnstreamed],
+                Measure::TimePerToken => seen[SlowUnstreamed] + seen[Unstreamed],
+            };
+            unseen * limit.unproven_lately.share()
+        };
+        self.limits.iter().map(of_limit).sum()
+    }
+
     /// While a limit is not shown, no request is known to be in time.
     fn by_engines(&self) -> Timeliness {
         if self.limits.iter().all(|limit| limit.is_shown) {
             let judged = self.limits.first().map_or(0.0, |limit| limit.now.judged);
-            return Timeliness { judged, late: self.late(), ..Timeliness::default() };
+            let unproven = self.limits.iter().map(|limit| limit.unproven_now).sum();
+            return Timeliness { judged, late: self.late(), unproven, ..Timeliness::default() };
         }
         let missed = self.limits.iter().find(|limit| limit.is_missed());
         Timeliness {

@@ -14,6 +14,7 @@ pub struct QueueSample {
     pub running: f64,
     pub waiting: f64,
     pub completed: Option<f64>,
+    refused: Option<f64>,
     pub token_times: Option<Sum>,
     /// By measure.
     spreads: [Option<Spread>; 3],
@@ -41,6 +42,7 @@ impl QueueSample {
             running,
             waiting,
             completed: counters.completed,
+            refused: counters.refused,
             token_times: counters.token_times,
             spreads: Measure::ALL.map(spread),
         }
@@ -69,8 +71,17 @@ impl Interval {
         self.counted().unwrap_or(0.0).max(-self.growth())
     }
 
-    pub fn arrived(&self) -> f64 {
+    pub fn refused(&self) -> f64 {
+        let both = self.before.refused.zip(self.after.refused);
+        both.and_then(|(before, after)| rise(before, after)).unwrap_or(0.0)
+    }
+
+    pub fn admitted(&self) -> f64 {
         self.completed() + self.growth()
+    }
+
+    pub fn arrived(&self) -> f64 {
+        self.admitted() + self.refused()
     }
 
     /// What it ran at both ends, which takes two samples to be wrong.

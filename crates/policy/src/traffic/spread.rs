@@ -63,6 +63,11 @@ impl Spread {
         self.seconds *= kept;
     }
 
+    /// Those that the histogram does not prove to be in time.
+    pub fn perhaps_late(&self) -> f64 {
+        self.over_low
+    }
+
     /// `recent` are these and earlier ones, which together show the shape of the tail. `mean` is of
     /// these, where it is known better than from those.
     pub fn late(&self, recent: &Self, mean: Option<f64>) -> f64 {

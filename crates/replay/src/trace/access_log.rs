@@ -1,6 +1,6 @@
 //! The lines of the gateway's `--access-log`.
 
-use serde_json::{Map, Value};
+use super::json::Object;
 
 #[derive(Default)]
 pub(super) struct AccessLog {
@@ -9,26 +9,23 @@ pub(super) struct AccessLog {
 }
 
 impl AccessLog {
+    pub const DURATION: &str = "durationSeconds";
+
     /// `kubectl logs` has the gateway's own messages among its requests.
-    pub fn is_message(object: &Map<String, Value>) -> bool {
-        let module = object.get("target").and_then(Value::as_str);
-        object.contains_key("level") && module.is_some_and(|module| module.starts_with("gpuscale"))
+    pub fn is_message(object: &Object) -> bool {
+        let is_ours = object.text("target").is_some_and(|module| module.starts_with("gpuscale"));
+        is_ours && object.text("level").is_some()
     }
 
-    /// Leaves a request's time at its pod as its duration. One that no pod had was wanted all the
-    /// same, and is taken to be like the last. A log store may have made text of the numbers, and
-    /// dropped the nulls.
-    pub fn take_off_time_held(&mut self, object: &mut Map<String, Value>) {
-        let seconds = |key: &str| match object.get(key)? {
-            Value::String(text) => text.trim().parse().ok(),
-            number => number.as_f64(),
-        };
-        let Some((all, held)) = seconds("durationSeconds").zip(seconds("heldSeconds")) else {
-            return;
-        };
-        if object.get("pod").is_some_and(Value::is_string) {
+    /// A request's duration without the time that it was held. One that no pod had was wanted all
+    /// the same, and is taken to be like the last. A log store may have made text of the numbers,
+    /// and dropped the nulls.
+    pub fn seconds_at_pod(&mut self, object: &Object) -> Option<f64> {
+        let seconds = |key: &str| object.text(key)?.trim().parse::<f64>().ok();
+        let (all, held) = (seconds(Self::DURATION)?, seconds("heldSeconds")?);
+        if object.text("pod").is_some() {
             self.last_duration = all - held;
         }
-        object.insert("durationSeconds".into(), self.last_duration.into());
+        Some(self.last_duration)
     }
 }

@@ -114,6 +114,12 @@ pub fn date(text: &str) -> Option<f64> {
         text.parse().or_else(|_| civil().map(|it| it.timestamp())).ok()
     };
     let of_nginx = || Timestamp::strptime("%d/%b/%Y:%T %z", text).ok();
-    let time = of_iso(text).or_else(|| of_iso(&text.replacen('/', "-", 2))).or_else(of_nginx)?;
+    // Such as `2026/03/04 12:00:00`, and Ollama's `2026/03/04 - 12:00:00`.
+    let with_slashes = || of_iso(&text.replacen('/', "-", 2).replacen(" - ", " ", 1));
+    let time = match text.bytes().position(|byte| byte == b'/') {
+        Some(1 | 2) => of_nginx(),
+        Some(4) => with_slashes(),
+        _ => of_iso(text),
+    }?;
     Some(time.as_duration().as_secs_f64())
 }

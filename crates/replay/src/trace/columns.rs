@@ -1,78 +1,12 @@
 //! Which of a trace's columns are read, and in which units.
 
-use std::str::FromStr;
-
 use gpuscale_core::text::excerpt;
 
 use super::cells::Unit;
-use super::error::TraceError;
-
-/// Names in lower case and without punctuation, the likeliest first. One of a time or a duration
-/// may end in its unit.
-const TIMES: &[&str] = &[
-    "startutc",
-    "timestamp",
-    "time",
-    "ts",
-    "arrivaltime",
-    "starttime",
-    "timeiso8601",
-    "timelocal",
-];
-const DURATIONS: &[&str] = &["duration", "servicetime"];
-/// These may include a wait, so token counts go before them.
-const LATENCIES: &[&str] = &["requesttime", "latency"];
-const INPUTS: &[&str] =
-    &["contexttokens", "inputlength", "inputtokens", "prompttokens", "requesttokens"];
-const OUTPUTS: &[&str] =
-    &["generatedtokens", "outputlength", "outputtokens", "completiontokens", "responsetokens"];
-const COUNTS: &[&str] = &["requests", "requestcount"];
-const RATES: &[&str] = &["rate", "rps", "qps", "requestspersecond", "requestrate"];
-/// A query with these is about how long requests take.
-const OF_LATENCY: [&str; 3] = ["histogram_quantile", "_sum[", "_sum{"];
-/// Columns that give away Envoy's log and Traefik's, with the unit of its plain `duration`.
-const PROXIES: [(&[&str], Unit); 2] = [
-    (&["responseflags", "upstreamcluster", "xenvoyupstreamservicetime"], Unit::Milliseconds),
-    (&["originduration", "downstreamstatus", "startutc"], Unit::Nanoseconds),
-];
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub sizes: Sizes,
-    pub columns: Vec<Choice>,
-    /// Of each request of a curve that does not say, in seconds.
-    pub duration: Option<f64>,
-}
-
-/// What a request's size is read as.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sizes {
-    /// With the seconds that one token takes, where a trace has no durations.
-    Durations {
-        input_token: f64,
-        output_token: f64,
-    },
-    Tokens,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
-#[strum(serialize_all = "kebab-case")]
-enum Role {
-    Time,
-    Duration,
-    InputTokens,
-    OutputTokens,
-    Requests,
-    Rate,
-}
-
-/// A column that the user has named.
-#[derive(Clone, Debug)]
-pub struct Choice {
-    role: Role,
-    name: String,
-    unit: Option<Unit>,
-}
+use super::names::{
+    self, COUNTS, DURATIONS, INPUTS, LATENCIES, OF_LATENCY, OUTPUTS, PROXIES, RATES,
+};
+use super::options::{Choice, Options, Role, Sizes};
 
 #[derive(Clone, Debug)]
 pub(super) struct Column {
@@ -85,11 +19,32 @@ pub(super) struct Column {
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
     pub time: Column,
+    pub moment: Moment,
     /// Mooncake's own files count milliseconds under a plain name.
     pub may_count_milliseconds: bool,
     /// Only a curve may have none.
     pub size: Option<SizeColumns>,
     pub curve: Option<Curve>,
+    pub http: HttpColumns,
+}
+
+/// Which of a request's times a row has.
+#[derive(Clone, Debug)]
+pub(super) enum Moment {
+    Start,
+    /// With the column that has the time since the start, if there is one.
+    End(Option<Column>),
+}
+
+/// The positions of what a proxy says of a request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct HttpColumns {
+    pub method: Option<usize>,
+    pub path: Option<usize>,
+    pub request_line: Option<usize>,
+    pub agent: Option<usize>,
+    pub upstream: Option<usize>,
+    pub cluster: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -111,43 +66,6 @@ pub(super) struct Curve {
     pub has_rivals: bool,
 }
 
-impl FromStr for Choice {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let form = "expected ROLE=NAME or ROLE=NAME:UNIT, where ROLE is time, duration, \
-            input-tokens, output-tokens, requests or rate, and UNIT is s, ms, us or ns";
-        let (role, rest) = text.split_once('=').ok_or(form)?;
-        let role = role.parse().map_err(|_| form)?;
-        let has_unit = matches!(role, Role::Time | Role::Duration);
-        let split = rest.rsplit_once(':').and_then(|(name, unit)| Some((name, unit.parse().ok()?)));
-        let (name, unit) = match split.filter(|_| has_unit) {
-            Some((name, unit)) => (name, Some(unit)),
-            None => (rest, None),
-        };
-        if name.is_empty() { Err(form) } else { Ok(Self { role, name: name.into(), unit }) }
-    }
-}
-
-impl Options {
-    pub fn new(sizes: Sizes) -> Self {
-        Self { sizes, columns: Vec::new(), duration: None }
-    }
-
-    pub(super) fn lack_of_columns(&self) -> TraceError {
-        let names = Vec::from_iter(self.columns.iter().map(|choice| excerpt(&choice.name)));
-        match self.sizes {
-            _ if !names.is_empty() => TraceError::NoSuchColumns(names.join(", ")),
-            Sizes::Tokens => TraceError::NoTokens,
-            Sizes::Durations { .. } => TraceError::NoColumns,
-        }
-    }
-
-    fn choice(&self, role: Role) -> Option<&Choice> {
-        self.columns.iter().rfind(|choice| choice.role == role)
-    }
-}
-
 struct Header<'a> {
     names: Vec<String>,
     plain_names: Vec<String>,
@@ -163,18 +81,75 @@ impl Layout {
         if !options.columns.iter().all(|choice| header.chosen(choice).is_some()) {
             return None;
         }
-        let time = header.column(Role::Time, TIMES)?;
+        let (time, moment) = header.time()?;
         let size = header.size();
         let curve = header.curve();
         let is_enough = size.is_some() || (curve.is_some() && options.sizes != Sizes::Tokens);
         let may_count_milliseconds = time.unit.is_none()
+            && matches!(moment, Moment::Start)
             && matches!(size, Some(SizeColumns::Tokens { .. }))
             && header.has_any(&["inputlength"]);
-        is_enough.then_some(Self { time, may_count_milliseconds, size, curve })
+        is_enough.then_some(Self {
+            time,
+            moment,
+            may_count_milliseconds,
+            size,
+            curve,
+            http: header.http(),
+        })
+    }
+
+    pub fn size_columns(&self) -> impl Iterator<Item = &Column> {
+        let columns = match &self.size {
+            Some(SizeColumns::Duration(column)) => [Some(column), None],
+            Some(SizeColumns::Tokens { input, output }) => [Some(input), Some(output)],
+            None => [None, None],
+        };
+        columns.into_iter().flatten()
     }
 }
 
 impl Header<'_> {
+    fn time(&self) -> Option<(Column, Moment)> {
+        let end = || {
+            let elapsed = self.duration(LATENCIES).or_else(|| self.duration(DURATIONS));
+            Moment::End(elapsed)
+        };
+        if let Some(start) = self.column(Role::Start, &[]) {
+            return Some((start, Moment::Start));
+        }
+        if let Some(column) = self.column(Role::End, &[]) {
+            return Some((column, end()));
+        }
+        let column = self.column(Role::Time, names::TIMES)?;
+        let name = &self.plain_names[column.position];
+        let says = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        let is_end = says(names::OF_ENDS) || self.has_any(names::OF_LOGS_OF_ENDS);
+        let moment = if is_end && !says(names::OF_STARTS) { end() } else { Moment::Start };
+        Some((column, moment))
+    }
+
+    fn duration(&self, known: &[&str]) -> Option<Column> {
+        let column = self.column(Role::Duration, known)?;
+        let proxy = PROXIES.iter().find(|(marks, _)| self.has_any(marks));
+        let of_proxy = proxy.filter(|_| self.plain_names[column.position] == "duration");
+        Some(Column { unit: column.unit.or(of_proxy.map(|(_, unit)| *unit)), ..column })
+    }
+
+    fn http(&self) -> HttpColumns {
+        let position = |known: &[&str]| {
+            known.iter().find_map(|name| self.plain_names.iter().position(|it| it == name))
+        };
+        HttpColumns {
+            method: position(names::METHODS),
+            path: position(names::PATHS),
+            request_line: position(names::REQUEST_LINES),
+            agent: position(names::AGENTS),
+            upstream: position(names::UPSTREAMS),
+            cluster: position(names::CLUSTERS),
+        }
+    }
+
     fn size(&self) -> Option<SizeColumns> {
         let tokens = || {
             let input = self.column(Role::InputTokens, INPUTS)?;
@@ -186,13 +161,7 @@ impl Header<'_> {
         {
             return tokens();
         }
-        let duration = |known: &[&str]| {
-            let column = self.column(Role::Duration, known)?;
-            let proxy = PROXIES.iter().find(|(marks, _)| self.has_any(marks));
-            let of_proxy = proxy.filter(|_| self.plain_names[column.position] == "duration");
-            let unit = column.unit.or(of_proxy.map(|(_, unit)| *unit));
-            Some(SizeColumns::Duration(Column { unit, ..column }))
-        };
+        let duration = |known: &[&str]| self.duration(known).map(SizeColumns::Duration);
         duration(DURATIONS).or_else(tokens).or_else(|| duration(LATENCIES))
     }
 
@@ -226,11 +195,10 @@ impl Header<'_> {
         if let Some(choice) = self.options.choice(role) {
             return self.chosen(choice);
         }
-        let may_have_unit = matches!(role, Role::Time | Role::Duration);
         let fits =
             |stem: &str, position: usize| match self.plain_names[position].strip_prefix(stem)? {
                 "" => Some(self.at(position, None)),
-                unit if may_have_unit => Some(self.at(position, Some(unit.parse().ok()?))),
+                unit if role.has_unit() => Some(self.at(position, Some(unit.parse().ok()?))),
                 _ => None,
             };
         known

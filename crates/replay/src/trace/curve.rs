@@ -2,12 +2,11 @@
 
 use gpuscale_core::text::excerpt;
 
-use super::Row;
 use super::cells;
 use super::columns::Curve;
 use super::error::TraceError;
+use super::{REQUEST_LIMIT, Row};
 
-const REQUEST_LIMIT: f64 = 2e7;
 /// Of the steps between a panel's rows, this part is the usual one.
 const MOST_STEPS: f64 = 0.8;
 
@@ -44,13 +43,14 @@ impl Points {
         let counted_over = if curve.is_rate { 1.0 } else { curve.window.unwrap_or(usual_step) };
         let factor = usual_step / counted_over;
         let total = self.heights.iter().sum::<f64>() * factor;
-        if total > REQUEST_LIMIT || total.is_nan() {
+        if total > REQUEST_LIMIT as f64 || total.is_nan() {
             return Err(TraceError::CurveTooLarge(total));
         }
         let mut points = Vec::from_iter(rows.iter().zip(&self.heights));
         points.sort_by(|a, b| a.0.time.total_cmp(&b.0.time));
         let mut random = fastrand::Rng::with_seed(1);
-        let mut requests = Vec::with_capacity(total as usize + 1);
+        let mut requests = Vec::new();
+        requests.try_reserve_exact(total as usize + 1).map_err(|_| TraceError::NoMemory)?;
         let mut due = 0.0;
         for (row, height) in points {
             due += height * factor;

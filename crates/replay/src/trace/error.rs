@@ -41,8 +41,27 @@ pub enum TraceError {
     Item { item: u64, cause: String },
     #[error("there is not enough memory for the trace's requests; take a shorter part of it")]
     NoMemory,
-    #[error("the trace has no requests")]
-    NoRequests,
+    #[error("the trace has more than the limit of 20 million requests; take a shorter part of it")]
+    TooManyRequests,
+    /// With what was left out.
+    #[error("the trace has no requests{}{}", if .0.is_empty() { "" } else { "." }, .0)]
+    NoRequests(String),
+    #[error(
+        "\"{0}\" is when a request ended, and no column says how long it took; name one with \
+         --column duration=NAME, or take the times as arrivals with --column 'start={0}'"
+    )]
+    OnlyEnds(String),
+    #[error("the log has requests for several Services ({0}); name the workload's with --upstream")]
+    SeveralUpstreams(String),
+    #[error("no request went to an upstream that --upstream names; the log names {0}")]
+    NoSuchUpstream(String),
+    #[error(
+        "this result of vllm bench serve has no lists of start_times, input_lens and output_lens; \
+         run it with --save-detailed, in a release that saves start_times"
+    )]
+    NoStartTimes,
+    #[error("the lists \"{0}\" and \"{1}\" differ in length")]
+    UnevenLists(String, String),
     #[error(
         "the trace spans {0:.0} s, and it takes 10 minutes, since the first 5 are not scored; check \
          the unit of its timestamps"

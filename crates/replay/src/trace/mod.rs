@@ -1,26 +1,33 @@
 //! A log of requests, and how it is read from the files that people have.
 //!
 //! ```text
-//! files (CSV, JSON) ─► access_log, columns ─► cells ─► rows ─► (curve) ─► Trace
+//! files ─► delimited, json or lines ─► columns ─► sieve ─► cells ─► rows ─► (curve) ─► Trace
 //! ```
 
 mod access_log;
 mod cells;
 mod columns;
 mod curve;
+mod delimited;
 mod error;
 mod files;
+mod json;
+mod lines;
+mod names;
+mod options;
 mod rows;
+mod sieve;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gpuscale_core::parse::decode::decode;
 use gpuscale_sim::engine::Size;
 
-pub use self::columns::{Choice, Options, Sizes};
 pub use self::error::TraceError;
+pub use self::options::{Choice, Options, Sizes};
 
 pub const SIZE_LIMIT: usize = 2 << 30;
+const REQUEST_LIMIT: usize = 20_000_000;
 const SPAN_LIMIT_DAYS: f64 = 92.0;
 const HOUR: u64 = 3_600_000;
 const WEEK: u64 = 7 * 24 * HOUR;
@@ -80,8 +87,10 @@ impl Log {
 impl Trace {
     pub fn new(rows: Vec<Row>) -> Result<Self, TraceError> {
         let times = || rows.iter().map(|row| row.time);
-        let (first, last) =
-            times().reduce(f64::min).zip(times().reduce(f64::max)).ok_or(TraceError::NoRequests)?;
+        let (first, last) = times()
+            .reduce(f64::min)
+            .zip(times().reduce(f64::max))
+            .ok_or(TraceError::NoRequests(String::new()))?;
         if last - first <= 300.0 {
             return Err(TraceError::TooShort(last - first));
         } else if last - first > SPAN_LIMIT_DAYS * 86_400.0 {

@@ -3,14 +3,19 @@
 use std::ops::Range;
 
 use gpuscale_core::text::excerpt;
-
-use super::Row;
-use super::cells::{self, Marks, Unit};
-use super::columns::{Column, Curve, Layout, Options, SizeColumns, Sizes};
-use super::curve::{Points, is_regular};
-use super::error::TraceError;
 use gpuscale_sim::engine::Size;
 
+use super::cells::{self, Marks, Unit};
+use super::columns::{Column, Curve, Layout, Moment, SizeColumns};
+use super::curve::{Points, is_regular};
+use super::error::TraceError;
+use super::options::{Options, Sizes};
+use super::sieve::Sieve;
+use super::{REQUEST_LIMIT, Row};
+
+/// A row may hold a prompt.
+pub(super) const ROW_LIMIT: usize = 16 << 20;
+pub(super) const TOO_LONG: &str = "it is longer than the limit of 16 MiB";
 const TOKEN_LIMIT: f64 = 1e7;
 const DAY_SECONDS: f64 = 86_400.0;
 /// In seconds. A longer mean, in a column that gives no unit, is more likely milliseconds.
@@ -21,6 +26,7 @@ pub(super) struct Rows {
     /// Of CSV. Where commas part the fields, they are no decimal mark, and where semicolons do,
     /// they often are.
     delimiter: Option<u8>,
+    pub sieve: Sieve,
     rows: Vec<Row>,
     /// Of the first row.
     layout: Option<Layout>,
@@ -37,7 +43,17 @@ pub(super) struct Rows {
 pub(super) enum RowError {
     /// What is wrong with it.
     Bad(String),
-    NoMemory,
+    /// It is not the row's fault.
+    OfTrace(TraceError),
+}
+
+impl RowError {
+    pub fn placed(self, place: impl FnOnce(String) -> TraceError) -> TraceError {
+        match self {
+            Self::Bad(cause) => place(cause),
+            Self::OfTrace(error) => error,
+        }
+    }
 }
 
 impl From<String> for RowError {
@@ -65,6 +81,9 @@ impl Rows {
         options: &Options,
         cell: impl Fn(usize) -> Option<T>,
     ) -> Result<(), RowError> {
+        if !self.sieve.keeps(layout.http, &options.upstreams, &cell) {
+            return Ok(());
+        }
         let cell =
             |column: &Column| cell(column.position).ok_or("it has too few fields".to_owned());
         let time = cell(&layout.time)?;
@@ -78,6 +97,15 @@ impl Rows {
                 size_of_tokens(cell(input)?.as_ref(), cell(output)?.as_ref(), options.sizes)?
             }
             None => Row::lasting(time, options.duration.unwrap_or_default()).size,
+        };
+        let elapsed = match &layout.moment {
+            // A curve's row is an interval.
+            Moment::End(_) if layout.size.is_none() => 0.0,
+            Moment::End(Some(column)) => self.duration(cell(column)?.as_ref(), column.unit)?,
+            Moment::End(None) => {
+                return Err(RowError::OfTrace(TraceError::OnlyEnds(layout.time.name.clone())));
+            }
+            Moment::Start => 0.0,
         };
         if let Some(curve) = &layout.curve {
             self.points.add(cell(&curve.column).ok().as_ref().map_or("", AsRef::as_ref), curve);
@@ -94,8 +122,11 @@ impl Rows {
             self.layout = Some(layout.clone());
             self.time_unit = unit;
         }
-        self.rows.try_reserve(1).map_err(|_| RowError::NoMemory)?;
-        self.rows.push(Row { time, size });
+        if self.rows.len() >= REQUEST_LIMIT {
+            return Err(RowError::OfTrace(TraceError::TooManyRequests));
+        }
+        self.rows.try_reserve(1).map_err(|_| RowError::OfTrace(TraceError::NoMemory))?;
+        self.rows.push(Row { time: time - elapsed, size });
         Ok(())
     }
 
@@ -120,7 +151,9 @@ impl Rows {
 
     /// The requests, and the description.
     pub fn finish(mut self, options: &Options) -> Result<(Vec<Row>, String), TraceError> {
-        let layout = self.layout.take().ok_or(TraceError::NoRequests)?;
+        let layout =
+            self.layout.take().ok_or_else(|| self.sieve.lack_of_requests(&options.upstreams))?;
+        self.sieve.check_is_one_workload(&options.upstreams)?;
         if let Some(text) = self.time_marks.ambiguous() {
             return Err(TraceError::AmbiguousTime(text.into()));
         }
@@ -130,7 +163,11 @@ impl Rows {
             self.time_unit = Some(Unit::Milliseconds);
         }
         let unit = self.time_unit.map_or("dates".into(), |unit| unit.to_string());
-        let mut description = format!("Times are \"{}\" ({unit}). ", layout.time.name);
+        let mut description = format!("Times are \"{}\" ({unit})", layout.time.name);
+        if let Moment::End(Some(Column { name, .. })) = &layout.moment {
+            description += &format!(", when a request ended; it arrived \"{name}\" before");
+        }
+        description += ". ";
         // A log of requests may have a column such as `rate` too.
         let is_meant =
             |curve: &&Curve| curve.is_chosen || layout.size.is_none() || is_regular(&self.rows);
@@ -145,6 +182,7 @@ impl Rows {
                 &format!("\"{}\" has the requests {per}, spread at random. ", column.name);
         }
         description += &self.describe_sizes(&layout, options.sizes);
+        description += &self.sieve.describe();
         Ok((self.rows, description))
     }
 

@@ -5,11 +5,10 @@
 
 mod period;
 mod pieces;
-mod reply;
 mod series;
 mod store;
 
 pub use self::period::{HOUR, MINUTE, Period, TICKS_A_MINUTE};
-pub use self::pieces::{Piece, Pieces};
+pub use self::pieces::{Fetch, Piece, Pieces};
 pub use self::series::{Kind, Series, Tally, mean};
-pub use self::store::{Store, StoreError, literal, quoted};
+pub use self::store::{Store, any_of, literal, quoted};

@@ -1,14 +1,22 @@
 //! Cuts a long time into pieces with a bounded number of samples, which is far under Prometheus'
 //! limit of 50 million for a query. Its limit on points is for queries with steps, and none is made.
 
-use futures::{StreamExt, TryStreamExt, stream};
+use std::ops::Range;
+
+use futures::StreamExt;
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesOrdered;
+use gpuscale_promapi::{Refusal, Remedy};
 
 use super::period::{HOUR, MINUTE, Period};
 use super::series::{LONGEST_INTERVAL, Series, longest_step, set_intervals};
-use super::store::{Store, StoreError};
 
 const SAMPLES_A_PIECE: usize = 500_000;
-const QUERIES_AT_ONCE: usize = 4;
+/// With fewer, most of an answer would be labels and margins.
+const SAMPLES_A_SERIES: usize = 120;
+const MOST_SAMPLES: usize = 1_200_000;
+/// A store answers each query on one core.
+const PIECES_AT_ONCE: usize = 2;
 const SHORTEST: i64 = 2 * MINUTE;
 /// While nothing says how dense the samples are.
 const BLIND: i64 = 2 * HOUR;
@@ -20,10 +28,14 @@ pub struct Piece {
     pub series: Vec<Series>,
 }
 
+type Outcome = Result<Vec<Series>, Refusal>;
+/// Reads the series of these times.
+pub type Fetch<'a> = Box<dyn Fn(Range<i64>) -> LocalBoxFuture<'a, Outcome> + 'a>;
+
 pub struct Pieces<'a> {
-    store: &'a Store,
-    selectors: Vec<String>,
-    /// What is still to be read.
+    fetch: Fetch<'a>,
+    under_way: FuturesOrdered<LocalBoxFuture<'a, (Period, Outcome)>>,
+    /// What has not been asked for yet.
     rest: Period,
     /// Of the next piece, and of any.
     length: i64,
@@ -33,39 +45,52 @@ pub struct Pieces<'a> {
 }
 
 impl<'a> Pieces<'a> {
-    pub fn new(store: &'a Store, selectors: Vec<String>, period: Period, longest: i64) -> Self {
-        let margin = LONGEST_INTERVAL;
-        Self { store, selectors, rest: period, length: BLIND / 2, longest, margin }
+    pub fn new(fetch: Fetch<'a>, period: Period, longest: i64) -> Self {
+        let under_way = FuturesOrdered::new();
+        Self {
+            fetch,
+            under_way,
+            rest: period,
+            length: BLIND / 4,
+            longest,
+            margin: LONGEST_INTERVAL,
+        }
     }
 
     /// In order of time.
-    pub async fn next(&mut self) -> Result<Option<Piece>, StoreError> {
-        while self.rest.length() > 0 {
-            let end = self.rest.end.min(self.rest.start + self.length);
-            let period = Period { start: self.rest.start, end };
-            match self.read(period).await {
+    pub async fn next(&mut self) -> Result<Option<Piece>, Refusal> {
+        if self.under_way.is_empty() {
+            self.ask_ahead(1);
+        }
+        while let Some((period, outcome)) = self.under_way.next().await {
+            match outcome {
                 Ok(mut series) => {
                     set_intervals(&mut series);
-                    self.rest.start = end;
                     self.adapt(period, &series);
+                    self.ask_ahead(if series.is_empty() { 1 } else { PIECES_AT_ONCE });
                     return Ok(Some(Piece { period, series }));
                 }
-                Err(StoreError::TooMuch(_)) if period.length() > SHORTEST => {
+                Err(Refusal { remedy: Remedy::AskForLess, .. }) if period.length() > SHORTEST => {
+                    self.under_way = FuturesOrdered::new();
+                    self.rest.start = period.start;
                     self.length = whole_minutes(period.length() / 2);
                     self.longest = self.length;
                     self.margin = self.margin.min(self.length.max(longest_step(0) + MINUTE));
+                    self.ask_ahead(1);
                 }
-                Err(error) => return Err(error),
+                Err(refusal) => return Err(refusal),
             }
         }
         Ok(None)
     }
 
-    async fn read(&self, period: Period) -> Result<Vec<Series>, StoreError> {
-        let from = period.start - self.margin;
-        let to = period.end + self.margin;
-        let answers = self.selectors.iter().map(|selector| self.store.samples(selector, from, to));
-        stream::iter(answers).buffered(QUERIES_AT_ONCE).try_concat().await
+    fn ask_ahead(&mut self, pieces: usize) {
+        while self.under_way.len() < pieces && self.rest.length() > 0 {
+            let end = self.rest.end.min(self.rest.start + self.length);
+            let period = Period { start: std::mem::replace(&mut self.rest.start, end), end };
+            let series = (self.fetch)(period.start - self.margin..period.end + self.margin);
+            self.under_way.push_back(Box::pin(async move { (period, series.await) }));
+        }
     }
 
     fn adapt(&mut self, last: Period, series: &[Series]) {
@@ -77,7 +102,8 @@ impl<'a> Pieces<'a> {
         // A history that begins within the piece is denser than its mean.
         let first = series.iter().filter_map(|it| it.samples.first()).map(|it| it.0).min();
         let covered = (last.end + self.margin - first.unwrap_or(last.start)).max(MINUTE);
-        let fitting = covered.saturating_mul(SAMPLES_A_PIECE as i64) / samples.max(1) as i64;
+        let wanted = (series.len() * SAMPLES_A_SERIES).clamp(SAMPLES_A_PIECE, MOST_SAMPLES);
+        let fitting = covered.saturating_mul(wanted as i64) / samples.max(1) as i64;
         self.length = whole_minutes(fitting.min(last.length() * FASTEST_GROWTH).min(self.longest));
         self.margin = (longest_step(interval) / 1000 + 1) * 1000 + MINUTE;
     }

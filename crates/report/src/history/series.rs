@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use gpuscale_core::catalog::field::check_counter;
 use gpuscale_core::parse::stored::Labels;
+use gpuscale_promapi::Stored;
 
 use super::period::{MINUTE, Period};
 
@@ -71,6 +72,12 @@ fn median(mut steps: Vec<i64>) -> Option<i64> {
     Some(*steps.select_nth_unstable(middle).1)
 }
 
+impl From<Stored> for Series {
+    fn from(Stored { labels, samples }: Stored) -> Self {
+        Self { labels, samples, interval: 0 }
+    }
+}
+
 impl Series {
     fn usual_step(&self) -> Option<i64> {
         median(self.samples.windows(2).map(|pair| pair[1].0 - pair[0].0).collect())
@@ -80,11 +87,19 @@ impl Series {
         self.labels.get(name).map(String::as_str)
     }
 
-    /// A sample speaks until the next one, or for one interval before a gap.
+    /// What a collector does to series is a setting of this.
+    pub fn job(&self) -> &str {
+        self.label("job").or(self.label("instance")).unwrap_or_default()
+    }
+
+    /// A sample speaks until the next one, or for one interval before a gap. VictoriaMetrics passes on
+    /// the mark of a series' end as a NaN.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
         self.samples.iter().enumerate().map(move |(at, &(time, value))| {
             let next = self.samples.get(at + 1).filter(|_| !self.is_gap_after(at));
-            let end = next.map_or(time + self.interval, |(end, _)| *end);
+            let ends_series = value.is_nan() && at > 0 && !self.samples[at - 1].1.is_nan();
+            let end =
+                next.map_or(if ends_series { time } else { time + self.interval }, |(end, _)| *end);
             Span { times: time..end, value, next: next.map(|(_, value)| *value) }
         })
     }

@@ -3,35 +3,31 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::error::Error;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Context;
-use gpuscale_core::parse::decode::{DecodeError, unpack};
-use gpuscale_core::parse::stored::Labels;
+use futures::{StreamExt, TryStreamExt, stream};
 use gpuscale_core::text::excerpt_of;
-use gpuscale_promapi::{NOT_THE_API, Reply, Settings, complaint, refusal_of_credentials};
-use reqwest::header::ACCEPT_ENCODING;
+use gpuscale_promapi::{Answer, Matrix, Refusal, Remedy, Settings, Stored, complaint};
+use reqwest::header::{ACCEPT_ENCODING, RETRY_AFTER};
 use reqwest::{Client, Proxy, StatusCode, Url, redirect};
 use serde::de::DeserializeOwned;
 
-use super::period::Period;
-use super::reply::Matrix;
+use super::period::{HOUR, MINUTE, Period};
 use super::series::Series;
 
 const ANSWER_LIMIT: usize = 48 << 20;
+const QUERIES_AT_ONCE: usize = 4;
+/// Of the names in one URL, which proxies limit to about 8 KiB.
+const PATTERN_LENGTH: usize = 2400;
+/// In seconds, between the tries of one query.
+const PAUSES: [f64; 6] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0];
+const LONGEST_PAUSE: f64 = 60.0;
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// A little over Prometheus' own limit for a query.
 const READ_LIMIT: Duration = Duration::from_secs(130);
 const WARNING_LIMIT: usize = 3;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    /// A query for less may still work.
-    #[error("{0}")]
-    TooMuch(String),
-    #[error("{0}")]
-    Failed(String),
-}
 
 pub struct Store {
     client: Client,
@@ -49,6 +45,18 @@ pub fn quoted(text: &str) -> String {
 pub fn literal(text: &str) -> String {
     let escape = |c: char| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
     text.chars().flat_map(escape).collect()
+}
+
+/// Regular expressions that together match these names.
+pub fn any_of<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let mut patterns: Vec<String> = Vec::new();
+    for name in BTreeSet::from_iter(names).into_iter().map(literal) {
+        match patterns.last_mut().filter(|last| last.len() + name.len() < PATTERN_LENGTH) {
+            Some(last) => *last += &format!("|{name}"),
+            None => patterns.push(name),
+        }
+    }
+    patterns
 }
 
 fn seconds(time: i64) -> String {
@@ -82,100 +90,121 @@ impl Store {
         self.warnings.borrow().iter().cloned().collect()
     }
 
-    pub async fn names(&self, period: Period) -> Result<Vec<String>, StoreError> {
-        self.ask(self.url_within("label/__name__/values", period)).await
-    }
-
-    /// Of the series that match any of these. It takes no samples.
-    pub async fn labels(&self, any: &[String], period: Period) -> Result<Vec<Labels>, StoreError> {
-        let mut url = self.url_within("series", period);
-        url.query_pairs_mut().extend_pairs(any.iter().map(|selector| ("match[]", selector)));
+    pub async fn names(&self, period: Period) -> Result<Vec<String>, Refusal> {
+        let mut url = self.settings.endpoint("label/__name__/values");
+        let times = [("start", seconds(period.start)), ("end", seconds(period.end))];
+        url.query_pairs_mut().extend_pairs(times);
         self.ask(url).await
     }
 
-    pub(super) async fn samples(
+    pub async fn samples(
         &self,
-        selector: &str,
-        from: i64,
-        to: i64,
-    ) -> Result<Vec<Series>, StoreError> {
-        let mut url = self.settings.endpoint("query");
-        let query = format!("{selector}[{}s]", seconds(to - from));
-        url.query_pairs_mut().append_pair("query", &query).append_pair("time", &seconds(to));
-        let Matrix { result } = self.ask(url).await?;
-        Ok(result.into_iter().flatten().map(Series::from).collect())
+        selectors: &[String],
+        times: &Range<i64>,
+    ) -> Result<Vec<Series>, Refusal> {
+        let range = seconds(times.end - times.start);
+        let answers = selectors.iter().map(|it| self.query(format!("{it}[{range}s]"), times.end));
+        let all: Vec<Stored> = stream::iter(answers).buffered(QUERIES_AT_ONCE).try_concat().await?;
+        Ok(all.into_iter().map(Series::from).collect())
     }
 
-    fn url_within(&self, path: &str, Period { start, end }: Period) -> Url {
-        let mut url = self.settings.endpoint(path);
-        url.query_pairs_mut().extend_pairs([("start", seconds(start)), ("end", seconds(end))]);
-        url
+    /// An expression's values at even steps.
+    pub async fn steps(
+        &self,
+        expression: &str,
+        times: &Range<i64>,
+        step: i64,
+    ) -> Result<Vec<Stored>, Refusal> {
+        let range = seconds(times.end - times.start + step);
+        self.query(format!("({expression})[{range}s:{}s]", seconds(step)), times.end + step).await
     }
 
-    async fn ask<T: DeserializeOwned + Default>(&self, url: Url) -> Result<T, StoreError> {
-        let (status, body) = self.fetch(url).await?;
-        let body = unpack(&body, ANSWER_LIMIT).map_err(|error| match error {
-            DecodeError::TooLarge { .. } => too_large(),
-            _ => cut_off(),
-        })?;
-        if status != StatusCode::OK {
-            return Err(rejection(status, &body));
+    /// The series that are there within these times, with no name, and with a least value for each day.
+    ///
+    /// The API has a call for that too, but Azure's takes no pattern, and knows only the last 12 hours.
+    pub async fn least(&self, selector: &str, times: &Range<i64>) -> Result<Vec<Stored>, Refusal> {
+        let mut all = Vec::new();
+        let mut rest = times.clone();
+        let mut length = 24 * HOUR;
+        while !rest.is_empty() {
+            let end = rest.end.min(rest.start + length);
+            let range = seconds((end - rest.start).max(1000));
+            match self.query(format!("min_over_time({selector}[{range}s])"), end).await {
+                Ok(some) => {
+                    all.extend(some);
+                    rest.start = end;
+                }
+                Err(Refusal { remedy: Remedy::AskForLess, .. })
+                    if end - rest.start > 10 * MINUTE =>
+                {
+                    length = (end - rest.start) / 2;
+                }
+                Err(refusal) => return Err(refusal),
+            }
         }
-        let reply: Reply<T> = serde_json::from_slice(&body).map_err(|error| {
-            if error.is_eof() { cut_off() } else { StoreError::Failed(NOT_THE_API.into()) }
-        })?;
-        let mut warnings = self.warnings.borrow_mut();
-        let room = WARNING_LIMIT - warnings.len();
-        warnings.extend(reply.warnings().take(room));
-        reply.data().map_err(StoreError::Failed)
+        Ok(all)
     }
 
-    async fn fetch(&self, url: Url) -> Result<(StatusCode, Vec<u8>), StoreError> {
+    async fn query(&self, query: String, time: i64) -> Result<Vec<Stored>, Refusal> {
+        let mut url = self.settings.endpoint("query");
+        url.query_pairs_mut().append_pair("query", &query).append_pair("time", &seconds(time));
+        self.ask(url).await.map(Matrix::series)
+    }
+
+    async fn ask<T: DeserializeOwned + Default + Send + 'static>(
+        &self,
+        url: Url,
+    ) -> Result<T, Refusal> {
+        let mut pauses = PAUSES.into_iter();
+        let body = loop {
+            let Response { status, retry_after, body } = self.fetch(url.clone()).await?;
+            if status == StatusCode::OK {
+                break body;
+            }
+            let answer = format!("it answered HTTP {status}: {}", complaint(&body));
+            let refusal = Refusal::of_status(status, &answer);
+            let pause =
+                pauses.next().filter(|_| refusal.remedy == Remedy::AskAgain).ok_or(refusal)?;
+            let pause = pause.max(retry_after.unwrap_or(0).into()).min(LONGEST_PAUSE);
+            tokio::time::sleep(Duration::from_secs_f64(pause)).await;
+        };
+        let answer = tokio::task::spawn_blocking(move || Answer::read(&body, ANSWER_LIMIT)).await;
+        let Answer { data, warnings } =
+            answer.map_err(|error| Refusal::new(Remedy::None, error))??;
+        let mut kept = self.warnings.borrow_mut();
+        let room = WARNING_LIMIT - kept.len();
+        kept.extend(warnings.into_iter().take(room));
+        Ok(data)
+    }
+
+    async fn fetch(&self, url: Url) -> Result<Response, Refusal> {
         let request = self.client.get(url).header(ACCEPT_ENCODING, "gzip");
-        let request = self.settings.authorize(request).map_err(StoreError::Failed)?;
+        let request =
+            self.settings.authorize(request).map_err(|why| Refusal::new(Remedy::None, why))?;
         let mut response = request.send().await.map_err(unreachable)?;
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|_| cut_off())? {
+        while let Some(chunk) = response.chunk().await.map_err(|_| Refusal::cut_off())? {
             if body.len() + chunk.len() > ANSWER_LIMIT {
-                return Err(too_large());
+                return Err(Refusal::too_large(ANSWER_LIMIT));
             }
             body.extend_from_slice(&chunk);
         }
-        Ok((response.status(), body))
+        let retry_after =
+            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        Ok(Response { status: response.status(), retry_after, body })
     }
 }
 
-fn too_large() -> StoreError {
-    StoreError::TooMuch(format!(
-        "an answer is larger than the limit of {} MiB; narrow it with --prometheus-matchers",
-        ANSWER_LIMIT >> 20
-    ))
+struct Response {
+    status: StatusCode,
+    /// In seconds.
+    retry_after: Option<u32>,
+    body: Vec<u8>,
 }
 
-fn cut_off() -> StoreError {
-    StoreError::TooMuch("its answers are partial: they are cut off in transit".into())
-}
-
-fn unreachable(error: reqwest::Error) -> StoreError {
+fn unreachable(error: reqwest::Error) -> Refusal {
     let error = error.without_url();
     let root = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
     let cause = excerpt_of(&root.map(ToString::to_string).unwrap_or_default(), 200);
-    StoreError::Failed(format!("it cannot be reached: {cause}"))
-}
-
-fn rejection(status: StatusCode, body: &[u8]) -> StoreError {
-    let answer = format!("it answered HTTP {status}: {}", complaint(body));
-    match status {
-        StatusCode::NOT_FOUND => StoreError::Failed(format!("{NOT_THE_API} (HTTP {status})")),
-        _ if status.is_redirection() => StoreError::Failed(
-            "it answered with a redirect, as to a login page, and those are not followed; give the \
-             URL of the API itself, and --prometheus-token-file if it takes a token"
-                .into(),
-        ),
-        // A limit on samples or on time.
-        StatusCode::UNPROCESSABLE_ENTITY
-        | StatusCode::SERVICE_UNAVAILABLE
-        | StatusCode::GATEWAY_TIMEOUT => StoreError::TooMuch(answer),
-        _ => StoreError::Failed(refusal_of_credentials(status, &answer).unwrap_or(answer)),
-    }
+    Refusal::new(Remedy::None, format!("it cannot be reached: {cause}"))
 }

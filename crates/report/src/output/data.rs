@@ -9,7 +9,7 @@ use super::manifest::autoscaler;
 use crate::report::Report;
 
 /// Each with where it is in an item's JSON.
-const COLUMNS: [(&str, &str); 17] = [
+const COLUMNS: [(&str, &str); 19] = [
     ("namespace", "/namespace"),
     ("kind", "/kind"),
     ("name", "/name"),
@@ -27,6 +27,8 @@ const COLUMNS: [(&str, &str); 17] = [
     ("simulatedLatePercentWithSleep", "/simulated/withSleep/latePercent"),
     ("assumptions", "/simulated/assumptions"),
     ("note", "/note"),
+    ("simulatedSavedCost", "/simulated/scaled/savedCost"),
+    ("simulatedSavedCostWithSleep", "/simulated/withSleep/savedCost"),
 ];
 
 pub fn json(report: &Report) -> Value {

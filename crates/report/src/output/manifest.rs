@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::report::{Item, api_version};
+use crate::report::Item;
 use crate::saving::{Basis, Saving};
 use crate::settings::{Assumptions, duration_text};
 
@@ -26,12 +26,12 @@ pub fn autoscaler(item: &Item, assumptions: &Assumptions) -> Option<Value> {
     let saving = item.saving.as_ref()?;
     let mut spec = json!({
         "scaleTargetRef":
-            {"apiVersion": api_version(&item.kind)?, "kind": item.kind, "name": item.name},
+            {"apiVersion": item.api_version?, "kind": item.kind, "name": item.name},
         "minReplicas": 1,
         "maxReplicas": item.most_replicas,
     });
     match saving.basis {
-        Basis::Requests => {
+        Basis::Requests | Basis::Idleness => {
             spec["objective"] = json!({"queueWait": duration_text(assumptions.queue_wait)});
         }
         Basis::Utilization => {

@@ -17,7 +17,7 @@ const GLOSSARY: &str = "\
     slice or a share counts as its part of a GPU.\
     <li>It is <b>idle</b> while it is under 1% busy for a minute or more. <b>Util</b> is how busy \
     it was on average.\
-    <li><b>Scaling saves</b> the GPU-hours that fewer copies in quiet times would not have held. \
+    <li><b>Hours saved</b> are the GPU-hours that fewer copies in quiet times would not have held. \
     <b>With sleep</b>, an idle workload holds none, and its next request waits for a start.\
     <li>Savings are <b>simulated</b>, and become money only if other work takes the GPUs, or their \
     machines are given up.";
@@ -55,22 +55,31 @@ pub fn page(report: &Report) -> Result<String, fmt::Error> {
 
 fn headlines(page: &mut String, report: &Report) -> fmt::Result {
     let total = &report.total;
-    let has_price = report.request.price.is_some();
+    let has_price = total.figures.cost.is_some();
     let figures = [
-        (if has_price { "Cost" } else { "Held" }, Some(total.figures.gpu_hours)),
-        (if has_price { "Idle cost" } else { "Idle" }, total.figures.idle_gpu_hours),
-        ("Scaling saves, simulated", total.saved_gpu_hours),
-        ("With sleep, simulated", total.saved_gpu_hours_with_sleep),
+        (
+            if has_price { "Cost" } else { "Held" },
+            Some(total.figures.gpu_hours),
+            total.figures.cost,
+        ),
+        (
+            if has_price { "Idle cost" } else { "Idle" },
+            total.figures.idle_gpu_hours,
+            total.figures.idle_cost,
+        ),
+        ("Scaling saves, simulated", total.saved_gpu_hours, total.saved_cost),
+        ("With sleep, simulated", total.saved_gpu_hours_with_sleep, total.saved_cost_with_sleep),
     ];
     write!(page, "<dl>")?;
-    for (name, hours) in figures {
-        let share = or_dash(hours, |it| format!("{:.0}%", 100.0 * it / total.figures.gpu_hours));
-        let (headline, unit) = match report.request.price {
-            Some(price) => (
-                or_dash(hours, |it| amount(it * price)),
-                format!("for {} GPU-hours at a price of {price}", or_dash(hours, amount)),
-            ),
-            None => (or_dash(hours, amount), "GPU-hours".to_owned()),
+    for (name, hours, cost) in figures {
+        let (figure, whole) =
+            total.figures.cost.map_or((hours, total.figures.gpu_hours), |all| (cost, all));
+        let share =
+            or_dash(figure.filter(|_| whole > 0.0), |it| format!("{:.0}%", 100.0 * it / whole));
+        let headline = or_dash(figure, amount);
+        let unit = match has_price {
+            true => format!("for {} GPU-hours", or_dash(hours, amount)),
+            false => "GPU-hours".to_owned(),
         };
         write!(page, "<div><dt>{name}<dd><b>{headline}</b>{unit} ({share})</div>")?;
     }

@@ -4,9 +4,9 @@
 use super::figures::{amount, time};
 use super::manifest::{autoscaler, has_been_at_zero, should_sleep};
 use super::tables::{Table, note, scenarios, workloads};
-use crate::report::{Item, Note, Report};
+use crate::report::{Item, Report};
 use crate::saving::Basis;
-use crate::settings::duration_text;
+use crate::settings::{USUAL_COLD_START, duration_text};
 
 /// A report for people to read.
 pub struct Text {
@@ -27,8 +27,9 @@ impl Text {
         Self {
             title: format!("GPU-hours from {from} to {to} UTC"),
             workloads: workloads(report, detailed.is_none()),
-            scenarios: detailed
-                .and_then(|it| Some(scenarios(it.saving.as_ref()?, report.request.price))),
+            scenarios: detailed.and_then(|it| {
+                Some(scenarios(it.saving.as_ref()?, report.request.prices.are_given()))
+            }),
             paragraphs: detailed.map_or_else(|| about_all(report), about_one),
             manifest: manifest.and_then(|it| serde_saphyr::to_string(&it).ok()),
         }
@@ -43,6 +44,7 @@ fn about_one(item: &Item) -> Vec<String> {
     let how = match saving.basis {
         Basis::Requests => "Simulated from its requests, under the real policy.".to_owned(),
         Basis::Utilization => format!("Simulated from its utilization alone, since {note}."),
+        Basis::Idleness => format!("Only its sleep is simulated, since {note}."),
     };
     let mut advice = String::from(match saving.scaled.misses_objective() {
         true => {
@@ -63,33 +65,29 @@ fn about_one(item: &Item) -> Vec<String> {
 }
 
 fn about_all(report: &Report) -> Vec<String> {
-    let hours = |hours: f64| match report.request.price {
-        Some(price) => format!("{} GPU-hours (cost {})", amount(hours), amount(hours * price)),
+    let hours = |hours: f64, cost: Option<f64>| match cost {
+        Some(cost) => format!("{} GPU-hours (cost {})", amount(hours), amount(cost)),
         None => format!("{} GPU-hours", amount(hours)),
     };
     let total = &report.total;
     let mut paragraphs = Vec::new();
     if let Some(unheld) = total.unheld_gpu_hours.filter(|unheld| *unheld >= 0.05) {
-        paragraphs.push(format!("Besides these, {} were held by no pod.", hours(unheld)));
+        paragraphs.push(format!(
+            "Besides these, {} were held by no pod.",
+            hours(unheld, total.unheld_cost)
+        ));
     }
     if let Some((scaled, asleep)) = total.saved_gpu_hours.zip(total.saved_gpu_hours_with_sleep) {
         paragraphs.push(format!(
             "Simulated, scaling would have saved {}, and {} if idle workloads also sleep. {}",
-            hours(scaled),
-            hours(asleep),
+            hours(scaled, total.saved_cost),
+            hours(asleep, total.saved_cost_with_sleep),
             assumptions(report),
         ));
     }
     let savings = report.items.iter().flat_map(|it| &it.saving);
     if savings.flat_map(|it| [it.scaled, it.with_sleep]).any(|it| it.misses_objective()) {
-        paragraphs.push("The total leaves out the savings that have missed the objective.".into());
-    }
-    let is_left_out = |item: &&Item| item.note == Some(Note::LeftOut);
-    if let count @ 1.. = report.items.iter().filter(is_left_out).count() {
-        paragraphs.push(format!(
-            "To save time, the requests of {count} workloads were not replayed. gpuscale report \
-             NAME does that for one."
-        ));
+        paragraphs.push("A row that has missed the objective saves nothing.".into());
     }
     paragraphs
 }
@@ -98,8 +96,14 @@ fn assumptions(report: &Report) -> String {
     let given = &report.request.assumptions;
     let has =
         |basis: Basis| report.items.iter().flat_map(|it| &it.saving).any(|it| it.basis == basis);
+    let as_seen = || {
+        format!(
+            "starts as kube-state-metrics shows them or else of {}",
+            duration_text(USUAL_COLD_START)
+        )
+    };
     let mut parts = vec![
-        format!("a start of {}", duration_text(given.cold_start)),
+        given.cold_start.map_or_else(as_seen, |it| format!("a start of {}", duration_text(it))),
         format!("sleep after {}", duration_text(given.idle_timeout)),
     ];
     if has(Basis::Requests) {

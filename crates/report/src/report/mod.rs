@@ -4,26 +4,29 @@ mod model;
 mod notes;
 mod simulation;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use futures::{StreamExt, stream};
 use gpuscale_core::text::excerpt;
+use gpuscale_promapi::Refusal;
 
 pub use self::model::{Figures, Item, Note, Report, Total};
 use self::simulation::Simulation;
-pub use self::simulation::api_version;
-use crate::history::{Period, Store, StoreError};
-use crate::saving::{Engines, TargetRun};
+use crate::history::{Period, Store};
+use crate::saving::{Engines, Gateways, TargetRun};
 use crate::settings::{Progress, Request};
-use crate::usage::{Account, Hours, Ledger, Reader, Workload};
+use crate::usage::{Account, Hours, Ledger, Reader, Reading, Workload};
 
 /// The workloads that get a curve of their own.
 const PLOTTED: usize = 12;
+/// Each may take 40 MiB.
+const MOST_REPLAYS_AT_ONCE: usize = 4;
 const NAMED_IN_ERRORS: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(#[from] Refusal),
     #[error(
         "it has no series of a GPU's utilization, such as DCGM_FI_DEV_GPU_UTIL, within --since{0}; \
          check that it scrapes dcgm-exporter or gpuscale, and any matchers"
@@ -55,47 +58,61 @@ pub async fn make(
         )
     };
     let names = BTreeSet::from_iter(store.names(period).await?);
-    let mut reader = Reader::new(store, &names, period).ok_or_else(no_series)?;
+    let reading = Reading::new(store, &names).ok_or_else(no_series)?;
+    let mut reader = Reader::new(store, &names, &reading, period, &request.prices);
     let mut targets: HashMap<Workload, TargetRun> = HashMap::new();
     while let Some((piece, workloads)) = reader.next().await? {
         for (workload, minutes) in workloads {
+            let cold_start = request.assumptions.cold_start(reader.starts.of(&workload));
             let run = targets.entry(workload).or_default();
-            minutes.iter().for_each(|minute| run.add(minute, &request.assumptions));
+            minutes.iter().for_each(|minute| run.add(minute, &request.assumptions, cold_start));
         }
         progress("Reading the history", (piece.end - period.start) as f64 / period.length() as f64);
     }
-    let Reader { ledger, owners, .. } = &reader;
+    let Reader { ledger, owners, starts, .. } = &reader;
     let seen = ledger.seen().ok_or_else(no_series)?;
     let chosen = choose(ledger, request)?;
 
-    let engines = Engines::find(store, &names, period, owners).await?;
-    let mut simulation = Simulation::new(request, owners, &engines, &targets, &chosen, progress);
-    let mut items = Vec::with_capacity(chosen.len());
-    for (workload, account) in chosen.iter().copied() {
+    let simulation = Simulation {
+        assumptions: &request.assumptions,
+        engines: Engines::find(store, &names, period, owners).await?,
+        gateways: Gateways::find(store, &names, period, owners).await?,
+        targets: &targets,
+        groups: owners.groups(),
+        owners,
+        starts,
+    };
+    let simulation = &simulation;
+    let of_position = async |(position, (workload, account)): (usize, &Chosen<'_>)| {
         let (saving, note) = simulation.of(workload, account).await?;
-        let Workload { namespace, kind, name } = workload.clone();
-        items.push(Item {
-            namespace,
-            kind,
-            name,
-            figures: Figures::new(account.hours, request.price),
-            most_replicas: account.most_replicas(),
-            hours_at_zero: ledger.hours_at_zero(account),
-            saving,
-            note,
-            curve: (items.len() < PLOTTED).then(|| ledger.curve([account])),
-        });
+        let curve = (position < PLOTTED).then(|| ledger.curve([*account]));
+        Ok::<_, Refusal>((
+            position,
+            Item { note, curve, ..Item::new(workload, account, ledger, saving) },
+        ))
+    };
+    let mut items = BTreeMap::new();
+    let mut done = stream::iter(chosen.iter().enumerate())
+        .map(of_position)
+        .buffer_unordered(MOST_REPLAYS_AT_ONCE);
+    while let Some(item) = done.next().await {
+        items.extend([item?]);
+        progress("Replaying requests", items.len() as f64 / chosen.len() as f64);
     }
+    let items = Vec::from_iter(items.into_values());
     let mut hours = Hours::default();
     chosen.iter().for_each(|(_, account)| hours += account.hours);
     let is_of_all = request.namespace.is_none() && request.name.is_none();
+    let mut warnings = notes::warnings(store, ledger, seen, owners, &chosen);
+    warnings.extend(notes::of_frozen_exporters(reading.was_frozen.get()));
+    warnings.extend(notes::of_prices(&request.prices, reader.models(), hours.cost));
     Ok(Report {
         period,
         seen,
         request: request.clone(),
-        total: Total::new(hours, &items, is_of_all.then_some(ledger.unheld), request.price),
+        total: Total::new(hours, &items, is_of_all.then_some(ledger)),
         curve: ledger.curve(chosen.iter().map(|(_, account)| *account)),
-        warnings: notes::warnings(store, ledger, seen, owners, &chosen),
+        warnings,
         items,
     })
 }

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use crate::history::Period;
-use crate::saving::{Saving, Unfit};
+use crate::saving::{Saving, Scenario, Unfit};
 use crate::settings::Request;
-use crate::usage::{Curve, Hours};
+use crate::usage::{Account, Curve, Hours, Ledger, Workload};
 
 pub struct Report {
     pub request: Request,
@@ -26,6 +26,8 @@ pub struct Item {
     pub namespace: String,
     pub kind: String,
     pub name: String,
+    #[serde(skip)]
+    pub api_version: Option<&'static str>,
     #[serde(flatten)]
     pub figures: Figures,
     pub most_replicas: u32,
@@ -55,8 +57,6 @@ pub enum Note {
     Unread,
     #[error("the history has no counter of its requests")]
     NoCounter,
-    #[error("to save time, its requests are replayed only in a report on it alone")]
-    LeftOut,
     #[error(transparent)]
     Unfit(Unfit),
 }
@@ -87,13 +87,16 @@ pub struct Total {
     pub figures: Figures,
     /// Of GPUs that no pod held. They are in none of the other figures.
     pub unheld_gpu_hours: Option<f64>,
-    /// Of the savings that are worth having. `None` if none was simulated.
+    pub unheld_cost: Option<f64>,
+    /// Of the rows, but for savings that miss the objective. `None` if none was simulated.
     pub saved_gpu_hours: Option<f64>,
     pub saved_gpu_hours_with_sleep: Option<f64>,
+    pub saved_cost: Option<f64>,
+    pub saved_cost_with_sleep: Option<f64>,
 }
 
 impl Figures {
-    pub(super) fn new(hours: Hours, price: Option<f64>) -> Self {
+    fn new(hours: Hours) -> Self {
         let idle = (hours.read > 0.0).then_some(hours.idle);
         Self {
             gpu_hours: hours.held,
@@ -101,33 +104,63 @@ impl Figures {
             utilization_percent: (hours.measured > 0.0)
                 .then(|| (100.0 * hours.used / hours.measured).min(100.0)),
             unread_gpu_hours: (hours.held - hours.read).max(0.0),
-            cost: price.map(|price| price * hours.held),
-            idle_cost: price.zip(idle).map(|(price, idle)| price * idle),
+            cost: known(hours.cost),
+            idle_cost: known(hours.cost).and(idle).map(|_| hours.idle_cost),
         }
     }
 }
 
+/// A sum with a GPU that has no price is NaN.
+fn known(cost: f64) -> Option<f64> {
+    cost.is_finite().then_some(cost)
+}
+
 impl Total {
-    pub(super) fn new(
-        hours: Hours,
-        items: &[Item],
-        unheld: Option<f64>,
-        price: Option<f64>,
-    ) -> Self {
-        let saved = |scenario: usize| {
-            let savings = items.iter().filter_map(|item| item.saving.as_ref());
-            savings.map(|saving| saving.worth_having()[scenario]).reduce(|a, b| a + b)
+    /// `ledger` is given where the report is of all workloads.
+    pub(super) fn new(hours: Hours, items: &[Item], ledger: Option<&Ledger>) -> Self {
+        let savings = || items.iter().filter_map(|item| item.saving.as_ref());
+        let sum = |of: fn(&Saving) -> Scenario, figure: fn(Scenario) -> f64| {
+            let counted = savings().map(of).map(|it| if it.counts() { figure(it) } else { 0.0 });
+            counted.reduce(|a, b| a + b).and_then(known)
         };
+        let in_hours = |it: Scenario| it.saved_gpu_hours;
+        let in_money = |it: Scenario| it.saved_cost.unwrap_or(f64::NAN);
+        let has_prices = |_: &f64| hours.cost.is_finite();
         Self {
-            figures: Figures::new(hours, price),
-            unheld_gpu_hours: unheld,
-            saved_gpu_hours: saved(0),
-            saved_gpu_hours_with_sleep: saved(1),
+            figures: Figures::new(hours),
+            unheld_gpu_hours: ledger.map(|it| it.unheld),
+            unheld_cost: ledger.and_then(|it| known(it.unheld_cost)).filter(has_prices),
+            saved_gpu_hours: sum(|it| it.scaled, in_hours),
+            saved_gpu_hours_with_sleep: sum(|it| it.with_sleep, in_hours),
+            saved_cost: sum(|it| it.scaled, in_money).filter(has_prices),
+            saved_cost_with_sleep: sum(|it| it.with_sleep, in_money).filter(has_prices),
         }
     }
 }
 
 impl Item {
+    pub(super) fn new(
+        workload: &Workload,
+        account: &Account,
+        ledger: &Ledger,
+        saving: Option<Saving>,
+    ) -> Self {
+        let Workload { namespace, kind, name } = workload.clone();
+        let price = known(account.hours.cost / account.hours.held);
+        Self {
+            namespace,
+            kind,
+            name,
+            api_version: workload.api_version(),
+            figures: Figures::new(account.hours),
+            most_replicas: account.most_replicas(),
+            hours_at_zero: ledger.hours_at_zero(account),
+            saving: saving.map(|saving| saving.at_price(price)),
+            note: None,
+            curve: None,
+        }
+    }
+
     /// As kubectl takes it.
     pub fn reference(&self) -> String {
         format!("{}/{}", self.kind.to_lowercase(), self.name)

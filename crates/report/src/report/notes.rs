@@ -1,6 +1,11 @@
 //! What a reader must know of the history before believing the figures.
 
+use std::collections::BTreeSet;
+
+use gpuscale_core::text::excerpt;
+
 use crate::history::{HOUR, MINUTE, Period, Store};
+use crate::prices::Prices;
 use crate::usage::{Account, Ledger, Owners, Workload};
 
 /// Less than this at either end is only a slow scrape.
@@ -16,6 +21,47 @@ pub fn of_partial_answers(store: &Store) -> Option<String> {
             warnings.join("; ")
         )
     })
+}
+
+pub fn of_frozen_exporters(was_frozen: Option<bool>) -> Option<String> {
+    let text = match was_frozen {
+        Some(false) => return None,
+        Some(true) => {
+            "An exporter was frozen for a time, as its energy counters show. Its GPUs then count as held with no reading."
+        }
+        None => "The store takes no subquery, so an exporter that has frozen would go unnoticed.",
+    };
+    Some(text.into())
+}
+
+/// `cost` is that of the report's workloads.
+pub fn of_prices(prices: &Prices, models: &BTreeSet<Option<String>>, cost: f64) -> Vec<String> {
+    let list = |models: &mut dyn Iterator<Item = &Option<String>>| {
+        let names = models.map(|it| it.as_deref().map_or("GPUs of no known model".into(), excerpt));
+        Vec::from_iter(names.take(10)).join(", ")
+    };
+    let mut warnings = Vec::new();
+    if prices.are_given() && cost.is_nan() {
+        let unpriced = list(&mut models.iter().filter(|it| prices.of(it.as_deref()).is_none()));
+        let unpriced = if unpriced.is_empty() { list(&mut [None].iter()) } else { unpriced };
+        warnings.push(format!(
+            "There is no price for {unpriced}, so their workloads and the total have no cost. Add \
+             --price MODEL=N, or --price N for any other."
+        ));
+    }
+    let is_one_for_all = prices.are_given() && prices.0.iter().all(|it| it.model.is_empty());
+    if is_one_for_all && models.iter().flatten().count() > 1 {
+        let all = list(&mut models.iter());
+        warnings
+            .push(format!("One price stands for {all}. Give each its own with --price MODEL=N."));
+    }
+    for price in prices.0.iter().filter(|it| !it.model.is_empty()) {
+        if !models.iter().flatten().any(|model| price.is_for(model)) {
+            let (model, all) = (excerpt(&price.model), list(&mut models.iter()));
+            warnings.push(format!("The price for {model} fits no GPU. The history has {all}."));
+        }
+    }
+    warnings
 }
 
 pub fn warnings(
@@ -65,6 +111,9 @@ pub fn warnings(
             --prometheus-matchers.";
         warnings.push(advice.into());
     }
+    warnings.extend(
+        owners.failure.iter().map(|why| format!("The pods' owners could not be looked up: {why}.")),
+    );
     if let guessed @ 1.. = count(&|it| owners.is_guessed(it)) {
         let which = match chosen.len() {
             all if all == guessed => String::new(),

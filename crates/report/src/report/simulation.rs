@@ -2,122 +2,101 @@
 
 use std::collections::{HashMap, HashSet};
 
+use gpuscale_promapi::{Refusal, Remedy};
+
 use super::model::Note;
-use crate::history::StoreError;
-use crate::saving::{Engines, Replay, Saving, TargetRun};
-use crate::settings::{Progress, Request};
-use crate::usage::{Account, Owners, Workload};
-
-/// The effort that the replays of one report may take together. It is a count and not a time, so
-/// that a history gives the same report on any machine.
-const EFFORT_LIMIT: f64 = 1e7;
-/// Reading the requests of one workload counts as this much.
-const READING_EFFORT: f64 = 1e5;
-
-/// Of the kinds that a GpuAutoscaler can scale.
-pub fn api_version(kind: &str) -> Option<&'static str> {
-    match kind {
-        "Deployment" | "StatefulSet" | "ReplicaSet" => Some("apps/v1"),
-        "Rollout" => Some("argoproj.io/v1alpha1"),
-        "LeaderWorkerSet" => Some("leaderworkerset.x-k8s.io/v1"),
-        _ => None,
-    }
-}
+use crate::saving::{Demand, Engines, Gateways, Replay, Saving, TargetRun, Unfit};
+use crate::settings::{Assumptions, ColdStart};
+use crate::usage::{Account, Owners, Starts, Workload};
 
 pub struct Simulation<'a> {
-    request: &'a Request,
-    owners: &'a Owners<'a>,
-    engines: &'a Engines<'a>,
-    targets: &'a HashMap<Workload, TargetRun>,
-    progress: Progress<'a>,
-    groups: HashSet<&'a Workload>,
-    effort: f64,
-    /// The workloads that have request counters, and those of them that are done.
-    due: usize,
-    done: usize,
+    pub assumptions: &'a Assumptions,
+    pub owners: &'a Owners<'a>,
+    pub starts: &'a Starts<'a>,
+    pub engines: Engines<'a>,
+    pub gateways: Gateways<'a>,
+    pub targets: &'a HashMap<Workload, TargetRun>,
+    pub groups: HashSet<&'a Workload>,
 }
 
-impl<'a> Simulation<'a> {
-    pub fn new(
-        request: &'a Request,
-        owners: &'a Owners<'a>,
-        engines: &'a Engines<'a>,
-        targets: &'a HashMap<Workload, TargetRun>,
-        chosen: &[(&Workload, &Account)],
-        progress: Progress<'a>,
-    ) -> Self {
-        let due = chosen.iter().filter(|(workload, _)| engines.has(workload)).count();
-        Self {
-            request,
-            owners,
-            groups: owners.groups(),
-            engines,
-            targets,
-            progress,
-            effort: 0.0,
-            due,
-            done: 0,
-        }
-    }
+/// What the history says of one workload's requests.
+struct Requests {
+    replay: Result<Replay, Note>,
+    is_llm: bool,
+}
 
+impl Simulation<'_> {
     /// With the reason, where that is not a replay of its requests.
     pub async fn of(
-        &mut self,
+        &self,
         workload: &Workload,
         account: &Account,
-    ) -> Result<(Option<Saving>, Option<Note>), StoreError> {
-        if api_version(&workload.kind).is_none() {
-            return Ok((None, Some(Note::NoReplicas)));
+    ) -> Result<(Option<Saving>, Option<Note>), Refusal> {
+        if let Some(note) = self.obstacle(workload, account) {
+            return Ok((None, Some(note)));
         }
-        if self.groups.contains(workload) {
-            return Ok((None, Some(Note::Group)));
-        }
-        // A pod that goes leaves its part of a GPU to the others, and frees nothing.
-        if account.shared_hours > account.hours.held / 10.0 {
-            return Ok((None, Some(Note::SharesGpus)));
-        }
-        if self.owners.is_in_several_clusters(workload) {
-            return Ok((None, Some(Note::SeveralClusters)));
-        }
-        let why_not = match self.replay(workload, account).await? {
-            Ok(saving) => return Ok((Some(saving), None)),
+        let cold_start = self.assumptions.cold_start(self.starts.of(workload));
+        let Requests { replay, is_llm } = self.requests(workload, account, cold_start).await?;
+        let why_not = match replay {
+            Ok(replay) => {
+                let saving = tokio::task::spawn_blocking(move || replay.run()).await;
+                return Ok((
+                    Some(saving.map_err(|error| Refusal::new(Remedy::None, error))?),
+                    None,
+                ));
+            }
             Err(why_not) => why_not,
         };
-        match self.targets.get(workload).filter(|_| account.hours.read >= account.hours.held / 2.0)
-        {
-            Some(run) => Ok((Some(run.saving(&self.request.assumptions)), Some(why_not))),
-            None => Ok((None, Some(Note::Unread))),
+        let run =
+            self.targets.get(workload).filter(|_| account.hours.read >= account.hours.held / 2.0);
+        Ok(match run {
+            Some(run) if is_llm => {
+                (Some(run.saving_by_sleep(self.assumptions, cold_start)), Some(why_not))
+            }
+            Some(run) => (Some(run.saving(self.assumptions, cold_start)), Some(why_not)),
+            None => (None, Some(Note::Unread)),
+        })
+    }
+
+    fn obstacle(&self, workload: &Workload, account: &Account) -> Option<Note> {
+        if workload.api_version().is_none() {
+            Some(Note::NoReplicas)
+        } else if self.groups.contains(workload) {
+            Some(Note::Group)
+        } else if account.shared_hours > account.hours.held / 10.0 {
+            // A pod that goes leaves its part of a GPU to the others, and frees nothing.
+            Some(Note::SharesGpus)
+        } else {
+            self.owners.is_in_several_clusters(workload).then_some(Note::SeveralClusters)
         }
     }
 
-    async fn replay(
-        &mut self,
+    /// From its gateway's counters if those will do, and else from its engines'.
+    async fn requests(
+        &self,
         workload: &Workload,
         account: &Account,
-    ) -> Result<Result<Saving, Note>, StoreError> {
-        if !self.engines.has(workload) {
-            return Ok(Err(Note::NoCounter));
+        cold_start: ColdStart,
+    ) -> Result<Requests, Refusal> {
+        let of_engines = self.engines.demand(workload, self.owners).await?;
+        let (mut of_gateway, has_streams) = self.gateways.demand(workload).await?.unzip();
+        // A gateway does not see which of a pod's requests wait there.
+        if let Some((gateway, engines)) = of_gateway.as_mut().zip(of_engines.as_ref())
+            && !engines.peaks.is_empty()
+        {
+            gateway.peaks.clone_from(&engines.peaks);
         }
-        self.done += 1;
-        let limit = if self.request.name.is_some() { f64::INFINITY } else { EFFORT_LIMIT };
-        if self.effort >= limit {
-            return Ok(Err(Note::LeftOut));
-        }
-        let demand = self.engines.demand(workload, self.owners).await?;
-        self.effort += READING_EFFORT;
-        let replay = match Replay::new(&demand, account, &self.request.assumptions) {
-            Ok(replay) if replay.effort() > limit => return Ok(Err(Note::LeftOut)),
-            Ok(replay) => replay,
-            Err(unfit) => return Ok(Err(Note::Unfit(unfit))),
-        };
-        let show = |part: f64| {
-            let by_count = (self.done as f64 - 1.0 + part) / self.due as f64;
-            let by_effort = (self.effort + part * replay.effort()) / limit;
-            (self.progress)("Replaying requests", by_count.max(by_effort).min(1.0));
-        };
-        show(0.0);
-        let saving = replay.run(show);
-        self.effort += replay.effort();
-        Ok(Ok(saving))
+        let replay_of =
+            |demand: &Demand| Replay::new(demand, account, self.assumptions, cold_start);
+        let replays = of_gateway.iter().chain(&of_engines).map(replay_of);
+        let replay = replays.reduce(|first, second| first.or(second));
+        let is_llm = self.engines.serves_llm(workload)
+            || self.owners.is_named_like_llm(workload)
+            || has_streams == Some(true)
+            || matches!(replay, Some(Err(Unfit::HandsOn)));
+        Ok(Requests {
+            replay: replay.map_or(Err(Note::NoCounter), |it| it.map_err(Note::Unfit)),
+            is_llm,
+        })
     }
 }

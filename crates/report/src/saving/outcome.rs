@@ -10,6 +10,8 @@ const MOST_LATE_PERCENT: f64 = 2.0;
 pub enum Basis {
     Requests,
     Utilization,
+    /// Only sleep, for an LLM whose requests are not known.
+    Idleness,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -30,6 +32,7 @@ pub struct Scenario {
     pub gpu_hours: f64,
     /// Below 0 where the objective takes more than ran.
     pub saved_gpu_hours: f64,
+    pub saved_cost: Option<f64>,
     /// Of the requests, where those were simulated.
     pub late_percent: Option<f64>,
     pub cold_percent: Option<f64>,
@@ -41,17 +44,28 @@ impl Scenario {
         self.late_percent.unwrap_or(0.0) - self.cold_percent.unwrap_or(0.0) > MOST_LATE_PERCENT
     }
 
+    /// Whether a total has it. What misses the objective is no saving.
+    pub fn counts(&self) -> bool {
+        !self.misses_objective() || self.saved_gpu_hours < 0.0
+    }
+
     pub(super) fn new(gpu_hours: f64, ran: f64) -> Self {
-        Self { gpu_hours, saved_gpu_hours: ran - gpu_hours, late_percent: None, cold_percent: None }
+        Self {
+            gpu_hours,
+            saved_gpu_hours: ran - gpu_hours,
+            saved_cost: None,
+            late_percent: None,
+            cold_percent: None,
+        }
     }
 }
 
 impl Saving {
-    /// GPU-hours, without sleep and with it. A scenario that misses the objective saves nothing, and
-    /// nor does one that costs more, since nobody would apply it.
-    pub fn worth_having(&self) -> [f64; 2] {
-        let saved =
-            |it: Scenario| if it.misses_objective() { 0.0 } else { it.saved_gpu_hours.max(0.0) };
-        [saved(self.scaled), saved(self.scaled).max(saved(self.with_sleep))]
+    /// `price` is the mean of the GPUs that it has held.
+    pub fn at_price(mut self, price: Option<f64>) -> Self {
+        for scenario in [&mut self.scaled, &mut self.with_sleep] {
+            scenario.saved_cost = price.map(|price| price * scenario.saved_gpu_hours);
+        }
+        self
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The minutes in which it held no GPU, or that the counters do not speak for, are cut out.
 
+use gpuscale_core::catalog::engine::has_uncounted_work;
 use gpuscale_replay::setup::{GatewaySetup, Setup};
 use gpuscale_replay::simulation::Score;
 use gpuscale_sim::Limits;
@@ -11,7 +12,7 @@ use gpuscale_sim::front::Routing;
 use super::demand::{Demand, DemandMinute};
 use super::outcome::{Basis, Saving, Scenario};
 use super::run::{Run, Traffic, WARM_UP};
-use crate::settings::{Assumptions, duration_text};
+use crate::settings::{Assumptions, ColdStart, duration_text};
 use crate::usage::{Account, HeldMinute};
 
 const PERCENTILE: f64 = 99.0;
@@ -19,12 +20,14 @@ const FEWEST_MINUTES: usize = 60;
 /// A pod that has had no counter for longer than this is not starting, but is not scraped.
 const LONGEST_START: usize = 30;
 const MOSTLY: f64 = 0.9;
+/// In milliseconds. It is the longest that the policy takes for one moment, and counts by the minute show no more.
+const STEP: u64 = 5000;
 const AS_SEEN: &str = " (the most that the history shows; if it can take more, give --slots)";
 const MOST_REQUESTS_A_MINUTE: u64 = 120_000;
 const LONGEST_REQUEST_SECONDS: f64 = 3600.0;
 const MOST_SLOTS: u32 = 100_000;
 /// To bound the memory, a run ends after so many requests or minutes.
-const REQUESTS_A_RUN: u64 = 2_000_000;
+const REQUESTS_A_RUN: u64 = 1_000_000;
 const LONGEST_RUN: usize = 8 * 24 * 60;
 
 /// Why the requests cannot be replayed.
@@ -36,6 +39,8 @@ pub enum Unfit {
     NoDuration,
     #[error("its GPUs were busy while its engine counted no request")]
     BusyWithoutRequests,
+    #[error("its engine counts next to none of its GPUs' work, as Triton before vLLM does")]
+    HandsOn,
     #[error("it had over 2,000 requests a second")]
     TooMany,
 }
@@ -45,9 +50,9 @@ pub struct Replay {
     ran_gpu_hours: f64,
     gpus_a_replica: f64,
     mean_seconds: f64,
-    /// Without sleep.
     setup: Setup,
     assumptions: Assumptions,
+    cold_start: ColdStart,
 }
 
 impl Replay {
@@ -55,6 +60,7 @@ impl Replay {
         demand: &Demand,
         account: &Account,
         assumptions: &Assumptions,
+        cold_start: ColdStart,
     ) -> Result<Self, Unfit> {
         let (known, held): (Vec<DemandMinute>, Vec<HeldMinute>) =
             covered(demand, account).into_iter().unzip();
@@ -68,14 +74,28 @@ impl Replay {
         }
         let mean_seconds =
             mean_seconds(&known).or(is_unused.then_some(0.0)).ok_or(Unfit::NoDuration)?;
+        let pod_seconds = 60.0 * held.iter().map(|it| f64::from(it.pods)).sum::<f64>();
+        let running = known.iter().map(|minute| minute.seconds).sum::<f64>() / pod_seconds;
+        let busy = account.hours.used / account.hours.measured;
+        if !is_unused && busy >= 0.01 && has_uncounted_work(running / busy, 1.0) {
+            return Err(Unfit::HandsOn);
+        }
         let minutes = traffic(&known, mean_seconds);
         if minutes.iter().any(|minute| minute.requests > MOST_REQUESTS_A_MINUTE) {
             return Err(Unfit::TooMany);
         }
-        let slots = assumptions.slots.unwrap_or_else(|| demand.most_running().min(MOST_SLOTS));
+        let of_mean = |(it, held): (&DemandMinute, &HeldMinute)| {
+            it.seconds / 60.0 / f64::from(held.pods.max(1.0))
+        };
+        let most_running = match demand.peaks.is_empty() {
+            true => Demand::of_peaks(known.iter().zip(&held).map(of_mean)).most_running(),
+            false => demand.most_running(),
+        };
+        let slots = assumptions.slots.unwrap_or(most_running.min(MOST_SLOTS));
         let setup = Setup {
             model: Model::Slots(slots),
-            cold_start: assumptions.cold_start.as_millis() as u64,
+            cold_start: cold_start.takes.as_millis() as u64,
+            step: STEP,
             limits: Limits { queue_wait: Some(assumptions.queue_wait), ..Limits::default() },
             percentile: PERCENTILE,
             min_replicas: 1,
@@ -91,6 +111,7 @@ impl Replay {
             mean_seconds,
             setup,
             assumptions: *assumptions,
+            cold_start,
         })
     }
 
@@ -98,28 +119,16 @@ impl Replay {
         self.minutes.iter().map(|minute| minute.requests).sum()
     }
 
-    /// How long it takes, in steps of a workload with one replica.
-    pub fn effort(&self) -> f64 {
-        let steps = self.minutes.len() as f64 * 60.0;
-        let replicas = self.ran_gpu_hours * 3600.0 / self.gpus_a_replica / steps;
-        steps * (1.0 + replicas / 4.0) + self.requests() as f64 / 2.0
-    }
-
-    /// `on_the_way` is told which part is done.
-    pub fn run(&self, on_the_way: impl Fn(f64)) -> Saving {
-        let sleeping = Setup { min_replicas: 0, routing: Routing::Gateway, ..self.setup };
+    pub fn run(&self) -> Saving {
         let mut scaled = Score::default();
         let mut with_sleep = Score::default();
         let mut start = 0;
         while start < self.minutes.len() {
             let scored = start..self.end_of_run(start);
-            let run = Run::new(&self.minutes, scored.clone());
-            std::thread::scope(|scope| {
-                scope.spawn(|| scaled += run.score(&self.setup));
-                with_sleep += run.score(&sleeping);
-            });
+            let [awake, asleep] = Run::new(&self.minutes, scored.clone()).score(&self.setup);
+            scaled += awake;
+            with_sleep += asleep;
             start = scored.end;
-            on_the_way(start as f64 / self.minutes.len() as f64);
         }
         Saving {
             basis: Basis::Requests,
@@ -152,7 +161,7 @@ impl Replay {
     }
 
     fn describe(&self) -> String {
-        let Assumptions { cold_start, idle_timeout, queue_wait, slots, .. } = self.assumptions;
+        let Assumptions { idle_timeout, queue_wait, slots, .. } = self.assumptions;
         format!(
             "Its {} requests arrive at random within their minutes, run for {:.2} s on average, \
              and go to the pod with the fewest. A pod runs {} at once{}, as fast as they really \
@@ -162,7 +171,7 @@ impl Replay {
             self.mean_seconds,
             self.setup.model.slots(),
             if slots.is_some() { "" } else { AS_SEEN },
-            duration_text(cold_start),
+            self.cold_start,
             self.setup.max_replicas,
             duration_text(queue_wait),
             duration_text(idle_timeout),
@@ -184,8 +193,8 @@ fn covered(demand: &Demand, account: &Account) -> Vec<(DemandMinute, HeldMinute)
 }
 
 fn mean_seconds(minutes: &[DemandMinute]) -> Option<f64> {
-    let requests: f64 = minutes.iter().map(|minute| minute.requests).sum();
-    let mean = minutes.iter().map(|minute| minute.seconds).sum::<f64>() / requests;
+    let completed: f64 = minutes.iter().map(|minute| minute.completed).sum();
+    let mean = minutes.iter().map(|minute| minute.seconds).sum::<f64>() / completed;
     (mean > 0.0 && mean <= LONGEST_REQUEST_SECONDS).then_some(mean)
 }
 

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use gpuscale_replay::setup::Setup;
-use gpuscale_replay::simulation::{Score, controller, simulate_until};
+use gpuscale_replay::simulation::{Outcome, Score, controller, simulate_until};
 use gpuscale_replay::trace::{Request, Trace};
+use gpuscale_sim::SECOND;
 use gpuscale_sim::engine::Size;
 
 /// A run begins so many minutes before those that it scores, where there are any.
@@ -41,8 +42,53 @@ impl Run {
         Self { trace: Trace { requests }, scored: time(scored.start)..time(scored.end) }
     }
 
-    pub fn score(&self, setup: &Setup) -> Score {
-        let outcome = simulate_until(&self.trace, self.scored.end, setup, &mut controller());
-        outcome.score_from(self.scored.start, &self.trace)
+    /// Without sleep, and with it.
+    pub fn score(&self, setup: &Setup) -> [Score; 2] {
+        let mut outcome = simulate_until(&self.trace, self.scored.end, setup, &mut controller());
+        let scaled = outcome.score_from(self.scored.start, &self.trace);
+        self.put_to_sleep(&mut outcome, setup);
+        [scaled, outcome.score_from(self.scored.start, &self.trace)]
+    }
+
+    /// What sleep would have made of the same run, which takes far less than one behind a gateway.
+    fn put_to_sleep(&self, outcome: &mut Outcome, setup: &Setup) {
+        let idle_timeout = setup.gateway.idle_timeout.as_millis() as u64;
+        let mut busy_until = 0;
+        let arrivals = self.trace.requests.iter().map(|it| (it.time, it.size.milliseconds));
+        for (position, (time, lasts)) in arrivals.chain([(self.scored.end, 0)]).enumerate() {
+            if time > busy_until + idle_timeout {
+                let asleep =
+                    ((busy_until + idle_timeout) / SECOND) as usize..(time / SECOND) as usize;
+                outcome
+                    .pods
+                    .iter_mut()
+                    .take(asleep.end)
+                    .skip(asleep.start)
+                    .for_each(|pods| *pods = 0);
+                busy_until = self.wake(position, outcome, setup);
+            }
+            busy_until = busy_until.max(time + u64::from(lasts));
+        }
+    }
+
+    /// The requests from this one on are late until the pods have caught up. Gives when one is Ready.
+    fn wake(&self, first: usize, outcome: &mut Outcome, setup: &Setup) -> u64 {
+        let Some(waker) = self.trace.requests.get(first) else { return 0 };
+        let ready = waker.time + setup.cold_start;
+        let allowed = setup.limits.queue_wait.unwrap_or_default().as_millis() as f64;
+        let mut begins = ready as f64;
+        for (position, request) in self.trace.requests.iter().enumerate().skip(first) {
+            if request.time < ready {
+                outcome.cold.push(position as u32);
+            }
+            if begins - request.time as f64 > allowed {
+                outcome.strains[position] = f32::INFINITY;
+            } else if request.time >= ready {
+                break;
+            }
+            let pods = outcome.pods.get((begins as u64 / SECOND) as usize).copied().unwrap_or(1);
+            begins += 1000.0 * setup.work(request.size) / f64::from(pods.max(1));
+        }
+        ready
     }
 }

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use gpuscale_core::catalog::PodKey;
 use gpuscale_core::catalog::sharing::SliceSize;
 use gpuscale_core::parse::Device;
+use gpuscale_core::parse::scale::{Signs, may_be_ratio};
 use gpuscale_core::parse::stored::Utilization;
-use gpuscale_promapi::CLUSTER_LABELS;
 
 use super::minute::Shares;
 use super::owners::Owners;
+use super::reading::without_name;
 use super::tick::{Crowd, Part, Presence, idle_ticks};
 use crate::history::{MINUTE, Period, Series, TICKS_A_MINUTE};
+use crate::prices::Prices;
 
 /// In minutes.
 const TICK: f32 = 1.0 / TICKS_A_MINUTE as f32;
@@ -23,8 +25,11 @@ type Identified<'a> = (Utilization, &'a Series);
 type Holders<'a> = BTreeMap<Option<PodKey>, Vec<Identified<'a>>>;
 
 /// What must be remembered from one piece to the next.
-#[derive(Default)]
-pub struct Devices {
+pub struct Devices<'p> {
+    pub prices: &'p Prices,
+    pub models: BTreeSet<Option<String>>,
+    /// By job.
+    signs: HashMap<String, Signs>,
     /// The jobs whose `pod` is the exporter's own.
     relabelled: HashSet<String>,
     /// The instances that have named a pod, and so can tell a free GPU from a held one.
@@ -33,21 +38,54 @@ pub struct Devices {
     last_seen: HashMap<String, i64>,
 }
 
-impl Devices {
+impl<'p> Devices<'p> {
+    pub fn new(prices: &'p Prices) -> Self {
+        Self {
+            prices,
+            models: BTreeSet::new(),
+            signs: HashMap::new(),
+            relabelled: HashSet::new(),
+            naming: HashSet::new(),
+            last_seen: HashMap::new(),
+        }
+    }
+
     pub fn identify<'a>(&mut self, all: &'a [Series]) -> Vec<Identified<'a>> {
         let of_gpus =
             || all.iter().filter(|it| it.label("__name__").is_some_and(Utilization::is_name));
         let exported = of_gpus().filter(|series| series.label("exported_pod").is_some());
-        // Whether labels are renamed is a setting of the job.
-        let scrape = |it: &'a Series| it.label("job").or(it.label("instance")).unwrap_or_default();
-        self.relabelled.extend(exported.map(scrape).map(String::from));
+        self.relabelled.extend(exported.map(Series::job).map(String::from));
         let identify = |series: &'a Series| {
             let is_of_exporter =
                 series.label("container").is_some_and(|it| it.contains("dcgm-exporter"));
-            let relabelled = is_of_exporter || self.relabelled.contains(scrape(series));
+            let relabelled = is_of_exporter || self.relabelled.contains(series.job());
             Some((Utilization::of(&series.labels, relabelled)?, series))
         };
-        of_gpus().filter_map(identify).collect()
+        let mut identified = Vec::from_iter(of_gpus().filter_map(identify));
+        self.set_scales(&mut identified);
+        identified
+    }
+
+    /// By all that each job has shown so far.
+    fn set_scales(&mut self, all: &mut [Identified<'_>]) {
+        let series = || all.iter().map(|(_, series)| *series);
+        let of_profilers =
+            series().filter(|it| it.label("__name__").is_some_and(Utilization::is_profilers_name));
+        let profilers: HashMap<_, _> =
+            of_profilers.map(|it| (without_name(&it.labels), &it.samples)).collect();
+        for (_, series) in all.iter().filter(|(about, _)| about.scale.is_some()) {
+            let signs = self.signs.entry(series.job().into()).or_default();
+            let profiler = profilers.get(&without_name(&series.labels));
+            for (time, util) in &series.samples {
+                let profiler = profiler.filter(|_| may_be_ratio(*util));
+                let same =
+                    profiler.and_then(|it| it.get(it.partition_point(|sample| sample.0 < *time)));
+                signs.add(*util, same.map(|(_, active)| *active));
+            }
+        }
+        for (about, series) in all.iter_mut().filter(|(about, _)| about.scale.is_some()) {
+            about.scale = Some(self.signs[series.job()].scale().unwrap_or_default());
+        }
     }
 
     pub fn share_out(
@@ -59,17 +97,25 @@ impl Devices {
         let mut gpus: BTreeMap<String, Vec<Identified<'_>>> = BTreeMap::new();
         for (about, series) in series {
             if let Some(pod) = &about.pod {
-                owners.note_cluster(pod, CLUSTER_LABELS.iter().find_map(|it| series.label(it)));
+                owners.note(pod, &series.labels);
                 if !self.naming.contains(instance(series)) {
                     self.naming.insert(instance(series).into());
                 }
             }
             gpus.entry(about.device.gpu().to_owned()).or_default().push((about, series));
         }
-        let mut sharing =
-            Sharing { period, owners, shares: Shares::new(period.minutes()), pods: HashMap::new() };
+        let mut sharing = Sharing {
+            period,
+            owners,
+            price: f32::NAN,
+            shares: Shares::new(period.minutes()),
+            pods: HashMap::new(),
+        };
         for (gpu, series) in gpus {
             let names_pods = series.iter().any(|(_, it)| self.naming.contains(instance(it)));
+            let model = series.iter().find_map(|(about, _)| about.model.clone());
+            sharing.price = self.prices.of(model.as_deref()).unwrap_or(f64::NAN) as f32;
+            self.models.insert(model);
             let is_seen = sharing.add_gpu(series, names_pods);
             self.note_gaps(gpu, period, &is_seen, &mut sharing.shares);
         }
@@ -91,6 +137,8 @@ impl Devices {
 struct Sharing<'a, 'b> {
     period: Period,
     owners: &'a Owners<'b>,
+    /// Of the GPU whose turn it is.
+    price: f32,
     shares: Shares,
     /// For each tick, whether the pod held anything.
     pods: HashMap<PodKey, Vec<bool>>,
@@ -135,11 +183,12 @@ impl Sharing<'_, '_> {
             self.add_parts(pod, size, &Vec::from_iter((0..own.len()).map(part)));
         }
         for (tick, (crowd, whole)) in within(&crowds).iter().zip(within(&whole)).enumerate() {
-            is_seen[tick / TICKS_A_MINUTE] |= whole.is_present || crowd.pods > 0;
-            if whole.is_present && crowd.pods == 0 {
+            is_seen[tick / TICKS_A_MINUTE] |= whole.is_present || crowd.0.pods > 0;
+            if whole.is_present && crowd.0.pods == 0 {
                 let minute = tick / TICKS_A_MINUTE;
                 let is_in_use = whole.percent().is_some_and(|percent| percent >= IN_USE_PERCENT);
                 self.shares.unheld[minute] += size * TICK;
+                self.shares.unheld_cost[minute] += size * TICK * self.price;
                 if is_in_use {
                     self.shares.unheld_in_use[minute] += size * TICK;
                 }
@@ -179,10 +228,14 @@ impl Sharing<'_, '_> {
             minute.shared += if is_shared { held } else { 0.0 };
             holds[tick] = true;
             minute.held += held;
+            minute.cost += held * self.price;
             let Some(busy) = percent.map(|percent| percent / 100.0) else { continue };
             minute.read += held;
             minute.measured += held;
-            minute.idle += if is_idle[tick] { held } else { 0.0 };
+            if is_idle[tick] {
+                minute.idle += held;
+                minute.idle_cost += held * self.price;
+            }
             minute.load += busy * held;
             minute.used += busy * if is_own { size * TICK } else { held };
         }

@@ -19,11 +19,12 @@ pub struct Ledger {
     pub unheld: f64,
     pub unheld_in_use: f64,
     pub missing: f64,
+    pub unheld_cost: f64,
     /// For each minute, whether there is a sample of any GPU.
     pub is_seen: Vec<bool>,
 }
 
-/// GPU-hours, as in `Minute`.
+/// GPU-hours and money, as in `Minute`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hours {
     pub held: f64,
@@ -31,6 +32,8 @@ pub struct Hours {
     pub idle: f64,
     pub measured: f64,
     pub used: f64,
+    pub cost: f64,
+    pub idle_cost: f64,
 }
 
 #[derive(Default)]
@@ -75,6 +78,8 @@ impl AddAssign for Hours {
         self.idle += other.idle;
         self.measured += other.measured;
         self.used += other.used;
+        self.cost += other.cost;
+        self.idle_cost += other.idle_cost;
     }
 }
 
@@ -86,6 +91,7 @@ impl Ledger {
             unheld: 0.0,
             unheld_in_use: 0.0,
             missing: 0.0,
+            unheld_cost: 0.0,
             is_seen: Vec::new(),
         }
     }
@@ -99,6 +105,7 @@ impl Ledger {
         let width = self.minutes_a_point();
         let hours = |minutes: &[f32]| minutes.iter().copied().map(f64::from).sum::<f64>() / 60.0;
         self.unheld += hours(&shares.unheld);
+        self.unheld_cost += hours(&shares.unheld_cost);
         self.unheld_in_use += hours(&shares.unheld_in_use);
         self.missing += shares.missing_gpu_minutes / 60.0;
         self.is_seen.extend(&shares.is_seen);
@@ -156,6 +163,8 @@ impl Account {
             idle: hours(idle),
             measured: hours(measured),
             used: hours(used),
+            cost: hours(minute.cost),
+            idle_cost: hours(minute.idle_cost),
         };
         self.pod_hours += hours(pods);
         self.shared_hours += hours(minute.shared);

@@ -21,6 +21,9 @@ pub struct Minute {
     /// What was read, times the `gpu_utilization` that an autoscaler would have been given. It is
     /// less than `used` where pods have shares of their own.
     pub load: f32,
+    /// For an hour: of what was held, and of what was idle. NaN where a GPU has no price.
+    pub cost: f32,
+    pub idle_cost: f32,
 }
 
 /// One piece's GPUs, shared out. Each list has an item for each minute.
@@ -28,6 +31,7 @@ pub struct Shares {
     pub workloads: BTreeMap<Workload, Vec<Minute>>,
     /// The GPUs that no pod held.
     pub unheld: Vec<f32>,
+    pub unheld_cost: Vec<f32>,
     /// Those of them that were at work all the same.
     pub unheld_in_use: Vec<f32>,
     /// Those of them that a pod may have held after all: at work, or of an exporter that names none.
@@ -43,6 +47,7 @@ impl Shares {
         Self {
             workloads: BTreeMap::new(),
             unheld: vec![0.0; minutes],
+            unheld_cost: vec![0.0; minutes],
             unheld_in_use: vec![0.0; minutes],
             perhaps_held: vec![0.0; minutes],
             is_seen: vec![false; minutes],

@@ -4,12 +4,27 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use gpuscale_core::catalog::PodKey;
 use gpuscale_core::parse::stored::Labels;
+use gpuscale_promapi::{CLUSTER_LABELS, Refusal};
 
 use super::pod_names;
-use crate::history::{Period, Store, StoreError, literal, quoted};
+use super::state::{Objects, State, label};
+use crate::history::{HOUR, Period};
 
-/// Their length in one URL, which proxies limit to about 8 KiB.
-const NAMES_A_QUERY: usize = 1200;
+/// The kinds that a GpuAutoscaler can scale, and others whose spelling matters.
+const KINDS: [(&str, Option<&str>); 9] = [
+    ("Deployment", Some("apps/v1")),
+    ("StatefulSet", Some("apps/v1")),
+    ("ReplicaSet", Some("apps/v1")),
+    ("Rollout", Some("argoproj.io/v1alpha1")),
+    ("LeaderWorkerSet", Some("leaderworkerset.x-k8s.io/v1")),
+    ("DaemonSet", None),
+    ("Job", None),
+    ("CronJob", None),
+    ("Node", None),
+];
+/// What the name of an LLM's workload or container often has in it.
+const LLM_WORDS: [&str; 9] =
+    ["llm", "llama", "sglang", "tgi", "text-generation", "mistral", "qwen", "gemma", "deepseek"];
 /// What Kubeflow's training jobs call their pods, before the number.
 const ROLES: [&str; 4] = ["-worker", "-master", "-chief", "-ps"];
 
@@ -21,8 +36,15 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// A store may have put the kind in lower case.
     pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), kind: kind.into(), name: name.into() }
+        let known = KINDS.iter().map(|(known, _)| *known).find(|it| it.eq_ignore_ascii_case(kind));
+        Self { namespace: namespace.into(), kind: known.unwrap_or(kind).into(), name: name.into() }
+    }
+
+    /// `None` for a kind that cannot be scaled.
+    pub fn api_version(&self) -> Option<&'static str> {
+        KINDS.iter().find(|(kind, _)| *kind == self.kind)?.1
     }
 }
 
@@ -46,10 +68,12 @@ const LINKS: [Link; 4] = [
 ];
 
 pub struct Owners<'a> {
-    store: &'a Store,
+    state: State<'a>,
     period: Period,
-    /// Those that the store has.
-    links: Vec<&'static Link>,
+    /// Why the store did not name some owners.
+    pub failure: Option<Refusal>,
+    /// Those with a container that is named like an LLM's.
+    named_like_llms: HashSet<Workload>,
     workloads: HashMap<PodKey, Workload>,
     /// Those that have a pod which was placed by its name.
     guessed: HashSet<Workload>,
@@ -65,11 +89,12 @@ struct Trail {
 }
 
 impl<'a> Owners<'a> {
-    pub(super) fn new(store: &'a Store, names: &BTreeSet<String>, period: Period) -> Self {
+    pub(super) fn new(state: State<'a>, period: Period) -> Self {
         Self {
-            store,
+            state,
             period,
-            links: LINKS.iter().filter(|link| names.contains(link.series)).collect(),
+            failure: None,
+            named_like_llms: HashSet::new(),
             workloads: HashMap::new(),
             guessed: HashSet::new(),
             clusters: HashMap::new(),
@@ -79,6 +104,14 @@ impl<'a> Owners<'a> {
     /// Of a pod that has held a GPU.
     pub fn of(&self, pod: &PodKey) -> Option<&Workload> {
         self.workloads.get(pod)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = (&PodKey, &Workload)> {
+        self.workloads.iter()
+    }
+
+    pub fn is_named_like_llm(&self, workload: &Workload) -> bool {
+        is_llms_name(&workload.name) || self.named_like_llms.contains(workload)
     }
 
     pub fn is_guessed(&self, workload: &Workload) -> bool {
@@ -106,25 +139,36 @@ impl<'a> Owners<'a> {
         self.clusters.get(workload).is_some_and(|clusters| clusters.len() > 1)
     }
 
-    pub(super) fn note_cluster(&mut self, pod: &PodKey, cluster: Option<&str>) {
-        if let Some((workload, cluster)) = self.workloads.get(pod).zip(cluster) {
-            self.clusters.entry(workload.clone()).or_default().insert(cluster.into());
+    /// `labels` are of one of its GPUs' series.
+    pub(super) fn note(&mut self, pod: &PodKey, labels: &Labels) {
+        let Some(workload) = self.workloads.get(pod) else { return };
+        if let Some(cluster) = CLUSTER_LABELS.iter().find_map(|it| labels.get(*it)) {
+            self.clusters.entry(workload.clone()).or_default().insert(cluster.clone());
+        }
+        if label(labels, "container").is_some_and(is_llms_name) {
+            self.named_like_llms.insert(workload.clone());
         }
     }
 
+    /// Gives the pods that are new.
     pub(super) async fn look_up(
         &mut self,
         pods: impl Iterator<Item = &PodKey>,
-    ) -> Result<(), StoreError> {
+        piece: Period,
+    ) -> Vec<PodKey> {
         let begin = |pod: &PodKey| {
             (pod.clone(), Trail { top: Workload::new(&pod.0, "Pod", &pod.1), has_ended: false })
         };
         let new = pods.filter(|pod| !self.workloads.contains_key(*pod));
         let mut trails: BTreeMap<PodKey, Trail> = new.map(begin).collect();
-        for link in &self.links {
+        for link in &LINKS {
             let is_due = |trail: &Trail| !trail.has_ended && trail.top.kind == link.kind;
-            let names = trails.values().filter(|it| is_due(it)).map(|it| it.top.name.as_str());
-            let owners = self.owners_by(link, names.collect()).await?;
+            let due = trails.values().filter(|it| is_due(it)).map(|it| &it.top);
+            let owners =
+                self.owners_by(link, due.collect(), piece).await.unwrap_or_else(|refusal| {
+                    self.failure = Some(refusal);
+                    HashMap::new()
+                });
             for trail in trails.values_mut().filter(|trail| is_due(trail)) {
                 match owners.get(&trail.top) {
                     Some(Some(owner)) => trail.top = owner.clone(),
@@ -133,29 +177,33 @@ impl<'a> Owners<'a> {
                 }
             }
         }
+        let new = trails.keys().cloned().collect();
         for (pod, Trail { top, has_ended }) in trails {
             let guess = pod_names::owner(&top.kind, &top.name).filter(|_| !has_ended);
             let guess = guess.map(|(kind, name)| Workload::new(&top.namespace, kind, name));
             self.guessed.extend(guess.clone());
             self.workloads.insert(pod, guess.unwrap_or(top));
         }
-        Ok(())
+        new
     }
 
-    /// For each object of these names that has such a series.
+    /// For each of these objects that has such a series: near this piece, or else at any time.
     async fn owners_by(
         &self,
         link: &Link,
-        names: BTreeSet<&str>,
-    ) -> Result<HashMap<Workload, Option<Workload>>, StoreError> {
+        objects: BTreeSet<&Workload>,
+        piece: Period,
+    ) -> Result<HashMap<Workload, Option<Workload>>, Refusal> {
         let mut owners: HashMap<Workload, Option<Workload>> = HashMap::new();
-        for pattern in patterns(names) {
-            let selector = |prefix: &str| {
-                let matcher = format!(",{prefix}{}=~{}", link.object, quoted(&pattern));
-                self.store.selector(link.series, &matcher, false)
+        for times in [piece.start - HOUR..piece.end + HOUR, self.period.start..self.period.end] {
+            let unknown = objects.iter().filter(|it| !owners.contains_key(it));
+            let objects = Objects {
+                label: link.object,
+                names: unknown.map(|it| it.name.as_str()).collect(),
+                times,
             };
-            let found = self.store.labels(&["", "exported_"].map(selector), self.period).await?;
-            for (object, owner) in found.iter().filter_map(|labels| link.read(labels)) {
+            let found = self.state.least(link.series, &objects).await?;
+            for (object, owner) in found.iter().filter_map(|series| link.read(&series.labels)) {
                 let known = owners.entry(object).or_default();
                 *known = known.take().or(owner);
             }
@@ -164,33 +212,23 @@ impl<'a> Owners<'a> {
     }
 }
 
-/// Regular expressions that together match these names.
-fn patterns(names: BTreeSet<&str>) -> Vec<String> {
-    let mut patterns: Vec<String> = Vec::new();
-    for name in names.into_iter().map(literal) {
-        match patterns.last_mut().filter(|last| last.len() + name.len() < NAMES_A_QUERY) {
-            Some(last) => *last += &format!("|{name}"),
-            None => patterns.push(name),
-        }
-    }
-    patterns
+fn is_llms_name(name: &str) -> bool {
+    LLM_WORDS.iter().any(|word| name.contains(word))
 }
 
 impl Link {
     /// The object, and its controller if it has one.
     fn read(&self, labels: &Labels) -> Option<(Workload, Option<Workload>)> {
-        let label = |name: &str| {
-            let value = labels.get(&format!("exported_{name}")).or(labels.get(name))?;
-            Some(value.as_str()).filter(|value| !["", "<none>"].contains(value))
-        };
+        let label = |name: &str| label(labels, name);
         let namespace = label("namespace")?;
         let [kind, name] = self.owner.map(label);
+        let owner = kind.zip(name).map(|(kind, name)| Workload::new(namespace, kind, name));
         // A static pod belongs to its node.
-        let is_controller = label("owner_is_controller") != Some("false") && kind != Some("Node");
-        let owner = kind.zip(name).filter(|_| is_controller);
+        let is_controller =
+            |it: &Workload| label("owner_is_controller") != Some("false") && it.kind != "Node";
         Some((
             Workload::new(namespace, self.kind, label(self.object)?),
-            owner.map(|(kind, name)| Workload::new(namespace, kind, name)),
+            owner.filter(is_controller),
         ))
     }
 }

@@ -18,7 +18,8 @@ const SERVING: &str = "gpuscale_workload_serving_pods";
 const PERCENT: &str = "gpuscale_workload_gpu_utilization_percent";
 pub const NAMES: [&str; 6] = [HELD_SECONDS, IDLE_SECONDS, HELD, IDLE, SERVING, PERCENT];
 
-pub fn fill_in(period: Period, all: &[Series], shares: &mut Shares) {
+/// Those series do not say which GPUs they are of, so `price` is the one for any.
+pub fn fill_in(period: Period, all: &[Series], price: Option<f64>, shares: &mut Shares) {
     let mut is_covered: BTreeMap<String, Vec<bool>> = BTreeMap::new();
     for (workload, minutes) in &shares.workloads {
         let own = (is_covered.entry(workload.namespace.clone()))
@@ -36,11 +37,14 @@ pub fn fill_in(period: Period, all: &[Series], shares: &mut Shares) {
         let is_covered = is_covered.get(&workload.namespace);
         for (at, minute) in minutes(period, &series).into_iter().enumerate() {
             if minute.held > 0.0 && !is_covered.is_some_and(|it| it[at]) {
-                shares.of(&workload)[at] = minute;
+                let price = price.unwrap_or(f64::NAN) as f32;
+                shares.of(&workload)[at] =
+                    Minute { cost: minute.held * price, idle_cost: minute.idle * price, ..minute };
                 shares.is_seen[at] = true;
                 // An exporter that names no pods has counted them already.
                 let counted = minute.held.min(shares.perhaps_held[at]);
                 shares.perhaps_held[at] -= counted;
+                shares.unheld_cost[at] *= 1.0 - counted / shares.unheld[at].max(f32::MIN_POSITIVE);
                 for unheld in [&mut shares.unheld[at], &mut shares.unheld_in_use[at]] {
                     *unheld = (*unheld - counted).max(0.0);
                 }
@@ -86,7 +90,7 @@ fn minutes(period: Period, series: &[&Series]) -> Vec<Minute> {
             idle: in_minute(idle).min(held),
             used,
             load: used,
-            shared: 0.0,
+            ..Minute::default()
         }
     };
     (0..period.minutes()).map(minute).collect()

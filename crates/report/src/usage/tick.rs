@@ -1,7 +1,7 @@
 //! What the series of one device say at one moment (value rules 2, 5 and 8).
 
-use gpuscale_core::catalog::IDLE_PERCENT;
-use gpuscale_core::catalog::sharing::{PERCENT_SLACK, add_up};
+use gpuscale_core::catalog::sharing::{Shares, Split};
+use gpuscale_core::catalog::{IDLE_PERCENT, field};
 use gpuscale_core::parse::stored::Utilization;
 
 use crate::history::TICKS_A_MINUTE;
@@ -55,31 +55,21 @@ pub struct Part {
 
 /// The pods that hold one device at one tick.
 #[derive(Clone, Copy, Default)]
-pub struct Crowd {
-    pub pods: u32,
-    /// Of their percentages.
-    sum: f32,
-    highest: f32,
-}
+pub struct Crowd(pub Shares);
 
 impl Crowd {
     pub fn add(&mut self, own: Presence) {
-        self.pods += u32::from(own.is_present);
-        self.sum += own.percent().unwrap_or(0.0);
-        self.highest = self.highest.max(own.percent().unwrap_or(0.0));
+        if own.is_present {
+            self.0.add(own.percent().unwrap_or(0.0).into());
+        }
     }
 
     /// Value rule 8. `whole` is the device's value, which a source has beside true shares.
     pub fn part_of(&self, own: Presence, whole: Option<f32>) -> Option<Part> {
-        let held = own.is_present.then(|| 1.0 / self.pods as f32)?;
-        let Some(whole) = whole.filter(|_| self.pods > 1) else {
-            return Some(Part { held, percent: own.percent(), is_own: false });
-        };
-        let are_copies = self.sum == self.highest * self.pods as f32 && self.highest == whole;
-        let is_own = !are_copies && add_up(self.sum.into(), whole.into(), PERCENT_SLACK);
-        // A whole that is under one of its parts was sampled in a lull.
-        let percent = if is_own || self.highest > whole { own.percent() } else { Some(whole) };
-        Some(Part { held, percent, is_own })
+        let held = own.is_present.then(|| 1.0 / self.0.pods as f32)?;
+        let split = (self.0.pods > 1).then(|| self.0.split(&field::GPU_UTIL, whole.map(f64::from)));
+        let percent = if split == Some(Split::Wrong) { whole } else { own.percent() };
+        Some(Part { held, percent, is_own: split == Some(Split::Own) })
     }
 }
 

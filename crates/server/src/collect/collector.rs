@@ -31,7 +31,7 @@ pub fn start(
 ) -> anyhow::Result<Candidates> {
     let kubelet_root = settings.kubelet_root.clone();
     let candidates = Candidates::start(client, &state.readiness, kubelet_root, tasks);
-    let named = named_readers(state, settings)?;
+    let named = named_readers(state, &candidates, settings)?;
     let collector = Collector {
         state: state.clone(),
         candidates: candidates.clone(),
@@ -44,7 +44,11 @@ pub fn start(
     Ok(candidates)
 }
 
-fn named_readers(state: &Arc<State>, settings: &SourceSettings) -> anyhow::Result<Vec<Reader>> {
+fn named_readers(
+    state: &Arc<State>,
+    candidates: &Candidates,
+    settings: &SourceSettings,
+) -> anyhow::Result<Vec<Reader>> {
     let fetcher = Arc::new(Fetcher::for_named(&settings.exporters)?);
     let mut readers = Vec::new();
     for (position, url) in settings.exporters.iter().enumerate() {
@@ -54,7 +58,11 @@ fn named_readers(state: &Arc<State>, settings: &SourceSettings) -> anyhow::Resul
     }
     if let Some(prometheus) = &settings.prometheus {
         let id = SourceId::Prometheus { address: address(&prometheus.url) };
-        let route = Route::Prometheus(Box::new(Prometheus::new(prometheus)?));
+        let route = Route::Prometheus(Box::new(Prometheus::new(
+            prometheus,
+            state.clone(),
+            candidates.clone(),
+        )?));
         // Its samples come more slowly, and each query costs it.
         let period = (state.max_age / 6).min(Duration::from_secs(5)).max(settings.read_interval);
         readers.push(Reader::new(state, id, route, period));

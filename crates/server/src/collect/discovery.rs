@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::candidate::{Candidate, PageAddress};
+use super::prometheus::Exporters;
 use crate::readiness::Readiness;
 use crate::watch::mirror;
 
@@ -44,6 +45,7 @@ pub struct Judgement {
     pub trusted: HashMap<SourceId, PageAddress>,
     /// By node.
     pub untrusted: HashMap<String, &'static str>,
+    pub exporters: Exporters,
 }
 
 impl Candidates {
@@ -101,7 +103,7 @@ impl Candidates {
     pub fn judge(&self) -> Judgement {
         let known = self.0.known.lock();
         let mut judgement = Judgement::default();
-        for ((namespace, _), Candidate { id, daemonset, page }) in &known.pods {
+        for ((namespace, name), Candidate { id, daemonset, page }) in &known.pods {
             // Anyone can write an owner reference, but a privileged pod's namespace is the
             // administrator's.
             let is_live = daemonset.as_ref().is_some_and(|claimed| {
@@ -110,6 +112,8 @@ impl Candidates {
             });
             match if is_live { page.clone() } else { Err(NO_DAEMONSET) } {
                 Ok(page) => {
+                    judgement.exporters.sockets.insert(page.socket);
+                    judgement.exporters.pods.insert((namespace.clone(), name.clone()));
                     judgement.trusted.insert(id.clone(), page);
                 }
                 Err(why) => {

@@ -1,5 +1,6 @@
 //! Finds the page that has one pod's engine, or one metric of it, and reads it again and again, into the store.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,8 +14,9 @@ use gpuscale_core::parse::{Page, PageError, Pattern, Topic, Wanted};
 use gpuscale_core::schedule::since_tick;
 use reqwest::StatusCode;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use super::further_engines::Ports;
 use super::http::budget::Budget;
 use super::http::endpoint::Endpoint;
 use super::http::pool::Pool;
@@ -24,6 +26,8 @@ use crate::state::{self, State};
 
 /// Between two searches for a pod's page.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How long the other ports have to show an engine, once one has.
+const GRACE: Duration = Duration::from_millis(500);
 
 pub struct EngineReader {
     pub state: Arc<State>,
@@ -84,8 +88,26 @@ struct Place {
     /// Kept while it may be llama.cpp's.
     sleep_check: Option<SleepCheck>,
     is_llama_cpp: bool,
-    /// For a sidecar's page, since the app may yet get one of its own.
+}
+
+/// What a search has found.
+struct Settled {
+    places: Places,
+    /// An app may yet get a page of its own beside its sidecar's, and a port that did not answer may.
     search_again: Option<Instant>,
+}
+
+enum Places {
+    One(Place),
+    Several(Ports<Place>),
+}
+
+/// The outcome of a search.
+struct Finds {
+    /// At least one. If there are more, all have an engine.
+    pages: Vec<Found>,
+    /// Whether no other port can have more.
+    is_final: bool,
 }
 
 /// A page of metrics, though perhaps not the right one.
@@ -112,12 +134,13 @@ impl EngineReader {
         };
         let mut trying = Some(trying);
         let mut place = None;
+        let mut patience = LONGEST_PAUSE;
         let mut logged = Vec::new();
         let mut search_pause = self.interval;
         loop {
             let began = state::now();
             let outcome = match &sought {
-                Ok(sought) => self.read_or_search(&mut place, sought).await,
+                Ok(sought) => self.read_or_search(&mut place, &mut patience, sought).await,
                 Err(failure) => Err(failure.clone()),
             };
             outcome.iter().for_each(|page| self.log_warnings(page, &mut logged));
@@ -151,20 +174,48 @@ impl EngineReader {
         self.interval.saturating_sub(since_tick(name, self.interval, state::now()))
     }
 
-    /// Sets `place` once the right page is found.
+    /// Sets `settled` once the right page is found. `patience` is how long that stands if it is not final.
     async fn read_or_search(
         &self,
-        place: &mut Option<Place>,
+        settled: &mut Option<Settled>,
+        patience: &mut Duration,
         sought: &Sought,
     ) -> Result<Page, ReadFailure> {
-        let is_settled = |it: &&mut Place| it.search_again.is_none_or(|at| Instant::now() < at);
-        if let Some(place) = place.as_mut().filter(is_settled) {
-            return Ok(self.read(place, sought).await?);
+        let stands = |it: &&mut Settled| it.search_again.is_none_or(|at| Instant::now() < at);
+        if let Some(settled) = settled.as_mut().filter(stands) {
+            return Ok(self.read_all(&mut settled.places, sought).await?);
         }
-        let found = self.search(sought).await?;
-        let search_again = (!found.is_best()).then(|| Instant::now() + LONGEST_PAUSE);
-        *place = found.page.has_what_was_sought().then_some(Place { search_again, ..found.place });
-        Ok(found.page)
+        let Finds { mut pages, is_final } = self.search(sought).await?;
+        let search_again = (!is_final).then(|| Instant::now() + *patience);
+        if pages.iter().any(Found::is_best) {
+            *patience = patience.saturating_mul(2).min(100 * LONGEST_PAUSE);
+        }
+        if let Some(Found { place, page }) = (pages.len() == 1).then(|| pages.remove(0)) {
+            let places = Places::One(place);
+            *settled = page.has_what_was_sought().then_some(Settled { places, search_again });
+            return Ok(page);
+        }
+        // The search has read them at once, and telling a copy takes two rounds in order.
+        for found in &mut pages {
+            found.page = self.read(&mut found.place, sought).await?;
+        }
+        let places = Places::Several(Ports::new(pages.into_iter().map(|it| (it.place, it.page))));
+        let settled = settled.insert(Settled { places, search_again });
+        Ok(self.read_all(&mut settled.places, sought).await?)
+    }
+
+    /// Without one of its engines, a pod's figures would be too low.
+    async fn read_all(&self, places: &mut Places, sought: &Sought) -> Result<Page, FetchError> {
+        let ports = match places {
+            Places::One(place) => return self.read(place, sought).await,
+            Places::Several(ports) => ports,
+        };
+        let mut pages = Vec::new();
+        for port in &mut ports.0 {
+            pages.push(self.read(&mut port.place, sought).await?);
+        }
+        let page = pages.iter().all(Page::has_engine).then(|| ports.combine(pages)).flatten();
+        page.ok_or_else(|| FetchError::Other("one of its engines is no longer on its page".into()))
     }
 
     async fn read(&self, place: &mut Place, sought: &Sought) -> Result<Page, FetchError> {
@@ -184,28 +235,42 @@ impl EngineReader {
 
     /// Tries all ports at once. Failing the right page, it gives a sidecar's, or else the outcome
     /// on the likeliest port.
-    async fn search(&self, sought: &Sought) -> Result<Found, ReadFailure> {
+    async fn search(&self, sought: &Sought) -> Result<Finds, ReadFailure> {
         let ports = self.target.ports_to_try().map_err(no_page)?;
         let ip = self.target.ip.ok_or_else(|| no_page(ScrapeTargetError::NoAddress))?;
         let mut searches = FuturesUnordered::new();
-        for it in &ports {
-            searches.push(async move { (it.port, self.search_port(ip, it, sought).await) });
+        for (position, it) in ports.iter().enumerate() {
+            searches.push(async move { (position, self.search_port(ip, it, sought).await) });
         }
+        let mut best = BTreeMap::new();
         let mut likeliest = Err(no_page(ScrapeTargetError::NoPort));
         let mut of_sidecar = None;
-        while let Some((port, outcome)) = searches.next().await {
+        let mut is_final = true;
+        loop {
+            let limit = if best.is_empty() { Duration::MAX } else { GRACE };
+            let Ok(Some((position, outcome))) = timeout(limit, searches.next()).await else {
+                break;
+            };
+            is_final &= outcome.as_ref().err().is_none_or(FetchError::is_lasting);
             match outcome {
-                Ok(found) if found.is_best() => return Ok(found),
+                Ok(found) if found.is_best() && self.series.is_some() => {
+                    return Ok(Finds { pages: vec![found], is_final: true });
+                }
+                Ok(found) if found.is_best() => drop(best.insert(position, found)),
                 Ok(found) if found.page.is_of_sidecar() => of_sidecar = Some(found),
-                _ if port == ports[0].port => {
+                _ if position == 0 => {
                     likeliest = outcome.map_err(|error| {
+                        let port = ports[0].port;
                         ReadFailure::new(error.kind(), format_args!("on port {port}, {error}"))
                     });
                 }
                 _ => {}
             }
         }
-        of_sidecar.map_or(likeliest, Ok)
+        if best.is_empty() {
+            return Ok(Finds { pages: vec![of_sidecar.map_or(likeliest, Ok)?], is_final: false });
+        }
+        Ok(Finds { pages: best.into_values().collect(), is_final: is_final && searches.is_empty() })
     }
 
     /// Tries the paths in turn. Failing the right page, it gives the most telling outcome.
@@ -222,7 +287,6 @@ impl EngineReader {
                 endpoint: Endpoint::new(address, path),
                 sleep_check: SleepCheck::before(address, path),
                 is_llama_cpp: false,
-                search_again: None,
             };
             match self.read(&mut place, sought).await {
                 Ok(page) if page.has_what_was_sought() => return Ok(Found { place, page }),

@@ -13,6 +13,7 @@ mod demand;
 mod discovery;
 mod engine_reader;
 mod engines;
+mod further_engines;
 mod gateways;
 mod http;
 pub mod metering;

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::handover;
+use super::handover::{self, Guarded, Overwrites};
 use crate::adapter::Adapter;
 use crate::service::{Service, is_of_group, taken};
 use crate::state::State;
@@ -67,6 +67,7 @@ pub fn start(
             group,
             enabled,
             adapter: adapter.clone(),
+            overwrites: Overwrites::default(),
             said: String::new(),
         };
         tasks.spawn(registrar.run(existing.clone(), authority.clone()));
@@ -80,6 +81,7 @@ struct Registrar {
     group: ApiGroup,
     enabled: bool,
     adapter: Option<Arc<Adapter>>,
+    overwrites: Overwrites,
     /// The last warning, so that it is not repeated.
     said: String,
 }
@@ -118,7 +120,7 @@ impl Registrar {
     }
 
     /// Gives a warning, or "".
-    async fn reconcile(&self, existing: &Existing, authority: &str) -> anyhow::Result<String> {
+    async fn reconcile(&mut self, existing: &Existing, authority: &str) -> anyhow::Result<String> {
         let api = Api::<APIService>::all(self.client.clone());
         let (ours, others): (Vec<_>, Vec<_>) = (existing.values())
             .map(|(it, _)| it)
@@ -128,7 +130,8 @@ impl Registrar {
             self.disown(&api, other).await?;
         }
         let has_all_others = |adapter: &&Arc<Adapter>| {
-            !others.is_empty() && others.iter().all(|it| adapter.service().backs(it))
+            !others.is_empty()
+                && others.iter().all(|it| adapter.service().backs(it) && !handover::is_guarded(it))
         };
         if let Some(adapter) = self.adapter.as_ref().filter(has_all_others).filter(|_| self.enabled)
         {
@@ -140,7 +143,17 @@ impl Registrar {
                 let_go(&api, own).await?;
             }
             let other = others.first().filter(|_| self.enabled);
-            return Ok(other.map(|other| taken(self.group, other)).unwrap_or_default());
+            let warning = |other: &&APIService| match handover::is_guarded(other) {
+                true => handover::why_guarded(self.group, other),
+                false => taken(self.group, other),
+            };
+            return Ok(other.map(warning).unwrap_or_default());
+        }
+        for own in ours.iter().filter(|it| handover::was_taken(it)) {
+            if self.overwrites.go_on(own, &bundle(own), authority) {
+                handover::give_back(&api, own, Guarded::Yes).await?;
+                return Ok(String::new());
+            }
         }
         // An HPA that had gone over to a further version would fail once that was withdrawn.
         let is_borrowed = ours.iter().any(|it| handover::was_taken(it));
@@ -254,7 +267,7 @@ impl Registrar {
 
 async fn let_go(api: &Api<APIService>, own: &APIService) -> anyhow::Result<()> {
     let how = "to give it back to its adapter, the chart needs server.forward.to";
-    if !handover::give_back(api, own).await.context(how)? {
+    if !handover::give_back(api, own, Guarded::No).await.context(how)? {
         withdraw(api, own).await?;
     }
     Ok(())

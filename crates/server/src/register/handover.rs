@@ -2,8 +2,10 @@
 //!
 //! Each is one write to the object that is there, so no request finds the group missing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
+use gpuscale_api::group::ApiGroup;
 use gpuscale_core::cluster::{Cluster, Phase, Reference};
 use k8s_openapi::ByteString;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
@@ -11,7 +13,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Map, Value, json};
 
-use crate::service::{MANAGED_BY, Service};
+use crate::service::{MANAGED_BY, Service, backend};
 
 /// It holds the patch that gives the APIService back.
 const WAY_BACK: &str = "gpuscale.dev/way-back";
@@ -21,6 +23,57 @@ const INJECTORS: [&str; 3] = [
     "certmanager.k8s.io/inject-ca-from",
     "service.beta.openshift.io/inject-cabundle",
 ];
+
+/// It marks an APIService that was given back, since something went on writing its CA.
+const GUARDED: &str = "gpuscale.dev/guarded";
+const MOST_OVERWRITES: usize = 2;
+const OVERWRITES_COUNT_FOR: Duration = Duration::from_secs(600);
+
+#[derive(PartialEq)]
+pub enum Guarded {
+    Yes,
+    No,
+}
+
+/// The versions of taken APIServices that have lately lacked this server's CA.
+#[derive(Default)]
+pub struct Overwrites {
+    authority: String,
+    seen: BTreeMap<(String, String), Instant>,
+}
+
+impl Overwrites {
+    /// Whether the adapter's side has written its own CA again and again.
+    pub fn go_on(&mut self, own: &APIService, bundle: &str, authority: &str) -> bool {
+        if self.authority != authority {
+            *self = Self { authority: authority.into(), ..Self::default() };
+        }
+        self.seen.retain(|_, at| at.elapsed() < OVERWRITES_COUNT_FOR);
+        let name = own.name_any();
+        if !bundle.contains(authority.trim()) {
+            let version = own.resource_version().unwrap_or_default();
+            self.seen.entry((name.clone(), version)).or_insert_with(Instant::now);
+        }
+        self.seen.keys().filter(|(seen, _)| *seen == name).count() > MOST_OVERWRITES
+    }
+}
+
+/// KEDA's operator watches its APIService by name, and writes its own CA over any other.
+pub fn is_guarded(theirs: &APIService) -> bool {
+    let service = backend(theirs);
+    theirs.annotations().contains_key(GUARDED)
+        || service.rsplit('/').next().is_some_and(|name| name.starts_with("keda-"))
+}
+
+pub fn why_guarded(group: ApiGroup, theirs: &APIService) -> String {
+    format!(
+        "{group} stays with {}, whose operator would write its own CA over gpuscale's. Give HPAs an \
+         Object or a Pods metric, or have KEDA read from gpuscale's Service. To try again with \
+         another adapter than KEDA, remove the annotation {GUARDED} from APIService {}",
+        backend(theirs),
+        theirs.name_any(),
+    )
+}
 
 pub fn was_taken(registration: &APIService) -> bool {
     registration.annotations().contains_key(WAY_BACK)
@@ -67,12 +120,19 @@ pub async fn take(
 }
 
 /// Says whether it was an adapter's.
-pub async fn give_back(api: &Api<APIService>, ours: &APIService) -> kube::Result<bool> {
+pub async fn give_back(
+    api: &Api<APIService>,
+    ours: &APIService,
+    guarded: Guarded,
+) -> kube::Result<bool> {
     let stored = ours.annotations().get(WAY_BACK).and_then(|it| serde_json::from_str(it).ok());
     let is_sound =
         |patch: &Value| patch.pointer("/metadata/annotations").is_some_and(Value::is_object);
     let Some(mut patch) = stored.filter(is_sound) else { return Ok(false) };
     patch["metadata"]["annotations"][WAY_BACK] = Value::Null;
+    if guarded == Guarded::Yes {
+        patch["metadata"]["annotations"][GUARDED] = "true".into();
+    }
     write(api, ours, patch).await?;
     tracing::info!(apiservice = ours.name_any(), "given back");
     Ok(true)

@@ -78,7 +78,16 @@ fn scrape_target(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> S
     let annotations = (metadata.annotations.iter().flatten())
         .filter(|(key, _)| ScrapeTarget::is_annotation(key))
         .map(|(key, value)| (key.clone(), value.clone()));
+    let mut names = lasting_containers(spec).flat_map(|container| {
+        let programs = [&container.command, &container.args].into_iter().flatten();
+        container
+            .image
+            .iter()
+            .chain([&container.name])
+            .chain(programs.flat_map(|it| it.iter().take(3)))
+    });
     ScrapeTarget {
+        names_engine: names.any(|name| ScrapeTarget::is_engines_name(name)),
         ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
         host_network: spec.host_network == Some(true),
         ports: tight(lasting_containers(spec).flat_map(tcp_ports).filter_map(named)),

@@ -85,6 +85,11 @@ impl Engine {
         &self.tally.0
     }
 
+    /// Counts a request that it has had no room for.
+    pub fn refuse(&mut self) {
+        *self.tally.0.refused.get_or_insert(0.0) += 1.0;
+    }
+
     /// It must have been advanced to the request's arrival.
     pub fn accept(&mut self, request: Request) {
         self.queue.push_back(request);

@@ -32,8 +32,12 @@ impl Service {
         record: &mut Record,
     ) {
         let advance = |pod: &mut Pod| pod.advance(request.arrived, |ended| record.note(ended));
-        if let Some(pod) = self.choose(objects, advance) {
-            pod.engine.accept(request);
+        match self.choose(objects, advance) {
+            Some(pod) if pod.engine.in_flight() >= pod.template.most_requests => {
+                pod.engine.refuse()
+            }
+            Some(pod) => pod.engine.accept(request),
+            None => {}
         }
     }
 

@@ -15,6 +15,8 @@ const NODE_GRACE: u64 = 40 * SECOND;
 pub struct Template {
     pub revision: u32,
     pub model: Model,
+    /// Behind a Service, its engine refuses any more.
+    pub most_requests: u32,
     pub cold_start: u64,
     pub can_start: bool,
     /// With one, a terminating pod ends its requests. Without, it cuts them.
@@ -24,7 +26,15 @@ pub struct Template {
 
 impl Template {
     pub fn new(model: Model, cold_start: u64) -> Self {
-        Self { revision: 1, model, cold_start, can_start: true, has_pre_stop: true, clock_ahead: 0 }
+        Self {
+            revision: 1,
+            model,
+            most_requests: u32::MAX,
+            cold_start,
+            can_start: true,
+            has_pre_stop: true,
+            clock_ahead: 0,
+        }
     }
 }
 

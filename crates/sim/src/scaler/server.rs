@@ -42,11 +42,15 @@ impl Signal {
     }
 }
 
+pub type PageWriter = Box<dyn FnMut(&Pod) -> String>;
+
 pub struct Server {
     pub cluster: Cluster,
     pub store: Store,
     /// As on an engine that counts less than vLLM does.
     pub hide: fn(&mut Counters),
+    /// Writes a pod's page, for an engine that is not like vLLM.
+    pub page_of: Option<PageWriter>,
     /// `None` where the pods have no page.
     pub signal: Option<Signal>,
     /// How far its wall clock has been set forward.
@@ -77,6 +81,7 @@ impl Server {
             cluster: Cluster::default(),
             store: Store::new(MAX_AGE),
             hide: |_| (),
+            page_of: None,
             signal,
             clock_ahead: 0,
             names: Names::default(),
@@ -253,7 +258,24 @@ impl Server {
             match signal {
                 Signal::Gpu => watched.read_gpu(&mut self.store, pod, &figures, now),
                 Signal::Requests if watched.object.is_serving() => {
-                    watched.read_engine(&mut self.store, figures, now);
+                    let (namespace, name) = pod.object.key();
+                    let page = match &mut self.page_of {
+                        Some(write) => Page::read_own(
+                            write(pod).as_bytes(),
+                            PAGE_LIMIT,
+                            (&namespace, &name),
+                            &[],
+                        )
+                        .ok(),
+                        None => Some(Page::of_engine(
+                            (namespace, name),
+                            figures.running,
+                            figures.waiting,
+                            figures.counters,
+                        )),
+                    };
+                    page.into_iter()
+                        .for_each(|page| watched.read_engine(&mut self.store, page, now));
                 }
                 Signal::Requests => {}
             }
@@ -271,14 +293,13 @@ impl Server {
 }
 
 impl Watched {
-    fn read_engine(&mut self, store: &mut Store, figures: Figures, now: i64) {
+    fn read_engine(&mut self, store: &mut Store, page: Page, now: i64) {
         let id = self.source.get_or_insert_with(|| {
             let id = SourceId::Engine { pod: self.object.key(), serial: 0 };
             store.add(id.clone());
             id
         });
-        let Figures { running, waiting, counters } = figures;
-        store.record(id, Ok(Page::of_engine(self.object.key(), running, waiting, counters)), now);
+        store.record(id, Ok(page), now);
     }
 
     fn read_gpu(&mut self, store: &mut Store, pod: &Pod, figures: &Figures, now: i64) {

@@ -6,6 +6,7 @@ mod doubt;
 mod drain;
 mod faults;
 mod gateway;
+mod hidden_queues;
 mod learning;
 mod objective;
 mod reporting;

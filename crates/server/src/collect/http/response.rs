@@ -37,6 +37,15 @@ pub enum FetchError {
 }
 
 impl FetchError {
+    /// Whether it shows that the port has something else, and not an engine that is still starting.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            Self::Status(status) | Self::Rejected(status, _) => !status.is_server_error(),
+            Self::Connection(_) | Self::Redirect | Self::Page(_) => true,
+            Self::Timeout | Self::Refused | Self::CutOff | Self::Other(_) => false,
+        }
+    }
+
     pub fn kind(&self) -> FailureKind {
         match self {
             Self::Timeout => FailureKind::Timeout,

@@ -1,43 +1,48 @@
 //! Prometheus, or a store with its API, as a source: the series that gpuscale can use, as a page.
 
-mod reply;
+mod trust;
 
 use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use gpuscale_core::catalog::engine::Quirk;
+use gpuscale_core::catalog::engine::{Quirk, spellings};
 use gpuscale_core::catalog::exporter::{Dialect, PUBLISHED, Published};
 use gpuscale_core::catalog::{Field, field};
 use gpuscale_core::parse::exposition::escape;
 use gpuscale_core::parse::{NAMED_LIMIT, Page, Pattern};
 use gpuscale_core::store::TIMESTAMP_LIMIT;
 pub use gpuscale_promapi::Settings as PrometheusSettings;
-use gpuscale_promapi::refusal_of_credentials;
-use reqwest::{StatusCode, Url};
+use gpuscale_promapi::{Answer, Matrix, Refusal, Remedy, Stored};
+use reqwest::Url;
+use serde::de::DeserializeOwned;
 
-use self::reply::Line;
+pub use self::trust::Exporters;
+use self::trust::Trust;
+use super::discovery::Candidates;
 use super::http::fetcher::Fetcher;
-use super::http::pool::Parse;
 use super::http::response::FetchError;
+use crate::state::State;
 
 const GPU_NAMES: &str = "DCGM_FI_.+|dcgm_.+|[^:]*gpu_gfx_activity|[^:]*gpu_used_vram";
 /// For a store that is asked for each name by itself.
 const NAMES_LAST: Duration = Duration::from_secs(60);
 const NAME_LIMIT: usize = 500;
 const QUERIES_AT_ONCE: usize = 8;
-const NAMESAKES: &str = "it has pods of one name in several clusters, and those are left out; pick \
-    this cluster with --prometheus-matchers";
-const SEVERAL_CLUSTERS: &str = "it has several clusters, so a pod that it lacks may get the value \
-    of a namesake; pick this cluster with --prometheus-matchers";
+/// The cluster's lock is let go between so many series.
+const CHECKED_AT_ONCE: usize = 2000;
 
 pub struct Prometheus {
+    state: Arc<State>,
+    candidates: Candidates,
     fetcher: Fetcher,
     settings: PrometheusSettings,
-    /// Of a store that refuses a regular expression for the name, as Google's does.
+    /// Of a store that refuses a regular expression for the name, as Google's and Azure's do.
     names: Option<(BTreeSet<String>, Instant)>,
     /// The last one, so that it is not repeated.
-    warning: Option<&'static str>,
+    warning: Option<String>,
 }
 
 /// A mesh has too many series to ask for.
@@ -53,39 +58,77 @@ fn is_of_gpus(name: &str) -> bool {
 }
 
 impl Prometheus {
-    pub fn new(settings: &PrometheusSettings) -> anyhow::Result<Self> {
+    pub fn new(
+        settings: &PrometheusSettings,
+        state: Arc<State>,
+        candidates: Candidates,
+    ) -> anyhow::Result<Self> {
         let fetcher = match settings.authorities()? {
             None => Fetcher::for_named(std::slice::from_ref(&settings.url))?,
             authorities => Fetcher::trusting(authorities)?,
         };
         let fetcher = fetcher.quoting_errors();
-        Ok(Self { fetcher, settings: settings.clone(), names: None, warning: None })
+        Ok(Self {
+            state,
+            candidates,
+            fetcher,
+            settings: settings.clone(),
+            names: None,
+            warning: None,
+        })
     }
 
     pub async fn page(&mut self) -> Result<Page, FetchError> {
-        let lines = self.lines().await?;
-        let (text, has_namesakes) = reply::page(&lines);
-        let warning = (has_namesakes.then_some(NAMESAKES))
-            .or(reply::has_several_clusters(&lines).then_some(SEVERAL_CLUSTERS));
-        drop(lines);
-        if let Some(new) = warning.filter(|_| warning != self.warning) {
-            tracing::warn!(source = "Prometheus", "{new}");
-        }
-        self.warning = warning;
+        let Answer { data, warnings } = self.series().await.map_err(|it| it.error)?;
+        let (text, left_out) = self.believed(&data);
+        drop(data);
+        let partial = warnings.first().map(|why| format!("its answer is partial: {why}"));
+        self.log(left_out.map(String::from).or(partial));
         if text.is_empty() {
             let none = "it has no series of a GPU or an inference server from the last 150 s";
-            return Err(FetchError::Other(if has_namesakes { NAMESAKES } else { none }.into()));
+            return Err(FetchError::Other(left_out.unwrap_or(none).into()));
         }
         let page =
             tokio::task::spawn_blocking(move || Page::read(text.as_bytes(), NAMED_LIMIT)).await;
-        Ok(page.map_err(|error| FetchError::Other(error.to_string()))??)
+        let mut page = page.map_err(|error| FetchError::Other(error.to_string()))??;
+        page.left_out = left_out;
+        Ok(page)
     }
 
-    async fn lines(&mut self) -> Result<Vec<Line>, FetchError> {
+    /// As a page, with a reason if some series are not on it.
+    fn believed(&self, all: &[Stored]) -> (String, Option<&'static str>) {
+        let exporters = self.candidates.judge().exporters;
+        let trust = Trust::new(&self.settings, &exporters, all);
+        let mut text = String::new();
+        let mut left_out = None;
+        for some in all.chunks(CHECKED_AT_ONCE) {
+            let cluster = self.state.cluster.read();
+            for series in some {
+                let checked = match series.label("__name__").is_some_and(is_of_gpus) {
+                    true => trust.check_gpus(series, &cluster),
+                    false => trust.check_engine(series, &cluster),
+                };
+                match checked {
+                    Ok(()) => write_line(&mut text, series),
+                    Err(why) => left_out = left_out.or(Some(why)),
+                }
+            }
+        }
+        (text, left_out)
+    }
+
+    fn log(&mut self, warning: Option<String>) {
+        if let Some(new) = warning.as_ref().filter(|_| warning != self.warning) {
+            tracing::warn!(source = "Prometheus", "{new}");
+        }
+        self.warning = warning;
+    }
+
+    async fn series(&mut self) -> Result<Answer<Vec<Stored>>, Failure> {
         let names = match self.names.take().filter(|(_, listed)| listed.elapsed() < NAMES_LAST) {
             Some(names) => names,
             None => match self.query_all(self.by_patterns()).await {
-                Err(FetchError::Rejected(StatusCode::BAD_REQUEST, _)) => {
+                Err(Failure { remedy: Remedy::AskOtherwise, .. }) => {
                     (self.list_names().await, Instant::now())
                 }
                 outcome => return outcome,
@@ -93,13 +136,19 @@ impl Prometheus {
         };
         let by_name =
             |name: &String| self.selector(&format!("=\"{}\"", escape(name)), is_of_gpus(name));
-        let lines = self.query_all(names.0.iter().map(by_name).collect()).await;
+        let series = self.query_all(names.0.iter().map(by_name).collect()).await;
         self.names = Some(names);
-        lines
+        series
     }
 
     fn by_patterns(&self) -> Vec<String> {
-        let engines = Vec::from_iter(BTreeSet::from_iter(engine_names())).join("|");
+        // One pattern for all spellings of a name, since proxies limit a URL to about 8 KiB.
+        let mut names = BTreeSet::from_iter(engine_names().map(String::from));
+        for name in engine_names().filter(|name| name.contains(':') && !name.starts_with("ray_")) {
+            names.retain(|it| !spellings(name).contains(it));
+            names.insert(name.replace(':', "."));
+        }
+        let engines = format!("(ray_)?({})", Vec::from_iter(names).join("|"));
         let others = PUBLISHED.iter().map(|row| match row.dialect {
             Dialect::AmdPartition => format!("|[^:]*{}", row.name),
             _ => format!("|{}", row.name),
@@ -124,11 +173,8 @@ impl Prometheus {
     async fn list_names(&self) -> BTreeSet<String> {
         let is_of_use =
             |name: &String| is_of_gpus(name) || engine_names().any(|known| known == name);
-        match self
-            .ask(self.settings.endpoint("label/__name__/values"), reply::data::<Vec<String>>)
-            .await
-        {
-            Ok(names) => names.into_iter().filter(is_of_use).take(NAME_LIMIT).collect(),
+        match self.ask::<Vec<String>>(self.settings.endpoint("label/__name__/values")).await {
+            Ok(names) => names.data.into_iter().filter(is_of_use).take(NAME_LIMIT).collect(),
             Err(_) => {
                 let of_gpus = field::of_dcgm().map(|(field, _)| field.name());
                 of_gpus.chain(engine_names()).map(String::from).collect()
@@ -136,26 +182,57 @@ impl Prometheus {
         }
     }
 
-    async fn query_all(&self, selectors: Vec<String>) -> Result<Vec<Line>, FetchError> {
+    async fn query_all(&self, selectors: Vec<String>) -> Result<Answer<Vec<Stored>>, Failure> {
         let query = |selector: String| {
             let mut url = self.settings.endpoint("query");
             url.query_pairs_mut().append_pair("query", &selector);
-            self.ask(url, reply::lines)
+            self.ask::<Matrix>(url)
         };
-        stream::iter(selectors).map(query).buffered(QUERIES_AT_ONCE).try_concat().await
+        let answers: Vec<_> =
+            stream::iter(selectors).map(query).buffered(QUERIES_AT_ONCE).try_collect().await?;
+        let mut all = Answer { data: Vec::new(), warnings: Vec::new() };
+        for Answer { data, warnings } in answers {
+            all.data.extend(data.series());
+            all.warnings.extend(warnings);
+        }
+        Ok(all)
     }
 
-    async fn ask<T: Send + 'static>(
-        &self,
-        url: Url,
-        parse: impl Parse<T>,
-    ) -> Result<T, FetchError> {
+    async fn ask<T>(&self, url: Url) -> Result<Answer<T>, Failure>
+    where
+        T: DeserializeOwned + Default + Send + 'static,
+    {
         let request = self.settings.authorize(self.fetcher.get(&url)).map_err(FetchError::Other)?;
-        self.fetcher.read(request, parse).await.map_err(|error| match error {
-            FetchError::Status(status) | FetchError::Rejected(status, _) => {
-                refusal_of_credentials(status, &error.to_string()).map_or(error, FetchError::Other)
-            }
-            other => other,
-        })
+        let read = |body: &[u8], limit: usize| {
+            Answer::read(body, limit).map_err(|refusal| FetchError::Other(refusal.message))
+        };
+        Ok(self.fetcher.read(request, read).await?)
     }
+}
+
+struct Failure {
+    error: FetchError,
+    remedy: Remedy,
+}
+
+impl From<FetchError> for Failure {
+    fn from(error: FetchError) -> Self {
+        let (FetchError::Status(status) | FetchError::Rejected(status, _)) = error else {
+            return Self { error, remedy: Remedy::None };
+        };
+        let Refusal { remedy, message } = Refusal::of_status(status, &error.to_string());
+        Self { error: FetchError::Other(message), remedy }
+    }
+}
+
+/// Its newest sample, as `/federate` would print it. Writing to a String cannot fail.
+fn write_line(text: &mut String, series: &Stored) {
+    let Some((name, (time, value))) = series.label("__name__").zip(series.samples.last()) else {
+        return;
+    };
+    let _ = write!(text, "{{\"{}\"", escape(name));
+    for (label, value) in series.labels.iter().filter(|(label, _)| *label != "__name__") {
+        let _ = write!(text, ",\"{}\"=\"{}\"", escape(label), escape(value));
+    }
+    let _ = writeln!(text, "}} {value} {time}");
 }

@@ -2,16 +2,16 @@
 
 use std::sync::LazyLock;
 
-use super::exposition;
-use super::identity::LabelSet;
-use crate::catalog::engine::{ENGINES, Quirk, Role};
+use crate::catalog::engine::{ENGINES, Quirk, Role, spellings};
+use crate::parse::exposition;
+use crate::parse::identity::LabelSet;
 
 /// One series of one engine.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pattern {
     /// A position in the catalogue's table, or `None` where a pod's annotation names the series.
-    pub(super) engine: Option<usize>,
-    pub(super) role: Role,
+    pub(in crate::parse) engine: Option<usize>,
+    pub(in crate::parse) role: Role,
     pub name: String,
     labels: Vec<(String, String)>,
 }
@@ -23,12 +23,8 @@ impl Pattern {
             let mut patterns = Vec::new();
             for (position, engine) in ENGINES.iter().enumerate() {
                 for (role, text) in engine.series {
-                    patterns.extend(Pattern::new(Some(position), *role, text));
-                    // Gateways and collectors turn the colon of a prefix into an underscore.
-                    if text.contains(':') {
-                        let respelled = text.replace(':', "_");
-                        patterns.extend(Pattern::new(Some(position), *role, &respelled));
-                    }
+                    let pattern = |text: String| Pattern::new(Some(position), *role, &text);
+                    patterns.extend(spellings(text).into_iter().filter_map(pattern));
                 }
             }
             patterns
@@ -36,7 +32,7 @@ impl Pattern {
         &KNOWN
     }
 
-    pub(super) fn is_known_name(name: &[u8]) -> bool {
+    pub(in crate::parse) fn is_known_name(name: &[u8]) -> bool {
         static NAMES: LazyLock<foldhash::HashSet<&[u8]>> =
             LazyLock::new(|| Pattern::known().iter().map(|it| it.name.as_bytes()).collect());
         NAMES.contains(name)
@@ -59,14 +55,16 @@ impl Pattern {
         Some(Self { engine, role, name: series.name.to_owned(), labels: labels.collect() })
     }
 
-    pub(super) fn engine_name(&self) -> &'static str {
+    pub(in crate::parse) fn engine_name(&self) -> &'static str {
         self.engine.map_or("the annotated server", |position| ENGINES[position].name)
     }
 
-    pub(super) fn matches(&self, labels: &LabelSet<'_>) -> bool {
+    pub(in crate::parse) fn matches(&self, labels: &LabelSet<'_>) -> bool {
         self.labels.iter().all(|(name, wanted)| {
             let value = labels.first(&[name]).unwrap_or_default();
-            wanted.strip_suffix('*').map_or(value == wanted, |start| value.starts_with(start))
+            wanted
+                .strip_suffix('*')
+                .map_or(value.eq_ignore_ascii_case(wanted), |start| value.starts_with(start))
         })
     }
 }

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::engine_readings::{EngineReadings, Found, SERIES_LIMIT, add_up};
-use super::exposition::Series;
-use super::identity::LabelSet;
+use super::found::Found;
 use super::pattern::Pattern;
-use super::warning::{Topic, Warnings};
+use super::{EngineReadings, SERIES_LIMIT, add_up};
 use crate::catalog::PodKey;
+use crate::parse::exposition::Series;
+use crate::parse::identity::LabelSet;
+use crate::parse::warning::{Topic, Warnings};
 
 /// On a page with more series than this that count, no pod has any readings.
 const PAGE_SERIES_LIMIT: usize = 1_500_000;
+const POD_LIMIT: usize = 100_000;
 
-pub(super) struct EngineSeries<'a> {
+pub struct EngineSeries<'a> {
     patterns: &'a [Pattern],
     /// The pod whose own page this is. Its labels then have no say in that.
     own_pod: Option<(&'a str, &'a str)>,
@@ -71,7 +73,7 @@ impl<'a> EngineSeries<'a> {
 
     pub fn offer(&mut self, series: &Series<'a>) {
         let limit = if self.own_pod.is_some() { SERIES_LIMIT } else { PAGE_SERIES_LIMIT };
-        if self.count > limit {
+        if self.count > limit || self.found.len() > POD_LIMIT {
             return;
         }
         if series.name != self.last_name {
@@ -109,10 +111,10 @@ impl<'a> EngineSeries<'a> {
         (namespace.to_owned(), pod.to_owned())
     }
 
-    pub fn finish(self, warnings: &mut Warnings) -> Vec<EngineReadings> {
-        if self.count > PAGE_SERIES_LIMIT {
+    pub(crate) fn finish(self, warnings: &mut Warnings) -> Vec<EngineReadings> {
+        if self.count > PAGE_SERIES_LIMIT || self.found.len() > POD_LIMIT {
             warnings.add(Topic::TooManyNames, || {
-                format!("dropped the inference servers, which have over {PAGE_SERIES_LIMIT} series")
+                format!("dropped the inference servers, which are over {POD_LIMIT} or have over {PAGE_SERIES_LIMIT} series")
             });
             return Vec::new();
         }
