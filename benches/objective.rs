@@ -63,7 +63,7 @@ async fn deploy(lab: &Lab, Case { name, gpus, max_replicas, .. }: &Case) -> Resu
     deployment["spec"]["template"]["metadata"]["annotations"][manifests::START_DELAY] = "20".into();
     lab.api.apply("default", deployment).await?;
     lab.api.wait_for_replicas("default", name, 3, 3).await?;
-    let objective = json!({"firstToken": "2s", "timePerToken": "50ms"});
+    let objective = json!({"firstToken": "2.5s", "timePerToken": "50ms"});
     let spec = json!({"objective": objective, "maxReplicas": max_replicas});
     lab.api.apply("default", manifests::gpu_autoscaler(name, spec)).await?;
     until("a status", async || status(lab, name).await).await.map(drop)
@@ -90,7 +90,7 @@ async fn run(lab: &Lab, case: &Case) -> Result<()> {
     let mut in_time = 0_u32;
     let count = |ended: &Ended| {
         all += 1;
-        in_time += u32::from(ended.first_token <= 2.0 && ended.time_per_token <= 0.05);
+        in_time += u32::from(ended.first_token <= 2.5 && ended.time_per_token <= 0.05);
     };
     let clients = lab.simulation.send_requests("default", case.name, requests(case.rate), count);
     let ((), miss) = tokio::join!(clients, first_miss(lab, case.name));

@@ -125,7 +125,8 @@ async fn main() -> Result<()> {
         items.len() == workloads && (hours / (168.0 * gpus as f64) - 1.0).abs() < 0.01,
         "it is wrong"
     );
+    ensure!(replayed == workloads.min(ENGINES), "it has not replayed all that it could");
     let scale = (gpus as f64 / 1000.0).max(1.0);
-    ensure!(seconds < 60.0 * scale && mib < 200.0 * scale, "it is over its budget");
+    ensure!(seconds < 20.0 * scale && mib < 256.0, "it is over its budget");
     Ok(())
 }

@@ -120,6 +120,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         #[cfg(target_os = "linux")]
         Command::Agent(_) => Builder::new_current_thread().enable_all().build()?,
         Command::Gateway(_) => Builder::new_current_thread().enable_all().build()?,
+        Command::Report(_) => {
+            Builder::new_current_thread().max_blocking_threads(threads).enable_all().build()?
+        }
         _ => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
     };
     let outcome = runtime.block_on(async {

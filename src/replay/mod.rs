@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::builder::ArgPredicate::IsPresent;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gpuscale_replay::setup::{GatewaySetup, Setup};
 use gpuscale_replay::trace::{Choice, Log, Options, SIZE_LIMIT};
-use gpuscale_replay::{PolicyName, Run, report};
+use gpuscale_replay::{PolicyName, Run, report, run_all};
 use gpuscale_sim::Limits;
 use gpuscale_sim::front::Routing;
 use indicatif::ProgressBar;
@@ -164,15 +164,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let policies: Vec<PolicyName> =
         all.filter(|it| arguments.policy.is_empty() || arguments.policy.contains(it)).collect();
     let bar = ProgressBar::new(policies.iter().map(|it| it.simulations()).sum());
-    let runs: Result<Vec<Run>, _> = std::thread::scope(|scope| {
-        let threads: Vec<_> = policies
-            .iter()
-            .map(|it| scope.spawn(|| it.run(&trace, &setup, &|| bar.inc(1))))
-            .collect();
-        threads.into_iter().map(|thread| thread.join()).collect()
-    });
+    let runs = run_all(&policies, &trace, &setup, &|| bar.inc(1));
     bar.finish_and_clear();
-    let runs = runs.map_err(|_| anyhow!("a simulation failed"))?;
+    let runs = runs?;
 
     let printed = print(&runs, &scope, setup.min_replicas == 0, arguments.format.output);
     if let Some(path) = &arguments.report {

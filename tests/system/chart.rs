@@ -94,6 +94,12 @@ pub async fn by_default_no_tenant_sees_an_agents_page_or_a_header(cluster: &Clus
         template("--set server.prometheus.url=http://p,server.prometheus.headers.X-Key=hidden")?;
     assert!(!manifests.contains("hidden") && manifests.contains("headers: WC1LZXk6IGhpZGRlbgo="));
     assert!(manifests.contains("mountPath: /prometheus-headers,"));
+    let urls = "--set server.prometheus.url=http://a:hidden@p,server.exporters[0]=http://e,server.exporters[1]=http://a:hidden@f";
+    let manifests = template(urls)?;
+    let arguments =
+        ["--prometheus=$(SOURCE_URL_0)", "--exporter=http://e", "--exporter=$(SOURCE_URL_2)"];
+    assert!(!manifests.contains("hidden") && arguments.iter().all(|it| manifests.contains(it)));
+    assert!(manifests.contains(r#""SOURCE_URL_0":"aHR0cDovL2E6aGlkZGVuQHA=""#), "{manifests}");
     Ok(())
 }
 

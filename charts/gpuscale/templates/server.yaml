@@ -7,6 +7,18 @@
 {{- range $header, $value := $server.prometheus.headers }}
 {{- $headers = printf "%s%s: %s\n" $headers $header (kindIs "string" $value | ternary $value (int64 $value) | toString) }}
 {{- end }}
+{{- /* A URL with a password goes through a Secret, and the kubelet puts it into the argument. */}}
+{{- $secretUrls := dict }}
+{{- $sources := list }}
+{{- range $position, $url := prepend ($server.exporters | default list) $server.prometheus.url }}
+{{- if contains "@" (toString $url) }}
+{{- $_ := set $secretUrls (print "SOURCE_URL_" $position) (b64enc $url) }}
+{{- $url = printf "$(SOURCE_URL_%d)" $position }}
+{{- end }}
+{{- if $url }}
+{{- $sources = append $sources (print (eq $position 0 | ternary "--prometheus=" "--exporter=") $url) }}
+{{- end }}
+{{- end }}
 {{- if and $headers $server.prometheus.headerFile }}
 {{- fail "Set server.prometheus.headers or server.prometheus.headerFile, and not both." }}
 {{- end }}
@@ -71,7 +83,7 @@ spec:
             - --external-metrics={{ .Values.apis.externalMetrics }}
             - --gpuscale-metrics={{ .Values.apis.gpuscaleMetrics }}
             - --direct-reads={{ $server.directReads }}
-            {{- range $key, $flag := dict "url" "prometheus" "tokenFile" "prometheus-token-file" "caFile" "prometheus-ca-file" "gpuMatchers" "prometheus-gpu-matchers" "matchers" "prometheus-matchers" }}
+            {{- range $key, $flag := dict "tokenFile" "prometheus-token-file" "caFile" "prometheus-ca-file" "gpuMatchers" "prometheus-gpu-matchers" "matchers" "prometheus-matchers" }}
             {{- with get $server.prometheus $key }}
             - {{ printf "--%s=%s" $flag . | quote }}
             {{- end }}
@@ -105,8 +117,8 @@ spec:
             {{- range $new, $known := $server.aliases }}
             - {{ printf "--alias=%s=%s" $new $known | quote }}
             {{- end }}
-            {{- range $server.exporters }}
-            - {{ print "--exporter=" . | quote }}
+            {{- range $sources }}
+            - {{ quote . }}
             {{- end }}
             {{- if $server.tls.existingSecret }}
             - --tls-cert-file=/tls/tls.crt
@@ -116,6 +128,12 @@ spec:
             {{- end }}
           env:
             - {name: RUST_LOG, value: {{ quote $server.logLevel }}}
+          {{- if $secretUrls }}
+            # It replaces the pods when a URL changes.
+            - {name: SOURCE_URLS_CHECKSUM, value: {{ toJson $secretUrls | sha256sum | trunc 4 | quote }}}
+          envFrom:
+            - secretRef: {name: {{ $name }}-urls}
+          {{- end }}
           ports:
             - {name: https, containerPort: {{ $server.port }}}
           startupProbe:
@@ -186,4 +204,14 @@ metadata:
   labels: {{- include "gpuscale.labels" $it | nindent 4 }}
 data:
   headers: {{ b64enc $headers }}
+{{- end }}
+{{- if $secretUrls }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}-urls
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuscale.labels" $it | nindent 4 }}
+data: {{ toJson $secretUrls }}
 {{- end }}

@@ -9,9 +9,11 @@
 
 pub mod html;
 pub mod report;
+mod runs;
 mod search;
 pub mod setup;
 pub mod simulation;
 pub mod trace;
 
+pub use runs::{RunError, run_all};
 pub use search::{PolicyName, Run};

@@ -67,7 +67,7 @@ fn run_hiding(trace: &Trace, setup: &Setup, hide: fn(&mut Counters)) -> (Outcome
     let mut ours = controller();
     ours.server.hide = hide;
     let outcome = simulate(trace, setup, &mut ours);
-    (outcome, ours.last_status.unwrap())
+    (outcome, ours.last_status().unwrap())
 }
 
 fn run(trace: &Trace, setup: &Setup) -> (Outcome, Status) {
@@ -199,7 +199,7 @@ fn a_new_leader_does_not_add_replicas_to_find_out_again_that_a_pod_is_too_slow()
     let (first, stored) = run(&trace, &setup);
     let mut next_leader = Resuming(Some(stored), controller());
     let second = simulate(&trace, &setup, &mut next_leader);
-    assert_eq!(verdict(&next_leader.1.last_status.unwrap()), ConditionReason::TooSlowWhenIdle);
+    assert_eq!(verdict(&next_leader.1.last_status().unwrap()), ConditionReason::TooSlowWhenIdle);
     assert!(peak(&second) <= 4 && peak(&first) > 4, "{}, then {}", peak(&first), peak(&second));
 }
 

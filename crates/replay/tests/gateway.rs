@@ -48,7 +48,7 @@ fn waves() -> Trace {
 fn ours(trace: &Trace, setup: &Setup) -> (Outcome, f64) {
     let mut ours = controller();
     let outcome = simulate(trace, setup, &mut ours);
-    (outcome, ours.last_status.unwrap().attainment.unwrap().last_day.unwrap())
+    (outcome, ours.last_status().unwrap().attainment.unwrap().last_day.unwrap())
 }
 
 /// For 13 slots under a load of 10, 28.5% wait at all, and 10.5% for over a third of a request.

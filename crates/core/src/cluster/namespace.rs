@@ -1,5 +1,6 @@
 //! The objects of one namespace, and who owns whom among them.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -33,8 +34,8 @@ pub struct Namespace {
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
-    /// The keys of those that write replicas, each after its target's name.
-    writers: BTreeSet<(String, String)>,
+    /// The keys of those that write replicas, by their target's name.
+    writers: BTreeMap<String, BTreeSet<String>>,
 }
 
 pub struct Selected<'a> {
@@ -53,7 +54,7 @@ impl Namespace {
         gpu_claims: BTreeMap::new(),
         groups: BTreeMap::new(),
         autoscalers: BTreeMap::new(),
-        writers: BTreeSet::new(),
+        writers: BTreeMap::new(),
     };
 
     pub(super) fn is_empty(&self) -> bool {
@@ -130,18 +131,24 @@ impl Namespace {
 
     /// The key of another autoscaler that writes the replicas of this GpuAutoscaler's target.
     pub fn rival(&self, name: &str, target: &Reference) -> Option<&String> {
-        let from_name = self.writers.range((target.name.clone(), String::new())..);
-        let keys = from_name.take_while(|(name, _)| *name == target.name).map(|(_, key)| key);
+        let keys = self.writers.get(&target.name)?.iter();
         let mut others = keys.filter(|key| Autoscaler::own_name(key) != Some(name));
         others.find(|key| self.autoscalers.get(*key).is_some_and(|it| it.target.is(target)))
     }
 
     pub(super) fn set_autoscaler(&mut self, key: &str, autoscaler: Option<Autoscaler>) {
-        if let Some(old) = self.autoscalers.remove(key) {
-            self.writers.remove(&(old.target.name, key.to_owned()));
+        if let Some(old) = self.autoscalers.remove(key)
+            && let Entry::Occupied(mut keys) = self.writers.entry(old.target.name)
+        {
+            keys.get_mut().remove(key);
+            if keys.get().is_empty() {
+                keys.remove();
+            }
         }
         if let Some(new) = autoscaler {
-            self.writers.extend(new.acts.then(|| (new.target.name.clone(), key.to_owned())));
+            if new.acts {
+                self.writers.entry(new.target.name.clone()).or_default().insert(key.to_owned());
+            }
             self.autoscalers.insert(key.to_owned(), new);
         }
     }

@@ -97,51 +97,17 @@ impl Source {
 
     /// A page has its engines in order of pod too.
     fn record_engines(&mut self, engines: Vec<EngineReadings>, now: i64) {
-        let mut old = std::mem::take(&mut self.engines).into_iter().peekable();
-        self.engines.reserve_exact(engines.len());
-        for mut new in engines {
-            while old.next_if(|old| old.pod < new.pod).is_some() {}
-            let mut known = old.next_if(|old| old.pod == new.pod && old.name == new.engine);
-            let mut stillness = known.as_mut().and_then(|old| old.stillness.take());
-            let mut backlog = known.as_mut().and_then(|old| old.backlog.take());
-            match new.quirk {
-                Some(Quirk::StandsStill) => stillness.get_or_insert_default().check(&mut new, now),
-                Some(Quirk::HidesQueue) => backlog.get_or_insert_default().fill_in(&mut new, now),
-                _ => {}
-            }
-            let shown_since = known.as_ref().map_or(now, |old| old.shown_since);
-            let (histories, mut progress, mut rates) =
-                known.map(|old| (old.histories, old.progress, old.rates)).unwrap_or_default();
-            let timestamp = new.readings.first().and_then(|reading| reading.timestamp);
-            rates.add(&new.counters, timestamp.map_or(now, |time| time.min(now)));
-            match counts(&new, now) {
-                Some(counts) => progress.add(counts),
-                None => progress = Progress::default(),
-            }
-            let EngineReadings {
-                pod,
-                engine: name,
-                readings,
-                counters,
-                least_waiting,
-                brief_requests,
-                ..
-            } = new;
-            let histories = history::extend(histories, readings, now, true);
-            self.engines.push(EngineHistory {
-                pod,
-                shown_since,
-                name,
-                histories,
-                counters,
-                progress,
-                rates,
-                least_waiting,
-                brief_requests,
-                stillness,
-                backlog,
-            });
+        let are_known = self.engines.len() == engines.len()
+            && self.engines.iter().zip(&engines).all(|(old, new)| old.is_of(new));
+        if !are_known {
+            let mut old = std::mem::take(&mut self.engines).into_iter().peekable();
+            let history_of = |new: &EngineReadings| {
+                while old.next_if(|old| old.pod < new.pod).is_some() {}
+                old.next_if(|old| old.is_of(new)).unwrap_or_else(|| EngineHistory::new(new, now))
+            };
+            self.engines = engines.iter().map(history_of).collect();
         }
+        self.engines.iter_mut().zip(engines).for_each(|(history, new)| history.add(new, now));
     }
 
     pub fn engine(&self, pod: &Pod) -> Option<&EngineHistory> {
@@ -184,6 +150,47 @@ impl Source {
         let hosts = self.devices.hosts();
         let all_frozen = |read: i64| hosts.iter().all(|host| host.is_frozen(read));
         !hosts.is_empty() && self.last_read.is_some_and(all_frozen)
+    }
+}
+
+impl EngineHistory {
+    fn new(first: &EngineReadings, now: i64) -> Self {
+        Self {
+            pod: first.pod.clone(),
+            shown_since: now,
+            name: first.engine,
+            histories: Vec::new(),
+            counters: Counters::default(),
+            progress: Progress::default(),
+            rates: EngineRates::default(),
+            least_waiting: None,
+            brief_requests: None,
+            stillness: None,
+            backlog: None,
+        }
+    }
+
+    fn is_of(&self, readings: &EngineReadings) -> bool {
+        self.pod == readings.pod && self.name == readings.engine
+    }
+
+    fn add(&mut self, mut new: EngineReadings, now: i64) {
+        match new.quirk {
+            Some(Quirk::StandsStill) => self.stillness.get_or_insert_default().check(&mut new, now),
+            Some(Quirk::HidesQueue) => self.backlog.get_or_insert_default().fill_in(&mut new, now),
+            _ => {}
+        }
+        let timestamp = new.readings.first().and_then(|reading| reading.timestamp);
+        self.rates.add(&new.counters, timestamp.map_or(now, |time| time.min(now)));
+        match counts(&new, now) {
+            Some(counts) => self.progress.add(counts),
+            None => self.progress = Progress::default(),
+        }
+        self.histories =
+            history::extend(std::mem::take(&mut self.histories), new.readings, now, true);
+        self.counters = new.counters;
+        self.least_waiting = new.least_waiting;
+        self.brief_requests = new.brief_requests;
     }
 }
 

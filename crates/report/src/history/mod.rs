@@ -3,6 +3,7 @@
 //! They are the stored samples themselves, since PromQL can apply no value rule before it averages,
 //! and fills a gap with the sample before it.
 
+mod link;
 mod period;
 mod pieces;
 mod series;

@@ -4,16 +4,18 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt, stream};
+use gpuscale_core::parse::decode::is_gzip;
 use gpuscale_core::text::excerpt_of;
 use gpuscale_promapi::{Answer, Matrix, Refusal, Remedy, Settings, Stored, complaint};
 use reqwest::header::{ACCEPT_ENCODING, RETRY_AFTER};
 use reqwest::{Client, Proxy, StatusCode, Url, redirect};
 use serde::de::DeserializeOwned;
 
+use super::link::Link;
 use super::period::{HOUR, MINUTE, Period};
 use super::series::Series;
 
@@ -32,6 +34,7 @@ const WARNING_LIMIT: usize = 3;
 pub struct Store {
     client: Client,
     settings: Settings,
+    link: Link,
     /// What it has said with answers that may be partial.
     warnings: RefCell<BTreeSet<String>>,
 }
@@ -78,7 +81,7 @@ impl Store {
             builder = builder.tls_certs_only(authorities);
         }
         let client = builder.build().context("cannot set up the HTTP client")?;
-        Ok(Self { client, settings, warnings: RefCell::default() })
+        Ok(Self { client, settings, link: Link::default(), warnings: RefCell::default() })
     }
 
     /// For one name. `matchers` is empty, or begins with a comma.
@@ -178,16 +181,20 @@ impl Store {
     }
 
     async fn fetch(&self, url: Url) -> Result<Response, Refusal> {
-        let request = self.client.get(url).header(ACCEPT_ENCODING, "gzip");
+        let request = self.client.get(url).header(ACCEPT_ENCODING, self.link.encoding());
         let request =
             self.settings.authorize(request).map_err(|why| Refusal::new(Remedy::None, why))?;
         let mut response = request.send().await.map_err(unreachable)?;
+        let began = Instant::now();
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|_| Refusal::cut_off())? {
             if body.len() + chunk.len() > ANSWER_LIMIT {
                 return Err(Refusal::too_large(ANSWER_LIMIT));
             }
             body.extend_from_slice(&chunk);
+        }
+        if !is_gzip(&body) {
+            self.link.note(body.len(), began.elapsed());
         }
         let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());

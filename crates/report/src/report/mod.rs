@@ -19,7 +19,7 @@ use crate::usage::{Account, Hours, Ledger, Reader, Reading, Workload};
 
 /// The workloads that get a curve of their own.
 const PLOTTED: usize = 12;
-/// Each may take 40 MiB.
+/// Each may take 20 MiB.
 const MOST_REPLAYS_AT_ONCE: usize = 4;
 const NAMED_IN_ERRORS: usize = 5;
 

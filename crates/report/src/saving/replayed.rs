@@ -27,7 +27,7 @@ const MOST_REQUESTS_A_MINUTE: u64 = 120_000;
 const LONGEST_REQUEST_SECONDS: f64 = 3600.0;
 const MOST_SLOTS: u32 = 100_000;
 /// To bound the memory, a run ends after so many requests or minutes.
-const REQUESTS_A_RUN: u64 = 1_000_000;
+const REQUESTS_A_RUN: u64 = 500_000;
 const LONGEST_RUN: usize = 8 * 24 * 60;
 
 /// Why the requests cannot be replayed.

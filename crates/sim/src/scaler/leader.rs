@@ -1,9 +1,10 @@
 //! The server that leads, with the real control step. It is told only the GpuAutoscaler, and sees
 //! only the objects and the pages.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use gpuscale_api::autoscaler::Status;
+use gpuscale_api::autoscaler::{GpuAutoscaler, Status};
 use gpuscale_control::{
     Controller, Input, Now, Options, Outcome, Output, Rescale, Scale, Snapshot, Update,
 };
@@ -21,7 +22,7 @@ pub struct Leader {
     pub write_failure: Option<Outcome>,
     /// If this is set, it gets what the leader does.
     pub log: Option<Log>,
-    pub last_status: Option<Status>,
+    last_written: Option<Rc<GpuAutoscaler>>,
     /// `None` until it has taken over.
     controller: Option<Controller>,
     /// The write that is on its way, and when it lands.
@@ -44,10 +45,14 @@ impl Leader {
             scale_failure: None,
             write_failure: None,
             log: None,
-            last_status: None,
+            last_written: None,
             controller: None,
             write: None,
         }
+    }
+
+    pub fn last_status(&self) -> Option<Status> {
+        self.last_written.as_ref()?.status.clone()
     }
 
     /// Another replica of the server takes over, from what is stored.
@@ -113,9 +118,9 @@ impl Leader {
             pod.into_iter().for_each(|pod| pod.edit(|it| it.deletion_cost = change.cost));
         }
         let is_lost = world.outages.has(Outage::StatusWrites) || world.outages.cut_off_server();
-        if update.status.is_some() && !is_lost {
-            self.last_status.clone_from(&update.status);
-            world.kubernetes.edit_autoscaler().status = update.status;
+        if let Some(status) = update.status.filter(|_| !is_lost) {
+            world.kubernetes.set_status(status);
+            self.last_written = Some(world.kubernetes.autoscaler.clone());
         }
     }
 }

@@ -175,7 +175,8 @@ impl Server {
             ..GroupScale::default()
         };
         let known = self.cluster.namespace(NAMESPACE).group(&workload.reference());
-        if known.is_none_or(|group| group.scale.as_deref() != Some(&scale)) {
+        let counts = |it: &GroupScale| (it.wanted, it.existing, it.first_ordinal);
+        if known.and_then(|group| group.scale.as_deref()).map(counts) != Some(counts(&scale)) {
             let selector = Some(self.selector.clone());
             let group = Group { selector, scale: Some(scale.into()), ..Group::default() };
             self.cluster.set_group(kind, NAMESPACE, workload.name, Some(group));

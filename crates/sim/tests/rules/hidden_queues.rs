@@ -150,7 +150,7 @@ fn run(page: Page, on_first_tokens: bool, rate: fn(f64) -> f64, seed: u64) -> Ou
         clients.send(&mut world, rate, |length| Size::of_tokens(600, (250.0 * length) as u32));
         world.tick(&mut leader);
     }
-    let attainment = leader.last_status.unwrap().attainment.unwrap().last_hour.unwrap();
+    let attainment = leader.last_status().unwrap().attainment.unwrap().last_hour.unwrap();
     let record = world.finish();
     let late = record.strains.iter().filter(|strain| **strain > 1.0).count();
     Outcome {

@@ -1,0 +1,141 @@
+//! A real vLLM under an objective on tokens, alone and then behind a gateway: `cargo bench --bench
+//! vllm -- [MODEL]`. It needs `vllm` on the `PATH`, and a build for the CPU will do.
+//!
+//! The control plane is real. There is one pod, whose address the engine listens on.
+
+use std::net::SocketAddr;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use gpuscale_api::autoscaler::{ConditionKind, Status};
+use gpuscale_api::gateway::LABEL;
+use gpuscale_lab::Lab;
+use gpuscale_lab::host::process::Process;
+use gpuscale_lab::host::wait::until;
+use gpuscale_lab::kubernetes::control_plane::HpaTiming;
+use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::readers::client::client;
+use gpuscale_lab::sources::simulation::Exporter;
+use serde_json::json;
+use tokio::time::sleep;
+
+const GPUSCALE: &str = env!("CARGO_BIN_EXE_gpuscale");
+const NAMESPACE: &str = "default";
+const APP: &str = "chat";
+const TOKENS: u32 = 16;
+/// In seconds. Both are bounds of vLLM's histograms.
+const FIRST_TOKEN: f64 = 2.5;
+const TIME_PER_TOKEN: f64 = 0.5;
+/// Clients at once, and the requests that each sends in turn. The engine runs four.
+const LOADS: [(usize, usize); 3] = [(1, 20), (12, 5), (2, 10)];
+
+/// Whether it was in time.
+async fn ask(address: SocketAddr) -> Result<bool> {
+    let prompt = format!("{} is a number that", fastrand::u32(..));
+    let body = json!({"prompt": prompt, "max_tokens": TOKENS, "ignore_eos": true, "stream": true});
+    let request = client()?.post(format!("http://{address}/v1/completions"));
+    let began = Instant::now();
+    let request = request.header("content-type", "application/json").body(body.to_string());
+    let mut answer = request.send().await?.error_for_status()?;
+    let mut text = Vec::new();
+    let mut first = None;
+    while let Some(chunk) = answer.chunk().await? {
+        first.get_or_insert_with(Instant::now);
+        text.extend_from_slice(&chunk);
+    }
+    ensure!(text.trim_ascii().ends_with(b"[DONE]"), "an answer was cut");
+    let first = first.context("an answer was empty")?;
+    let time_per_token = first.elapsed().as_secs_f64() / f64::from(TOKENS - 1);
+    Ok((first - began).as_secs_f64() <= FIRST_TOKEN && time_per_token <= TIME_PER_TOKEN)
+}
+
+async fn status(lab: &Lab) -> Result<Status> {
+    let path = format!("/apis/gpuscale.dev/v1alpha1/namespaces/{NAMESPACE}/gpuautoscalers/{APP}");
+    Ok(serde_json::from_value(lab.api.get(&path).await?["status"].take())?)
+}
+
+/// Another `percentile` starts the attainment anew.
+async fn set_objective(lab: &Lab, percentile: f64) -> Result<()> {
+    let objective = json!({
+        "firstToken": format!("{FIRST_TOKEN}s"),
+        "timePerToken": format!("{TIME_PER_TOKEN}s"),
+        "percentile": percentile,
+    });
+    let spec = json!({"objective": objective, "maxReplicas": 1});
+    lab.api.apply(NAMESPACE, manifests::gpu_autoscaler(APP, spec)).await?;
+    until("a status", async || status(lab).await).await.map(drop)
+}
+
+async fn measure(lab: &Lab, title: &str) -> Result<()> {
+    println!("{title}");
+    sleep(Duration::from_secs(10)).await;
+    let addresses = lab.api.endpoints(NAMESPACE, APP).await?;
+    let mut verdicts = Vec::new();
+    for (clients, each) in LOADS {
+        let in_turn = async |address: &SocketAddr| {
+            let mut own = Vec::new();
+            for _ in 0..each {
+                own.push(ask(*address).await?);
+            }
+            anyhow::Ok(own)
+        };
+        verdicts.extend(
+            try_join_all(addresses.iter().cycle().take(clients).map(in_turn)).await?.concat(),
+        );
+        let status = status(lab).await?;
+        let met = status.condition(&ConditionKind::ObjectiveMet).context("no ObjectiveMet")?;
+        println!("  {clients:2} clients: {}. {}", met.reason, met.message);
+    }
+    // At rest, status is written every 30 s.
+    sleep(Duration::from_secs(35)).await;
+    let attainment = status(lab).await?.attainment.context("no attainment")?;
+    let in_time = verdicts.iter().filter(|it| **it).count();
+    println!("  clients: {in_time} of {} in time; {}", verdicts.len(), json!(attainment));
+    Ok(())
+}
+
+async fn start_engine(lab: &Lab, model: &str) -> Result<Process> {
+    let port = lab.plane.network.free_port()?;
+    let mut deployment = manifests::deployment(APP, "gpu", 1, 1);
+    let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
+    container["ports"] = json!([{"name": "http", "containerPort": port}]);
+    lab.api.apply(NAMESPACE, deployment).await?;
+    lab.api.apply(NAMESPACE, manifests::service(APP, port)).await?;
+    lab.api.wait_for_replicas(NAMESPACE, APP, 1, 1).await?;
+    let address = *lab.api.endpoints(NAMESPACE, APP).await?.first().context("it has no pod")?;
+
+    let mut command = Command::new("vllm");
+    command.args(["serve", model, "--max-model-len=512", "--max-num-seqs=4", "--enforce-eager"]);
+    command.args([format!("--host={}", address.ip()), format!("--port={port}")]);
+    command.envs([("VLLM_CPU_KVCACHE_SPACE", "1"), ("VLLM_NO_USAGE_STATS", "1")]);
+    command.envs([("VLLM_HOST_IP", "127.0.0.1"), ("GLOO_SOCKET_IFNAME", "lo")]);
+    let mut engine = Process::spawn(&mut command, &lab.plane.folder().join("vllm.log"))?;
+    while ask(address).await.is_err() {
+        engine.check_running()?;
+        sleep(Duration::from_secs(2)).await;
+    }
+    Ok(engine)
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let model = std::env::args().skip(1).find(|it| !it.starts_with('-'));
+    let model = model.as_deref().unwrap_or("HuggingFaceTB/SmolLM2-135M-Instruct");
+    let timing =
+        HpaTiming { period: Duration::from_secs(15), scale_down_window: Duration::from_secs(300) };
+    let lab = Lab::start(timing).await?;
+    lab.add_nodes("gpu", 1, 1, Exporter::None).await?;
+    lab.define_gpu_autoscalers().await?;
+    let _server = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
+    let mut engine = start_engine(&lab, model).await?;
+
+    set_objective(&lab, 99.0).await?;
+    measure(&lab, "By the engine's page").await?;
+    lab.deploy_gateway(GPUSCALE.as_ref(), NAMESPACE, APP, "gpu").await?;
+    lab.api.point_service(NAMESPACE, APP, json!({LABEL: APP})).await?;
+    set_objective(&lab, 98.0).await?;
+    measure(&lab, "Behind a gateway").await?;
+    engine.terminate().await.map(drop)
+}
