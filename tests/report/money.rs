@@ -113,3 +113,31 @@ async fn an_llm_is_simulated_from_its_gateway_and_never_given_a_target_on_utiliz
         assert!(!item["autoscaler"].to_string().contains("gpu_utilization"), "{item:#}");
     }
 }
+
+#[tokio::test]
+async fn a_gateway_that_misses_requests_or_includes_waits_gives_way_to_the_engines() {
+    let mut tracks = Vec::new();
+    // The engine has a request every 2 s, which runs for 4 s.
+    for (name, part) in [("whole", 1.0), ("partial", 0.2)] {
+        let (pod, gateway) = (format!("{name}-0"), format!("{name}-gateway-7d9f8c6b54-x2v4q"));
+        tracks.push(gpu(&pod, "NVIDIA L4", 30.0));
+        for (series, pod, each) in [
+            ("vllm:request_success_total", &pod, 1.0),
+            ("vllm:e2e_request_latency_seconds_sum", &pod, 9.0),
+            ("vllm:request_queue_time_seconds_sum", &pod, 5.0),
+            ("gpuscale_gateway_requests_total", &gateway, part),
+            ("gpuscale_gateway_duration_seconds_count", &gateway, part),
+            ("gpuscale_gateway_duration_seconds_sum", &gateway, 9.0 * part),
+        ] {
+            tracks.push(of_pod(series, pod, move |time| time / 2.0 * each));
+        }
+    }
+    let history = history(&tracks, LENGTH, &[]).await;
+    let report = json(&format!("report --prometheus {} --since 7h", history.url));
+    let [whole, partial] =
+        ["whole", "partial"].map(|it| &item(&report, it)["simulated"]["assumptions"]);
+    assert!(
+        whole.to_string().contains("4.00 s on average") && whole == partial,
+        "{whole} {partial}"
+    );
+}

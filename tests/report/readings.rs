@@ -52,12 +52,17 @@ async fn a_ratio_is_told_from_a_true_one_percent_or_else_not_read() {
             tracks.push(steady(format!("{name}{}", labels("ratio", gpu, pod, "")), ratio));
         }
     }
+    let changed = labels("changed", 0, "changed-0", "");
+    let util = |time: i64| Some(if time < HOUR { 85.0 } else { 0.85 });
+    tracks.push(track(format!("DCGM_FI_DEV_GPU_UTIL{changed}"), 0..7 * HOUR, util));
+    tracks.push(steady(format!("DCGM_FI_PROF_GR_ENGINE_ACTIVE{changed}"), 0.85));
     for (job, value) in [("quiet", 1.0), ("open", 0.4)] {
         let labels = labels(job, 0, &format!("{job}-0"), "");
         tracks.push(steady(format!("DCGM_FI_DEV_GPU_UTIL{labels}"), value));
     }
     let report = report(&tracks).await;
     assert_hours(item(&report, "heron"), [7.0, 0.0, 85.0]);
+    assert_hours(item(&report, "changed"), [7.0, 0.0, 85.0]);
     assert_hours(item(&report, "notebook"), [7.0, 7.0, 0.0]);
     assert_hours(item(&report, "quiet"), [7.0, 0.0, 1.0]);
     assert_within(0.01, &item(&report, "open")["unreadGpuHours"], 7.0, "the unread hours");
@@ -75,7 +80,17 @@ async fn a_frozen_exporters_hours_are_neither_idle_nor_busy() {
             Some(6e4 * time.min(counts_until) as f64)
         }));
     }
+    // Each of its pods begins just before a step of the query, with two scrapes of one collection.
+    for start in (0..7 * HOUR).step_by(310) {
+        let labels = labels("churn", 0, &format!("churn-{start}"), "");
+        let energy = format!("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{labels}");
+        let collected = move |time: i64| Some(1e6 + (start + (time - start) / 30 * 30) as f64);
+        let often = |track: Track| Track { interval: 15, times: start..start + 310, ..track };
+        tracks.push(often(track(energy, 0..0, collected)));
+        tracks.push(often(steady(format!("DCGM_FI_DEV_GPU_UTIL{labels}"), 0.0)));
+    }
     let report = report(&tracks).await;
+    assert_eq!(item(&report, "churn")["unreadGpuHours"], 0.0);
     assert_hours(item(&report, "sound"), [7.0, 7.0, 0.0]);
     assert_within(0.04, &item(&report, "frozen")["idleGpuHours"], 3.0, "the idle hours");
     assert_within(0.04, &item(&report, "frozen")["unreadGpuHours"], 4.0, "the unread hours");

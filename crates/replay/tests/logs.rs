@@ -48,10 +48,11 @@ fn plain() -> Result<Trace, String> {
 
 fn forms() -> Vec<String> {
     let coloured = "[GIN] 2026/04/01 - 08:END |\x1b[97;42m 200 \x1b[0m| SECONDSs | ::1 |\x1b[97;46m METHOD \x1b[0m \"PATH\"";
-    let caddy = r#"{"level":"info","ts":"2026-04-01T08:ENDZ","msg":"handled request","request":{"method":"METHOD","uri":"PATH"},"duration":SECONDS,"resp_headers":{}}"#;
+    let caddy = r#"{"level":"info","ts":"2026-04-01T08:ENDZ","msg":"handled request","request":{"method":"METHOD","uri":"PATH","headers":{"User-Agent":["AGENT"]}},"duration":SECONDS,"resp_headers":{}}"#;
     vec![
         format!("{NGINX}{INGRESS}"),
         format!("{NGINX} SECONDS.000"),
+        format!(r#"{NGINX} "10.0.0.123" 1790000000.123 0.001 SECONDS.000 ."#),
         format!(r#"{NGINX} "-" rt=SECONDS.000 uct="0.000""#),
         format!(
             r#"{} 7 "chat@kubernetes" "http://10.0.0.2:80" SECONDS000ms"#,
@@ -78,6 +79,7 @@ fn each_format_gives_the_arrivals_whatever_is_before_and_between_its_lines() {
     for (form, prefix) in forms().iter().flat_map(|form| prefixes.map(|it| (form, it))) {
         let log = log(&format!("{prefix}{form}"));
         assert_eq!(read(&log), plain(), "{log}");
+        assert_eq!(read(&log.replace('\n', "\r")), plain(), "{log}");
         assert_eq!(
             read(&format!("{messages}{}", log.replace('\n', &format!("\r\n{messages}")))),
             plain(),
@@ -92,6 +94,8 @@ fn what_the_gateway_takes_for_passive_is_no_request() {
         ["GET", "/health?full=1"],
         ["GET", "/api/tags"],
         ["HEAD", "/"],
+        ["GET", "/"],
+        ["POST", "/api/pull"],
         ["POST", "/grpc.health.v1.Health/Check"],
     ];
     for form in forms() {
@@ -99,12 +103,12 @@ fn what_the_gateway_takes_for_passive_is_no_request() {
         let others =
             passive.map(|[method, path]| line(&form, at, [method, path, "curl/8"])).concat();
         assert_eq!(read(&(log(&form) + &others)), plain(), "{form}");
-        assert!(read(&others).unwrap_err().contains("4 health checks"), "{form}");
+        assert!(read(&others).unwrap_err().contains("6 health checks"), "{form}");
         let count =
             |request| read(&(log(&form) + &line(&form, at, request))).unwrap().requests.len();
         assert_eq!(count(["GET", "/generate?prompt=a", "curl/8"]), 4, "{form}");
         assert_eq!(
-            count(["GET", "/", "kube-probe/1.33"]),
+            count(["GET", "/up", "kube-probe/1.33"]),
             if form.contains("AGENT") { 3 } else { 4 }
         );
     }
@@ -114,7 +118,12 @@ fn what_the_gateway_takes_for_passive_is_no_request() {
 fn a_log_of_several_services_needs_the_workloads_name() {
     for (form, own, other) in [
         (format!("{NGINX}{INGRESS}"), "llm-chat-80", "shop-web-80"),
-        (format!("{ENVOY}{OF_ISTIO}"), "inbound|80||", "outbound|443||s3"),
+        (format!("{ENVOY}{OF_ISTIO}"), "inbound|80||", "PassthroughCluster"),
+        (
+            forms().into_iter().find(|it| it.contains("@")).unwrap(),
+            "chat@kubernetes",
+            "shop@kubernetes",
+        ),
     ] {
         let both = log(&form) + &log(&form.replace(own, other));
         let error = read(&both).unwrap_err();
@@ -141,7 +150,7 @@ fn a_time_can_be_named_as_a_start_or_an_end() {
 
 #[test]
 fn lists_are_columns_also_in_several_runs() {
-    let first = r#"{"duration": 9, "start_times": [0, 10], "input_lens": [0, 0], "output_lens": [900, 20], "itls": [[1], []]}"#;
+    let first = r#"{"burstiness": Infinity, "p99": NaN, "duration": 9, "start_times": [0, 10], "input_lens": [0, 0], "output_lens": [900, 20], "itls": [[1], []]}"#;
     let second = "{\n \"start_times\": [600],\n \"input_lens\": [1000],\n \"output_lens\": [40]\n}";
     assert_eq!(read(&format!("{first}\n{second}")), plain());
 }
@@ -149,8 +158,8 @@ fn lists_are_columns_also_in_several_runs() {
 #[test]
 fn a_log_that_cannot_be_replayed_is_refused_with_its_cause() {
     for (text, cause) in [
-        (log(NGINX), "line 1: it is a request with no duration"),
-        (log(GIN) + "[GIN] 2026/04/01 - 08:20:00 | 2", "line 4: it is a request with no duration"),
+        (log(NGINX), "line 1: it is a request that is cut off, or has no duration"),
+        (log(GIN) + "[GIN] 2026/04/01 - 08:20:00 | 2", "line 4: it is a request that is cut off"),
         (log(GIN) + &log(JSON), "line 4: this request is in JSON's format"),
         ("time_local,input_tokens,output_tokens\n0,1,1\n".into(), "--column 'start=time_local'"),
         (
@@ -158,9 +167,65 @@ fn a_log_that_cannot_be_replayed_is_refused_with_its_cause() {
             "--save-detailed",
         ),
         (r#"{"ts": [0, 600], "duration": [1]}"#.into(), "differ in length"),
+        (
+            log(&format!("[pod] {JSON}"))
+                + r#"[pod] {"time":"2026-04-01T08:20:00Z","request":"POST /"#,
+            "line 4: it is not one JSON",
+        ),
+        (
+            r#"{"level":"info","msg":"done","ts":0,"duration":1}"#.to_owned()
+                + "\n"
+                + r#"{"level":"info","msg":"done","ts":9}"#,
+            "line 2: it lacks the keys",
+        ),
         ("only a message\n".into(), "no header has a timestamp"),
     ] {
         let error = read(&text).unwrap_err();
         assert!(error.contains(cause), "{text}: {error}");
     }
+}
+
+#[test]
+fn a_websocket_or_a_redirect_is_no_request_and_a_refused_one_is_like_the_one_before() {
+    let form = format!("{NGINX}{INGRESS}");
+    let with = |status: &str, seconds: u32| {
+        let form = form.replacen(" 200 ", &format!(" {status} "), 1);
+        read(
+            &(log(&format!("{NGINX}{INGRESS}"))
+                + &line(&form, ("", "20:00", seconds), ["POST", "/v1/a", "-"])),
+        )
+    };
+    assert_eq!([with("101", 99_999), with("308", 0)], [plain(), plain()]);
+    assert_eq!(with("503", 0), read("timestamp,duration\n0,90\n10,2\n600,5\n1200,5\n"));
+    let benchmark = r#"{"start_times": [0, 600], "input_lens": [9, 9], "output_lens": [50, 0], "errors": ["", "cut"]}"#;
+    let trace = read(benchmark).unwrap();
+    assert_eq!(trace.requests[0].size, trace.requests[1].size);
+}
+
+#[test]
+fn a_line_may_be_wrapped_in_an_object_and_a_message_may_look_like_one() {
+    for form in [GIN, JSON] {
+        let wrap = |line: &str| {
+            format!(
+                "{}\n",
+                serde_json::json!({"log": format!("{line}\n"), "time": "2026-04-01T09:00:00Z"})
+            )
+        };
+        assert_eq!(read(&String::from_iter(log(form).lines().map(wrap))), plain());
+    }
+    assert_eq!(read(&(log(GIN) + "{{- range .Messages }}\n{\"error\":\"x\"}\n")), plain());
+}
+
+#[test]
+fn a_table_is_not_taken_for_a_log_nor_a_log_for_a_curve() {
+    let tokens = "timestamp,remote_addr,request_time,input_tokens,output_tokens\n0,a,,0,900\n10,a,,0,20\n600,a,,0,50\n";
+    assert_eq!(read(tokens), plain());
+    let dates = "request_time,duration\n0,90\n10,2\n600,5\n";
+    assert_eq!(read_with(dates, &["time=request_time"], &[]), plain());
+    let retried = "time_local;upstream_response_time\n90;0.000, 90.000\n12;2\n605;5\n";
+    assert_eq!(read(retried), plain());
+    let row = |n: u32| {
+        format!("{{\"ts\":{},\"RequestCount\":{n},\"RequestPath\":\"/a\",\"duration\":1}}\n", n * 8)
+    };
+    assert_eq!(read(&String::from_iter((1..=100).map(row))).unwrap().requests.len(), 100);
 }

@@ -41,6 +41,7 @@ fn other_spellings_read_as_the_clean_trace() {
         "\u{feff}Requests of Monday\r\n\r\nTimeStamp ; Duration\r\n0;1,5\r\n;\r\n10,25;2\r\n\r\n10,25;3\r\n400;0,5",
         "time,latency\n2026/03/04 12:00:00,1.5s\n2026/03/04 12:00:10.25,2000 ms\n2026/03/04 12:00:10.25,3s\n2026/03/04 12:06:40,500ms\n",
         "Time,Duration (µs)\n04/Mar/2026:12:00:00 +0000,\"1,500,000\"\n2026-03-04T12:00:10.25Z,2e6\n2026-03-04T12:00:10.25Z,3e6\n04/Mar/2026:13:06:40 +0100,\"500,000\"\n",
+        "ts_ms;duration_ms\n0;1 500\n10\u{a0}250;2 000,0\n10 250;3 000\n400 000;500\n",
         "timestamp,duration,rate\n0,1.5,30\n10.25,2,-\n10.25,3,28\n400,0.5,31\n",
         "id\tduration_ms\ttimestamp_ms\na\t500\t400000\nb\t3000\t10250\nc\t1500\t0\nd\t2000\t10250\n",
         "timestamp,duration\n1790000000.1,1.5\n1790000010.35,2\ntimestamp,duration\n1790000010.35,3\n1790000400.1,0.5\n",
@@ -102,7 +103,7 @@ fn each_tools_log_reads_as_its_plain_twin_and_says_what_it_took() {
         ("envoy-duration-ms.jsonl", "\"duration\" (milliseconds)"),
         (
             "traefik-duration-ns.jsonl",
-            "\"StartUTC\" (dates). Durations are \"Duration\" (nanoseconds)",
+            "\"StartUTC\" (dates), when a request arrived. Durations are \"Duration\" (nanoseconds)",
         ),
         ("seconds-beside-input-length.jsonl", "\"timestamp\" (seconds)"),
         ("other-column-names.csv", "\"Request tokens\" and \"Response tokens\""),

@@ -61,6 +61,10 @@ pub fn decode(bytes: &[u8], limit: usize) -> Result<Vec<u8>, DecodeError> {
     if limited.limit() == 0 {
         return Err(DecodeError::TooLarge { limit });
     }
+    // Excel for the Mac ends its lines so.
+    if !text.contains(&b'\n') {
+        text.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
     if text.trim_ascii().is_empty() { Err(DecodeError::Empty) } else { Ok(text) }
 }
 

@@ -14,6 +14,8 @@ pub enum Scale {
     #[default]
     Percent,
     Ratio,
+    /// Some samples are of each, as when a collector has been changed.
+    Both,
     Unknown,
 }
 
@@ -21,16 +23,20 @@ pub enum Scale {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Signs {
     has_percentage: bool,
-    has_fraction: bool,
+    /// A fraction under 1, or a profiler that agrees with neither scale.
+    has_doubt: bool,
     /// The samples that agree with the profiler's, read in each way.
     as_ratio: u64,
     as_percent: u64,
+    has_fraction_as_ratio: bool,
 }
 
 impl Scale {
     pub fn percent(self, raw: f64) -> Result<f64, Fault> {
         match self {
             Self::Ratio => Ok(raw * 100.0),
+            Self::Both if raw < 1.0 => Ok(raw * 100.0),
+            Self::Both if raw == 1.0 => Err(Fault::RatioOrPercent),
             Self::Unknown if raw != 0.0 => Err(Fault::RatioOrPercent),
             _ => Ok(raw),
         }
@@ -49,24 +55,31 @@ impl Signs {
         if !may_be_ratio(util) {
             return;
         }
-        self.has_fraction |= util < 1.0;
+        self.has_doubt |= util < 1.0;
         // A profiler that has failed reads 0. A true 1% is common, so that takes more to refute.
         let Some(active) = engine_active.filter(|it| *it > 0.0 && *it <= 1.5) else { return };
-        if active < util / 10.0 {
+        let (percent_under, ratio_from) =
+            if util < 1.0 { (util / 30.0, util / 5.0) } else { (0.1, 0.5) };
+        if active < percent_under {
             self.as_percent += 1;
-        } else if util < 1.0 || active >= 0.5 {
+        } else if active >= ratio_from {
             self.as_ratio += 1;
+            self.has_fraction_as_ratio |= util < 1.0;
+        } else {
+            self.has_doubt = true;
         }
     }
 
     /// `None` where nothing speaks for either.
     pub fn scale(&self) -> Option<Scale> {
-        if self.has_percentage || self.as_percent > self.as_ratio {
+        if self.has_percentage && self.has_fraction_as_ratio && self.as_ratio > self.as_percent {
+            Some(Scale::Both)
+        } else if self.has_percentage || self.as_percent > self.as_ratio {
             Some(Scale::Percent)
         } else if self.as_ratio > 0 {
             Some(Scale::Ratio)
         } else {
-            self.has_fraction.then_some(Scale::Unknown)
+            self.has_doubt.then_some(Scale::Unknown)
         }
     }
 }
@@ -80,7 +93,9 @@ pub(super) fn restore_percentages(devices: &mut [DeviceReadings], warnings: &mut
     let mut of_hosts: HashMap<String, Signs> = HashMap::new();
     for device in devices.iter() {
         let of_host = of_hosts.entry(device.identity.host.clone()).or_default();
-        let engine_active = values(device, &field::GR_ENGINE_ACTIVE).next();
+        // That is only a floor for the engine's activity, so a low one shows nothing.
+        let of_cores = values(device, &field::SM_ACTIVE).filter(|active| *active >= 0.1);
+        let engine_active = values(device, &field::GR_ENGINE_ACTIVE).chain(of_cores).next();
         for util in values(device, &field::GPU_UTIL) {
             of_host.add(util, engine_active);
             of_page.add(util, engine_active);

@@ -82,6 +82,10 @@ impl Utilization {
 
     /// `None` for a sample that value rule 5 drops.
     pub fn percent(&self, raw: f64) -> Option<f64> {
+        // Its zeros alone would make it look idle.
+        if self.scale == Some(Scale::Unknown) {
+            return None;
+        }
         let raw = self.scale.map_or(Ok(raw), |scale| scale.percent(raw)).ok()?;
         let value = check_on_device(&self.field, &self.device, false, raw * self.to_field);
         Some(value.ok()? * self.to_percent)

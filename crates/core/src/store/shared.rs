@@ -62,7 +62,9 @@ impl Store {
         for Holders { field, whole, values } in devices.values() {
             let mut shares = Shares::default();
             values.values().for_each(|value| shares.add(*value));
-            let copies = if shares.split(field, *whole) == Split::Own { 1 } else { shares.pods };
+            // Shares that are wrong have been replaced as they were read. Those that fall short here
+            // lack the pods of other totals.
+            let copies = if shares.split(field, *whole) == Split::Copies { shares.pods } else { 1 };
             for (position, value) in values {
                 // A device that rests at this moment has a part in the window's mean all the same.
                 let weight = value.max(f64::MIN_POSITIVE.sqrt());

@@ -36,7 +36,12 @@ fn a_ratio_under_the_name_of_a_percentage_is_restored_or_else_absent() {
     };
     assert_eq!(read(line(UTIL, "g", "a-0", 0.85) + &line(ENGINE, "g", "a-0", 0.8)), Ok(85.0));
     assert_eq!(read(line(UTIL, "g", "a-0", 1)), Ok(1.0));
+    assert_eq!(
+        read(line(UTIL, "g", "a-0", 1) + &line("DCGM_FI_PROF_SM_ACTIVE", "g", "a-0", 0.85)),
+        Ok(100.0)
+    );
     assert_absent(read(line(UTIL, "g", "a-0", 0.85)), "ratio");
+    assert_eq!(read(line(UTIL, "g", "a-0", 1) + &line(ENGINE, "g", "a-0", 0.45)), Ok(45.0));
 }
 
 #[test]

@@ -46,6 +46,15 @@ fn a_gpu_that_pods_share_counts_once() {
 }
 
 #[test]
+fn true_shares_add_up_beside_another_workloads() {
+    let mut world = World::new();
+    let shares = [("a-0", 10), ("a-1", 20), ("b-0", 60), ("", 90)];
+    shares[..3].iter().for_each(|(name, _)| world.pod(name, "x"));
+    world.read("x", &shares.map(|(name, value)| line(UTIL, "g", name, value)).concat());
+    assert_eq!(world.of(Deployment, "a", SUM), Ok(30.0));
+}
+
+#[test]
 fn a_total_with_an_unread_pod_can_grow_a_workload_but_not_shrink_it() {
     let mut world = fleet(&[Some(30), Some(30), None]);
     let mut total_at_target = |each: f64| {

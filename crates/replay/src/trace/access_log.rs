@@ -11,12 +11,6 @@ pub(super) struct AccessLog {
 impl AccessLog {
     pub const DURATION: &str = "durationSeconds";
 
-    /// `kubectl logs` has the gateway's own messages among its requests.
-    pub fn is_message(object: &Object) -> bool {
-        let is_ours = object.text("target").is_some_and(|module| module.starts_with("gpuscale"));
-        is_ours && object.text("level").is_some()
-    }
-
     /// A request's duration without the time that it was held. One that no pod had was wanted all
     /// the same, and is taken to be like the last. A log store may have made text of the numbers,
     /// and dropped the nulls.

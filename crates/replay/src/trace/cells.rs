@@ -35,14 +35,20 @@ impl Unit {
     }
 }
 
-/// A comma is a decimal mark, unless a point or another comma follows it.
+/// A comma is a decimal mark, unless a point or another comma follows it. Spaces set off thousands.
 pub fn number(text: &str) -> Option<f64> {
     let with_comma = || {
         let (whole, _) = text.split_once('.').unwrap_or((text, ""));
         let is_grouped = has_thousands(whole) && (whole != text || text.matches(',').count() > 1);
         text.replace(',', if is_grouped { "" } else { "." }).parse()
     };
-    text.parse().or_else(|_| with_comma()).ok().filter(|number: &f64| number.is_finite())
+    let with_spaces = || {
+        let spaces = [' ', '\u{a0}', '\u{202f}'];
+        let (whole, _) = text.split_once(['.', ',']).unwrap_or((text, ""));
+        has_thousands(&whole.replace(spaces, ",")).then(|| number(&text.replace(spaces, "")))?
+    };
+    let number = text.parse().or_else(|_| with_comma()).ok().or_else(with_spaces);
+    number.filter(|number: &f64| number.is_finite())
 }
 
 /// Whether its commas could set off thousands, as in `23,750`.

@@ -44,7 +44,15 @@ pub(super) struct HttpColumns {
     pub request_line: Option<usize>,
     pub agent: Option<usize>,
     pub upstream: Option<usize>,
-    pub cluster: Option<usize>,
+    pub canary: Option<usize>,
+    pub status: Option<usize>,
+    pub error: Option<usize>,
+}
+
+impl HttpColumns {
+    pub fn are_there(&self) -> bool {
+        self.method.or(self.path).or(self.request_line).is_some()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -81,22 +89,18 @@ impl Layout {
         if !options.columns.iter().all(|choice| header.chosen(choice).is_some()) {
             return None;
         }
-        let (time, moment) = header.time()?;
         let size = header.size();
-        let curve = header.curve();
+        let (time, moment) = header.time(size.as_ref())?;
+        let http = header.http();
+        // Traefik's `RequestCount` is a serial number.
+        let is_log = size.is_some() && http.are_there();
+        let curve = header.curve().filter(|curve| curve.is_chosen || !is_log);
         let is_enough = size.is_some() || (curve.is_some() && options.sizes != Sizes::Tokens);
         let may_count_milliseconds = time.unit.is_none()
             && matches!(moment, Moment::Start)
             && matches!(size, Some(SizeColumns::Tokens { .. }))
             && header.has_any(&["inputlength"]);
-        is_enough.then_some(Self {
-            time,
-            moment,
-            may_count_milliseconds,
-            size,
-            curve,
-            http: header.http(),
-        })
+        is_enough.then_some(Self { time, moment, may_count_milliseconds, size, curve, http })
     }
 
     pub fn size_columns(&self) -> impl Iterator<Item = &Column> {
@@ -110,11 +114,8 @@ impl Layout {
 }
 
 impl Header<'_> {
-    fn time(&self) -> Option<(Column, Moment)> {
-        let end = || {
-            let elapsed = self.duration(LATENCIES).or_else(|| self.duration(DURATIONS));
-            Moment::End(elapsed)
-        };
+    fn time(&self, size: Option<&SizeColumns>) -> Option<(Column, Moment)> {
+        let end = || Moment::End(self.duration(LATENCIES).or_else(|| self.duration(DURATIONS)));
         if let Some(start) = self.column(Role::Start, &[]) {
             return Some((start, Moment::Start));
         }
@@ -122,9 +123,13 @@ impl Header<'_> {
             return Some((column, end()));
         }
         let column = self.column(Role::Time, names::TIMES)?;
-        let name = &self.plain_names[column.position];
+        let name = self.plain_names[column.position].as_str();
         let says = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-        let is_end = says(names::OF_ENDS) || self.has_any(names::OF_LOGS_OF_ENDS);
+        let is_mark = |other: &String| other != name && names::OF_LOGS_OF_ENDS.contains(&&**other);
+        // No proxy counts tokens.
+        let is_of_proxy =
+            matches!(size, Some(SizeColumns::Duration(_))) && self.plain_names.iter().any(is_mark);
+        let is_end = says(names::OF_ENDS) || names::TIMES_OF_NGINX.contains(&name) || is_of_proxy;
         let moment = if is_end && !says(names::OF_STARTS) { end() } else { Moment::Start };
         Some((column, moment))
     }
@@ -146,7 +151,9 @@ impl Header<'_> {
             request_line: position(names::REQUEST_LINES),
             agent: position(names::AGENTS),
             upstream: position(names::UPSTREAMS),
-            cluster: position(names::CLUSTERS),
+            canary: position(names::CANARIES),
+            status: position(names::STATUSES),
+            error: position(names::ERRORS),
         }
     }
 

@@ -41,7 +41,7 @@ pub enum TraceError {
     Item { item: u64, cause: String },
     #[error("there is not enough memory for the trace's requests; take a shorter part of it")]
     NoMemory,
-    #[error("the trace has more than the limit of 20 million requests; take a shorter part of it")]
+    #[error("the trace has more than the limit of 20 million rows; take a shorter part of it")]
     TooManyRequests,
     /// With what was left out.
     #[error("the trace has no requests{}{}", if .0.is_empty() { "" } else { "." }, .0)]

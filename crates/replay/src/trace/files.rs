@@ -3,15 +3,22 @@
 use super::error::TraceError;
 use super::options::Options;
 use super::rows::{ROW_LIMIT, Rows, TOO_LONG};
-use super::{delimited, json, lines};
+use super::{REQUEST_LIMIT, delimited, json, lines};
 
-pub(super) fn read(text: &[u8], options: &Options) -> Result<Rows, TraceError> {
+pub(super) fn read(mut text: Vec<u8>, options: &Options) -> Result<Rows, TraceError> {
+    if matches!(text.trim_ascii_start().first(), Some(b'{' | b'[')) {
+        json::replace_pythons_numbers(&mut text);
+    }
+    let text = &text[..];
     let start = text.trim_ascii_start();
     if start.strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{")) {
         return json::array(text, options);
     }
     if let Some(rows) = json::lists(text, options)? {
         return Ok(rows);
+    }
+    if memchr::memchr_iter(b'\n', text).count() > REQUEST_LIMIT + 1 {
+        return Err(TraceError::TooManyRequests);
     }
     if let Some(line) = first_long_line(text) {
         return Err(TraceError::Line { line, cause: TOO_LONG.into() });
@@ -21,7 +28,7 @@ pub(super) fn read(text: &[u8], options: &Options) -> Result<Rows, TraceError> {
 }
 
 fn first_long_line(text: &[u8]) -> Option<u64> {
-    let ends = memchr::memchr2_iter(b'\n', b'\r', text).chain([text.len()]);
+    let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);
     let mut lengths = ends.scan(0, |start, end| Some(end - std::mem::replace(start, end + 1)));
     lengths.position(|length| length > ROW_LIMIT).map(|position| position as u64 + 1)
 }

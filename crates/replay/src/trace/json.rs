@@ -56,10 +56,12 @@ impl<'a> Object<'a> {
         }
         let mut object: Self = serde_json::from_slice(bytes)
             .map_err(|error| format!("it is not one JSON object (column {})", error.column()))?;
-        // Caddy keeps the method and the path in an object of their own.
-        let request = object.value("request").filter(|it| it.get().starts_with('{'));
-        if let Some(Self(inner)) = request.and_then(|it| serde_json::from_str(it.get()).ok()) {
-            object.0.extend(inner.into_iter().filter(|(key, _)| key == "method" || key == "uri"));
+        // Caddy keeps these in objects of their own.
+        if let Some(request) = object.inner("request") {
+            let agent = request.inner("headers").and_then(|it| it.value("User-Agent"));
+            let [method, uri] = ["method", "uri"].map(|key| request.value(key));
+            let lifted = [("method", method), ("uri", uri), ("user_agent", agent)];
+            object.0.extend(lifted.into_iter().filter_map(|(key, it)| Some((key.into(), it?))));
         }
         Ok(object)
     }
@@ -76,41 +78,51 @@ impl<'a> Object<'a> {
         self.value(key).filter(|it| it.get() != "null").map(text_of)
     }
 
+    fn inner(&self, key: &str) -> Option<Self> {
+        serde_json::from_str(self.value(key).filter(|it| it.get().starts_with('{'))?.get()).ok()
+    }
+
     /// As a program's logger writes it.
-    fn is_message(&self) -> bool {
+    fn has_keys_of_message(&self) -> bool {
         let has_any = |keys: &[&str]| keys.iter().any(|key| self.value(key).is_some());
         has_any(&["level", "severity"]) && has_any(&["msg", "message"])
+    }
+
+    /// The gateway's messages and Caddy's may have a time and a duration too.
+    fn is_known_message(&self) -> bool {
+        let of_gateway = || self.text("target").is_some_and(|it| it.starts_with("gpuscale"));
+        let of_caddy = || {
+            let logger = self.text("logger");
+            logger.is_some_and(|it| it.starts_with("http.") && !it.starts_with("http.log.access"))
+        };
+        self.value("level").is_some() && (of_gateway() || of_caddy())
     }
 }
 
 /// Each object is a row with a header of its own, which is usually the last one's.
 pub(super) struct Objects<'a> {
     options: &'a Options,
-    last: Option<(Vec<String>, Option<Layout>)>,
+    last_request: Option<(Vec<String>, Layout)>,
     access_log: AccessLog,
 }
 
 impl<'a> Objects<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, last: None, access_log: AccessLog::default() }
+        Self { options, last_request: None, access_log: AccessLog::default() }
     }
 
-    pub fn has_columns(&mut self, object: &Object) -> bool {
-        layout(&mut self.last, object, self.options).is_some() && !AccessLog::is_message(object)
-    }
-
-    /// Whether it was a request, or else a message.
-    pub fn add(&mut self, object: &Object, rows: &mut Rows) -> Result<bool, RowError> {
-        let layout = layout(&mut self.last, object, self.options);
-        let Some(layout) = layout.filter(|_| !AccessLog::is_message(object)) else {
-            if object.is_message() {
-                rows.sieve.messages += 1;
-                return Ok(false);
+    pub fn add_if_request(&mut self, object: &Object, rows: &mut Rows) -> Result<bool, RowError> {
+        if object.is_known_message() {
+            return Ok(false);
+        }
+        let (_, layout) = match &mut self.last_request {
+            Some(last) if object.keys().eq(last.0.iter().map(String::as_str)) => &*last,
+            last => {
+                let Some(layout) = Layout::of(object.keys(), self.options) else {
+                    return Ok(false);
+                };
+                last.insert((object.keys().map(String::from).collect(), layout))
             }
-            return Err(RowError::Bad(match rows.is_empty() {
-                true => self.options.lack_of_columns().to_string(),
-                false => "it lacks the keys of the requests before it; filter it out".into(),
-            }));
         };
         let at_pod = self.access_log.seconds_at_pod(object);
         let cell = |at: usize| match (object.0.get(at)?, at_pod) {
@@ -121,17 +133,53 @@ impl<'a> Objects<'a> {
         };
         rows.add(layout, self.options, cell).map(|()| true)
     }
+
+    /// Whether it has over half of the last one's keys.
+    pub fn is_like_a_request(&self, text: &[u8]) -> bool {
+        let is_in_text =
+            |key: &&String| memchr::memmem::find(text, format!("\"{key}\"").as_bytes()).is_some();
+        let keys = self.last_request.as_ref().map(|(keys, _)| keys);
+        keys.is_some_and(|keys| keys.iter().filter(is_in_text).count() * 2 > keys.len())
+    }
+
+    /// Of an object that is no request, with its text.
+    pub fn check_is_message(&self, object: &Object, text: &[u8]) -> Result<(), RowError> {
+        if object.is_known_message()
+            || (object.has_keys_of_message() && !self.is_like_a_request(text))
+        {
+            return Ok(());
+        }
+        Err(RowError::Bad(match self.last_request {
+            Some(_) => "it lacks the keys of the requests before it; filter it out".into(),
+            None => self.options.lack_of_columns().to_string(),
+        }))
+    }
+
+    fn add_item(&mut self, text: &[u8], rows: &mut Rows) -> Result<(), RowError> {
+        let object = Object::parse(text)?;
+        if !self.add_if_request(&object, rows)? {
+            self.check_is_message(&object, text)?;
+            rows.sieve.messages += 1;
+        }
+        Ok(())
+    }
 }
 
-fn layout<'l>(
-    last: &'l mut Option<(Vec<String>, Option<Layout>)>,
-    object: &Object,
-    options: &Options,
-) -> Option<&'l Layout> {
-    last.take_if(|(keys, _)| !object.keys().eq(keys.iter().map(String::as_str)));
-    let of_object =
-        || (object.keys().map(String::from).collect(), Layout::of(object.keys(), options));
-    last.get_or_insert_with(of_object).1.as_ref()
+/// Python writes `NaN` and `Infinity`, which JSON does not have. They become `null`.
+pub(super) fn replace_pythons_numbers(text: &mut [u8]) {
+    for word in [" NaN", " Infinity", " -Infinity"] {
+        let finder = memchr::memmem::Finder::new(word);
+        let null = format!("{:1$}", "null", word.len());
+        let mut rest = &mut *text;
+        while let Some(at) = finder.find(rest) {
+            let is_value = rest[..at].ends_with(b":") || rest[..at].ends_with(b",");
+            let found;
+            (found, rest) = rest[at..].split_at_mut(word.len());
+            if is_value {
+                found.copy_from_slice(null.as_bytes());
+            }
+        }
+    }
 }
 
 pub(super) fn array(text: &[u8], options: &Options) -> Result<Rows, TraceError> {
@@ -142,8 +190,7 @@ pub(super) fn array(text: &[u8], options: &Options) -> Result<Rows, TraceError> 
     let mut objects = Objects::new(options);
     let mut rows = Rows::new(None);
     for (value, item) in items.into_iter().zip(1..) {
-        let object = Object::parse(value.get().as_bytes());
-        let outcome = object.and_then(|object| objects.add(&object, &mut rows));
+        let outcome = objects.add_item(value.get().as_bytes(), &mut rows);
         outcome.map_err(|it| it.placed(|cause| TraceError::Item { item, cause }))?;
     }
     Ok(rows)

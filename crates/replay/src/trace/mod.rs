@@ -77,8 +77,7 @@ pub struct Log {
 impl Log {
     pub fn read(bytes: &[u8], options: &Options) -> Result<Self, TraceError> {
         let text = decode(bytes, SIZE_LIMIT).map_err(TraceError::Unreadable)?;
-        let rows = files::read(&text, options)?;
-        drop(text);
+        let rows = files::read(text, options)?;
         let (rows, description) = rows.finish(options)?;
         Ok(Self { trace: Trace::new(rows)?, description })
     }

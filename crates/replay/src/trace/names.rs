@@ -8,10 +8,10 @@ pub const TIMES: &[&str] = &[
     "arrivaltime",
     "starttime",
     "starttimes",
-    "msec",
     "timestamp",
     "time",
     "ts",
+    "msec",
     "timeiso8601",
     "timelocal",
     "endtime",
@@ -19,22 +19,27 @@ pub const TIMES: &[&str] = &[
 /// Parts of a time's name that tell which of a request's two times it is.
 pub const OF_STARTS: &[&str] = &["start", "arriv", "begin", "receiv"];
 pub const OF_ENDS: &[&str] = &["endtime", "ended", "finish", "completed"];
-/// Columns that give away nginx's log or Caddy's. These know only one time: that of writing the
-/// line, when the request has ended.
+/// nginx and Caddy know only one time: that of writing the line, when the request has ended.
+pub const TIMES_OF_NGINX: &[&str] = &["msec", "timeiso8601", "timelocal"];
+/// Other columns that give their logs away.
 pub const OF_LOGS_OF_ENDS: &[&str] = &[
-    "msec",
-    "timeiso8601",
-    "timelocal",
     "requesttime",
     "upstreamresponsetime",
+    "upstreamtime",
+    "upstreamaddr",
+    "upstreamstatus",
+    "proxyupstreamname",
     "bodybytessent",
     "remoteaddr",
+    "requesturi",
+    "httpuseragent",
+    "httpreferer",
     "respheaders",
 ];
 
 pub const DURATIONS: &[&str] = &["duration", "servicetime"];
 /// These may include a wait, so token counts go before them.
-pub const LATENCIES: &[&str] = &["requesttime", "latency", "upstreamresponsetime"];
+pub const LATENCIES: &[&str] = &["requesttime", "latency", "responsetime", "upstreamresponsetime"];
 /// Columns that give away Envoy's log and Traefik's, with the unit of its plain `duration`.
 pub const PROXIES: [(&[&str], Unit); 2] = [
     (&["responseflags", "upstreamcluster", "xenvoyupstreamservicetime"], Unit::Milliseconds),
@@ -71,7 +76,10 @@ pub const PATHS: &[&str] = &[
 /// Such as `GET /health HTTP/1.1`.
 pub const REQUEST_LINES: &[&str] = &["request", "requestline"];
 pub const AGENTS: &[&str] = &["useragent", "httpuseragent", "requestuseragent", "agent"];
-/// ingress-nginx's.
-pub const UPSTREAMS: &[&str] = &["proxyupstreamname"];
-/// Envoy's.
-pub const CLUSTERS: &[&str] = &["upstreamcluster"];
+pub const STATUSES: &[&str] = &["status", "statuscode", "responsecode", "downstreamstatus"];
+/// `vllm bench serve` has a text for each request that failed.
+pub const ERRORS: &[&str] = &["errors"];
+/// Where a request was sent.
+pub const UPSTREAMS: &[&str] = &["proxyupstreamname", "upstreamcluster", "servicename", "vhost"];
+/// ingress-nginx has a canary here.
+pub const CANARIES: &[&str] = &["proxyalternativeupstreamname"];

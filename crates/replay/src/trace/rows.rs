@@ -10,13 +10,15 @@ use super::columns::{Column, Curve, Layout, Moment, SizeColumns};
 use super::curve::{Points, is_regular};
 use super::error::TraceError;
 use super::options::{Options, Sizes};
-use super::sieve::Sieve;
+use super::sieve::{Sieve, Verdict};
 use super::{REQUEST_LIMIT, Row};
 
 /// A row may hold a prompt.
 pub(super) const ROW_LIMIT: usize = 16 << 20;
 pub(super) const TOO_LONG: &str = "it is longer than the limit of 16 MiB";
 const TOKEN_LIMIT: f64 = 1e7;
+/// A request that has failed within this has not run.
+const BRIEF_MILLISECONDS: u32 = 1000;
 const DAY_SECONDS: f64 = 86_400.0;
 /// In seconds. A longer mean, in a column that gives no unit, is more likely milliseconds.
 const LONGEST_LIKELY_MEAN: f64 = 120.0;
@@ -38,6 +40,8 @@ pub(super) struct Rows {
     /// The rows whose times are milliseconds unless one has a fraction.
     may_count_milliseconds: Vec<Range<usize>>,
     has_fractions: bool,
+    /// The requests that failed before they had run.
+    unrun: usize,
 }
 
 pub(super) enum RowError {
@@ -71,28 +75,28 @@ impl Rows {
         Self { delimiter, ..Self::default() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
-    }
-
     pub fn add<T: AsRef<str>>(
         &mut self,
         layout: &Layout,
         options: &Options,
         cell: impl Fn(usize) -> Option<T>,
     ) -> Result<(), RowError> {
-        if !self.sieve.keeps(layout.http, &options.upstreams, &cell) {
+        let verdict = self.sieve.judge(layout.http, &options.upstreams, &cell);
+        if verdict == Verdict::LeftOut {
             return Ok(());
         }
-        let cell =
-            |column: &Column| cell(column.position).ok_or("it has too few fields".to_owned());
+        let cell = |column: &Column| {
+            cell(column.position).ok_or_else(|| "it has too few fields".to_owned())
+        };
         let time = cell(&layout.time)?;
         self.time_marks.add(time.as_ref(), self.delimiter == Some(b';'));
         let (time, unit) = read_time(time.as_ref(), layout.time.unit)?;
+        let mut seconds_in = |column: &Column| match cell(column)?.as_ref() {
+            "-" if verdict == Verdict::Failed => Ok(0.0),
+            text => self.duration(text, column.unit),
+        };
         let size = match &layout.size {
-            Some(SizeColumns::Duration(column)) => {
-                Row::lasting(time, self.duration(cell(column)?.as_ref(), column.unit)?).size
-            }
+            Some(SizeColumns::Duration(column)) => Row::lasting(time, seconds_in(column)?).size,
             Some(SizeColumns::Tokens { input, output }) => {
                 size_of_tokens(cell(input)?.as_ref(), cell(output)?.as_ref(), options.sizes)?
             }
@@ -101,12 +105,13 @@ impl Rows {
         let elapsed = match &layout.moment {
             // A curve's row is an interval.
             Moment::End(_) if layout.size.is_none() => 0.0,
-            Moment::End(Some(column)) => self.duration(cell(column)?.as_ref(), column.unit)?,
+            Moment::End(Some(column)) => seconds_in(column)?,
             Moment::End(None) => {
                 return Err(RowError::OfTrace(TraceError::OnlyEnds(layout.time.name.clone())));
             }
             Moment::Start => 0.0,
         };
+        let size = if verdict == Verdict::Failed { self.size_if_run(size) } else { size };
         if let Some(curve) = &layout.curve {
             self.points.add(cell(&curve.column).ok().as_ref().map_or("", AsRef::as_ref), curve);
         }
@@ -130,8 +135,19 @@ impl Rows {
         Ok(())
     }
 
-    /// In seconds.
+    /// One that failed at once would have been like the one before it.
+    fn size_if_run(&mut self, size: Size) -> Size {
+        let is_brief = size.milliseconds < BRIEF_MILLISECONDS && size.output_tokens == 0;
+        let last = self.rows.last().filter(|_| is_brief);
+        self.unrun += usize::from(last.is_some());
+        last.map_or(size, |row| row.size)
+    }
+
+    /// In seconds. nginx has one for each upstream that it has tried.
     fn duration(&mut self, text: &str, unit: Option<Unit>) -> Result<f64, String> {
+        if text.contains(", ") {
+            return text.split(", ").map(|one| self.duration(one, unit)).sum();
+        }
         let unit = unit.unwrap_or(Unit::Seconds);
         let may_be_thousands = unit != Unit::Seconds && cells::has_thousands(text);
         if may_be_thousands && self.delimiter != Some(b',') && text.matches(',').count() == 1 {
@@ -166,6 +182,8 @@ impl Rows {
         let mut description = format!("Times are \"{}\" ({unit})", layout.time.name);
         if let Moment::End(Some(Column { name, .. })) = &layout.moment {
             description += &format!(", when a request ended; it arrived \"{name}\" before");
+        } else if layout.http.are_there() {
+            description += ", when a request arrived";
         }
         description += ". ";
         // A log of requests may have a column such as `rate` too.
@@ -182,6 +200,12 @@ impl Rows {
                 &format!("\"{}\" has the requests {per}, spread at random. ", column.name);
         }
         description += &self.describe_sizes(&layout, options.sizes);
+        if self.unrun > 0 {
+            description += &format!(
+                " {} that failed at once are taken to be like the one before.",
+                self.unrun
+            );
+        }
         description += &self.sieve.describe();
         Ok((self.rows, description))
     }

@@ -1,6 +1,6 @@
 //! Which rows of a proxy's log are work for the workload.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use gpuscale_core::text::excerpt;
 use gpuscale_gateway::is_passive_by_default;
@@ -8,51 +8,107 @@ use gpuscale_gateway::is_passive_by_default;
 use super::columns::HttpColumns;
 use super::error::TraceError;
 
-/// A refusal names no more upstreams than this.
+/// So many upstreams are counted, and so many of those are named.
+const MOST_COUNTED: usize = 10_000;
 const MOST_NAMED: usize = 10;
+/// They take no GPU, though a pull may last for many minutes.
+const OLLAMAS_CHORES: [&str; 7] = [
+    "/api/pull",
+    "/api/push",
+    "/api/create",
+    "/api/copy",
+    "/api/delete",
+    "/api/show",
+    "/api/blobs/",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    Work,
+    /// It was wanted, and perhaps never ran.
+    Failed,
+    LeftOut,
+}
 
 #[derive(Default)]
 pub(super) struct Sieve {
     passive: usize,
-    /// Connections with no request, and requests for other Services or for none.
+    connections: usize,
+    /// Requests for other Services, or for none.
     elsewhere: usize,
     pub messages: usize,
-    upstreams: BTreeSet<String>,
+    /// With their requests.
+    upstreams: BTreeMap<String, usize>,
+}
+
+fn text(cell: &Option<impl AsRef<str>>) -> Option<&str> {
+    cell.as_ref().map(AsRef::as_ref)
+}
+
+fn is_blank(cell: &str) -> bool {
+    matches!(cell, "" | "-" | "null")
+}
+
+/// Such as `GET /health HTTP/1.1`.
+pub(super) fn is_passive_line(request_line: &str) -> bool {
+    let mut words = request_line.split(' ');
+    is_passive(words.next(), words.next(), None)
+}
+
+fn is_passive(method: Option<&str>, path: Option<&str>, agent: Option<&str>) -> bool {
+    let target = without_origin(path.unwrap_or_default());
+    (method == Some("GET") && target == "/")
+        || OLLAMAS_CHORES.iter().any(|chore| target.starts_with(chore))
+        || is_passive_by_default(method.unwrap_or("GET"), target, agent.unwrap_or_default())
 }
 
 impl Sieve {
-    pub fn keeps<T: AsRef<str>>(
+    pub fn judge<T: AsRef<str>>(
         &mut self,
         columns: HttpColumns,
         chosen_upstreams: &[String],
         cell: impl Fn(usize) -> Option<T>,
-    ) -> bool {
-        let HttpColumns { method, path, request_line, agent, upstream, cluster } = columns;
-        let cells = [method, path, request_line, agent, upstream, cluster].map(|at| cell(at?));
-        let [method, path, request_line, agent, upstream, cluster] =
-            cells.each_ref().map(|it| it.as_ref().map(AsRef::as_ref));
-        let mut words = request_line.into_iter().flat_map(|line| line.split(' '));
-        let (method, path) = (method.or(words.next()), path.or(words.next()));
-        let target = without_origin(path.unwrap_or_default());
-        if is_passive_by_default(method.unwrap_or("GET"), target, agent.unwrap_or_default()) {
-            self.passive += 1;
+    ) -> Verdict {
+        let cell = |position: Option<usize>| cell(position?);
+        let request_line = cell(columns.request_line);
+        let mut words = text(&request_line).into_iter().flat_map(|line| line.split(' '));
+        let (method, path) = (cell(columns.method), cell(columns.path));
+        let method = text(&method).or(words.next());
+        let path = text(&path).or(words.next());
+        let status = cell(columns.status);
+        let status = text(&status).unwrap_or_default();
+        let upstream = cell(columns.canary)
+            .filter(|it| !is_blank(it.as_ref()))
+            .or_else(|| cell(columns.upstream));
+
+        let left_out = if is_passive(method, path, text(&cell(columns.agent))) {
+            &mut self.passive
+        } else if status == "101" || [method, path].iter().all(|it| it.is_some_and(is_blank)) {
+            &mut self.connections
+        } else if matches!(status, "301" | "302" | "307" | "308")
+            || !self.is_chosen(text(&upstream), chosen_upstreams)
+        {
+            &mut self.elsewhere
+        } else {
+            let has_error = text(&cell(columns.error)).is_some_and(|it| !is_blank(it) && it != "0");
+            let has_failed = has_error || matches!(status, "429" | "502" | "503");
+            return if has_failed { Verdict::Failed } else { Verdict::Work };
+        };
+        *left_out += 1;
+        Verdict::LeftOut
+    }
+
+    fn is_chosen(&mut self, upstream: Option<&str>, chosen: &[String]) -> bool {
+        let Some(name) = upstream else { return chosen.is_empty() };
+        if is_blank(name) || name == "upstream-default-backend" {
             return false;
         }
-        let is_routed = !method.is_some_and(|it| matches!(it, "-" | "null"))
-            && !upstream.is_some_and(|it| matches!(it, "" | "-" | "upstream-default-backend"));
-        // Istio has a cluster for each Service, with bars in its name. Other clusters may well be
-        // the backends of one.
-        let service = upstream.or(cluster.filter(|it| it.contains('|')));
-        if let Some(name) = service.filter(|_| is_routed && self.upstreams.len() < MOST_NAMED)
-            && !self.upstreams.contains(name)
-        {
-            self.upstreams.insert(name.into());
+        if let Some(requests) = self.upstreams.get_mut(name) {
+            *requests += 1;
+        } else if self.upstreams.len() < MOST_COUNTED {
+            self.upstreams.insert(name.into(), 1);
         }
-        let is_chosen = |name: &str| chosen_upstreams.iter().any(|it| it == name);
-        let is_kept = is_routed
-            && (chosen_upstreams.is_empty() || upstream.or(cluster).is_some_and(is_chosen));
-        self.elsewhere += usize::from(!is_kept);
-        is_kept
+        chosen.is_empty() || chosen.iter().any(|it| it == name)
     }
 
     pub fn check_is_one_workload(&self, chosen_upstreams: &[String]) -> Result<(), TraceError> {
@@ -70,8 +126,14 @@ impl Sieve {
         }
     }
 
+    /// The busiest first.
     fn upstream_names(&self) -> String {
-        let names = Vec::from_iter(self.upstreams.iter().map(|name| excerpt(name)));
+        let mut all = Vec::from_iter(&self.upstreams);
+        all.sort_by_key(|(_, requests)| std::cmp::Reverse(**requests));
+        let mut names = Vec::from_iter(all.iter().take(MOST_NAMED).map(|(name, _)| excerpt(name)));
+        names.extend(
+            (all.len() > MOST_NAMED).then(|| format!("and {} more", all.len() - MOST_NAMED)),
+        );
         if names.is_empty() { "none".into() } else { names.join(", ") }
     }
 
@@ -79,6 +141,7 @@ impl Sieve {
     pub fn describe(&self) -> String {
         let counts = [
             (self.passive, "health checks and other passive requests"),
+            (self.connections, "WebSockets and plain connections"),
             (self.elsewhere, "that did not go to the workload"),
             (self.messages, "lines that are no requests"),
         ];

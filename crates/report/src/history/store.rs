@@ -97,7 +97,14 @@ impl Store {
         let mut url = self.settings.endpoint("label/__name__/values");
         let times = [("start", seconds(period.start)), ("end", seconds(period.end))];
         url.query_pairs_mut().extend_pairs(times);
-        self.ask(url).await
+        // It cannot ask for less, and a 503 may be a store that is restarting.
+        match self.ask(url.clone()).await {
+            Err(Refusal { remedy: Remedy::AskForLess, .. }) => {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                self.ask(url).await
+            }
+            outcome => outcome,
+        }
     }
 
     pub async fn samples(

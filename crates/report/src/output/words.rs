@@ -50,6 +50,10 @@ fn about_one(item: &Item) -> Vec<String> {
         true => {
             "This GpuAutoscaler has missed its objective; raise its minReplicas or maxReplicas."
         }
+        false if saving.basis == Basis::Idleness => {
+            "This GpuAutoscaler also scales for an objective, which may save more and was not simulated. \
+             That takes a known engine or a gateway."
+        }
         false => "This is the GpuAutoscaler to apply.",
     });
     if has_been_at_zero(item) {

@@ -104,6 +104,12 @@ pub async fn make(
     chosen.iter().for_each(|(_, account)| hours += account.hours);
     let is_of_all = request.namespace.is_none() && request.name.is_none();
     let mut warnings = notes::warnings(store, ledger, seen, owners, &chosen);
+    warnings.extend(
+        starts
+            .failure
+            .iter()
+            .map(|why| format!("The pods' cold starts could not be looked up: {why}.")),
+    );
     warnings.extend(notes::of_frozen_exporters(reading.was_frozen.get()));
     warnings.extend(notes::of_prices(&request.prices, reader.models(), hours.cost));
     Ok(Report {

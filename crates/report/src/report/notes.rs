@@ -29,7 +29,9 @@ pub fn of_frozen_exporters(was_frozen: Option<bool>) -> Option<String> {
         Some(true) => {
             "An exporter was frozen for a time, as its energy counters show. Its GPUs then count as held with no reading."
         }
-        None => "The store takes no subquery, so an exporter that has frozen would go unnoticed.",
+        None => {
+            "The store has refused a subquery, so an exporter that has frozen may go unnoticed."
+        }
     };
     Some(text.into())
 }

@@ -80,11 +80,8 @@ impl Simulation<'_> {
     ) -> Result<Requests, Refusal> {
         let of_engines = self.engines.demand(workload, self.owners).await?;
         let (mut of_gateway, has_streams) = self.gateways.demand(workload).await?.unzip();
-        // A gateway does not see which of a pod's requests wait there.
-        if let Some((gateway, engines)) = of_gateway.as_mut().zip(of_engines.as_ref())
-            && !engines.peaks.is_empty()
-        {
-            gateway.peaks.clone_from(&engines.peaks);
+        if let Some(engines) = &of_engines {
+            of_gateway = of_gateway.and_then(|gateway| gateway.with_engines(engines));
         }
         let replay_of =
             |demand: &Demand| Replay::new(demand, account, self.assumptions, cold_start);

@@ -31,6 +31,25 @@ impl Demand {
         demand
     }
 
+    /// Of a gateway's, beside its engines'. A gateway does not see which of a pod's requests wait
+    /// there. `None` if a tenth of the requests have gone past it.
+    pub fn with_engines(mut self, engines: &Self) -> Option<Self> {
+        let mut at_gateway = 0.0;
+        let mut at_engines = 0.0;
+        for (own, theirs) in self.minutes.iter_mut().zip(&engines.minutes) {
+            let Some((own, theirs)) = own.as_mut().zip(*theirs) else { continue };
+            at_gateway += own.requests;
+            at_engines += theirs.completed;
+            if theirs.seconds > 0.0 {
+                (own.completed, own.seconds) = (theirs.completed, theirs.seconds);
+            }
+        }
+        if !engines.peaks.is_empty() {
+            self.peaks.clone_from(&engines.peaks);
+        }
+        (at_gateway >= 0.9 * at_engines).then_some(self)
+    }
+
     pub(super) fn add_peak(&mut self, at_once: f64) {
         *self.peaks.entry(at_once.round() as u32).or_default() += 1;
     }

@@ -14,6 +14,7 @@ const ARRIVED: &str = "gpuscale_gateway_requests_total";
 const ENDED: &str = "gpuscale_gateway_duration_seconds_count";
 const SECONDS: &str = "gpuscale_gateway_duration_seconds_sum";
 const SECONDS_HELD: &str = "gpuscale_gateway_wait_seconds_sum";
+const ANSWERS: &str = "gpuscale_gateway_answers_total";
 const AT_BACKEND: &str = "gpuscale_gateway_backend_requests";
 const STREAMS: &str = "gpuscale_gateway_token_seconds_count";
 
@@ -78,7 +79,12 @@ impl<'a> Gateways<'a> {
         let (label, namespace) = &gateway.namespace;
         let matcher = format!(",{label}={}", quoted(namespace));
         let names = [ARRIVED, ENDED, SECONDS, SECONDS_HELD, AT_BACKEND, STREAMS];
-        let selectors = names.map(|name| self.store.selector(name, &matcher, false));
+        let mut selectors = Vec::from(names.map(|name| self.store.selector(name, &matcher, false)));
+        selectors.push(self.store.selector(
+            ANSWERS,
+            &format!(r#"{matcher},ending="refused""#),
+            false,
+        ));
         let mut pieces = pieces_of(self.store, &selectors, self.period);
         let mut demand = Demand::default();
         let mut has_streams = false;
@@ -90,12 +96,16 @@ impl<'a> Gateways<'a> {
             let counter = |name| over_gateway_pods(named(name), period, Kind::Counter);
             let [arrived, ended, seconds, held] =
                 [ARRIVED, ENDED, SECONDS, SECONDS_HELD].map(counter);
+            let refusals =
+                Vec::from_iter(named(ANSWERS).map(|it| it.tallies(period, Kind::Counter)));
             demand.minutes.extend((0..period.minutes()).map(|at| {
+                // The time for which a refused request was held is not among the waits.
+                let is_timed = refusals.iter().all(|tallies| tallies[at].amount == 0.0);
                 (arrived[at].seconds > 0.0).then(|| DemandMinute {
                     pods: f64::INFINITY,
                     requests: arrived[at].amount,
-                    completed: ended[at].amount,
-                    seconds: seconds[at].amount - held[at].amount,
+                    completed: if is_timed { ended[at].amount } else { 0.0 },
+                    seconds: if is_timed { seconds[at].amount - held[at].amount } else { 0.0 },
                 })
             }));
             has_streams |= named(STREAMS).flat_map(|it| &it.samples).any(|(_, count)| *count > 0.0);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use gpuscale_core::catalog::PodKey;
 use gpuscale_core::catalog::sharing::SliceSize;
 use gpuscale_core::parse::Device;
-use gpuscale_core::parse::scale::{Signs, may_be_ratio};
+use gpuscale_core::parse::scale::{Scale, Signs, may_be_ratio};
 use gpuscale_core::parse::stored::Utilization;
 
 use super::minute::Shares;
@@ -26,10 +26,10 @@ type Holders<'a> = BTreeMap<Option<PodKey>, Vec<Identified<'a>>>;
 
 /// What must be remembered from one piece to the next.
 pub struct Devices<'p> {
-    pub prices: &'p Prices,
+    prices: &'p Prices,
     pub models: BTreeSet<Option<String>>,
-    /// By job.
-    signs: HashMap<String, Signs>,
+    /// By job: the last that its samples have shown.
+    scales: HashMap<String, Scale>,
     /// The jobs whose `pod` is the exporter's own.
     relabelled: HashSet<String>,
     /// The instances that have named a pod, and so can tell a free GPU from a held one.
@@ -43,11 +43,18 @@ impl<'p> Devices<'p> {
         Self {
             prices,
             models: BTreeSet::new(),
-            signs: HashMap::new(),
+            scales: HashMap::new(),
             relabelled: HashSet::new(),
             naming: HashSet::new(),
             last_seen: HashMap::new(),
         }
+    }
+
+    /// For hours that name no device: the price that all its GPUs have, or else none.
+    pub fn common_price(&self) -> Option<f64> {
+        let mut prices = self.models.iter().map(|model| self.prices.of(model.as_deref()));
+        let first = prices.next().unwrap_or_else(|| self.prices.of(None));
+        first.filter(|_| prices.all(|other| other == first))
     }
 
     pub fn identify<'a>(&mut self, all: &'a [Series]) -> Vec<Identified<'a>> {
@@ -66,15 +73,16 @@ impl<'p> Devices<'p> {
         identified
     }
 
-    /// By all that each job has shown so far.
+    /// A job keeps its scale through a piece that gives no sign.
     fn set_scales(&mut self, all: &mut [Identified<'_>]) {
         let series = || all.iter().map(|(_, series)| *series);
         let of_profilers =
             series().filter(|it| it.label("__name__").is_some_and(Utilization::is_profilers_name));
         let profilers: HashMap<_, _> =
             of_profilers.map(|it| (without_name(&it.labels), &it.samples)).collect();
+        let mut by_job: HashMap<&str, Signs> = HashMap::new();
         for (_, series) in all.iter().filter(|(about, _)| about.scale.is_some()) {
-            let signs = self.signs.entry(series.job().into()).or_default();
+            let signs = by_job.entry(series.job()).or_default();
             let profiler = profilers.get(&without_name(&series.labels));
             for (time, util) in &series.samples {
                 let profiler = profiler.filter(|_| may_be_ratio(*util));
@@ -83,8 +91,12 @@ impl<'p> Devices<'p> {
                 signs.add(*util, same.map(|(_, active)| *active));
             }
         }
+        self.scales
+            .extend(by_job.iter().filter_map(|(job, it)| Some((job.to_string(), it.scale()?))));
         for (about, series) in all.iter_mut().filter(|(about, _)| about.scale.is_some()) {
-            about.scale = Some(self.signs[series.job()].scale().unwrap_or_default());
+            let scale = self.scales.get(series.job()).copied().unwrap_or_default();
+            let is_all_zero = series.samples.iter().all(|(_, util)| *util == 0.0);
+            about.scale = Some(if is_all_zero { Scale::Percent } else { scale });
         }
     }
 

@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
         let new = self.owners.look_up(pods, period).await;
         self.starts.look_up(&new, &self.owners, period).await;
         let mut shares = self.devices.share_out(period, of_devices, &mut self.owners);
-        servers::fill_in(period, &series, self.devices.prices.of(None), &mut shares);
+        servers::fill_in(period, &series, self.devices.common_price(), &mut shares);
         self.ledger.enter(period, &shares);
         Ok(Some((period, shares.workloads)))
     }

@@ -22,9 +22,27 @@ const KINDS: [(&str, Option<&str>); 9] = [
     ("CronJob", None),
     ("Node", None),
 ];
-/// What the name of an LLM's workload or container often has in it.
-const LLM_WORDS: [&str; 9] =
-    ["llm", "llama", "sglang", "tgi", "text-generation", "mistral", "qwen", "gemma", "deepseek"];
+/// Words that the name of an LLM's workload or container often has in it, perhaps with a number.
+const LLM_WORDS: [&str; 18] = [
+    "llm",
+    "vllm",
+    "trtllm",
+    "sglang",
+    "tgi",
+    "ollama",
+    "llama",
+    "llamacpp",
+    "codellama",
+    "mistral",
+    "mixtral",
+    "qwen",
+    "gemma",
+    "deepseek",
+    "gpt",
+    "phi",
+    "glm",
+    "nemotron",
+];
 /// What Kubeflow's training jobs call their pods, before the number.
 const ROLES: [&str; 4] = ["-worker", "-master", "-chief", "-ps"];
 
@@ -213,7 +231,8 @@ impl<'a> Owners<'a> {
 }
 
 fn is_llms_name(name: &str) -> bool {
-    LLM_WORDS.iter().any(|word| name.contains(word))
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+    words.any(|word| LLM_WORDS.contains(&word)) || name.contains("text-generation")
 }
 
 impl Link {

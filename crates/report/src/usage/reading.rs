@@ -53,7 +53,7 @@ impl<'a> Reading<'a> {
         let mut all = self.store.samples(&self.always, &times).await?;
         let needed = self.profilers_needed(&all, &times).await?;
         all.extend(self.store.samples(&needed, &times).await?);
-        self.blank_out_frozen(&mut all, &times).await?;
+        self.blank_out_frozen(&mut all, &times).await;
         Ok(all)
     }
 
@@ -86,15 +86,15 @@ impl<'a> Reading<'a> {
     }
 
     /// Their GPUs then count as held with no reading.
-    async fn blank_out_frozen(
-        &self,
-        all: &mut [Series],
-        times: &Range<i64>,
-    ) -> Result<(), Refusal> {
+    async fn blank_out_frozen(&self, all: &mut [Series], times: &Range<i64>) {
         let mut frozen: HashMap<(String, String), BTreeSet<i64>> = HashMap::new();
         for energy in &self.of_energy {
-            let still = format!("delta({energy}[{}s]) == 0 and {energy} > 0", FROZEN_FOR / 1000);
-            let found = unless_unsupported(self.store.steps(&still, times, FROZEN_FOR).await)?;
+            // Two samples that are near each other may be of one collection.
+            let before = format!("{energy} offset {}s", FROZEN_FOR / 1000);
+            let still = format!(
+                "({energy} > 0) == {before} and timestamp({energy}) - timestamp({before}) >= 180"
+            );
+            let found = self.store.steps(&still, times, FROZEN_FOR).await.ok();
             self.was_frozen.update(|before| before.filter(|_| found.is_some()));
             for series in found.into_iter().flatten() {
                 let ends = series.samples.iter().map(|(time, _)| *time);
@@ -102,7 +102,7 @@ impl<'a> Reading<'a> {
             }
         }
         if frozen.is_empty() {
-            return Ok(());
+            return;
         }
         let of_gpus =
             all.iter_mut().filter(|it| it.label("__name__").is_some_and(Utilization::is_name));
@@ -116,7 +116,6 @@ impl<'a> Reading<'a> {
                 .for_each(|it| it.1 = f64::INFINITY);
         }
         self.was_frozen.set(Some(true));
-        Ok(())
     }
 }
 
@@ -148,7 +147,8 @@ fn sound_utilizations(all: &[Series]) -> HashSet<Vec<(&String, &String)>> {
     let is_sound = |(about, series): &&(Utilization, &Series)| {
         let is_in_percent = in_percent.contains(series.job());
         !has(series, &|value| {
-            about.percent(value).is_none() || (!is_in_percent && may_be_ratio(value))
+            about.percent(value).is_none()
+                || (may_be_ratio(value) && (value < 1.0 || !is_in_percent))
         })
     };
     own.iter().filter(is_sound).map(|(_, series)| without_name(&series.labels)).collect()

@@ -1,6 +1,7 @@
 //! How long each workload's pods have taken from their creation until they were Ready.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use gpuscale_core::catalog::PodKey;
@@ -14,12 +15,14 @@ use crate::history::{HOUR, Period};
 /// Of one workload's pods in one piece, and in all.
 const ASKED_AT_ONCE: usize = 5;
 const ASKED_IN_ALL: usize = 15;
-/// In seconds. A pod that took longer waited for a GPU, or was Ready before and has become so again.
-const LONGEST_START: f64 = 3600.0;
+/// In seconds. A quicker pod has no readiness probe. A slower one waited for a GPU, or was Ready
+/// before and has become so again.
+const LIKELY: RangeInclusive<f64> = 5.0..=3600.0;
 
 pub struct Starts<'a> {
     state: State<'a>,
     workloads: HashMap<Workload, Known>,
+    pub failure: Option<Refusal>,
 }
 
 #[derive(Default)]
@@ -34,7 +37,7 @@ type Times = HashMap<PodKey, f64>;
 
 impl<'a> Starts<'a> {
     pub(super) fn new(state: State<'a>) -> Self {
-        Self { state, workloads: HashMap::new() }
+        Self { state, workloads: HashMap::new(), failure: None }
     }
 
     /// The median.
@@ -43,7 +46,7 @@ impl<'a> Starts<'a> {
         seconds.get(seconds.len() / 2).map(|it| Duration::from_secs(it.round() as u64))
     }
 
-    /// Of pods that have first held a GPU in this piece. Where the store fails, no start is known.
+    /// Of pods that have first held a GPU in this piece.
     pub(super) async fn look_up(&mut self, pods: &[PodKey], owners: &Owners<'_>, piece: Period) {
         let mut asked_now: HashMap<&Workload, usize> = HashMap::new();
         let mut chosen = Vec::new();
@@ -61,11 +64,14 @@ impl<'a> Starts<'a> {
         }
         let names = chosen.iter().map(|((_, name), _)| name.as_str()).collect();
         let objects = Objects { label: "pod", names, times: piece.start - HOUR..piece.end + HOUR };
-        let Ok((created, ready)) = self.times(&objects).await else { return };
+        let (created, ready) = self.times(&objects).await.unwrap_or_else(|refusal| {
+            self.failure = Some(refusal);
+            Default::default()
+        });
         for (pod, workload) in chosen {
             let took = ready.get(pod).zip(created.get(pod)).map(|(ready, created)| ready - created);
             let seconds = &mut self.workloads.entry(workload.clone()).or_default().seconds;
-            seconds.extend(took.filter(|it| (0.0..=LONGEST_START).contains(it)));
+            seconds.extend(took.filter(|it| LIKELY.contains(it)));
             seconds.sort_by(f64::total_cmp);
         }
     }

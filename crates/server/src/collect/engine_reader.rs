@@ -190,6 +190,12 @@ impl EngineReader {
         if pages.iter().any(Found::is_best) {
             *patience = patience.saturating_mul(2).min(100 * LONGEST_PAUSE);
         }
+        // An engine that is slow or down just now is still the pod's.
+        let had_more = |it: &&mut Settled| matches!(&it.places, Places::Several(ports) if ports.0.len() > pages.len());
+        if let Some(settled) = settled.as_mut().filter(|_| !is_final).filter(had_more) {
+            settled.search_again = search_again;
+            return Ok(self.read_all(&mut settled.places, sought).await?);
+        }
         if let Some(Found { place, page }) = (pages.len() == 1).then(|| pages.remove(0)) {
             let places = Places::One(place);
             *settled = page.has_what_was_sought().then_some(Settled { places, search_again });

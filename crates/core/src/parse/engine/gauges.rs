@@ -99,9 +99,9 @@ fn without_response(found: &[Found<'_>]) -> Option<f64> {
 /// In any one model.
 fn has_admitted_its_most(found: &[Found<'_>]) -> bool {
     let limits = with_role(found, Role::MostAdmitted).filter(|it| it.value > 0.0);
-    let limits = BTreeMap::from_iter(limits.map(|it| (&it.model, it.value)));
+    let limits = BTreeMap::from_iter(limits.map(|it| (it.model_digest, it.value)));
     with_role(found, Role::Admitted)
-        .any(|it| limits.get(&it.model).is_some_and(|most| it.value >= *most))
+        .any(|it| limits.get(&it.model_digest).is_some_and(|most| it.value >= *most))
 }
 
 /// A mean does without its bad parts.

@@ -4,7 +4,7 @@
 //! of several clusters may have another pod of the same name.
 
 use std::collections::{HashMap, HashSet};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use gpuscale_core::catalog::PodKey;
 use gpuscale_core::cluster::{Cluster, Pod};
@@ -61,7 +61,10 @@ impl<'a> Trust<'a> {
     pub fn check_engine(&self, series: &Stored, cluster: &Cluster) -> Result<(), &'static str> {
         let Some((namespace, name)) = target(series)? else { return Ok(()) };
         let Some(pod) = cluster.namespace(namespace).pod(name) else { return Ok(()) };
-        let is_here = socket(series).map(|socket| Some(socket.ip()) == pod.scrape_target.ip);
+        // A collector in the pod itself scrapes no address of note.
+        let socket =
+            socket(series).filter(|it| it.ip() != Ipv4Addr::LOCALHOST && !it.ip().is_unspecified());
+        let is_here = socket.map(|socket| Some(socket.ip()) == pod.scrape_target.ip);
         let may_have_namesake = !has_random_name(pod) || cluster_of(series).is_some();
         match is_here {
             Some(true) => Ok(()),
