@@ -1,9 +1,11 @@
 //! What a large cluster costs: `cargo bench --bench scale -- [GPUS] [PATH OF prometheus-adapter]`.
-//! With `controller` in their place, it is what 1,000 GpuAutoscalers cost.
+//! With `controller` in their place, it is what 1,000 GpuAutoscalers cost. With `commands GPUS`, it
+//! is how long `top` and `doctor` take.
 //!
 //! The server runs on a real control plane, with real Pod objects. The nodes' pages come from this
 //! process, on loopback. Prometheus then gets its turn on the same pages.
 
+mod commands;
 mod controller;
 mod fleet;
 mod incumbent;
@@ -173,6 +175,9 @@ async fn main() -> Result<()> {
     let lab = Lab::around(ControlPlane::start(timing, Nodes::Inert).await?).await?;
     if first == "controller" {
         return controller::run(&lab).await;
+    }
+    if first == "commands" {
+        return commands::run(&lab, arguments.next().map_or(Ok(10_000), |it| it.parse())?).await;
     }
     let gpus: usize = first.parse()?;
     ensure!(gpus >= 1000 && gpus.is_multiple_of(1000), "the GPUs must be a multiple of 1000");

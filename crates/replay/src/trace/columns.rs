@@ -122,7 +122,8 @@ impl Header<'_> {
         if let Some(column) = self.column(Role::End, &[]) {
             return Some((column, end()));
         }
-        let column = self.column(Role::Time, names::TIMES)?;
+        let of_proxy = self.column(Role::Time, names::STARTS).filter(|_| self.http().are_there());
+        let column = of_proxy.or_else(|| self.column(Role::Time, names::TIMES))?;
         let name = self.plain_names[column.position].as_str();
         let says = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         let is_mark = |other: &String| other != name && names::OF_LOGS_OF_ENDS.contains(&&**other);

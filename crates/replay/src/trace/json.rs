@@ -124,7 +124,7 @@ impl<'a> Objects<'a> {
                 last.insert((object.keys().map(String::from).collect(), layout))
             }
         };
-        let at_pod = self.access_log.seconds_at_pod(object);
+        let at_pod = self.access_log.seconds_at_pod(|key| object.text(key));
         let cell = |at: usize| match (object.0.get(at)?, at_pod) {
             ((key, _), Some(seconds)) if key == AccessLog::DURATION => {
                 Some(seconds.to_string().into())
@@ -167,7 +167,7 @@ impl<'a> Objects<'a> {
 
 /// Python writes `NaN` and `Infinity`, which JSON does not have. They become `null`.
 pub(super) fn replace_pythons_numbers(text: &mut [u8]) {
-    for word in [" NaN", " Infinity", " -Infinity"] {
+    for word in [" NaN", " Infinity", " -Infinity", "Infinity", "-Infinity"] {
         let finder = memchr::memmem::Finder::new(word);
         let null = format!("{:1$}", "null", word.len());
         let mut rest = &mut *text;

@@ -5,17 +5,19 @@ use super::cells::Unit;
 
 pub const TIMES: &[&str] = &[
     "startutc",
-    "arrivaltime",
-    "starttime",
-    "starttimes",
     "timestamp",
     "time",
     "ts",
+    "arrivaltime",
+    "starttime",
+    "starttimes",
     "msec",
     "timeiso8601",
     "timelocal",
     "endtime",
 ];
+/// In a proxy's log these go first, since a log store adds the time of each line.
+pub const STARTS: &[&str] = &["startutc", "starttime"];
 /// Parts of a time's name that tell which of a request's two times it is.
 pub const OF_STARTS: &[&str] = &["start", "arriv", "begin", "receiv"];
 pub const OF_ENDS: &[&str] = &["endtime", "ended", "finish", "completed"];

@@ -14,7 +14,7 @@ use super::series::{LONGEST_INTERVAL, Series, longest_step, set_intervals};
 const SAMPLES_A_PIECE: usize = 500_000;
 /// With fewer, most of an answer would be labels and margins.
 const SAMPLES_A_SERIES: usize = 120;
-const MOST_SAMPLES: usize = 1_200_000;
+const MOST_SAMPLES: usize = 800_000;
 /// A store answers each query on one core.
 const PIECES_AT_ONCE: usize = 2;
 const SHORTEST: i64 = 2 * MINUTE;

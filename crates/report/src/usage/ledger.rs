@@ -50,7 +50,7 @@ pub struct Account {
 
 /// GPU-minutes within one step of the curve.
 struct Point {
-    position: usize,
+    position: u32,
     held: f32,
     measured: f32,
     used: f32,
@@ -142,7 +142,7 @@ impl Ledger {
             accounts.into_iter().flat_map(|it| &it.points)
         {
             let [held, measured, used] = [held, measured, used].map(|it| f64::from(*it));
-            sums[*position] += Hours { held, measured, used, ..Hours::default() };
+            sums[*position as usize] += Hours { held, measured, used, ..Hours::default() };
         }
         let used =
             |sum: &Hours| if sum.held > 0.0 && sum.measured == 0.0 { f64::NAN } else { sum.used };
@@ -155,6 +155,7 @@ impl Ledger {
 
 impl Account {
     fn enter(&mut self, at: usize, position: usize, minute: &Minute) {
+        let position = position as u32;
         let Minute { pods, held, read, idle, measured, used, .. } = *minute;
         let hours = |gpus: f32| f64::from(gpus) / 60.0;
         self.hours += Hours {

@@ -1,6 +1,7 @@
 //! Keeps the agent and exporter pods, and decides which of them to believe (see "Sources" in docs/security.md).
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,7 +16,6 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::candidate::{Candidate, PageAddress};
-use super::prometheus::Exporters;
 use crate::readiness::Readiness;
 use crate::watch::mirror;
 
@@ -46,6 +46,13 @@ pub struct Judgement {
     /// By node.
     pub untrusted: HashMap<String, &'static str>,
     pub exporters: Exporters,
+}
+
+/// Those of `trusted`, as another reader would know them.
+#[derive(Default)]
+pub struct Exporters {
+    pub sockets: HashSet<SocketAddr>,
+    pub pods: HashSet<Key>,
 }
 
 impl Candidates {

@@ -19,7 +19,6 @@ use gpuscale_promapi::{Answer, Matrix, Refusal, Remedy, Stored};
 use reqwest::Url;
 use serde::de::DeserializeOwned;
 
-pub use self::trust::Exporters;
 use self::trust::Trust;
 use super::discovery::Candidates;
 use super::http::fetcher::Fetcher;

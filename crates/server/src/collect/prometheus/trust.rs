@@ -6,23 +6,17 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
 
-use gpuscale_core::catalog::PodKey;
 use gpuscale_core::cluster::{Cluster, Pod};
 use gpuscale_core::parse::stored::{NAMESPACE_LABELS, POD_LABELS};
 use gpuscale_promapi::{CLUSTER_LABELS, Settings, Stored};
+
+use crate::collect::discovery::Exporters;
 
 const NOT_AN_EXPORTER: &str = "some of its GPU series were not scraped from an exporter of this \
     cluster, and are left out; name the exporter's with --prometheus-gpu-matchers";
 const PERHAPS_A_NAMESAKE: &str = "some of its series may be of a namesake in another cluster, and \
     are left out; pick this cluster with --prometheus-matchers";
 const TWO_PODS: &str = "some of its series name two pods as their target, and are left out";
-
-/// Those that the server would believe if it read them itself.
-#[derive(Default)]
-pub struct Exporters {
-    pub sockets: HashSet<SocketAddr>,
-    pub pods: HashSet<PodKey>,
-}
 
 pub struct Trust<'a> {
     settings: &'a Settings,
