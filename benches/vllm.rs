@@ -29,7 +29,7 @@ const TOKENS: u32 = 16;
 const FIRST_TOKEN: f64 = 2.5;
 const TIME_PER_TOKEN: f64 = 0.5;
 /// Clients at once, and the requests that each sends in turn. The engine runs four.
-const LOADS: [(usize, usize); 3] = [(1, 20), (12, 5), (2, 10)];
+const LOADS: [(usize, usize); 3] = [(1, 20), (16, 16), (64, 4)];
 
 /// Whether it was in time.
 async fn ask(address: SocketAddr) -> Result<bool> {
@@ -74,6 +74,7 @@ async fn measure(lab: &Lab, title: &str) -> Result<()> {
     let addresses = lab.api.endpoints(NAMESPACE, APP).await?;
     let mut verdicts = Vec::new();
     for (clients, each) in LOADS {
+        let began = Instant::now();
         let in_turn = async |address: &SocketAddr| {
             let mut own = Vec::new();
             for _ in 0..each {
@@ -84,15 +85,18 @@ async fn measure(lab: &Lab, title: &str) -> Result<()> {
         verdicts.extend(
             try_join_all(addresses.iter().cycle().take(clients).map(in_turn)).await?.concat(),
         );
-        let status = status(lab).await?;
-        let met = status.condition(&ConditionKind::ObjectiveMet).context("no ObjectiveMet")?;
-        println!("  {clients:2} clients: {}. {}", met.reason, met.message);
+        let rate = (clients * each) as f64 / began.elapsed().as_secs_f64();
+        let now = status(lab).await?;
+        let met = now.condition(&ConditionKind::ObjectiveMet).context("no ObjectiveMet")?;
+        // At rest, status is written every 30 s.
+        sleep(Duration::from_secs(32)).await;
+        let attainment = json!(status(lab).await?.attainment);
+        let in_time = verdicts.iter().filter(|it| **it).count();
+        let (all, reason) = (verdicts.len(), &met.reason);
+        println!(
+            "  {clients:2} clients, {rate:.1} a second: {reason}; so far {in_time} of {all} in time; {attainment}"
+        );
     }
-    // At rest, status is written every 30 s.
-    sleep(Duration::from_secs(35)).await;
-    let attainment = status(lab).await?.attainment.context("no attainment")?;
-    let in_time = verdicts.iter().filter(|it| **it).count();
-    println!("  clients: {in_time} of {} in time; {}", verdicts.len(), json!(attainment));
     Ok(())
 }
 

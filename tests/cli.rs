@@ -259,3 +259,17 @@ fn replay_holds_a_batching_engine_to_limits_on_its_tokens() {
     assert!(replay("--time-per-token 50ms").contains("--time-per-token needs --engine batching"));
     assert!(replay("--engine batching --output-token-time 9ms").contains("need --engine slots"));
 }
+
+#[test]
+fn replay_refuses_a_trace_that_its_memory_cannot_simulate() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(b"time,rps,duration\n0,2000,5\n600,2000,5\n").unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -v 1300000 && exec "$0" replay "$1" --routing gateway"#]);
+    let output = command.arg(env!("CARGO_BIN_EXE_gpuscale")).arg(file.path()).output().unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        output.status.code() == Some(1) && error.contains("simulate 2400000 requests"),
+        "{error}"
+    );
+}

@@ -1,8 +1,10 @@
 //! Reads from a cluster, as plain JSON, and tells a lack of rights from other failures.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
@@ -23,12 +25,17 @@ pub struct Cluster {
     client: kube::Client,
     /// `None` is all of them.
     pub namespace: Option<String>,
+    /// By API version and kind.
+    places: Mutex<HashMap<(String, String), Place>>,
 }
+
+/// A root, and a plural.
+type Place = (String, String);
 
 impl Cluster {
     /// Fails unless the API server answers and takes the credentials.
     pub async fn reach(client: kube::Client, namespace: Option<String>) -> Result<Self, Failure> {
-        let cluster = Self { client, namespace };
+        let cluster = Self { client, namespace, places: Mutex::default() };
         cluster
             .get("/api")
             .await
@@ -71,6 +78,17 @@ impl Cluster {
         self.list_with(root, namespace, resource, &[("labelSelector", selector)]).await
     }
 
+    /// From the API server's cache, which may lag by a moment. Otherwise each such list may have etcd
+    /// read all pods of the namespace, and `doctor` takes six times as long for 1,000.
+    pub(crate) async fn pods(
+        &self,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Value>, Failure> {
+        let parameters = [("labelSelector", selector), ("resourceVersion", "0")];
+        self.list_with("/api/v1", Some(namespace), "pods", &parameters).await
+    }
+
     pub(crate) async fn list_with(
         &self,
         root: &str,
@@ -92,11 +110,17 @@ impl Cluster {
 
     /// The group's preferred root, and the plural of this kind. As for the HPA, the given version
     /// does not matter.
-    pub(crate) async fn locate(
-        &self,
-        api_version: &str,
-        kind: &str,
-    ) -> Result<(String, String), Failure> {
+    pub(crate) async fn locate(&self, api_version: &str, kind: &str) -> Result<Place, Failure> {
+        let key = (api_version.to_owned(), kind.to_owned());
+        if let Some(place) = self.places.lock().get(&key) {
+            return Ok(place.clone());
+        }
+        let place = self.discover(api_version, kind).await?;
+        self.places.lock().insert(key, place.clone());
+        Ok(place)
+    }
+
+    async fn discover(&self, api_version: &str, kind: &str) -> Result<Place, Failure> {
         let root = match api_version.split_once('/') {
             None => "/api/v1".to_owned(),
             Some((group, _)) => {

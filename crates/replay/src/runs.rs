@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use gpuscale_sim::front::Routing;
+
 use crate::search::{PolicyName, Run};
 use crate::setup::Setup;
 use crate::trace::Trace;
@@ -10,6 +12,8 @@ use crate::trace::Trace;
 /// In bytes, of one policy while it runs. At its worst all requests wait, in queues that are twice
 /// as long as they need be.
 const RUNNING: Room = Room { fixed: 96 << 20, per_request: 96, per_second: 24 };
+/// The same where they wait in a gateway's pool.
+const AT_GATEWAY: Room = Room { per_request: 600, ..RUNNING };
 /// Of its outcome.
 const KEPT: Room = Room { fixed: 0, per_request: 8, per_second: 8 };
 /// A container's limit does not show when memory is reserved, so it keeps within this where it can.
@@ -50,7 +54,7 @@ pub fn run_all(
     // The last is the slowest.
     let next = || policies.iter().rev().nth(taken.fetch_add(1, Ordering::Relaxed));
     let work = || Vec::from_iter(std::iter::from_fn(next).map(|it| it.run(trace, setup, tick)));
-    let threads = threads(policies.len(), trace)?;
+    let threads = threads(policies.len(), trace, setup)?;
     let done: Result<Vec<Vec<Run>>, _> = thread::scope(|scope| {
         let threads = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
         threads.into_iter().map(|thread| thread.join()).collect()
@@ -60,10 +64,11 @@ pub fn run_all(
     Ok(runs)
 }
 
-fn threads(policies: usize, trace: &Trace) -> Result<usize, RunError> {
+fn threads(policies: usize, trace: &Trace, setup: &Setup) -> Result<usize, RunError> {
+    let each = if setup.routing == Routing::Gateway { AT_GATEWAY } else { RUNNING }.bytes(trace);
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let most = policies.min(cores).min(MOST_AT_ONCE / RUNNING.bytes(trace)).max(1);
-    let bytes = |threads: usize| threads * RUNNING.bytes(trace) + policies * KEPT.bytes(trace);
+    let most = policies.min(cores).min(MOST_AT_ONCE / each).max(1);
+    let bytes = |threads: usize| threads * each + policies * KEPT.bytes(trace);
     let can_be_had = |threads: &usize| {
         let mut room = Vec::<u8>::new();
         let is_reserved = room.try_reserve_exact(bytes(*threads)).is_ok();

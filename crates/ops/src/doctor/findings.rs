@@ -55,7 +55,7 @@ impl<'a> Findings<'a> {
             rows(cluster, namespace, "gpuworkloads", "").await.map_or(0, |all| all.len())
         };
         let (pods, policies, pod_rows, workloads) = futures::join!(
-            cluster.list("/api/v1", namespace, "pods", &selector),
+            cluster.pods(&autoscaler.namespace, &selector),
             cluster.list("/apis/networking.k8s.io/v1", namespace, "networkpolicies", ""),
             rows(cluster, namespace, "gpupods", &selector),
             workloads,

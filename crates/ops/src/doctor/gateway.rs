@@ -45,7 +45,7 @@ impl Gateway {
             };
             all.iter().any(owns) && pod["metadata"]["deletionTimestamp"].is_null()
         };
-        let pods = findings.cluster.list("/api/v1", Some(namespace), "pods", LABEL).await;
+        let pods = findings.cluster.pods(namespace, LABEL).await;
         Self(pods.map(|pods| pods.into_iter().filter(is_its).collect()))
     }
 

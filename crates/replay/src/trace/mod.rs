@@ -102,7 +102,7 @@ impl Trace {
         // Requests of one moment get an order that depends neither on the file's nor on their
         // length.
         for same in requests.chunk_by_mut(|a, b| a.time == b.time) {
-            same.sort_unstable_by_key(|Request { time, size }| {
+            same.sort_by_cached_key(|Request { time, size }| {
                 let mut hasher = DefaultHasher::new();
                 (time, size).hash(&mut hasher);
                 hasher.finish()
