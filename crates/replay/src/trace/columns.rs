@@ -90,8 +90,8 @@ impl Layout {
             return None;
         }
         let size = header.size();
-        let (time, moment) = header.time(size.as_ref())?;
         let http = header.http();
+        let (time, moment) = header.time(size.as_ref(), http)?;
         // Traefik's `RequestCount` is a serial number.
         let is_log = size.is_some() && http.are_there();
         let curve = header.curve().filter(|curve| curve.is_chosen || !is_log);
@@ -114,7 +114,7 @@ impl Layout {
 }
 
 impl Header<'_> {
-    fn time(&self, size: Option<&SizeColumns>) -> Option<(Column, Moment)> {
+    fn time(&self, size: Option<&SizeColumns>, http: HttpColumns) -> Option<(Column, Moment)> {
         let end = || Moment::End(self.duration(LATENCIES).or_else(|| self.duration(DURATIONS)));
         if let Some(start) = self.column(Role::Start, &[]) {
             return Some((start, Moment::Start));
@@ -122,7 +122,7 @@ impl Header<'_> {
         if let Some(column) = self.column(Role::End, &[]) {
             return Some((column, end()));
         }
-        let of_proxy = self.column(Role::Time, names::STARTS).filter(|_| self.http().are_there());
+        let of_proxy = self.column(Role::Time, names::STARTS).filter(|_| http.are_there());
         let column = of_proxy.or_else(|| self.column(Role::Time, names::TIMES))?;
         let name = self.plain_names[column.position].as_str();
         let says = |parts: &[&str]| parts.iter().any(|part| name.contains(part));

@@ -20,15 +20,9 @@ pub(super) fn read(mut text: Vec<u8>, options: &Options) -> Result<Rows, TraceEr
     if memchr::memchr_iter(b'\n', text).count() > REQUEST_LIMIT + 1 {
         return Err(TraceError::TooManyRequests);
     }
-    if let Some(line) = first_long_line(text) {
+    if let Some((_, line)) = lines::numbered(text).find(|(bytes, _)| bytes.len() > ROW_LIMIT) {
         return Err(TraceError::Line { line, cause: TOO_LONG.into() });
     }
     let table = if start.starts_with(b"{") { None } else { delimited::read(text, options)? };
     table.map_or_else(|| lines::read(text, options), Ok)
-}
-
-fn first_long_line(text: &[u8]) -> Option<u64> {
-    let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);
-    let mut lengths = ends.scan(0, |start, end| Some(end - std::mem::replace(start, end + 1)));
-    lengths.position(|length| length > ROW_LIMIT).map(|position| position as u64 + 1)
 }

@@ -83,12 +83,18 @@ struct Lines<'a> {
     rows: Rows,
 }
 
+/// Each with its number.
+pub(super) fn numbered(text: &[u8]) -> impl Iterator<Item = (&[u8], u64)> {
+    let ends = memchr::memchr_iter(b'\n', text).chain([text.len()]);
+    ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end])).zip(1..)
+}
+
 pub(super) fn read(text: &[u8], options: &Options) -> Result<Rows, TraceError> {
     let mut lines = Lines::new(options);
-    let mut start = 0;
-    for (end, line) in memchr::memchr_iter(b'\n', text).chain([text.len()]).zip(1..) {
-        let bytes = text[std::mem::replace(&mut start, end + 1)..end].trim_ascii();
-        lines.add(bytes).map_err(|it| it.placed(|cause| TraceError::Line { line, cause }))?;
+    for (bytes, line) in numbered(text) {
+        lines
+            .add(bytes.trim_ascii())
+            .map_err(|it| it.placed(|cause| TraceError::Line { line, cause }))?;
     }
     if lines.format.is_some() {
         return Ok(lines.rows);
@@ -175,14 +181,12 @@ impl<'a> Lines<'a> {
             }
         }
         let is_among_objects = self.format == Some(JSON) && line.starts_with(b"{");
+        if !is_among_objects && !self.objects.is_like_a_request(line) {
+            return Ok(());
+        }
         match object {
-            Some(object) if is_among_objects || self.objects.is_like_a_request(line) => {
-                self.objects.check_is_message(object, line)
-            }
-            None if is_among_objects || self.objects.is_like_a_request(line) => {
-                Object::parse(&line[memchr::memchr(b'{', line).unwrap_or(0)..]).map(drop)
-            }
-            _ => Ok(()),
+            Some(object) => self.objects.check_is_message(object, line),
+            None => Object::parse(&line[memchr::memchr(b'{', line).unwrap_or(0)..]).map(drop),
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Cuts a long time into pieces with a bounded number of samples, which is far under Prometheus'
-//! limit of 50 million for a query. Its limit on points is for queries with steps, and none is made.
+//! limit of 50 million for a query. Its limit on points is for `query_range`, which is not used.
 
 use std::ops::Range;
 

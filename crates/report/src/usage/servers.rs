@@ -18,7 +18,7 @@ const SERVING: &str = "gpuscale_workload_serving_pods";
 const PERCENT: &str = "gpuscale_workload_gpu_utilization_percent";
 pub const NAMES: [&str; 6] = [HELD_SECONDS, IDLE_SECONDS, HELD, IDLE, SERVING, PERCENT];
 
-/// Those series do not say which GPUs they are of, so `price` is the one for any.
+/// Those series do not say which GPUs they are of, so one `price` must do for all.
 pub fn fill_in(period: Period, all: &[Series], price: Option<f64>, shares: &mut Shares) {
     let mut is_covered: BTreeMap<String, Vec<bool>> = BTreeMap::new();
     for (workload, minutes) in &shares.workloads {
