@@ -229,3 +229,9 @@ fn a_table_is_not_taken_for_a_log_nor_a_log_for_a_curve() {
     };
     assert_eq!(read(&String::from_iter((1..=100).map(row))).unwrap().requests.len(), 100);
 }
+
+#[test]
+fn the_header_of_a_joined_file_is_no_service() {
+    let joined = "ts,duration,service_name\n0,90,a\n10,2,a\nduration,ts,service_name\n5,600,a\n";
+    assert_eq!([read(joined), read_with(joined, &[], &["a"])], [plain(), plain()]);
+}

@@ -81,16 +81,18 @@ impl Rows {
         options: &Options,
         cell: impl Fn(usize) -> Option<T>,
     ) -> Result<(), RowError> {
-        let verdict = self.sieve.judge(layout.http, &options.upstreams, &cell);
-        if verdict == Verdict::LeftOut {
-            return Ok(());
-        }
+        let at_position = &cell;
         let cell = |column: &Column| {
-            cell(column.position).ok_or_else(|| "it has too few fields".to_owned())
+            at_position(column.position).ok_or_else(|| "it has too few fields".to_owned())
         };
+        // The time comes first, so that a repeated header fails before the sieve has counted it.
         let time = cell(&layout.time)?;
         self.time_marks.add(time.as_ref(), self.delimiter == Some(b';'));
         let (time, unit) = read_time(time.as_ref(), layout.time.unit)?;
+        let verdict = self.sieve.judge(layout.http, &options.upstreams, at_position);
+        if verdict == Verdict::LeftOut {
+            return Ok(());
+        }
         let mut seconds_in = |column: &Column| match cell(column)?.as_ref() {
             "-" if verdict == Verdict::Failed => Ok(0.0),
             text => self.duration(text, column.unit),
