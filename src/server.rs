@@ -71,8 +71,9 @@ pub struct Arguments {
     /// "gpuscale"
     #[arg(long)]
     controller: bool,
-    /// Just before a Deployment shrinks, have the controller mark its least busy pods for deletion
-    #[arg(long, requires = "controller")]
+    /// Choose the pods that a Deployment loses, so that nodes become empty: under a GpuAutoscaler, and
+    /// under an HPA on gpuscale's metrics. It takes the same Lease
+    #[arg(long)]
     pod_deletion_cost: bool,
     /// A Prometheus whose query API has the GPU and inference-server series. It is believed about
     /// any pod
@@ -161,10 +162,12 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         let namespace = client.default_namespace().into();
         Service { namespace, name: "gpuscale".into(), port: 443, owner: None }
     };
-    let controller = arguments.controller.then(|| ControllerSettings {
-        service: service.clone().unwrap_or_else(usual_name),
-        deletion_cost: arguments.pod_deletion_cost,
-    });
+    let controller =
+        (arguments.controller || arguments.pod_deletion_cost).then(|| ControllerSettings {
+            scales: arguments.controller,
+            service: service.clone().unwrap_or_else(usual_name),
+            deletion_cost: arguments.pod_deletion_cost,
+        });
     let switches =
         [arguments.custom_metrics, arguments.external_metrics, arguments.gpuscale_metrics];
     let settings = Settings {

@@ -17,7 +17,7 @@ apis:
 controller:
   # Acts on GpuAutoscalers. It gives the server the right to scale any workload.
   enabled: false
-  # With the controller, has a shrinking Deployment lose its least busy pods. It gives the server the right to patch pods,
+  # With the controller, has a shrinking Deployment empty whole nodes, under an HPA too. It gives the server the right to patch pods,
   # which an admission policy confines to one annotation. Before Kubernetes 1.30 there is no such policy, and this is off.
   podDeletionCost: true
 

@@ -15,6 +15,7 @@ use gpuscale_replay::trace::{Choice, Log, Options, SIZE_LIMIT};
 use gpuscale_replay::{PolicyName, Run, report, run_all};
 use gpuscale_sim::Limits;
 use gpuscale_sim::front::Routing;
+use gpuscale_sim::nodes::{NodeGroup, Removal};
 use indicatif::ProgressBar;
 use serde_json::json;
 use strum::{VariantArray, VariantNames};
@@ -27,6 +28,7 @@ use crate::table::{self, Format, Output};
   gpuscale replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99
   gpuscale replay tokens.csv --engine batching --first-token 2.5s --time-per-token 50ms
   gpuscale replay requests.csv --routing gateway --min-replicas 0 --idle-timeout 15m
+  gpuscale replay examples/trace.csv.gz --slots 8 --gpus-per-node 8
   gpuscale replay access.jsonl --column time=start --column duration=elapsed:ms
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]
 pub struct Arguments {
@@ -71,6 +73,15 @@ pub struct Arguments {
     /// How a request finds its pod. A plain Service is random
     #[arg(long, default_value = "least-requests", value_parser = one_of::<Routing>())]
     routing: Routing,
+    /// Simulate nodes of this many GPUs, and show the hours that they are billed for
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    gpus_per_node: Option<u32>,
+    /// With nodes: what a new one adds to a pod's start, with its driver and the image
+    #[arg(long, value_name = "DURATION", default_value = "6m", requires = "gpus_per_node", value_parser = duration_within(0.0, 3600.0))]
+    node_start: Duration,
+    /// With nodes: whether only empty ones go, or also those that are at most half full
+    #[arg(long, default_value = "empty", requires = "gpus_per_node", value_parser = one_of::<Removal>())]
+    node_removal: Removal,
     /// The policies to run [default: all]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = one_of::<PolicyName>())]
     policy: Vec<PolicyName>,
@@ -124,6 +135,11 @@ impl Arguments {
                 idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
                 ..usual
             },
+            nodes: self.gpus_per_node.map(|gpus| NodeGroup {
+                gpus,
+                start: self.node_start.as_millis() as u64,
+                removal: self.node_removal,
+            }),
         })
     }
 }
@@ -182,13 +198,17 @@ fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Resu
     if output == Output::Json {
         let round = |figure: f64| (figure * 1e4).round() / 1e4;
         let result = |Run { policy, outcome, .. }: &Run| {
-            json!({
+            let mut result = json!({
                 "policy": policy.to_string(),
                 "gpuHours": round(outcome.gpu_hours),
                 "latePercent": round(outcome.late_percent),
                 "coldPercent": round(outcome.cold_percent),
                 "podStarts": outcome.pod_starts,
-            })
+            });
+            if let Some(billed) = outcome.billed_gpu_hours {
+                result["billedGpuHours"] = round(billed).into();
+            }
+            result
         };
         writeln!(io::stderr(), "{scope}")?;
         return writeln!(
@@ -201,12 +221,23 @@ fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Resu
         let late =
             format!("{:.2}%{}", outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
         let cold = may_sleep.then(|| format!("{:.2}%", outcome.cold_percent));
-        let cells = [policy.to_string(), format!("{:.1}", outcome.gpu_hours), late].into_iter();
+        let hours = [Some(outcome.gpu_hours), outcome.billed_gpu_hours].into_iter().flatten();
+        let hours = hours.map(|hours| format!("{hours:.1}"));
+        let cells = [policy.to_string()].into_iter().chain(hours).chain([late]);
         Vec::from_iter(cells.chain(cold).chain([outcome.pod_starts.to_string(), setting.clone()]))
     };
     writeln!(out, "{scope}\n")?;
-    let mut header =
-        vec!["POLICY", "GPU-HOURS", "LATE", "COLD", "POD STARTS", "BEST TARGET, IN HINDSIGHT"];
+    let mut header = vec![
+        "POLICY",
+        "GPU-HOURS",
+        "BILLED",
+        "LATE",
+        "COLD",
+        "POD STARTS",
+        "BEST TARGET, IN HINDSIGHT",
+    ];
     header.retain(|title| may_sleep || *title != "COLD");
+    let has_nodes = runs.iter().any(|run| run.outcome.billed_gpu_hours.is_some());
+    header.retain(|title| has_nodes || *title != "BILLED");
     table::write(&mut out, &header, &runs.iter().map(row).collect::<Vec<_>>())
 }

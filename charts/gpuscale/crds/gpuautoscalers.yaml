@@ -96,6 +96,14 @@ spec:
                 format: int32
                 minimum: 1.0
                 type: integer
+              maxSurge:
+                description: >-
+                  The replicas that it may have beyond maxReplicas, while it replaces pods whose
+                  nodes are going. A quarter of maxReplicas, rounded up, if left out.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
               minReplicas:
                 default: 1
                 description: 0 lets the workload sleep, but only behind a gateway.
@@ -309,7 +317,7 @@ spec:
                     nullable: true
                     type: number
                   coldStartSeconds:
-                    description: From a pod's creation until it is Ready.
+                    description: From a pod's creation until it is Ready, on a free GPU.
                     format: double
                     nullable: true
                     type: number
@@ -322,6 +330,11 @@ spec:
                     type: number
                   mostRunning:
                     description: The most that a pod has lately run, while none has been seen full.
+                    format: double
+                    nullable: true
+                    type: number
+                  newNodeStartSeconds:
+                    description: The same where it waits for a new node.
                     format: double
                     nullable: true
                     type: number
@@ -377,7 +390,7 @@ spec:
                 nullable: true
                 type: integer
               plan:
-                description: The removal of pods that is under way, or the sleep.
+                description: The removal or replacement of pods that is under way, or the sleep.
                 nullable: true
                 properties:
                   from:
@@ -416,6 +429,83 @@ spec:
                 - phase
                 - reason
                 - to
+                type: object
+              starts:
+                description: Where the time went in the latest start of each kind.
+                nullable: true
+                properties:
+                  onFreeGpu:
+                    nullable: true
+                    properties:
+                      imageSeconds:
+                        description: >-
+                          From then until its containers ran, without the init containers' time. It is
+                          mostly the pull.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      initSeconds:
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      loadSeconds:
+                        description: From then until it was Ready.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      machineSeconds:
+                        description: From the pod's creation until its node's, if that came later.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      placementSeconds:
+                        description: From then until the pod had its node.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - imageSeconds
+                    - initSeconds
+                    - loadSeconds
+                    - machineSeconds
+                    - placementSeconds
+                    type: object
+                  onNewNode:
+                    nullable: true
+                    properties:
+                      imageSeconds:
+                        description: >-
+                          From then until its containers ran, without the init containers' time. It is
+                          mostly the pull.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      initSeconds:
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      loadSeconds:
+                        description: From then until it was Ready.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      machineSeconds:
+                        description: From the pod's creation until its node's, if that came later.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      placementSeconds:
+                        description: From then until the pod had its node.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - imageSeconds
+                    - initSeconds
+                    - loadSeconds
+                    - machineSeconds
+                    - placementSeconds
+                    type: object
                 type: object
             type: object
         required:

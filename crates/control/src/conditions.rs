@@ -7,7 +7,7 @@ use gpuscale_policy::{Basis, Course, Decision, Gateway};
 
 use crate::input::{Now, Snapshot};
 use crate::observe::{Observation, Observed};
-use crate::plan::Hindrance;
+use crate::plan::{Failure, Hindrance};
 use crate::status::{Check, Trouble};
 
 pub fn metrics_available(decision: &Decision, seen: &Observation<'_>) -> Check {
@@ -58,6 +58,16 @@ pub fn gateway_available(
         Err(Trouble::new(NotInPath, message))
     } else {
         undrained.map_or(Ok(Heard), |why| Err(Trouble::new(CannotDrain, why)))
+    })
+}
+
+/// A part of `ReplicasAvailable`.
+pub fn replaced(failure: Option<&Failure>, seen: &Observation<'_>) -> Check {
+    let Some(Failure { why, pods, .. }) = failure else { return Ok(Present) };
+    let which = name(&seen.pods, |pod| pods.contains(&pod.object.name));
+    which.map_or(Ok(Present), |which| {
+        let message = format!("the node of {which} is going, and it has not been replaced: {why}");
+        Err(Trouble::new(NotReplaced, message))
     })
 }
 

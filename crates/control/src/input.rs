@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_core::catalog::{Absence, UnknownMetric};
-use gpuscale_core::cluster::Pod;
+use gpuscale_core::cluster::{Pod, Site};
 use gpuscale_core::selector::Selector;
 use gpuscale_fleet::Replicas;
 use gpuscale_policy::{Gateway, Load};
@@ -60,10 +60,13 @@ pub struct Snapshot {
     pub(crate) gateway: Option<Gateway>,
     /// Whether a GPU of its own is at work. It is known only where the workload may sleep.
     pub(crate) is_gpu_busy: bool,
+    /// Whether it is known that no node like its own has the GPUs for a further pod.
+    pub(crate) lacks_room: bool,
 }
 
 pub(crate) struct PodSnapshot {
     pub pod: Arc<Pod>,
+    pub site: Site,
     /// Its newest, since the policy does its own averaging.
     pub load: Result<Load, Absence>,
 }

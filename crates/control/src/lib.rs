@@ -7,6 +7,8 @@
 //! GpuAutoscaler ─► spec, stored ───┘
 //! ```
 //!
+//! `rank` orders the pods to remove, for a plan and for HPAs.
+//!
 //! Only taking the snapshot needs the store, so no lock is held while the policy runs.
 #![forbid(unsafe_code)]
 
@@ -16,14 +18,17 @@ mod objective;
 mod observe;
 mod output;
 mod plan;
+mod rank;
 mod snapshot;
 mod spec;
+mod starts;
 mod status;
 mod step;
 mod stored;
 
 pub use crate::input::{Input, Now, Outcome, Scale, Snapshot};
 pub use crate::output::{CostChange, Event, Output, Rescale, Update};
+pub use crate::rank::{HpaRanker, HpaTarget};
 pub use crate::snapshot::pages_needed;
 pub use crate::spec::reduce;
 pub use crate::step::{Controller, Options};

@@ -4,17 +4,22 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use gpuscale_api::autoscaler::Starts;
 use gpuscale_core::catalog::Absence;
-use gpuscale_core::cluster::{self, Pod};
+use gpuscale_core::cluster::{self, Pod, Site};
 use gpuscale_core::sample::seconds;
 use gpuscale_fleet::{Ledger, Loss, Reading, Replicas, State, tuning};
 use gpuscale_policy::{self as policy, Load, Start};
 
 use crate::input::PodSnapshot;
+use crate::starts;
 
-/// By the id that the policy knows the pod under.
 #[derive(Default)]
-pub struct Observer(BTreeMap<u64, Memory>);
+pub struct Observer {
+    /// By the id that the policy knows the pod under.
+    pods: BTreeMap<u64, Memory>,
+    pub starts: Starts,
+}
 
 #[derive(Clone, Copy)]
 enum Memory {
@@ -45,11 +50,16 @@ pub struct Observation<'a> {
 
 pub struct Observed<'a> {
     pub object: &'a Pod,
+    pub site: &'a Site,
     pub state: State,
     pub load: Result<&'a Load, Absence>,
 }
 
 impl Observer {
+    pub fn new(starts: Starts) -> Self {
+        Self { pods: BTreeMap::new(), starts }
+    }
+
     /// `cold_start` is what has been learned.
     pub fn observe<'a>(
         &mut self,
@@ -61,9 +71,10 @@ impl Observer {
         let alive = snapshots.iter().filter(|it| it.pod.is_alive());
         let mut alive = Vec::from_iter(alive.map(|it| (id(&it.pod), it)));
         alive.sort_by_key(|(id, _)| *id);
-        self.0.retain(|id, _| alive.binary_search_by_key(id, |(id, _)| *id).is_ok());
+        self.pods.retain(|id, _| alive.binary_search_by_key(id, |(id, _)| *id).is_ok());
         let observe = |(id, it): &(u64, &'a PodSnapshot)| Observed {
             object: &it.pod,
+            site: &it.site,
             state: State::Coming,
             load: self.load(*id, it, now),
         };
@@ -77,7 +88,7 @@ impl Observer {
         let mut serving = Vec::with_capacity(pods.len());
         for ((pod, entry), (id, _)) in pods.iter_mut().zip(&ledger.entries).zip(alive) {
             pod.state = entry.state;
-            match self.0.get(&id) {
+            match self.pods.get(&id) {
                 Some(Memory::Served(service)) => {
                     serving.extend(pod.state.serves().then(|| policy::Pod {
                         id,
@@ -99,15 +110,18 @@ impl Observer {
 
     fn load<'a>(&mut self, id: u64, it: &'a PodSnapshot, now: i64) -> Result<&'a Load, Absence> {
         it.pod.serving()?;
-        let mut service = match self.0.get(&id) {
+        let mut service = match self.pods.get(&id) {
             Some(Memory::Served(service)) => *service,
             Some(Memory::Starting { began, placed, last_seen })
                 if seconds(now - last_seen) <= tuning().lasting =>
             {
-                Service::new(
-                    now,
-                    Some(Start { took: seconds(now - began), waited: seconds(placed - began) }),
-                )
+                let start = Start {
+                    took: seconds(now - began),
+                    waited: seconds(placed - began),
+                    is_on_new_node: starts::is_on_new_node(&it.pod, &it.site),
+                };
+                starts::note(&mut self.starts, &it.pod, &it.site, now);
+                Service::new(now, Some(start))
             }
             _ => {
                 let became_ready = it.pod.ready_changed.filter(|_| it.pod.ready);
@@ -116,22 +130,22 @@ impl Observer {
         };
         let load = it.load.as_ref().map_err(Absence::clone);
         let load = load.and_then(|load| service.check_sample(load.time, now).map(|()| load));
-        self.0.insert(id, Memory::Served(service));
+        self.pods.insert(id, Memory::Served(service));
         load
     }
 
     /// A wait for a GPU is part of a start only for as long as a new node may take.
     fn watch_start(&mut self, id: u64, pod: &Observed<'_>, now: i64) {
-        let (began, placed) = match self.0.get(&id) {
+        let (began, placed) = match self.pods.get(&id) {
             Some(Memory::Starting { began, placed, .. }) => (*began, *placed),
             _ => (pod.object.created, pod.object.created),
         };
         let (began, placed) = match pod.state {
-            State::Unplaced => (began.max(now - 1000 * tuning().slow_start as i64), now),
+            _ if pod.is_unplaced() => (began.max(now - 1000 * tuning().slow_start as i64), now),
             State::Coming | State::Lost(Loss::Overdue) => (began, placed),
             _ => (now, now),
         };
-        self.0.insert(id, Memory::Starting { began, placed, last_seen: now });
+        self.pods.insert(id, Memory::Starting { began, placed, last_seen: now });
     }
 }
 
@@ -164,6 +178,11 @@ impl Observation<'_> {
 }
 
 impl Observed<'_> {
+    /// For want of a GPU, or for any other reason.
+    pub fn is_unplaced(&self) -> bool {
+        self.state == State::Unplaced || self.object.node.is_empty()
+    }
+
     /// Those that its own page shows. With no such page there are none.
     pub fn requests(&self) -> f64 {
         self.load.as_ref().map_or(0.0, |load| load.running + load.waiting)

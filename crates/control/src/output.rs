@@ -23,8 +23,8 @@ pub struct Rescale {
 }
 
 impl Rescale {
-    pub const REASONS: [&str; 7] =
-        ["Load", "FailedPods", "Spare", "MinReplicas", "MaxReplicas", "Sleep", "Wake"];
+    pub const REASONS: [&str; 8] =
+        ["Load", "FailedPods", "Spare", "MinReplicas", "MaxReplicas", "Sleep", "Wake", "Replace"];
     /// A removal rests on pages that are at most this old, and is made within as long again or not at
     /// all. A gateway pod relies on that before it opens the pods by itself.
     pub const VALID_FOR: Duration = Duration::from_secs(3);
@@ -39,6 +39,7 @@ impl Rescale {
         match self.decision.course {
             Course::Sleep => "Sleep",
             Course::Wake => "Wake",
+            Course::Surge | Course::EndOfSurge => "Replace",
             Course::AtMinimum if grows => "MinReplicas",
             Course::AtMaximum { .. } if !grows => "MaxReplicas",
             _ if !grows => "Spare",
@@ -52,6 +53,8 @@ impl Rescale {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CostChange {
     pub pod: String,
+    /// It holds only for this resourceVersion, so that it replaces no cost that it has not seen.
+    pub version: u64,
     /// `None` removes it.
     pub cost: Option<i32>,
 }

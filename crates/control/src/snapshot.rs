@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Spec};
 use gpuscale_core::catalog::{Absence, Fault, Metric, Names, Origin, UnknownMetric, field};
-use gpuscale_core::cluster::{Gateway, Pod, Selected, sight};
+use gpuscale_core::cluster::{Gateway, Pod, Selected, Site, sight};
 use gpuscale_core::parse::Counters;
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
@@ -78,12 +78,14 @@ impl Snapshot {
             false => sight(&target, scale.replicas, scale.existing, &seen),
         };
         let is_ordered = watched.is_some_and(|scale| scale.is_ordered);
+        let pods = (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
+            .and_then(|pods| unless_misspelled(pods, view.names));
         Self {
             replicas: Replicas { due: scale.replicas, is_ordered, sight, sharing },
             first_ordinal: watched.map_or(0, |scale| scale.first_ordinal),
             failure: scale.failure.clone(),
-            pods: (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
-                .and_then(|pods| unless_misspelled(pods, view.names)),
+            lacks_room: pods.as_ref().is_ok_and(|pods| lacks_room(view, pods)),
+            pods,
             rival: objects.rival(name, &target).cloned(),
             is_gpu_busy: spec.min_replicas == 0 && seen.iter().any(|pod| is_gpu_busy(view, pod)),
             gateway: gateway.map(|gateway| hear_all(view, &gateway, &seen, spec, is_in_metric)),
@@ -116,6 +118,22 @@ fn hear_all(
     }
 }
 
+/// A leader's group goes with any of its nodes.
+fn site(view: View<'_>, pod: &Pod) -> Site {
+    let workers = pod.workers.iter().map(|worker| view.cluster.nodes.site(&worker.node));
+    let worse = |a: Site, b: Site| if b.fate() < a.fate() { b } else { a };
+    workers.fold(view.cluster.nodes.site(&pod.node), worse)
+}
+
+/// A node that offers no GPUs, as where they are claimed, says nothing.
+fn lacks_room(view: View<'_>, pods: &[PodSnapshot]) -> bool {
+    let has_room = |it: &PodSnapshot| {
+        let node = it.site.node.as_ref().filter(|node| node.gpus > 0)?;
+        Some(view.cluster.nodes.has_room(node.pool, it.pod.gpus_held()))
+    };
+    pods.iter().filter_map(has_room).reduce(|a, b| a || b) == Some(false)
+}
+
 fn is_gpu_busy(view: View<'_>, pod: &Pod) -> bool {
     newest(view, pod, Metric::utilization()).is_ok_and(|percent| percent.value >= BUSY_PERCENT)
 }
@@ -133,7 +151,7 @@ fn measure_all(
     let snapshot = |pod: &Arc<Pod>| {
         let has_hung = hung.iter().any(|it| it.name == pod.name);
         let load = if has_hung { Err(Absence::Hung) } else { measure(view, pod, signal, gateway) };
-        PodSnapshot { pod: pod.as_replica(), load }
+        PodSnapshot { pod: pod.as_replica(), site: site(view, pod), load }
     };
     let mut snapshots = Vec::from_iter(pods.iter().copied().map(snapshot));
     if let Signal::Metric(metric) = signal {

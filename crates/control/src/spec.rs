@@ -64,6 +64,10 @@ pub(crate) fn bounds(spec: &Spec) -> Bounds {
     Bounds { min: count(spec.min_replicas), max: count(spec.max_replicas) }
 }
 
+pub(crate) fn max_surge(spec: &Spec) -> u32 {
+    spec.max_surge.map_or(bounds(spec).max.div_ceil(4), |stated| stated.max(0).unsigned_abs())
+}
+
 fn seconds(field: &str, text: &Option<String>) -> Result<Option<f64>, String> {
     let duration = text.as_deref().map(str::parse::<jiff::SignedDuration>).transpose();
     Ok(duration.map_err(|error| format!("{field}: {error}"))?.map(|it| it.as_secs_f64()))

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::ConditionKind::*;
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec, NoReadings, Scaling};
-use gpuscale_api::autoscaler::{GpuAutoscaler, LearnedFrom, Mode, Phase, Spec};
+use gpuscale_api::autoscaler::{GpuAutoscaler, LearnedFrom, Mode, Phase, Spec, Starts};
+use gpuscale_fleet::State;
 use gpuscale_policy::{Basis, Course, Decision, Learned, Policy, Timeliness, Workload};
 
 use crate::conditions::{self, ReplicaCheck};
@@ -12,7 +13,7 @@ use crate::input::{Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
 use crate::observe::{Observation, Observer};
 use crate::output::{Output, Rescale, Update};
-use crate::plan::{Idleness, Planner, Progress, Wish, cost_changes};
+use crate::plan::{Idleness, Plan, Planner, Progress, Wish, cost_changes};
 use crate::spec::{bounds, describe_target, goal};
 use crate::status::{Check, StatusKeeper, Trouble};
 use crate::stored;
@@ -61,7 +62,7 @@ impl Controller {
             policy: goal(&autoscaler.spec)
                 .map(|goal| Policy::new(goal, stored::figures(autoscaler))),
             template: stored::template(autoscaler),
-            observer: Observer::default(),
+            observer: Observer::new(stored::starts(autoscaler)),
             idleness: Idleness::default(),
             planner: Planner::new(stored::status(autoscaler)),
             replica_check: ReplicaCheck::default(),
@@ -119,11 +120,6 @@ impl Controller {
             Outcome::Refused(why) => Err(Trouble::new(ConditionReason::CannotScale, why)),
         };
         self.update(input, active)
-    }
-
-    /// Has these pods go once others serve in their place.
-    pub fn replace(&mut self, now: Now, replicas: u32, pods: Vec<String>) {
-        self.planner.replace(now, replicas, pods);
     }
 
     /// Whether the next step must not be given replicas from a watch that may lag. Taken for a waking,
@@ -211,14 +207,39 @@ impl Controller {
             target,
             pods: &seen.pods,
             may_set_costs,
+            new_node_start: self
+                .policy
+                .as_ref()
+                .ok()
+                .and_then(|it| it.learned(false).new_node_start),
         };
         match (self.planner.advance(&wish), &self.planner.refusal) {
-            (Progress::Write(replicas), _) => Ok(Action::Write(Decision { replicas, ..decision })),
+            (Progress::Write(to), _) => Ok(Action::Write(self.explain(target, to, decision))),
             (_, Some(why)) => {
                 Ok(Action::Keep(Err(Trouble::new(ConditionReason::CannotScale, why))))
             }
+            (Progress::Replacing, None) => Ok(Action::Keep(Ok(ConditionReason::Replacing))),
             (Progress::Draining, None) => Ok(Action::Keep(Ok(ConditionReason::Draining))),
             (Progress::None, None) => Ok(keep(Scaling)),
+        }
+    }
+
+    /// A write is the policy's doing, unless it is only a replacement's.
+    fn explain(&self, target: &Snapshot, to: u32, decision: Decision) -> Decision {
+        let replaces = self.planner.plan.as_ref().is_some_and(Plan::replaces);
+        if !replaces
+            || decision.course == Course::Up
+            || to == decision.replicas.max(target.replicas.due)
+        {
+            Decision { replicas: to, ..decision }
+        } else if to > target.replicas.due {
+            Decision::for_cause(to, Course::Surge, "it replaces pods whose nodes are going")
+        } else {
+            Decision::for_cause(
+                to,
+                Course::EndOfSurge,
+                "the pods beyond those have been replaced, or are given up",
+            )
         }
     }
 
@@ -239,12 +260,14 @@ impl Controller {
         // the target.
         let recommended =
             self.status.desired_replicas().filter(|_| self.spec.mode == Mode::Recommend);
+        let due = target.replicas.due;
         let workload = Workload {
-            replicas: recommended.unwrap_or(target.replicas.due),
+            replicas: recommended.unwrap_or(due - self.planner.surge(due)),
             bounds: bounds(&self.spec),
             ledger: &seen.ledger,
             pods: &seen.serving,
             apparent_cold_start: seen.apparent_cold_start,
+            needs_a_node: target.lacks_room || seen.ledger.count(|it| it == State::Unplaced) > 0,
             gateway: target.gateway.as_ref(),
         };
         let decision = policy.decide(now.seconds(), &workload);
@@ -283,6 +306,8 @@ impl Controller {
             Some(conditions::metrics_available(decision, seen)),
         );
         self.status.set_condition(now, GpusAvailable, Some(conditions::gpus_available(seen)));
+        let replicas =
+            replicas.and_then(|_| conditions::replaced(self.planner.failure.as_ref(), seen));
         self.status.set_condition(now, ReplicasAvailable, Some(replicas));
         self.status.set_condition(now, WithinLimits, Some(conditions::within_limits(decision)));
     }
@@ -302,6 +327,7 @@ impl Controller {
             _ if old.scale_target_ref != spec.scale_target_ref => {
                 self.template = None;
                 self.planner = Planner::default();
+                self.observer.starts = Starts::default();
                 self.status.forget_target();
                 Learned::default()
             }
@@ -324,6 +350,7 @@ impl Controller {
         self.status.set_plan(self.planner.plan.as_ref());
         let mut update = self.status.update(input.now);
         if let Some(status) = &mut update.status {
+            status.starts = Some(self.observer.starts).filter(|it| *it != Starts::default());
             status.attainment = self.score.attainment();
             let template = self.template.clone().unwrap_or_default();
             status.learned_from =

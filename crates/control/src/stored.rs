@@ -1,7 +1,8 @@
 //! What a status keeps for the next leader.
 
 use gpuscale_api::autoscaler::{
-    Attainment, ConditionKind, ConditionReason, GpuAutoscaler, LearnedFigures, LearnedFrom, Status,
+    Attainment, ConditionKind, ConditionReason, GpuAutoscaler, LearnedFigures, LearnedFrom, Starts,
+    Status,
 };
 use gpuscale_policy::{Learned, Pace};
 
@@ -18,6 +19,10 @@ pub fn template(autoscaler: &GpuAutoscaler) -> Option<String> {
     Some(from.template.clone()).filter(|template| !template.is_empty())
 }
 
+pub fn starts(autoscaler: &GpuAutoscaler) -> Starts {
+    status(autoscaler).and_then(|status| status.starts).unwrap_or_default()
+}
+
 /// What an earlier policy left in status.
 pub fn figures(autoscaler: &GpuAutoscaler) -> Learned {
     let Some(status) = status(autoscaler) else { return Learned::default() };
@@ -26,6 +31,7 @@ pub fn figures(autoscaler: &GpuAutoscaler) -> Learned {
     let is_of_this_spec = status.observed_generation == autoscaler.metadata.generation;
     Learned {
         cold_start: figures.cold_start_seconds,
+        new_node_start: figures.new_node_start_seconds,
         capacity: figures.pod_capacity,
         most_running: figures.most_running,
         request_seconds: figures.request_seconds,
@@ -51,6 +57,7 @@ pub fn figures_to_store(learned: Learned) -> LearnedFigures {
     let round_finely = |figure: f64| (figure * 1e7).round() / 1e7;
     LearnedFigures {
         cold_start_seconds: learned.cold_start.map(round),
+        new_node_start_seconds: learned.new_node_start.map(round),
         pod_capacity: learned.capacity.map(round),
         most_running: learned.most_running.map(round),
         request_seconds: learned.request_seconds.map(round),

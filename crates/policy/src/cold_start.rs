@@ -1,55 +1,97 @@
-//! How long a new pod takes from its creation until it is Ready.
+//! How long a new pod takes from its creation until it is Ready. A start that waits for a new node
+//! takes several times as long as one on a free GPU, so each kind is learned apart.
 
 use gpuscale_fleet::tuning;
 
-use crate::input::Workload;
+use crate::input::{Learned, Start, Workload};
 
 const LONGEST: f64 = 7200.0;
+const REMEMBERED: usize = 3;
 
 pub struct ColdStart {
-    /// The last three. It goes by their median, so one unusual start changes nothing.
-    latest: Option<[f64; 3]>,
-    /// What stands in for them until there is one.
+    pub on_free_gpu: Latest,
+    pub on_new_node: Latest,
+    /// What stands in for a start until one has been watched.
     guess: Option<f64>,
-    /// How long ago the last start that was counted ended.
-    counted_age: f64,
+    /// Of the latest starts that were counted.
+    new_nodes_in_a_row: usize,
+}
+
+/// The last starts of one kind. It goes by their median, so one unusual start changes nothing.
+pub struct Latest {
+    seconds: Option<[f64; REMEMBERED]>,
+    /// How long ago the last that was counted ended.
+    age: f64,
 }
 
 impl ColdStart {
-    pub fn new(stored: Option<f64>) -> Self {
-        let stored = stored.filter(|seconds| (0.0..=LONGEST).contains(seconds));
-        Self { latest: stored.map(|seconds| [seconds; 3]), guess: None, counted_age: f64::INFINITY }
+    pub fn new(stored: &Learned) -> Self {
+        Self {
+            on_free_gpu: Latest::new(stored.cold_start),
+            on_new_node: Latest::new(stored.new_node_start),
+            guess: None,
+            new_nodes_in_a_row: 0,
+        }
     }
 
-    pub fn learned(&self) -> Option<f64> {
-        let mut sorted = self.latest?;
-        sorted.sort_by(f64::total_cmp);
-        Some(sorted[1])
+    pub fn seconds(&self, needs_a_node: bool) -> f64 {
+        let usual = self.on_free_gpu.median().or(self.guess).unwrap_or(tuning().study).max(1.0);
+        let slow = self.on_new_node.median().filter(|_| needs_a_node);
+        slow.map_or(usual, |slow| slow.max(usual))
     }
 
-    pub fn seconds(&self) -> f64 {
-        self.learned().or(self.guess).unwrap_or(tuning().study).max(1.0)
+    /// A GPU that is given up stays free for a while, unless nodes go as soon as they are empty.
+    pub fn restart(&self) -> f64 {
+        self.seconds(self.new_nodes_in_a_row >= REMEMBERED)
     }
 
-    /// What was learned becomes a guess, which the next start replaces.
+    /// What was learned becomes a guess, which the next start replaces. A new node's time is mostly
+    /// not the pod's own, so it stays.
     pub fn doubt(&mut self) {
-        self.guess = self.learned().or(self.guess);
-        (self.latest, self.counted_age) = (None, f64::INFINITY);
+        self.guess = self.on_free_gpu.median().or(self.guess);
+        self.on_free_gpu = Latest::new(None);
     }
 
-    /// Starts that overlap have met the same luck, and count as one. So one wait for a GPU changes
-    /// nothing, even at the first start.
     pub fn learn(&mut self, workload: &Workload<'_>, seconds: f64) {
         self.guess = workload.apparent_cold_start.or(self.guess);
-        self.counted_age += seconds;
+        self.on_free_gpu.age += seconds;
+        self.on_new_node.age += seconds;
         let pods = workload.pods.iter().filter(|pod| pod.is_of_newest_template);
         for (age, start) in pods.filter_map(|pod| Some((pod.serving_for, pod.start?))) {
-            let took = start.took.clamp(0.0, LONGEST);
-            if age + took.max(0.5) < self.counted_age {
-                self.counted_age = age;
-                let [_, before, last] = self.latest.unwrap_or([(took - start.waited).max(0.0); 3]);
-                self.latest = Some([before, last, took]);
-            }
+            self.count(age, start);
         }
+    }
+
+    /// A wait for another's GPU says nothing of the next start.
+    fn count(&mut self, age: f64, Start { took, waited, is_on_new_node }: Start) {
+        if is_on_new_node {
+            self.new_nodes_in_a_row += usize::from(self.on_new_node.add(age, took));
+        } else if self.on_free_gpu.add(age, took - waited) {
+            self.new_nodes_in_a_row = 0;
+        }
+    }
+}
+
+impl Latest {
+    fn new(stored: Option<f64>) -> Self {
+        let stored = stored.filter(|seconds| (0.0..=LONGEST).contains(seconds));
+        Self { seconds: stored.map(|seconds| [seconds; REMEMBERED]), age: f64::INFINITY }
+    }
+
+    pub fn median(&self) -> Option<f64> {
+        let mut sorted = self.seconds?;
+        sorted.sort_by(f64::total_cmp);
+        Some(sorted[REMEMBERED / 2])
+    }
+
+    /// Starts that overlap have met the same luck, and count as one. Says whether this one counts.
+    fn add(&mut self, age: f64, took: f64) -> bool {
+        let took = took.clamp(0.0, LONGEST);
+        let counts = age + took.max(0.5) < self.age;
+        if counts {
+            let [_, before, last] = self.seconds.unwrap_or([took; REMEMBERED]);
+            (self.seconds, self.age) = (Some([before, last, took]), age);
+        }
+        counts
     }
 }

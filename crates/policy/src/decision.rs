@@ -67,9 +67,11 @@ pub enum Course {
     AtMaximum {
         wanted: u32,
     },
-    /// The policy takes neither of these courses itself.
+    /// The policy takes none of these courses itself.
     Sleep,
     Wake,
+    Surge,
+    EndOfSurge,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,6 +139,8 @@ impl fmt::Display for Decision {
             }
             Course::Sleep => write!(f, "asleep"),
             Course::Wake => write!(f, "woken to {replicas}"),
+            Course::Surge => write!(f, "up to {replicas} for a while"),
+            Course::EndOfSurge => write!(f, "back to {replicas}"),
             Course::AtMinimum => write!(f, "at minReplicas, {replicas}"),
             Course::AtMaximum { wanted } => {
                 write!(f, "at maxReplicas, {replicas}, though it needs {wanted}")

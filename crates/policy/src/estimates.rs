@@ -31,7 +31,9 @@ pub struct Estimates<'a> {
     pub workload: &'a Workload<'a>,
     /// The time that this moment stands for in an average.
     pub seconds: f64,
+    /// Of the next pod, and of one that is given up now and needed again.
     pub cold_start: f64,
+    pub restart: f64,
     /// Those that are read.
     pub pods: Vec<&'a PodRecord>,
     /// With what a gateway holds.
@@ -55,7 +57,7 @@ impl Estimator {
     pub fn new(objective: Option<Objective>, learned: Learned) -> Self {
         Self {
             objective,
-            cold_start: ColdStart::new(learned.cold_start),
+            cold_start: ColdStart::new(&learned),
             traffic: Traffic::default(),
             gateway: GatewayTraffic::default(),
             engine: Engine::new(objective.and_then(|it| it.time_per_token), &learned),
@@ -69,7 +71,11 @@ impl Estimator {
     }
 
     pub fn learned(&self) -> Learned {
-        Learned { cold_start: self.cold_start.learned(), ..self.engine.learned() }
+        Learned {
+            cold_start: self.cold_start.on_free_gpu.median(),
+            new_node_start: self.cold_start.on_new_node.median(),
+            ..self.engine.learned()
+        }
     }
 
     /// Keeps its figures only until the pods show others.
@@ -105,7 +111,9 @@ impl Estimator {
         let queueing = pods.iter().filter(|pod| pod.has_lasting_queue());
         let queued: f64 = queueing.clone().map(|pod| pod.figures.waiting.believed()).sum();
         let has_queue = held.is_lasting() || refused > 0.0 || queued * 10.0 > flow.running;
-        let shortage = self.shortage.update(workload.ledger, needed, has_queue, seconds);
+        let new_node_start = self.cold_start.on_new_node.median().unwrap_or(0.0);
+        let shortage =
+            self.shortage.update(workload.ledger, new_node_start, needed, has_queue, seconds);
         if workload.pods.iter().all(|pod| pod.state == State::Serving) {
             self.routing.learn(&pods, seconds);
         }
@@ -121,7 +129,8 @@ impl Estimator {
             is_all_capped,
             workload,
             seconds,
-            cold_start: self.cold_start.seconds(),
+            cold_start: self.cold_start.seconds(workload.needs_a_node),
+            restart: self.cold_start.restart(),
             flow,
             held,
             refused,

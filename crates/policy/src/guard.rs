@@ -39,7 +39,7 @@ pub fn decide(
         Some(doubt) => Course::InDoubt(doubt),
         None if is_queueing => Course::Queueing,
         None if ledger.with_replacements(of_use) < before => {
-            Course::Holding { seconds: hold::seconds(estimates.cold_start) }
+            Course::Holding { seconds: hold::seconds(estimates.restart) }
         }
         None => Course::Enough,
     };
@@ -75,7 +75,7 @@ fn staying(
     estimates: &Estimates<'_>,
 ) -> u32 {
     let Workload { replicas, ledger, .. } = *estimates.workload;
-    let long = hold::seconds(estimates.cold_start);
+    let long = hold::seconds(estimates.restart);
     let short = tuning().settling;
     match elapsed.filter(|elapsed| *elapsed <= tuning().lasting) {
         // What the load was in between is not known.

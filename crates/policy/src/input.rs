@@ -10,7 +10,9 @@ use crate::goal::Bounds;
 /// What the policy has found out by itself. A new one can start from these.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Learned {
+    /// On a free GPU, and on a new node.
     pub cold_start: Option<f64>,
+    pub new_node_start: Option<f64>,
     /// The requests that one pod runs at once.
     pub capacity: Option<f64>,
     /// The most that one has lately run, while none has been seen full.
@@ -40,7 +42,7 @@ impl Pace {
 }
 
 pub struct Workload<'a> {
-    /// The count now asked for. It differs from the ledger's where the policy only recommends.
+    /// The count now asked for. Unlike the ledger's, it is without a surge, and may be a recommendation.
     pub replicas: u32,
     pub bounds: Bounds,
     pub ledger: &'a Ledger,
@@ -48,6 +50,8 @@ pub struct Workload<'a> {
     pub pods: &'a [Pod<'a>],
     /// What the times on the pods suggest, for want of a start that was watched.
     pub apparent_cold_start: Option<f64>,
+    /// Whether a further pod would have to wait for a node.
+    pub needs_a_node: bool,
     pub gateway: Option<&'a Gateway>,
 }
 
@@ -68,6 +72,8 @@ pub struct Pod<'a> {
 pub struct Start {
     pub took: f64,
     pub waited: f64,
+    /// Whether its node is younger than it.
+    pub is_on_new_node: bool,
 }
 
 /// A pod's newest figures. An `Objective` uses the engine's, an `Average` the value, and `InFlight`

@@ -58,13 +58,16 @@ impl Policy {
         match self.goal {
             Goal::Objective(_) => learned,
             Goal::InFlight(_) if has_gateway => learned,
-            _ => Learned { cold_start: learned.cold_start, ..Learned::default() },
+            _ => {
+                let Learned { cold_start, new_node_start, .. } = learned;
+                Learned { cold_start, new_node_start, ..Learned::default() }
+            }
         }
     }
 
-    /// `None` until a start has been watched.
+    /// On a free GPU. `None` until such a start has been watched.
     pub fn cold_start(&self) -> Option<f64> {
-        self.estimator.cold_start.learned()
+        self.estimator.cold_start.on_free_gpu.median()
     }
 
     /// Pods of another template have begun to serve, so what was learned may no longer hold (safety

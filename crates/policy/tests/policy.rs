@@ -79,7 +79,15 @@ impl Scene {
         let (bounds, ledger, pods) = (*bounds, &ledger, &pods);
         policy.decide(
             *now,
-            &Workload { replicas, bounds, ledger, pods, apparent_cold_start: None, gateway: None },
+            &Workload {
+                replicas,
+                bounds,
+                ledger,
+                pods,
+                apparent_cold_start: None,
+                needs_a_node: false,
+                gateway: None,
+            },
         )
     }
 }
@@ -136,7 +144,7 @@ fn it_learns_the_cold_start_the_capacity_and_lateness_with_no_histogram() {
     let mut it = scene(WAIT, Learned::default());
     let mut replicas = 1;
     for second in 0..100 {
-        let start = Some(Start { took: 95.0, waited: 0.0 });
+        let start = Some(Start { took: 95.0, waited: 0.0, is_on_new_node: false });
         let pod = Actor { serving_for: second.into(), start, ..overloaded(second) };
         let coming = vec![in_state(State::Coming); replicas - 1];
         replicas = it.run(1, &[vec![pod], coming].concat()).replicas as usize;
@@ -175,7 +183,7 @@ fn any_actor((kind, it): (i32, [f64; 8])) -> Actor {
         ..Counters::default()
     };
     let load = Load::of_queue(0, it[0], it[1], counters);
-    let start = Some(Start { took: it[4], waited: it[5] });
+    let start = Some(Start { took: it[4], waited: it[5], is_on_new_node: it[4] > it[3] });
     match kind {
         0 => in_state(State::Coming),
         1 => in_state(State::Lost(Loss::Crashing)),

@@ -22,6 +22,8 @@ pub fn page(
 ) -> Result<String, std::fmt::Error> {
     let goal = setup.limits.describe();
     let batching = if matches!(setup.model, Model::Batching(_)) { "batching " } else { "" };
+    let billed_title = setup.nodes.map(|it| format!("<th>Billed, on nodes of {}", it.gpus));
+    let billed_title = billed_title.unwrap_or_default();
     let mut page = html::head(&format!("gpuscale replay: {name}"));
     let name = escape(name);
     write!(
@@ -29,7 +31,7 @@ pub fn page(
         "<h1>{name}</h1>\n\
          <p>{} requests, simulated on {batching}pods with {} slots and a cold start of {} s, with {} routing. The goal: {}% have \
          {goal}. The first {} minutes, shaded, are not scored. Each baseline has its best setting for this trace.\n\
-         <table><tr><th>Policy<th>GPU-hours<th>Late<th>Pod starts<th>Setting\n",
+         <table><tr><th>Policy<th>GPU-hours{billed_title}<th>Late<th>Pod starts<th>Setting\n",
         trace.requests.len(),
         setup.model.slots(),
         setup.cold_start as f64 / 1000.0,
@@ -47,9 +49,10 @@ pub fn page(
         } else {
             format!(", {:.2}% cold", outcome.cold_percent)
         };
+        let billed = outcome.billed_gpu_hours.map(|it| format!("<td>{it:.1}")).unwrap_or_default();
         writeln!(
             page,
-            "<tr><td>{key}<td>{hours:.1}<td>{late:.2}%{missed}{cold}<td>{}<td>{setting}",
+            "<tr><td>{key}<td>{hours:.1}{billed}<td>{late:.2}%{missed}{cold}<td>{}<td>{setting}",
             outcome.pod_starts
         )?;
     }

@@ -163,7 +163,8 @@ impl Span {
 /// The cheaper of two runs that meet the goal, or else the less late.
 fn better(a: Run, b: Run) -> Run {
     let rank = |Run { meets_goal, outcome, .. }: &Run| {
-        (!meets_goal, if *meets_goal { outcome.gpu_hours } else { outcome.late_percent })
+        let paid = outcome.billed_gpu_hours.unwrap_or(outcome.gpu_hours);
+        (!meets_goal, if *meets_goal { paid } else { outcome.late_percent }, outcome.gpu_hours)
     };
     if rank(&b) < rank(&a) { b } else { a }
 }

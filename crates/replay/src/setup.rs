@@ -5,6 +5,7 @@ use std::time::Duration;
 use gpuscale_sim::Limits;
 use gpuscale_sim::engine::{Model, Size};
 use gpuscale_sim::front::Routing;
+use gpuscale_sim::nodes::NodeGroup;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
@@ -20,6 +21,8 @@ pub struct Setup {
     pub max_replicas: u32,
     pub routing: Routing,
     pub gateway: GatewaySetup,
+    /// With none, a pod has its GPU at once, and pods are what is paid for.
+    pub nodes: Option<NodeGroup>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpuscale_api::autoscaler::Objective;
 use gpuscale_sim::front::Front;
 use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
+use gpuscale_sim::nodes::Tenancy;
 use gpuscale_sim::scaler::{Leader, Scaler, Signal};
 use gpuscale_sim::{SECOND, Timing, World};
 
@@ -16,6 +17,8 @@ use crate::trace::Trace;
 pub struct Outcome {
     /// These are of what is scored.
     pub gpu_hours: f64,
+    /// Of the nodes, where there are such.
+    pub billed_gpu_hours: Option<f64>,
     pub late_percent: f64,
     pub cold_percent: f64,
     pub pod_starts: u64,
@@ -87,7 +90,10 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
     }
     let pod_starts = (world.kubernetes.workload.created - unscored_starts).into();
     let record = world.finish();
+    let billed = record.billed.iter().skip((trace.warm_up() / SECOND) as usize);
+    let billed: f64 = billed.copied().map(f64::from).sum();
     let outcome = Outcome {
+        billed_gpu_hours: setup.nodes.map(|_| billed / 3600.0),
         pod_starts,
         strains: record.strains,
         cold: record.cold,
@@ -129,6 +135,7 @@ fn new_world(setup: &Setup, replicas: u32) -> World {
         spec.idle_timeout = text(Some(setup.gateway.idle_timeout));
         spec.concurrency = setup.concurrency().map(count);
     });
+    let kubernetes = kubernetes.on_nodes(setup.nodes.map(Tenancy::new));
     let front = Front::new(setup.routing, setup.gateway.pods, 1);
     World::new(kubernetes, front, Timing { tick: setup.step, ..Timing::PROMPT }, setup.limits)
 }

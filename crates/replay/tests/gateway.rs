@@ -26,6 +26,7 @@ const SETUP: Setup = Setup {
     max_replicas: 32,
     routing: Routing::Gateway,
     gateway: GatewaySetup::USUAL,
+    nodes: None,
 };
 
 /// Poisson arrivals at a rate that depends on the time, with exponential lengths of mean 1.

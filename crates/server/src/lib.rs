@@ -53,7 +53,7 @@ pub struct Settings {
     pub service: Option<Service>,
     /// The groups to register. All are served to direct callers.
     pub apis: Vec<ApiGroup>,
-    /// With this, the server acts on GpuAutoscalers.
+    /// With this, the server stands for election, to act on GpuAutoscalers or on pods' costs.
     pub controller: Option<ControllerSettings>,
     /// With this, HPAs get the names that are not known here from another adapter.
     pub adapter: Option<AdapterSettings>,

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use fastrand::Rng;
+use gpuscale_fleet::Fate;
 
-use crate::kubernetes::{self, Lie, Life, Pod, Template, Workload};
+use crate::kubernetes::{self, Kubernetes, Lie, Life, Pod, Template, Workload};
+use crate::nodes::{End, Nodes};
 use crate::outage::Outage;
 use crate::time::SECOND;
 use crate::world::World;
@@ -49,6 +51,13 @@ pub enum Kind {
     Edit,
     /// The GpuAutoscaler is made anew, as from a backup.
     Restore,
+    /// These need nodes, and strike one pod's. It is drained at the fault's end.
+    Cordon,
+    CordonWithdrawn,
+    /// Its end is announced, and comes at the fault's end.
+    SpotLoss,
+    /// It is lost, and no new one comes.
+    SlowNodes,
 }
 
 #[derive(Clone, Debug)]
@@ -69,6 +78,7 @@ impl Kind {
         match self {
             Self::Outage(outage) => Some(outage),
             Self::PodsLost => Some(Outage::Gpus),
+            Self::SlowNodes => Some(Outage::NewNodes),
             Self::Quota => Some(Outage::Quota),
             _ => None,
         }
@@ -90,6 +100,8 @@ pub struct Faults<'a> {
     next_template: Template,
     /// By fault: the ids of the pods that it struck.
     struck: Vec<Vec<u32>>,
+    /// By fault: the node of the first of those.
+    nodes: Vec<String>,
     /// The pods that they have taken out of service.
     pub lost: u32,
     random: Rng,
@@ -101,6 +113,7 @@ impl<'a> Faults<'a> {
             faults,
             next_template: Template { revision: 2, ..next_template },
             struck: vec![Vec::new(); faults.len()],
+            nodes: vec![String::new(); faults.len()],
             lost: 0,
             random: Rng::with_seed(seed),
         }
@@ -119,7 +132,7 @@ impl<'a> Faults<'a> {
                 self.struck[number] = self.victims(fault, &world.kubernetes.workload);
                 self.begin(number, now, world);
             } else if second == fault.during.end {
-                self.end(fault.kind, now, world);
+                self.end(number, now, world);
             }
         }
         let at_work =
@@ -156,7 +169,12 @@ impl<'a> Faults<'a> {
         let next = self.next_template;
         let objects = &mut world.kubernetes;
         let workload = &mut objects.workload;
+        let first = workload.pods.iter().find(|pod| is_struck(pod));
+        let node = first.map(|pod| pod.object.node.clone()).unwrap_or_default();
         self.lost += match kind {
+            Cordon | CordonWithdrawn | SpotLoss | SlowNodes => {
+                workload.pods.iter().filter(|pod| pod.object.node == node).count() as u32
+            }
             PodsLost | PodDeleted | SlowStart | Quota | CrashLoop | Restart | NodeDies | Hang
             | StaysUnready => struck.len() as u32,
             // It takes a quarter of the pods away, and as many more than that cannot start.
@@ -197,12 +215,21 @@ impl<'a> Faults<'a> {
             }
             Edit => objects.edit_spec(|spec| spec.max_replicas += 1),
             Restore => objects.make_autoscaler_anew(),
+            Cordon | CordonWithdrawn | SpotLoss => {
+                edit_nodes(objects, |it| it.set_fate(&node, Fate::Going))
+            }
+            SlowNodes => edit_nodes(objects, |it| it.end(&node, End::Lost)),
         }
+        self.nodes[number] = node;
     }
 
-    fn end(&self, kind: Kind, now: u64, world: &mut World) {
+    fn end(&self, number: usize, now: u64, world: &mut World) {
         let objects = &mut world.kubernetes;
-        match kind {
+        let node = &self.nodes[number];
+        match self.faults[number].kind {
+            Kind::Cordon => edit_nodes(objects, |it| it.end(node, End::Drained)),
+            Kind::CordonWithdrawn => edit_nodes(objects, |it| it.set_fate(node, Fate::Staying)),
+            Kind::SpotLoss => edit_nodes(objects, |it| it.end(node, End::Lost)),
             Kind::BadImage => {
                 objects.workload.template = Template { revision: 1, ..self.next_template };
             }
@@ -218,4 +245,8 @@ impl<'a> Faults<'a> {
             _ => {}
         }
     }
+}
+
+fn edit_nodes(objects: &Kubernetes, change: impl FnOnce(&mut Nodes)) {
+    objects.tenancy.as_ref().inspect(|tenancy| change(&mut tenancy.nodes.borrow_mut()));
 }

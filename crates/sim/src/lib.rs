@@ -2,7 +2,7 @@
 //! real control step, the real store and the gateway's real pool.
 //!
 //! ```text
-//! clients ─► front (a Service, or a gateway) ─► kubernetes (pods) ─► engine ─► record
+//! clients ─► front (a Service, or a gateway) ─► kubernetes (pods, on nodes) ─► engine ─► record
 //!                                                    ▲      │
 //!                                  fault ────────────┤      ▼
 //!                                                    scaler (the controller, an HPA, Knative)
@@ -18,6 +18,7 @@ pub mod fault;
 pub mod front;
 pub mod kubernetes;
 mod limits;
+pub mod nodes;
 mod outage;
 pub mod record;
 pub mod scaler;

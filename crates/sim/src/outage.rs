@@ -8,6 +8,8 @@ pub enum Outage {
     Controllers,
     /// No new pod finds a GPU.
     Gpus,
+    /// The nodes that are ordered do not come.
+    NewNodes,
     /// No new pod is created.
     Quota,
     /// Neither the server's watches nor its requests get through.

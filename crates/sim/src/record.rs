@@ -13,6 +13,8 @@ pub struct Record {
     pub cold: Vec<u32>,
     /// For each second, the pods that are paid for.
     pub pods: Vec<u32>,
+    /// The same of the GPUs in nodes, where there are such.
+    pub billed: Vec<u32>,
     pub scalings: Vec<Scaling>,
     pub cuts: Vec<Cut>,
     /// When a gateway refused requests, since it took the workload for paused.

@@ -86,7 +86,7 @@ impl World {
 
     fn reconcile(&mut self) {
         if self.is_at(0) && !self.outages.stop_controllers() {
-            self.kubernetes.workload.reconcile(self.now, &self.outages);
+            self.kubernetes.reconcile(self.now, &self.outages);
         }
     }
 
@@ -106,8 +106,13 @@ impl World {
 
     fn pay(&mut self) {
         let workload = &self.kubernetes.workload;
-        let pods = (workload.pods.len() + workload.terminating.len()) as u32;
+        let pods = workload.pods.iter().chain(&workload.terminating);
+        let pods = pods.filter(|pod| pod.has_node != Some(false)).count() as u32;
         let seconds = self.timing.tick.div_ceil(SECOND) as usize;
         self.record.pods.extend(std::iter::repeat_n(pods, seconds));
+        if let Some(tenancy) = &self.kubernetes.tenancy {
+            let gpus = tenancy.nodes.borrow().billed_gpus();
+            self.record.billed.extend(std::iter::repeat_n(gpus, seconds));
+        }
     }
 }

@@ -8,5 +8,5 @@ mod vocabulary;
 pub use self::spec::{GpuAutoscaler, Mode, Objective, Spec, Target, TargetRef};
 pub use self::status::{
     Attainment, Condition, ConditionKind, ConditionReason, ConditionStatus, LastDecision,
-    LearnedFigures, LearnedFrom, Phase, Plan, PlanReason, Scaling, Status,
+    LearnedFigures, LearnedFrom, Phase, Plan, PlanReason, Scaling, StartPhases, Starts, Status,
 };

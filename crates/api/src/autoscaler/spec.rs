@@ -71,6 +71,10 @@ pub struct Spec {
     pub min_replicas: i32,
     #[schemars(range(min = 1))]
     pub max_replicas: i32,
+    /// The replicas that it may have beyond maxReplicas, while it replaces pods whose nodes are going. A quarter of maxReplicas, rounded up, if left out.
+    #[schemars(range(min = 0))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_surge: Option<i32>,
     /// How long requests may take at the inference servers.
     pub objective: Option<Objective>,
     /// A metric's average over the pods.

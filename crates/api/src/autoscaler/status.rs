@@ -15,9 +15,11 @@ pub struct Status {
     pub learned: Option<LearnedFigures>,
     /// What those figures were learned from. They are not trusted of anything else.
     pub learned_from: Option<LearnedFrom>,
+    /// Where the time went in the latest start of each kind.
+    pub starts: Option<Starts>,
     /// The percentage of requests that kept the objective's limits.
     pub attainment: Option<Attainment>,
-    /// The removal of pods that is under way, or the sleep.
+    /// The removal or replacement of pods that is under way, or the sleep.
     pub plan: Option<Plan>,
     /// The pods that are about to go. Gateways give them no new requests.
     pub draining: Option<Vec<String>>,
@@ -75,6 +77,27 @@ pub struct Attainment {
     pub requests_last_day: Option<f64>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Starts {
+    pub on_free_gpu: Option<StartPhases>,
+    pub on_new_node: Option<StartPhases>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StartPhases {
+    /// From the pod's creation until its node's, if that came later.
+    pub machine_seconds: u32,
+    /// From then until the pod had its node.
+    pub placement_seconds: u32,
+    /// From then until its containers ran, without the init containers' time. It is mostly the pull.
+    pub image_seconds: u32,
+    pub init_seconds: u32,
+    /// From then until it was Ready.
+    pub load_seconds: u32,
+}
+
 #[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
 pub struct Scaling {
     pub time: String,
@@ -100,8 +123,10 @@ pub struct LastDecision {
 #[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LearnedFigures {
-    /// From a pod's creation until it is Ready.
+    /// From a pod's creation until it is Ready, on a free GPU.
     pub cold_start_seconds: Option<f64>,
+    /// The same where it waits for a new node.
+    pub new_node_start_seconds: Option<f64>,
     /// The requests that one pod runs at once.
     pub pod_capacity: Option<f64>,
     /// The most that a pod has lately run, while none has been seen full.
@@ -161,6 +186,7 @@ vocabulary! {
         ScaledToZero,
         Asleep,
         Draining,
+        Replacing,
         InvalidSpec,
         OtherAutoscaler,
         CannotScale,
@@ -197,6 +223,7 @@ vocabulary! {
         PodsCrashing,
         PodsNotCreated,
         PodsNotReady,
+        NotReplaced,
         // WithinLimits
         Within,
         AtMaxReplicas,

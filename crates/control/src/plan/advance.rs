@@ -3,10 +3,10 @@
 use gpuscale_api::autoscaler::{Phase, PlanReason};
 use gpuscale_core::parse::Stage;
 use gpuscale_core::store::Heard;
-use gpuscale_fleet::{State, tuning};
+use gpuscale_fleet::tuning;
 use gpuscale_policy::{Gateway, GatewayPod};
 
-use super::{Hindrance, Plan, Planner, WATCH_LAG, Wish, rank};
+use super::{Hindrance, Plan, Planner, WATCH_LAG, Wish, leaving};
 use crate::observe::Observed;
 use crate::output::Rescale;
 use crate::spec::bounds;
@@ -14,6 +14,7 @@ use crate::spec::bounds;
 pub enum Progress {
     /// No pod goes for now.
     None,
+    Replacing,
     Draining,
     Write(u32),
 }
@@ -23,8 +24,12 @@ impl Planner {
         let now = wish.now.seconds();
         let from = wish.target.replicas.due;
         let max = bounds(wish.spec).max;
-        self.forced_since = (from > max).then(|| self.forced_since.unwrap_or(now));
+        let is_over_max = from - self.surge(from) > max;
+        self.forced_since = is_over_max.then(|| self.forced_since.unwrap_or(now));
         self.plan.take_if(|plan| !plan.is_wanted(wish));
+        if let Some(progress) = self.replace(wish) {
+            return progress;
+        }
         if wish.to > from {
             return Progress::Write(wish.to);
         }
@@ -33,6 +38,7 @@ impl Planner {
             return Progress::None;
         }
         let progress = self.try_to_advance(wish).unwrap_or_else(|hindrance| {
+            self.note_failure(wish, hindrance);
             if self.plan.take().is_some() {
                 self.rests_until = now + tuning().settling;
             }
@@ -58,14 +64,16 @@ impl Planner {
             return Ok(Progress::Draining);
         };
         match plan.shown.phase {
-            Phase::Write | Phase::Done => return Ok(Progress::None),
-            Phase::Surge => return plan.surge(wish),
+            Phase::Surge | Phase::Write | Phase::Done => return Ok(Progress::None),
             _ if plan.is_echoed(Stage::Withdrawn, wish.target) => return Err(Hindrance::Withdrawn),
             Phase::Close | Phase::Empty => {}
         }
         // Pods that have become spare meanwhile wait for the next plan, or this would never end.
         let kept = if wish.to == 0 { 0 } else { wish.to.max(plan.shown.to) };
-        let anew = propose(&Wish { to: kept, ..*wish }, &plan.pods)?;
+        let mut anew = propose(&Wish { to: kept, ..*wish }, &plan.pods)?;
+        if plan.replaces() {
+            anew.shown.reason = PlanReason::Replace;
+        }
         if kept != plan.shown.to || anew.pods.iter().any(|pod| !plan.pods.contains(pod)) {
             *plan = anew;
             return Ok(Progress::Draining);
@@ -92,7 +100,7 @@ impl Planner {
 /// `first` are pods that are being emptied already.
 fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, Hindrance> {
     let reason = if wish.to == 0 { PlanReason::Sleep } else { PlanReason::Spare };
-    let pods = rank::choose(wish, first)?;
+    let pods = leaving::choose(wish, first)?;
     let mut plan = Plan::new(wish.now, reason, wish.target.replicas.due, wish.to, pods);
     plan.completed = plan.own(wish).map(Observed::completed).sum();
     plan.tokens = plan.own(wish).map(Observed::tokens).sum();
@@ -110,37 +118,25 @@ fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, Hindrance> {
 }
 
 impl Plan {
-    fn own<'a>(&self, wish: &Wish<'a>) -> impl Iterator<Item = &'a Observed<'a>> {
+    pub(super) fn own<'a>(&self, wish: &Wish<'a>) -> impl Iterator<Item = &'a Observed<'a>> {
         wish.pods.iter().filter(|pod| self.pods.contains(&pod.object.name))
     }
 
     fn is_wanted(&mut self, wish: &Wish<'_>) -> bool {
         match self.shown.phase {
-            Phase::Surge => wish.to <= self.shown.from,
+            Phase::Surge => wish.to > 0,
             Phase::Close | Phase::Empty => {
-                wish.to < self.shown.from && (wish.to == 0 || self.shown.to > 0)
+                let fits_reason = match self.shown.reason {
+                    PlanReason::Spare => true,
+                    PlanReason::Sleep => wish.to == 0,
+                    PlanReason::Replace => wish.to > 0,
+                };
+                wish.to < self.shown.from && fits_reason
             }
             Phase::Write => true,
             // Pods that never go must not keep a workload awake for ever.
             Phase::Done => wish.to > 0 || self.age(wish.now) < wish.timeout(),
         }
-    }
-
-    /// Its pods are closed only once the others are enough.
-    fn surge(&mut self, wish: &Wish<'_>) -> Result<Progress, Hindrance> {
-        if self.age(wish.now) >= wish.timeout() {
-            return Err(Hindrance::NoReplacements);
-        }
-        if wish.target.replicas.due < self.shown.from {
-            return Ok(Progress::Write(self.shown.from));
-        }
-        let others = wish.pods.iter().filter(|pod| !self.pods.contains(&pod.object.name));
-        let serving = others.filter(|pod| pod.state == State::Serving).count() as u32;
-        if serving >= self.shown.to && wish.to <= self.shown.to {
-            self.shown.id = wish.now.wall;
-            self.enter(Phase::Close, wish.now);
-        }
-        Ok(Progress::Draining)
     }
 
     /// Only these pods can go, and every gateway pod has just said that it sends them nothing.
@@ -152,7 +148,7 @@ impl Plan {
             let is_fresh = wish.now.wall - time <= Rescale::VALID_FOR.as_millis() as i64;
             is_fresh && (page.plan == Some((self.shown.id, Stage::Closed)) || has_never_served)
         };
-        let leaving = rank::leaving(wish, |pod| pod.deletion_cost, self.shown.to)?;
+        let leaving = leaving::leaving(wish, |pod| pod.deletion_cost, self.shown.to)?;
         if leaving.iter().any(|pod| !self.pods.contains(pod)) {
             Err(Hindrance::NoCost)
         } else if wish.target.gateway.iter().flat_map(|it| &it.pods).all(is_closed_by) {

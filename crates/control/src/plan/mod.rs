@@ -1,5 +1,6 @@
 //! Every removal of pods is one plan, which the status shows and the gateway's pods echo by its id.
-//! No pod goes until it is empty (safety rule 8). Sleep is a plan that removes all.
+//! No pod goes until it is empty (safety rule 8). Sleep is a plan that removes all, and a
+//! replacement is one that begins with a surge.
 //!
 //! ```text
 //! Surge ─► Close ─► Empty ─► Write ─► Done
@@ -10,7 +11,8 @@
 
 mod advance;
 mod idleness;
-mod rank;
+mod leaving;
+mod replace;
 mod wish;
 
 use gpuscale_api::autoscaler::{self as api, Phase, PlanReason, Status};
@@ -18,7 +20,8 @@ use gpuscale_core::parse::Stage;
 
 pub use self::advance::Progress;
 pub use self::idleness::Idleness;
-pub use self::rank::cost_changes;
+pub use self::leaving::cost_changes;
+pub use self::replace::Failure;
 pub use self::wish::Wish;
 use crate::input::{Now, Outcome, Snapshot};
 
@@ -33,13 +36,15 @@ pub struct Planner {
     /// Both stand through the next plan, until that gets further or none is wanted.
     pub hindrance: Option<Hindrance>,
     pub refusal: Option<String>,
+    /// No pod is replaced while it stands.
+    pub failure: Option<Failure>,
     /// After a plan has failed, its pods are left open until then.
     rests_until: f64,
     /// Since when it is over `maxReplicas`. After `drainTimeout` that holds whatever is in the way.
     forced_since: Option<f64>,
 }
 
-/// Why pods that should go cannot be drained.
+/// Why pods that should go cannot be drained, or replaced.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 pub enum Hindrance {
     #[strum(
@@ -66,8 +71,15 @@ pub enum Hindrance {
     Unconfirmed,
     #[strum(to_string = "the gateway cannot reach the pods that would stay")]
     Withdrawn,
-    #[strum(to_string = "the replacements have not come to serve within drainTimeout")]
+    #[strum(to_string = "the scheduler has found no node for a replacement")]
+    NoRoom,
+    #[strum(to_string = "the replacements have not come to serve")]
     NoReplacements,
+    #[strum(
+        to_string = "it cannot choose which pod of this workload goes, and nobody has evicted it \
+                         within drainTimeout"
+    )]
+    NotEvicted,
 }
 
 pub struct Plan {
@@ -111,7 +123,9 @@ impl Plan {
         let implied =
             reason.map(|reason| api::Plan { id: 0, reason, phase: Phase::Write, from: 0, to: 0 });
         let plan = status.plan.or(implied)?;
-        let shown = api::Plan { phase: plan.phase.max(Phase::Write), ..plan };
+        let phase =
+            if plan.phase == Phase::Surge { plan.phase } else { plan.phase.max(Phase::Write) };
+        let shown = api::Plan { phase, ..plan };
         Some(Self::of(shown, pods, status.asleep_since.clone()))
     }
 
@@ -147,7 +161,7 @@ impl Plan {
             let pods = target.pods.iter().flatten().map(|it| &it.pod).filter(|pod| pod.is_alive());
             let has_surplus = pods.clone().count() > replicas as usize;
             let going =
-                Vec::from_iter(pods.filter(|pod| rank::still_goes(pod, target, has_surplus)));
+                Vec::from_iter(pods.filter(|pod| leaving::still_goes(pod, target, has_surplus)));
             self.pods.retain(|name| going.iter().any(|pod| pod.name == *name));
         }
         // A 0 that follows a waking is a user's, unless the watch has yet to show the 1.
@@ -176,14 +190,6 @@ impl Planner {
         plan.enter(Phase::Done, now);
     }
 
-    /// Adds a replica for each of these pods first, unless a plan is under way.
-    pub fn replace(&mut self, now: Now, replicas: u32, pods: Vec<String>) {
-        let mut plan =
-            Plan::new(now, PlanReason::Replace, replicas + pods.len() as u32, replicas, pods);
-        plan.enter(Phase::Surge, now);
-        self.plan.get_or_insert(plan);
-    }
-
     /// A write cannot be taken back.
     pub fn call_off(&mut self) {
         self.plan.take_if(|plan| plan.shown.phase < Phase::Write);
@@ -202,13 +208,23 @@ impl Planner {
         }
         let has_woken = plan.shown.phase == Phase::Done && plan.follow_write(now, target);
         let is_over = match plan.shown.phase {
-            Phase::Surge => replicas != from && replicas != to,
+            Phase::Surge => replicas == 0,
             Phase::Close | Phase::Empty => replicas != from,
             Phase::Write => plan.age(now) >= WRITE_IN_DOUBT,
             Phase::Done => plan.pods.is_empty() && plan.asleep_since.is_none(),
         };
-        self.plan.take_if(|_| is_over);
+        if is_over {
+            self.end(now, replicas > to);
+        }
         has_woken
+    }
+
+    /// A replacement whose surge may still be there takes it up again, or that would pass for load.
+    fn end(&mut self, now: Now, may_be_unwritten: bool) {
+        match self.plan.as_mut().filter(|plan| plan.replaces() && may_be_unwritten) {
+            Some(plan) => plan.enter(Phase::Surge, now),
+            None => self.plan = None,
+        }
     }
 
     /// A plan has one try at its write, so that no answer is taken for another's.
@@ -222,7 +238,9 @@ impl Planner {
                 plan.enter(Phase::Done, now);
                 plan.asleep_since.take_if(|_| to > 0);
             }
-            Outcome::Superseded | Outcome::NoTarget(_) if to == plan.shown.to => self.plan = None,
+            Outcome::Superseded | Outcome::NoTarget(_) if to == plan.shown.to => {
+                self.end(now, true)
+            }
             _ => {}
         }
     }

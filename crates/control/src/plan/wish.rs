@@ -1,6 +1,7 @@
 //! The replicas that one step wants, and what it sees.
 
 use gpuscale_api::autoscaler::Spec;
+use gpuscale_fleet::Sight;
 
 use crate::input::{Now, Snapshot};
 use crate::observe::Observed;
@@ -13,9 +14,15 @@ pub struct Wish<'a> {
     pub target: &'a Snapshot,
     pub pods: &'a [Observed<'a>],
     pub may_set_costs: bool,
+    /// In seconds, if it has been learned.
+    pub new_node_start: Option<f64>,
 }
 
 impl Wish<'_> {
+    pub(super) fn sees_all_pods(&self) -> bool {
+        self.target.replicas.sight == Sight::Whole
+    }
+
     pub(super) fn timeout(&self) -> f64 {
         drain_timeout(self.spec).as_secs_f64()
     }

@@ -36,9 +36,9 @@ pub fn sight(workload: &Reference, wanted: u32, existing: u32, seen: &[&Pod]) ->
     if existing.min(wanted) as usize > counted { Sight::Partial } else { Sight::Whole }
 }
 
-/// In seconds: the shortest start that the pods' times show. A flap only makes one look longer.
+/// In seconds: the shortest start on a free GPU that the pods' times show. A flap only makes one look longer.
 pub fn apparent_cold_start<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<f64> {
-    let took = |pod: &Pod| Some(seconds(pod.became_ready()? - pod.created));
+    let took = |pod: &Pod| Some(seconds(pod.became_ready()? - pod.created.max(pod.placed)));
     let starts = pods.filter(|pod| pod.restarts == 0).filter_map(took);
     starts.filter(|took| (0.0..=tuning().long_memory).contains(took)).reduce(f64::min)
 }

@@ -1,4 +1,4 @@
-//! The watched objects: pods, what selects them, and the autoscalers that ask about them.
+//! The watched objects: pods, their nodes, what selects them, and the autoscalers that ask about them.
 
 mod autoscaler;
 mod gateway;
@@ -7,13 +7,14 @@ mod label_index;
 mod leader;
 mod ledger;
 mod namespace;
+mod node;
+mod nodes;
 mod pod;
 mod pod_set;
 mod reference;
 mod scrape_target;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 pub use self::autoscaler::{Autoscaler, Question, Sizing};
 pub use self::gateway::Gateway;
@@ -21,8 +22,9 @@ pub use self::group::{Group, GroupKind, GroupScale};
 pub use self::leader::GROUP_SIZE;
 pub use self::ledger::{apparent_cold_start, ledger, sight};
 pub use self::namespace::{Namespace, Selected};
-pub use self::pod::{Phase, Pod, blames_gpus};
-use self::pod_set::PodSet;
+pub use self::node::{Digest, Node, Spread};
+pub use self::nodes::{Nodes, Site};
+pub use self::pod::{Phase, Pod, Restarts, blames_gpus};
 pub use self::reference::Reference;
 pub use self::scrape_target::{PortToTry, ScrapeTarget, ScrapeTargetError};
 
@@ -32,8 +34,7 @@ pub const STALE_AFTER_MS: i64 = 45_000;
 #[derive(Debug, Default)]
 pub struct Cluster {
     namespaces: BTreeMap<String, Namespace>,
-    /// The pods that hold GPUs, by node.
-    gpu_pods: HashMap<String, PodSet>,
+    pub nodes: Nodes,
     /// By resource: when its watch was last known to have missed nothing.
     confirmed: BTreeMap<String, i64>,
     /// When it last ceased to be stale.
@@ -82,17 +83,8 @@ impl Cluster {
         for leader in leaders {
             self.set_pod(namespace, &leader.name.clone(), Some(leader));
         }
-        if let Some(old) = old
-            && let Some(on_node) = self.gpu_pods.get_mut(&old.node)
-        {
-            on_node.remove(&old);
-            if on_node.is_empty() {
-                self.gpu_pods.remove(&old.node);
-            }
-        }
-        if let Some(new) = new.filter(|pod| pod.occupies_gpus()) {
-            self.gpu_pods.entry(new.node.clone()).or_default().insert(new);
-        }
+        old.inspect(|old| self.nodes.remove_pod(old));
+        new.inspect(|new| self.nodes.add_pod(new));
     }
 
     /// `gpus` are those that it has been given. `None` is a claim for something else, or none.
@@ -143,11 +135,11 @@ impl Cluster {
     }
 
     pub fn gpu_nodes(&self) -> impl Iterator<Item = &str> {
-        self.gpu_pods.keys().map(String::as_str)
+        self.nodes.with_gpu_pods()
     }
 
     pub fn gpu_pods(&self, node: &str) -> impl Iterator<Item = &Pod> {
-        self.gpu_pods.get(node).into_iter().flat_map(PodSet::iter).map(Arc::as_ref)
+        self.nodes.gpu_pods(node)
     }
 
     /// The pod's top-level workload, in its own namespace.

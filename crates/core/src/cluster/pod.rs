@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::node::Spread;
 use super::reference::Reference;
 use super::scrape_target::ScrapeTarget;
 use crate::catalog::sharing::Scheme;
@@ -48,6 +49,12 @@ pub struct Pod {
     pub placed: i64,
     /// Of all its containers.
     pub restarts: u32,
+    pub most_restarts: Restarts,
+    /// The time in which its init containers ran.
+    pub init_seconds: u32,
+    pub spreads: Box<[Spread]>,
+    /// Its resourceVersion, or 0 where that is no number.
+    pub version: u64,
     /// Whether a container waits because it has crashed, or because of its image or its
     /// configuration.
     pub cannot_start: bool,
@@ -61,6 +68,13 @@ pub struct Pod {
     pub uid_start: u64,
     /// Whether a container has a preStop hook, with which it can end its requests before it goes.
     pub has_pre_stop: bool,
+}
+
+/// The most of any one container, as a ReplicaSet compares them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Restarts {
+    pub of_containers: u32,
+    pub of_sidecars: u32,
 }
 
 /// Whether the scheduler's message on a pod that it cannot place blames the GPUs.
@@ -156,6 +170,11 @@ impl Pod {
     /// Whether it has been given the GPUs that it asks for, and has not given them back.
     pub fn occupies_gpus(&self) -> bool {
         !self.gpus.is_empty() && !self.node.is_empty() && self.phase != Phase::Finished
+    }
+
+    /// With those of its claims. A fraction counts as one.
+    pub fn gpus_held(&self) -> u32 {
+        self.gpu_count().saturating_add(self.claimed_gpus).max(u32::from(!self.gpus.is_empty()))
     }
 
     pub fn gpu_count(&self) -> u32 {

@@ -53,7 +53,7 @@ impl Lab {
             grant("", "pods", &["patch"]),
             grant("events.k8s.io", "events", &["create"]),
             grant("coordination.k8s.io", "leases", &["get", "create", "patch"]),
-            watch("", &["pods", "services"]),
+            watch("", &["nodes", "pods", "services"]),
             watch("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
             watch("batch", &["jobs"]),
             watch("autoscaling", &["horizontalpodautoscalers"]),

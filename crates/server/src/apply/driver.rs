@@ -89,7 +89,7 @@ impl Driver {
             }
         };
         if self.context.term.lasts() {
-            update::write(&self.context.client, autoscaler, update).await;
+            update::write(&self.context.client, autoscaler, update, &self.context.term).await;
         }
     }
 

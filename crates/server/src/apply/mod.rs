@@ -1,6 +1,7 @@
 //! Carries out what the controller decides. Every replica watches the GpuAutoscalers, and the
-//! elected one runs a driver for each.
+//! elected one runs a driver for each. It also keeps the deletion costs under HPAs.
 
+mod costs;
 mod driver;
 mod election;
 mod scale;
@@ -21,11 +22,14 @@ use crate::readiness::Readiness;
 use crate::service::Service;
 use crate::state::State;
 use crate::watch::gpu_autoscalers::{self, GpuAutoscalers};
+use crate::watch::node;
 
 pub struct ControllerSettings {
     /// The Lease is named as this is, in its namespace.
     pub service: Service,
-    /// Whether to mark the least busy pods before a Deployment shrinks.
+    /// Whether to act on GpuAutoscalers.
+    pub scales: bool,
+    /// Whether to choose the pods that a Deployment loses, under those and under HPAs.
     pub deletion_cost: bool,
 }
 
@@ -36,20 +40,28 @@ pub fn start(
     settings: ControllerSettings,
     tasks: &mut JoinSet<()>,
 ) {
-    let GpuAutoscalers { objects, listed } = gpu_autoscalers::start(client, state, tasks);
     let election = Election::new(client.clone(), settings.service);
-    tasks.spawn(lead_when_elected(Context {
-        client: client.clone(),
-        state: state.clone(),
-        demand: demand.clone(),
-        options: Options { deletion_cost: settings.deletion_cost },
-        objects,
-        term: election.term(),
-    }));
-    tasks.spawn(stand(election, [state.readiness.clone(), listed]));
+    let mut prerequisites = vec![state.readiness.clone()];
+    tasks.spawn(node::watch(client.clone(), state.clone()));
+    if settings.scales {
+        let GpuAutoscalers { objects, listed } = gpu_autoscalers::start(client, state, tasks);
+        prerequisites.push(listed);
+        tasks.spawn(lead_when_elected(Context {
+            client: client.clone(),
+            state: state.clone(),
+            demand: demand.clone(),
+            options: Options { deletion_cost: settings.deletion_cost },
+            objects,
+            term: election.term(),
+        }));
+    }
+    if settings.deletion_cost {
+        tasks.spawn(costs::keep_for_hpas(client.clone(), state.clone(), election.term()));
+    }
+    tasks.spawn(stand(election, prerequisites));
 }
 
-async fn stand(election: Election, prerequisites: [Readiness; 2]) {
+async fn stand(election: Election, prerequisites: Vec<Readiness>) {
     for readiness in prerequisites {
         readiness.wait_until_ready().await;
     }

@@ -1,20 +1,20 @@
 //! Writes a GpuAutoscaler's status and Events, and its pods' deletion costs.
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Status};
-use gpuscale_control::{CostChange, Event, Update};
-use k8s_openapi::api::core::v1::Pod;
+use gpuscale_control::{Event, Update};
 use kube::api::{Patch, PatchParams};
 use kube::runtime::events::{self, EventType, Recorder};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
-use crate::watch::DELETION_COST;
+use super::costs;
+use super::election::Term;
 
 /// The API takes at most 1 KiB.
 const NOTE_LIMIT: usize = 1000;
 
 /// A scaling's Event comes first, so that whoever sees the new status can find it.
-pub async fn write(client: &Client, autoscaler: &GpuAutoscaler, update: Update) {
+pub async fn write(client: &Client, autoscaler: &GpuAutoscaler, update: Update, term: &Term) {
     let (scalings, troubles): (Vec<_>, Vec<_>) =
         update.events.into_iter().partition(|event| matches!(event, Event::Scaled { .. }));
     for event in scalings {
@@ -26,18 +26,8 @@ pub async fn write(client: &Client, autoscaler: &GpuAutoscaler, update: Update) 
     for event in troubles {
         record(client, autoscaler, event).await;
     }
-    for change in update.cost_changes {
-        patch_cost(client, &autoscaler.namespace().unwrap_or_default(), change).await;
-    }
-}
-
-async fn patch_cost(client: &Client, namespace: &str, CostChange { pod, cost }: CostChange) {
-    let api = Api::<Pod>::namespaced(client.clone(), namespace);
-    let patch =
-        json!({"metadata": {"annotations": {DELETION_COST: cost.map(|it| it.to_string())}}});
-    if let Err(error) = api.patch(&pod, &PatchParams::default(), &Patch::Merge(patch)).await {
-        tracing::warn!(namespace, pod, %error, "cannot set the deletion cost");
-    }
+    let namespace = autoscaler.namespace().unwrap_or_default();
+    costs::write(client, &namespace, update.cost_changes, term).await;
 }
 
 async fn patch_status(client: &Client, autoscaler: &GpuAutoscaler, status: Status) {

@@ -7,7 +7,9 @@ mod group;
 mod hpa;
 mod metadata;
 pub mod mirror;
+pub mod node;
 mod pod;
+mod spreads;
 
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! Pods.
 
-use gpuscale_core::cluster::{GROUP_SIZE, Phase, Pod, ScrapeTarget, blames_gpus};
+use gpuscale_core::cluster::{GROUP_SIZE, Phase, Pod, Restarts, ScrapeTarget, blames_gpus};
 use gpuscale_mirror::pod::{condition, lasting_containers, start_of, statuses, tcp_ports};
 use k8s_openapi::api::core::v1::{
     self as core, ContainerPort, ContainerStatus, PodCondition, PodSpec, PodStatus,
@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 
 use super::devices;
 use super::metadata::controller_reference;
+use super::spreads::spreads;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 const REASON_LIMIT: usize = 300;
@@ -47,6 +48,10 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         created,
         placed: scheduled.and_then(|it| it.last_transition_time.as_ref()).map_or(created, millis),
         restarts: restarts.fold(0, u32::saturating_add),
+        most_restarts: most_restarts(&spec, &status),
+        init_seconds: init_seconds(&status),
+        spreads: spreads(&metadata, &spec),
+        version: metadata.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0),
         cannot_start: statuses(&status).any(cannot_start),
         lacks_gpus: scheduling.is_some_and(blames_gpus),
         why_pending: why_pending(&status),
@@ -59,6 +64,27 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         name: metadata.name.unwrap_or_default(),
         labels: metadata.labels.unwrap_or_default().into(),
     }
+}
+
+fn most_restarts(spec: &PodSpec, status: &PodStatus) -> Restarts {
+    let most = |statuses: &Option<Vec<ContainerStatus>>| {
+        let lasts = |it: &&ContainerStatus| lasting_containers(spec).any(|own| own.name == it.name);
+        let lasting = statuses.iter().flatten().filter(lasts);
+        lasting.map(|it| it.restart_count.unsigned_abs()).max().unwrap_or(0)
+    };
+    Restarts {
+        of_containers: most(&status.container_statuses),
+        of_sidecars: most(&status.init_container_statuses),
+    }
+}
+
+fn init_seconds(status: &PodStatus) -> u32 {
+    let ran_for = |container: &ContainerStatus| {
+        let run = container.state.as_ref()?.terminated.as_ref()?;
+        let took = millis(run.finished_at.as_ref()?) - millis(run.started_at.as_ref()?);
+        u32::try_from(took / 1000).ok()
+    };
+    status.init_container_statuses.iter().flatten().filter_map(ran_for).fold(0, u32::saturating_add)
 }
 
 fn uid_start(metadata: &ObjectMeta) -> u64 {
@@ -176,6 +202,28 @@ mod tests {
         assert_eq!(*pod.claims, [("b".to_owned(), "mine".to_owned())]);
         assert_eq!((pod.started, pod.all_containers_running), (9000, true));
         assert_eq!(pod.first_sample_time(), 2000);
+    }
+
+    #[test]
+    fn an_init_containers_time_counts_for_the_start_and_its_restarts_not_for_the_rank() {
+        let restarted = |name, count| json!({"name": name, "restartCount": count});
+        let run =
+            json!({"startedAt": "1970-01-01T00:00:05Z", "finishedAt": "1970-01-01T00:00:45Z"});
+        let download = json!({"name": "download", "restartCount": 9, "state": {"terminated": run}});
+        let object = json!({
+            "spec": {
+                "containers": [{"name": "a"}, {"name": "b"}],
+                "initContainers":
+                    [{"name": "download"}, {"name": "sidecar", "restartPolicy": "Always"}],
+            },
+            "status": {
+                "containerStatuses": [restarted("a", 1), restarted("b", 2)],
+                "initContainerStatuses": [download, restarted("sidecar", 3)],
+            },
+        });
+        let pod = reduce(serde_json::from_value(object).unwrap(), 0);
+        assert_eq!(pod.most_restarts, Restarts { of_containers: 2, of_sidecars: 3 });
+        assert_eq!(pod.init_seconds, 40);
     }
 
     #[test]

@@ -12,6 +12,8 @@ use gpuscale_core::cluster;
 
 pub use self::pod::{Lie, Life, Pod, Template};
 pub use self::workload::{Kind, Stop, Stopped, Workload};
+use crate::nodes::Tenancy;
+use crate::outage::Outages;
 use crate::time::SECOND;
 
 pub const NAMESPACE: &str = "n";
@@ -22,6 +24,8 @@ const LONGEST_LAG: u64 = 10 * SECOND;
 
 pub struct Kubernetes {
     pub workload: Workload,
+    /// With none, each pod has a node of its own, at once.
+    pub tenancy: Option<Tenancy>,
     /// Another, whose pods have the same labels.
     pub neighbour: Option<Workload>,
     /// Under another scaler it gives only the bounds, and a gateway's limit.
@@ -48,6 +52,7 @@ impl Kubernetes {
             },
             min_replicas: 1,
             max_replicas: 1,
+            max_surge: None,
             objective: None,
             target: None,
             mode: Mode::Auto,
@@ -60,7 +65,25 @@ impl Kubernetes {
         autoscaler.metadata.namespace = Some(NAMESPACE.into());
         autoscaler.metadata.uid = Some("1".into());
         autoscaler.metadata.generation = Some(1);
-        Self { workload, neighbour: None, autoscaler: autoscaler.into(), past: VecDeque::new() }
+        Self {
+            workload,
+            tenancy: None,
+            neighbour: None,
+            autoscaler: autoscaler.into(),
+            past: VecDeque::new(),
+        }
+    }
+
+    pub fn on_nodes(mut self, tenancy: Option<Tenancy>) -> Self {
+        tenancy.as_ref().inspect(|it| it.serve(0, &mut self.workload, &Outages::default()));
+        Self { tenancy, ..self }
+    }
+
+    /// The workload's controller, the scheduler and the kubelets.
+    pub(crate) fn reconcile(&mut self, now: u64, outages: &Outages) {
+        self.workload.reconcile(now, outages);
+        self.tenancy.as_ref().inspect(|it| it.serve(now, &mut self.workload, outages));
+        self.workload.run_pods(now, outages);
     }
 
     /// Each write makes a new version.

@@ -15,6 +15,7 @@ const NODE_GRACE: u64 = 40 * SECOND;
 pub struct Template {
     pub revision: u32,
     pub model: Model,
+    pub gpus: u32,
     /// Behind a Service, its engine refuses any more.
     pub most_requests: u32,
     pub cold_start: u64,
@@ -29,6 +30,7 @@ impl Template {
         Self {
             revision: 1,
             model,
+            gpus: 1,
             most_requests: u32::MAX,
             cold_start,
             can_start: true,
@@ -86,6 +88,8 @@ pub struct Pod {
     /// The requests that a gateway has open to it, and its part of those that the gateway holds.
     pub connections: u32,
     pub held: u32,
+    /// `None` unless there are nodes to place it on.
+    pub(crate) has_node: Option<bool>,
     pub(super) ordinal: u32,
 }
 
@@ -102,6 +106,7 @@ impl Pod {
             counted_before: 0.0,
             connections: 0,
             held: 0,
+            has_node: None,
             ordinal,
         }
     }
@@ -157,9 +162,10 @@ impl Pod {
     /// The kubelet's part, and the node controller's. `next_start` stands in for one cold start.
     pub(super) fn live(&mut self, now: u64, outages: &Outages, next_start: &mut Option<u64>) {
         let cold_start = self.template.cold_start;
+        let has_gpu = || self.has_node.unwrap_or_else(|| !outages.has(Outage::Gpus));
         match self.life {
-            Life::Unscheduled if outages.has(Outage::Gpus) && self.object.lacks_gpus => {}
-            Life::Unscheduled if outages.has(Outage::Gpus) => self.edit(|it| it.lacks_gpus = true),
+            Life::Unscheduled if !has_gpu() && self.object.lacks_gpus => {}
+            Life::Unscheduled if !has_gpu() => self.edit(|it| it.lacks_gpus = true),
             Life::Unscheduled if !self.template.can_start => {
                 self.life = Life::Crashing { until: u64::MAX };
                 self.edit(|it| (it.cannot_start, it.lacks_gpus) = (true, false));

@@ -100,15 +100,22 @@ fn within_rate(wanted: u32, replicas: u32) -> u32 {
 pub struct ThroughPrometheus {
     figure: fn(&Pod) -> u32,
     target: f64,
-    /// For each period, newest last, and each pod by its position.
+    /// For each period, newest last, and each pod in the order of their ids.
     periods: VecDeque<Vec<Samples>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Samples {
     pod: u32,
     sum: u32,
     count: u32,
+}
+
+impl Samples {
+    fn of(pod: &Pod, period: &[Self]) -> Self {
+        let position = period.binary_search_by_key(&pod.id, |it| it.pod);
+        position.map_or(Self { pod: pod.id, sum: 0, count: 0 }, |position| period[position])
+    }
 }
 
 impl ThroughPrometheus {
@@ -118,15 +125,16 @@ impl ThroughPrometheus {
 }
 
 impl Metric for ThroughPrometheus {
-    /// With no faults, pods come and go only at a sync, and only at the end of the list.
     fn collect(&mut self, world: &World) {
         let pods = &world.kubernetes.workload.pods;
         let Some(period) = self.periods.back_mut() else { return };
-        period.resize(pods.len(), Samples::default());
+        if !pods.iter().map(|pod| pod.id).eq(period.iter().map(|it| it.pod)) {
+            *period = pods.iter().map(|pod| Samples::of(pod, period)).collect();
+        }
         for (pod, samples) in pods.iter().zip(period) {
             if matches!(pod.life, Life::Ready { since } if since < world.now) {
-                let sum = samples.sum.saturating_add((self.figure)(pod));
-                *samples = Samples { pod: pod.id, sum, count: samples.count + 1 };
+                samples.sum = samples.sum.saturating_add((self.figure)(pod));
+                samples.count += 1;
             }
         }
     }
@@ -135,9 +143,9 @@ impl Metric for ThroughPrometheus {
         let workload = &world.kubernetes.workload;
         let old = if self.periods.len() > LAG { self.periods.pop_front() } else { None };
         self.periods.push_back(Vec::new());
-        let read = workload.pods.iter().zip(old.unwrap_or_default());
-        let read = read.filter(|(pod, samples)| pod.id == samples.pod);
-        let means = Vec::from_iter(read.map(|(_, it)| f64::from(it.sum) / f64::from(it.count)));
+        let old = old.unwrap_or_default();
+        let read = workload.pods.iter().map(|pod| Samples::of(pod, &old)).filter(|it| it.count > 0);
+        let means = Vec::from_iter(read.map(|it| f64::from(it.sum) / f64::from(it.count)));
         Some(propose(workload.replicas, &means, self.target))
     }
 }

@@ -60,13 +60,6 @@ impl Leader {
         self.controller = None;
     }
 
-    /// Has these pods go once others serve in their place.
-    pub fn replace(&mut self, world: &World, pods: Vec<String>) {
-        if let Some(controller) = &mut self.controller {
-            controller.replace(now(&self.server, world), world.kubernetes.workload.replicas, pods);
-        }
-    }
-
     fn step(&mut self, world: &mut World) {
         let objects = &world.kubernetes;
         self.server.watch_autoscaler(&objects.autoscaler);

@@ -3,6 +3,7 @@
 pub mod hpa;
 mod knative;
 mod leader;
+mod node_watch;
 mod server;
 
 pub use self::knative::Knative;

@@ -14,6 +14,7 @@ use gpuscale_core::query::View;
 use gpuscale_core::selector::Selector;
 use gpuscale_core::store::Store;
 
+use super::node_watch::NodeWatch;
 use crate::front::Gateway;
 use crate::kubernetes::{Kind, Lie, NAME, NAMESPACE, Pod, SELECTOR, Workload};
 use crate::outage::Outage;
@@ -55,6 +56,9 @@ pub struct Server {
     pub signal: Option<Signal>,
     /// How far its wall clock has been set forward.
     pub clock_ahead: i64,
+    /// Without this it takes each pod for alone on its node, and so removes the idlest.
+    pub sees_nodes: bool,
+    node_watch: NodeWatch,
     names: Names,
     selector: Selector,
     pods: Vec<Watched>,
@@ -84,6 +88,8 @@ impl Server {
             page_of: None,
             signal,
             clock_ahead: 0,
+            sees_nodes: true,
+            node_watch: NodeWatch::default(),
             names: Names::default(),
             selector: SELECTOR.parse().unwrap_or_default(),
             pods: Vec::new(),
@@ -150,6 +156,10 @@ impl Server {
         if world.outages.has(Outage::PodWatch) {
             return;
         }
+        if let Some(tenancy) = objects.tenancy.as_ref().filter(|_| self.sees_nodes) {
+            let now = self.wall(world.now);
+            self.node_watch.follow(tenancy, &mut self.cluster, now);
+        }
         let known = self.pods.iter().map(|it| Arc::as_ptr(&it.object));
         if !objects.pods().map(|pod| Arc::as_ptr(&pod.object)).eq(known) {
             self.watch_pods(world);
@@ -215,7 +225,9 @@ impl Server {
                 Some(group),
             );
         }
-        self.cluster.set_pod(NAMESPACE, &pod.name, Some(pod.clone()));
+        let node = if self.sees_nodes || pod.node.is_empty() { &pod.node } else { &pod.name };
+        let seen = cluster::Pod { node: node.clone(), ..pod.clone() };
+        self.cluster.set_pod(NAMESPACE, &pod.name, Some(seen));
     }
 
     fn watch_gateway_pods(&mut self, gateway: &Gateway) {

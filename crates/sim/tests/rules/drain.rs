@@ -1,6 +1,5 @@
 //! How pods are removed: which go, and when.
 
-use gpuscale_api::autoscaler::Phase;
 use gpuscale_core::cluster::Reference;
 use gpuscale_sim::Outage;
 use gpuscale_sim::kubernetes::Kind;
@@ -140,22 +139,6 @@ fn with_no_gateway_and_no_pre_stop_it_waits_for_a_pod_that_works_on_few_requests
     assert_eq!(after(true, 0.0, 160), (1, 1));
     // It would never be empty.
     assert_eq!(after(false, 2.0, 160), (1, 1));
-}
-
-#[test]
-fn a_replacement_serves_before_the_pod_that_it_replaces_is_closed() {
-    let mut stage = Stage::behind_gateway(target(4.0), &[3.0, 3.0]);
-    stage.run(200);
-    stage.leader.replace(&stage.world, vec!["p0".into()]);
-    assert_eq!(stage.run(2), 3);
-    stage.create_pod("new");
-    assert_eq!((stage.run(100), &stage.status().draining), (3, &None));
-    stage.make_ready("new", Engine::running(0.0));
-    stage.run(60);
-    assert_eq!(stage.status().plan.unwrap().phase, Phase::Empty);
-    assert_eq!(stage.status().draining, Some(vec!["p0".into()]));
-    (stage.engine("p0").running, stage.engine("new").running) = (0.0, 3.0);
-    assert_eq!((stage.run(2), stage.marked()), (2, vec!["p0"]));
 }
 
 #[test]

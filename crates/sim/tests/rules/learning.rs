@@ -148,24 +148,6 @@ fn an_edit_takes_effect_at_once_and_only_a_new_goal_forgets_the_debt() {
 }
 
 #[test]
-fn one_wait_for_gpus_is_no_part_of_the_cold_start_and_a_second_is() {
-    let mut stage = Stage::new(target(4.0), &[8.0]);
-    let figures = [["p1", "p2"], ["p3", "p4"]].map(|names| {
-        names.iter().for_each(|name| stage.create_pod(name));
-        for (lacks_gpus, seconds) in [(true, 300), (false, 29)] {
-            names.iter().for_each(|name| stage.edit_pod(name, |pod| pod.lacks_gpus = lacks_gpus));
-            stage.run(seconds);
-        }
-        for name in names {
-            stage.make_ready(name, Engine::running(0.0));
-            stage.run(60);
-        }
-        learned(&stage).cold_start_seconds.unwrap()
-    });
-    assert_eq!(figures, [30.0, 330.0]);
-}
-
-#[test]
 fn a_concurrency_that_the_pods_have_refuted_is_not_believed_again_after_a_rollout() {
     let events: [fn(&mut Stage); 3] =
         [|_| (), |stage| stage.leader.hand_over(), |stage| stage.engine("next-p0").running = 9.0];

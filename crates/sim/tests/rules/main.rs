@@ -1,6 +1,7 @@
 //! The controller's rules, on virtual time and with no cluster.
 #![allow(clippy::unwrap_used)]
 
+mod costs_for_hpas;
 mod demand;
 mod doubt;
 mod drain;
@@ -9,11 +10,14 @@ mod gateway;
 mod hidden_queues;
 mod learning;
 mod objective;
+mod ranking;
+mod replacing;
 mod reporting;
 mod scaling;
 mod sleep;
 mod stage;
 mod standing_back;
+mod starts;
 
 use gpuscale_api::autoscaler::{ConditionKind, ConditionReason};
 use gpuscale_control::{Event, Outcome};

@@ -90,13 +90,22 @@ impl<'a> Judge<'a> {
             matches!(outage, Outage::ApiServer | Outage::GatewayWatch(_) | Outage::GatewayLink)
         };
         let has_lost_a_pod = self.scenario.faults.iter().any(|fault| {
-            use gpuscale_sim::fault::Kind::{PodDeleted, Rollout};
-            let begins = u64::from(fault.during.start) * SECOND == *now;
-            begins && matches!(fault.kind, PodDeleted | Rollout)
+            use gpuscale_sim::fault::Kind::{Cordon, PodDeleted, Rollout, SpotLoss};
+            match fault.kind {
+                PodDeleted | Rollout => u64::from(fault.during.start) * SECOND == *now,
+                Cordon | SpotLoss => u64::from(fault.during.end) * SECOND == *now,
+                _ => false,
+            }
         });
+        let awaits_a_node = world.kubernetes.workload.pods.iter().any(|pod| pod.object.lacks_gpus);
         let is_fed = gateway.held() == 0 || gateway.forwarded() > 0;
         let is_rolling_out = world.kubernetes.workload.is_rolling_out();
-        if is_fed || is_paused || is_rolling_out || has_lost_a_pod || outages.0.iter().any(hinders)
+        if is_fed
+            || is_paused
+            || is_rolling_out
+            || has_lost_a_pod
+            || awaits_a_node
+            || outages.0.iter().any(hinders)
         {
             self.last_fed = *now;
         }

@@ -33,25 +33,25 @@ fn behind_a_gateway_no_request_is_cut_or_stranded_a_pause_stays_and_it_sleeps_in
 #[test]
 fn an_autoscaler_that_is_made_anew_during_a_write_cuts_no_request() {
     for seed in [9_201_320, 9_203_813, 5_219_075] {
-        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+        assert_eq!(run::run(&Scenario::without_nodes(seed)).wrong, None);
     }
 }
 
 #[test]
 fn a_pod_that_outlasts_a_sleep_opens_beside_a_stray_one_while_no_server_leads() {
-    assert_eq!(run::run(&Scenario::new(4_112_814)).wrong, None);
+    assert_eq!(run::run(&Scenario::without_nodes(4_112_814)).wrong, None);
 }
 
 #[test]
 fn a_surplus_pod_that_waits_for_an_earlier_ones_start_stays_closed() {
     for seed in [5_201_667, 6_300_377, 6_309_044, 6_314_033, 6_316_756] {
-        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+        assert_eq!(run::run(&Scenario::without_nodes(seed)).wrong, None);
     }
 }
 
 #[test]
 fn a_mark_that_a_lagging_watch_shows_after_it_has_gone_ends_no_pause() {
     for seed in [9_102_623, 9_102_962] {
-        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+        assert_eq!(run::run(&Scenario::without_nodes(seed)).wrong, None);
     }
 }

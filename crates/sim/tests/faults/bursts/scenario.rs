@@ -7,6 +7,7 @@ use gpuscale_sim::engine::Model;
 use gpuscale_sim::fault::{Fault, Kind};
 use gpuscale_sim::front::{Front, Routing};
 use gpuscale_sim::kubernetes::{self, Kubernetes, Template, Workload};
+use gpuscale_sim::nodes::{NodeGroup, Removal, Tenancy};
 use gpuscale_sim::scaler::{Leader, Signal};
 use gpuscale_sim::{Limits, Outage, SECOND, Timing, World};
 use serde_json::{from_value, json};
@@ -31,10 +32,24 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// A user sets the replicas of the waking workload to 0, and to 1 at the end.
     pub pause: Range<u32>,
+    /// Where there are nodes.
+    pub gpus_per_node: Option<u32>,
 }
 
 impl Scenario {
     pub fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed.rotate_left(32));
+        let mut scenario = Self::without_nodes(seed);
+        scenario.gpus_per_node = random.choice([None, None, Some(1), Some(4)]).unwrap();
+        for _ in 0..scenario.gpus_per_node.map_or(0, |_| random.u8(1..8)) {
+            let kind =
+                random.choice([Kind::Cordon, Kind::CordonWithdrawn, Kind::SpotLoss]).unwrap();
+            scenario.faults.push(Fault { kind, during: span(&mut random), share: 0.0 });
+        }
+        scenario
+    }
+
+    pub fn without_nodes(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let faults = Vec::from_iter((0..random.u8(..8)).map(|_| fault(&mut random)));
         Self {
@@ -52,6 +67,7 @@ impl Scenario {
             gateway_lags: [random.u64(..500), random.u64(..2500)],
             faults,
             pause: if random.u8(..3) == 0 { span(&mut random) } else { 0..0 },
+            gpus_per_node: None,
         }
     }
 
@@ -75,6 +91,8 @@ impl Scenario {
             spec.idle_timeout = Some(format!("{IDLE_TIMEOUT}s"));
             spec.concurrency = self.states_concurrency.then_some(self.slots as i32);
         });
+        let group = |gpus| NodeGroup { gpus, start: 0, removal: Removal::Empty };
+        let objects = objects.on_nodes(self.gpus_per_node.map(group).map(Tenancy::new));
         let timing = Timing {
             tick: 100,
             reads_at: 100,

@@ -48,6 +48,10 @@ pub fn faults(seed: u64, scenario: &Scenario) -> Mix {
 }
 
 fn kind(random: &mut Rng, scenario: &Scenario) -> Kind {
+    if scenario.gpus_per_node.is_some() && random.bool() {
+        let kinds = [Kind::Cordon, Kind::CordonWithdrawn, Kind::SpotLoss, Kind::SlowNodes];
+        return random.choice(kinds).unwrap();
+    }
     let wrong = random.choice([0.0, 40.0, 1000.0]).unwrap();
     let kinds = [
         Kind::Rollout,
@@ -83,6 +87,8 @@ fn length(random: &mut Rng, kind: Kind) -> u32 {
         Kind::Lie(Lie::Counters(_)) => random.choice([1, 1, 5]).unwrap(),
         Kind::ReadinessFlap => random.u32(2..15),
         Kind::NodeDies => 340,
+        Kind::SpotLoss => random.choice([30, 120]).unwrap(),
+        Kind::SlowNodes => random.u32(240..510),
         Kind::SlowStart => SLOW_START,
         Kind::Outage(Outage::Leader) => ELECTION,
         Kind::Rollout | Kind::NewTarget(_) | Kind::ClockAhead => 1,

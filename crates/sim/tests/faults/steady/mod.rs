@@ -26,8 +26,8 @@ struct Trial {
     twins: Requests,
 }
 
-fn trials(twin_seed: u64, seeds: &Range<u64>) -> Vec<Trial> {
-    let scenario = Scenario::new(twin_seed);
+fn trials(scenario: Scenario, seeds: &Range<u64>) -> Vec<Trial> {
+    let twin_seed = scenario.seed;
     let twin = run(&scenario, &Mix::of(&[]));
     let trial = |seed| {
         let faults = mix::faults(seed, &scenario);
@@ -49,7 +49,8 @@ fn the_rare_seeds_that_one_rule_alone_keeps_right() {
     let after_gaps = [4_104_012, 4_104_739, 4_107_514, 4_113_999, 4_116_609];
     let others = [357, 1_066, 1_348, 21_054, 21_557, 22_042, 22_832, 9_100_585, 9_103_771];
     for seed in after_gaps.into_iter().chain(others) {
-        let Trial { wrong, .. } = trials(seed / SEEDS_OF_A_TWIN, &(seed..seed + 1)).remove(0);
+        let scenario = Scenario { gpus_per_node: None, ..Scenario::new(seed / SEEDS_OF_A_TWIN) };
+        let Trial { wrong, .. } = trials(scenario, &(seed..seed + 1)).remove(0);
         if let Some((_, why)) = wrong {
             panic!("SEEDS={seed}: {why}");
         }
@@ -60,7 +61,9 @@ fn the_rare_seeds_that_one_rule_alone_keeps_right() {
 fn no_fault_shrinks_it_and_hardly_one_runs_it_away_or_keeps_it_from_coming_back() {
     let seeds = seeds(0..1000);
     let twins = seeds.start / SEEDS_OF_A_TWIN..seeds.end.div_ceil(SEEDS_OF_A_TWIN);
-    let all = Vec::from_iter(for_each(twins, |twin| trials(twin, &seeds)).into_iter().flatten());
+    let all = Vec::from_iter(
+        for_each(twins, |twin| trials(Scenario::new(twin), &seeds)).into_iter().flatten(),
+    );
     for Trial { seed, wrong, .. } in &all {
         wrong.iter().for_each(|(wrong, why)| println!("SEEDS={seed}: {wrong:?}: {why}"));
     }

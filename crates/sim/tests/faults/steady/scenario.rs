@@ -6,12 +6,15 @@ use fastrand::Rng;
 use gpuscale_sim::engine::{Batching, Model, Size};
 use gpuscale_sim::front::{Front, Routing};
 use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
+use gpuscale_sim::nodes::{NodeGroup, Removal, Tenancy};
 use gpuscale_sim::scaler::hpa::{DEFAULT_WINDOW, Form, Hpa, Served};
 use gpuscale_sim::scaler::{Leader, Scaler, Signal};
 use gpuscale_sim::{Limits, SECOND, Timing, World};
 use serde_json::{from_value, json};
 
 pub const LENGTH: u32 = 3600;
+/// A fault makes it longer.
+const NODE_START: u64 = 5 * SECOND;
 const MAX_REPLICAS: i32 = 60;
 /// A client that has waited this long gives up.
 const PATIENCE: u64 = 120 * SECOND;
@@ -45,6 +48,8 @@ pub struct Scenario {
     pub sticky_share: f64,
     /// When the load doubles, and stays so.
     pub doubles_at: Option<u32>,
+    /// Where there are nodes.
+    pub gpus_per_node: Option<u32>,
 }
 
 /// The part of a pod that a `target` or an HPA keeps busy.
@@ -99,6 +104,7 @@ impl Scenario {
             sticky_share: 0.0,
             doubles_at: None,
             has_pre_stop: random.bool(),
+            gpus_per_node: None,
         };
         match goal {
             Goal::Hpa(signal, _) if random.u8(..3) == 0 => {
@@ -108,6 +114,12 @@ impl Scenario {
             _ if random.u8(..6) == 0 => scenario.routing = Routing::Gateway,
             _ => {}
         }
+        scenario.gpus_per_node = match goal {
+            _ if random.bool() => None,
+            // Its exporters have one GPU each.
+            Goal::Target(Signal::Gpu) | Goal::Hpa(Signal::Gpu, _) => Some(1),
+            _ => random.choice([1, 2, 4]),
+        };
         scenario
     }
 
@@ -129,6 +141,8 @@ impl Scenario {
                 }
             }
         });
+        let group = |gpus| NodeGroup { gpus, start: NODE_START, removal: Removal::Empty };
+        let objects = objects.on_nodes(self.gpus_per_node.map(group).map(Tenancy::new));
         let mut front = Front::new(self.routing, 2, !self.seed);
         if let Front::Service(service) = &mut front {
             service.sticky_share = self.sticky_share;

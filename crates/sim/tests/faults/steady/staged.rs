@@ -33,6 +33,7 @@ fn steady(goal: Goal) -> Scenario {
         cold_start: 20,
         sticky_share: 0.0,
         doubles_at: None,
+        gpus_per_node: None,
     }
 }
 

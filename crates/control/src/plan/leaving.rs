@@ -2,6 +2,7 @@
 //! among other things.
 
 use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeSet;
 
 use gpuscale_core::cluster::{Phase, Pod};
 use gpuscale_fleet::{Loss, State, tuning};
@@ -10,31 +11,37 @@ use super::{Hindrance, Wish};
 use crate::input::Snapshot;
 use crate::observe::Observed;
 use crate::output::CostChange;
+use crate::rank::{self, Candidate, Urgency, costs};
 
-/// The one cost that gpuscale writes. Any other is a user's.
-const OURS: i32 = -7331;
-
-/// The pods that would go once the least busy had gpuscale's cost. `first` come before those.
-pub fn choose(wish: &Wish<'_>, first: &[String]) -> Result<Vec<String>, Hindrance> {
-    let busy = |pod: &Observed<'_>| match (&wish.target.gateway, &pod.load) {
-        _ if first.contains(&pod.object.name) => Some(-2.0),
-        _ if pod.state == State::Lost(Loss::Hung) => Some(-1.0),
-        (Some(gateway), _) => Some(gateway.in_flight_at(&pod.object.name)),
-        (None, load) => load.as_ref().ok().map(|load| load.value),
-    };
-    let is_free = |pod: &&Observed<'_>| pod.object.ready && users_cost(pod.object).is_none();
-    let free = wish.pods.iter().filter(is_free).filter(|_| wish.may_set_costs);
-    let mut ranked = Vec::from_iter(free.filter_map(|pod| Some((busy(pod)?, &pod.object.name))));
-    ranked.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-    // Pods that are not Ready go first in any case, and so should those that a user has put first.
-    let stay = |pod: &&Observed<'_>| pod.object.ready && users_cost(pod.object).unwrap_or(0) >= 0;
-    ranked.truncate(wish.pods.iter().filter(stay).count().saturating_sub(wish.to as usize));
-    let is_chosen = |pod: &Pod| ranked.iter().any(|(_, name)| **name == pod.name);
-    let cost = |pod: &Pod| match wish.may_set_costs {
-        true => users_cost(pod).or(is_chosen(pod).then_some(OURS)),
-        false => pod.deletion_cost,
-    };
+/// The pods that would go once the first in rank had a plan's cost. `emptying` are closed already.
+pub fn choose(wish: &Wish<'_>, emptying: &[String]) -> Result<Vec<String>, Hindrance> {
+    if !wish.may_set_costs {
+        return leaving(wish, |pod| pod.deletion_cost, wish.to);
+    }
+    let candidates = wish.pods.iter().map(|pod| candidate(wish, pod, emptying));
+    let going =
+        rank::order(candidates.collect()).take(wish.pods.len().saturating_sub(wish.to as usize));
+    let chosen = BTreeSet::from_iter(going.filter(|it| it.pod.ready).map(|it| &it.pod.name));
+    let cost =
+        |pod: &Pod| costs::anothers(pod).or(chosen.contains(&pod.name).then_some(costs::OF_A_PLAN));
     leaving(wish, cost, wish.to)
+}
+
+fn candidate<'a>(wish: &Wish<'_>, pod: &Observed<'a>, emptying: &[String]) -> Candidate<'a> {
+    let urgency = Urgency {
+        is_due_to_move: pod.is_due_to_move(wish.now.wall),
+        is_emptying: emptying.contains(&pod.object.name),
+        is_hung: pod.state == State::Lost(Loss::Hung),
+    };
+    let gateway = wish.target.gateway.as_ref();
+    let at_gateway = gateway.map(|gateway| gateway.in_flight_at(&pod.object.name));
+    Candidate {
+        pod: pod.object,
+        site: pod.site,
+        urgency,
+        load: at_gateway.or(pod.load.as_ref().ok().map(|load| load.value)),
+        is_drained: gateway.is_some() || pod.object.has_pre_stop,
+    }
 }
 
 /// The pods that may go with these costs. Fails with the reason why that cannot be told.
@@ -64,14 +71,9 @@ pub fn cost_changes<'a>(pods: impl Iterator<Item = &'a Pod>, chosen: &[String]) 
     let change = |pod: &Pod| {
         let is_ours =
             chosen.contains(&pod.name) && pod.ready && is_controlled_by(pod, "ReplicaSet");
-        let cost = users_cost(pod).or(is_ours.then_some(OURS));
-        (cost != pod.deletion_cost).then(|| CostChange { pod: pod.name.clone(), cost })
+        costs::change(pod, is_ours.then_some(costs::OF_A_PLAN))
     };
     pods.filter(|pod| pod.is_alive()).filter_map(change).collect()
-}
-
-fn users_cost(pod: &Pod) -> Option<i32> {
-    pod.deletion_cost.filter(|cost| *cost != OURS)
 }
 
 fn is_controlled_by(pod: &Pod, kind: &str) -> bool {
@@ -160,7 +162,7 @@ fn by_age(a: &Pod, b: &Pod, now: i64) -> Ordering {
         |of_a: i64, of_b: i64| power(of_a).cmp(&power(of_b)).then(a.uid_start.cmp(&b.uid_start));
     match a.ready_changed.zip(b.ready_changed).filter(|_| a.ready) {
         Some((of_a, of_b)) if of_a != of_b => compare(of_a, of_b),
-        _ if a.restarts != b.restarts => b.restarts.cmp(&a.restarts),
+        _ if a.most_restarts != b.most_restarts => b.most_restarts.cmp(&a.most_restarts),
         _ if a.created != b.created => compare(a.created, b.created),
         _ => Ordering::Equal,
     }

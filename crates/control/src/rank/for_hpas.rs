@@ -1,0 +1,182 @@
+//! An HPA does not say when it will shrink its Deployment. So the order is kept on the pods at all
+//! times, as their deletion costs. Times are seconds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpuscale_core::catalog::{IDLE_PERCENT, Metric, field};
+use gpuscale_core::cluster::{Autoscaler, GroupKind, Pod, Question, Site};
+use gpuscale_core::query::View;
+use gpuscale_core::store::Scope;
+use gpuscale_fleet::tuning;
+
+use super::{Candidate, Turn, Urgency, costs, order};
+use crate::output::CostChange;
+
+/// Loads never stand still. Each pod earns its workload one write for their sake in this time.
+const SECONDS_FOR_A_WRITE: f64 = 2000.0;
+
+/// Remembers what each Deployment was last ranked by.
+#[derive(Default)]
+pub struct HpaRanker(BTreeMap<(String, String), Memory>);
+
+struct Memory {
+    pods: Vec<(Arc<Pod>, Site)>,
+    ranked_at: f64,
+    /// By pod. A pod that is newer than these has none.
+    loads: BTreeMap<String, f64>,
+    loads_due: f64,
+}
+
+/// A Deployment that an HPA scales on gpuscale's metrics, at one moment.
+pub struct HpaTarget {
+    pub namespace: String,
+    name: String,
+    pods: Vec<(Arc<Pod>, Site)>,
+    /// `None` unless they are due.
+    loads: Option<BTreeMap<String, f64>>,
+}
+
+impl HpaRanker {
+    /// Copies what it needs of one namespace. Pods that still have ranks from an HPA that has gone
+    /// come as writes that take those off.
+    pub fn look(
+        &self,
+        now: f64,
+        view: View<'_>,
+        namespace: &str,
+    ) -> (Vec<HpaTarget>, Vec<CostChange>) {
+        let objects = view.cluster.namespace(namespace);
+        let hpas =
+            objects.autoscalers.iter().filter(|(key, _)| Autoscaler::own_name(key).is_none());
+        let mut targets = BTreeMap::new();
+        for (_, hpa) in hpas {
+            if let Some(target) = self.target_of(now, view, namespace, hpa) {
+                targets.insert(&hpa.target.name, target);
+            }
+        }
+        let pods = targets.values().flat_map(|target| &target.pods);
+        let ranked = BTreeSet::from_iter(pods.map(|(pod, _)| &pod.name));
+        let is_left_over = |pod: &&Pod| {
+            pod.deletion_cost.is_some_and(costs::is_a_rank)
+                && pod.is_alive()
+                && !ranked.contains(&pod.name)
+        };
+        let left_over = objects.all_pods().filter(is_left_over);
+        let removals = left_over.filter_map(|pod| costs::change(pod, None)).collect();
+        (targets.into_values().collect(), removals)
+    }
+
+    fn target_of(
+        &self,
+        now: f64,
+        view: View<'_>,
+        namespace: &str,
+        hpa: &Autoscaler,
+    ) -> Option<HpaTarget> {
+        let objects = view.cluster.namespace(namespace);
+        GroupKind::of(&hpa.target).filter(|kind| *kind == GroupKind::Deployment)?;
+        let selector = objects.group(&hpa.target)?.selector.as_ref()?;
+        let mut pods = objects.selected_by(&hpa.target, selector).own;
+        pods.retain(|pod| pod.is_alive());
+        if !hpa.metrics.iter().any(|question| is_answered(view, question, &pods)) {
+            return None;
+        }
+        let memory = self.0.get(&(namespace.to_owned(), hpa.target.name.clone()));
+        let with_load = |pod: &&Arc<Pod>| Some((pod.name.clone(), load(view, pod)?));
+        let with_site = |pod: &&Arc<Pod>| (Arc::clone(pod), view.cluster.nodes.site(&pod.node));
+        Some(HpaTarget {
+            namespace: namespace.to_owned(),
+            name: hpa.target.name.clone(),
+            loads: (memory.is_none_or(|memory| now >= memory.loads_due))
+                .then(|| pods.iter().filter_map(with_load).collect()),
+            pods: pods.iter().map(with_site).collect(),
+        })
+    }
+
+    /// The writes for one target, those of the pods that go first at the front.
+    pub fn rank(&mut self, now: f64, target: HpaTarget) -> Vec<CostChange> {
+        let HpaTarget { namespace, name, pods, mut loads } = target;
+        let memory = self.0.entry((namespace, name)).or_insert_with(|| Memory {
+            pods: Vec::new(),
+            ranked_at: now,
+            loads: loads.take().unwrap_or_default(),
+            loads_due: now,
+        });
+        // Writes that have failed are tried again after that time.
+        if memory.is_of(&pods) && now - memory.ranked_at < tuning().brief {
+            return Vec::new();
+        }
+        memory.pods = pods;
+        memory.ranked_at = now;
+        let changes = memory.changes();
+        match loads.filter(|_| changes.is_empty()) {
+            Some(loads) => memory.follow_loads(now, loads),
+            None => changes,
+        }
+    }
+
+    /// Those that are no longer any HPA's target.
+    pub fn forget_old_targets(&mut self, now: f64) {
+        self.0.retain(|_, memory| now - memory.ranked_at < tuning().recent);
+    }
+}
+
+impl Memory {
+    fn is_of(&self, pods: &[(Arc<Pod>, Site)]) -> bool {
+        let is_same = |(old, new): (&(Arc<Pod>, Site), &(Arc<Pod>, Site))| {
+            Arc::ptr_eq(&old.0, &new.0) && old.1 == new.1
+        };
+        self.pods.len() == pods.len() && self.pods.iter().zip(pods).all(is_same)
+    }
+
+    fn follow_loads(&mut self, now: f64, loads: BTreeMap<String, f64>) -> Vec<CostChange> {
+        let are_new = self.loads != loads;
+        self.loads = loads;
+        let changes = if are_new { self.changes() } else { Vec::new() };
+        let spent = SECONDS_FOR_A_WRITE * changes.len() as f64 / self.pods.len().max(1) as f64;
+        self.loads_due = now + spent.max(tuning().brief);
+        changes
+    }
+
+    fn changes(&self) -> Vec<CostChange> {
+        let pods = self.pods.iter().map(|(pod, _)| &**pod);
+        let Some(ranks) = costs::ranks_beside(pods.clone()) else {
+            return pods.filter_map(|pod| costs::change(pod, None)).collect();
+        };
+        let candidates = self.pods.iter().map(|(pod, site)| Candidate {
+            pod,
+            site,
+            urgency: Urgency::default(),
+            load: self.loads.get(&pod.name).copied(),
+            is_drained: pod.has_pre_stop,
+        });
+        let ranked = order(candidates.collect()).filter(|it| Turn::of(it.pod) == Turn::Open);
+        costs::changes_to_rank(&Vec::from_iter(ranked.map(|it| it.pod)), &ranks)
+    }
+}
+
+/// A name that is not in the catalogue may be any adapter's, unless it has been read from the pods.
+fn is_answered(view: View<'_>, question: &Question, pods: &[&Arc<Pod>]) -> bool {
+    let is_read = || {
+        let asked = view.names.resolve_any(&question.metric);
+        asked.is_some_and(|it| pods.iter().any(|pod| value(view, pod, it.metric.clone()).is_some()))
+    };
+    view.names.knows(&question.metric) || is_read()
+}
+
+/// Its requests where those are read, and else its GPU's utilization. It is rounded up to a power of
+/// two, so that small changes move no pod.
+fn load(view: View<'_>, pod: &Pod) -> Option<f64> {
+    let busy_percent = || {
+        value(view, pod, Metric::utilization()).map(|it| if it < IDLE_PERCENT { 0.0 } else { it })
+    };
+    let load = value(view, pod, field::IN_FLIGHT.into()).or_else(busy_percent)?;
+    Some(if load > 0.0 { load.max(1.0).log2().ceil().exp2() } else { 0.0 })
+}
+
+fn value(view: View<'_>, pod: &Pod, metric: Metric) -> Option<f64> {
+    let scope = Scope::new(metric, Duration::ZERO, view.now);
+    Some(view.store.pod_value(view.cluster, pod, &scope).ok()?.value)
+}

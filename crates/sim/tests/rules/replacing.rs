@@ -1,0 +1,292 @@
+//! Pods whose nodes are going, in a world with nodes, a scheduler and clients. Times are seconds.
+
+use gpuscale_api::autoscaler::{Condition, Phase, Spec, Status};
+use gpuscale_fleet::Fate;
+use gpuscale_sim::clients::Clients;
+use gpuscale_sim::engine::{Model, Size};
+use gpuscale_sim::front::{Front, Routing};
+use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
+use gpuscale_sim::nodes::{End, NodeGroup, Nodes, Removal, Tenancy};
+use gpuscale_sim::scaler::{Leader, Signal};
+use gpuscale_sim::{Limits, Outage, SECOND, Timing, World};
+
+use super::*;
+
+pub const POD_START: u32 = 60;
+pub const NODE_START: u32 = 200;
+
+/// Its pods have no preStop. They begin on `node-1`, `node-2` and so on, which they fill.
+pub struct Site {
+    pub world: World,
+    pub leader: Leader,
+    clients: Clients,
+    /// Requests a second, of 10 s each.
+    pub rate: f64,
+    fewest_ready: usize,
+}
+
+impl Site {
+    /// With as many replicas at the least and at the most.
+    pub fn new(kind: Kind, replicas: u32, gpus: u32) -> Self {
+        let template = Template::new(Model::Slots(8), u64::from(POD_START) * SECOND);
+        let workload =
+            Workload::new("llm", kind, replicas, Template { has_pre_stop: false, ..template });
+        let group =
+            NodeGroup { gpus, start: u64::from(NODE_START) * SECOND, removal: Removal::Empty };
+        let objects = Kubernetes::new(workload, |spec| {
+            spec.target = serde_json::from_value(target(4.0)["target"].clone()).unwrap();
+            (spec.min_replicas, spec.max_replicas) = (replicas as i32, replicas as i32);
+        });
+        let objects = objects.on_nodes(Some(Tenancy::new(group)));
+        let front = Front::new(Routing::Gateway, 2, 1);
+        let mut site = Self {
+            world: World::new(objects, front, Timing::PROMPT, Limits::default()),
+            leader: Leader::new(Some(Signal::Requests)),
+            clients: Clients::new(1, false),
+            rate: 0.2 * f64::from(replicas),
+            fewest_ready: usize::MAX,
+        };
+        site.run(200);
+        site
+    }
+
+    pub fn run(&mut self, seconds: u32) {
+        for _ in 0..seconds {
+            self.clients.send(&mut self.world, self.rate, |length| Size::lasting(10.0 * length));
+            self.world.tick(&mut self.leader);
+            let ready = self.world.kubernetes.workload.pods.iter().filter(|pod| pod.is_ready());
+            self.fewest_ready = self.fewest_ready.min(ready.count());
+        }
+    }
+
+    fn run_until(&mut self, phase: Phase) {
+        let has_come = (0..1000).any(|_| {
+            self.run(1);
+            self.status().plan.is_some_and(|plan| plan.phase == phase)
+        });
+        assert!(has_come, "{phase:?}");
+    }
+
+    pub fn edit_spec(&mut self, change: impl FnOnce(&mut Spec)) {
+        self.world.kubernetes.edit_spec(change);
+    }
+
+    fn edit_nodes(&mut self, change: impl FnOnce(&mut Nodes)) {
+        change(&mut self.world.kubernetes.tenancy.as_ref().unwrap().nodes.borrow_mut());
+    }
+
+    fn cordon(&mut self, node: &str) {
+        self.edit_nodes(|nodes| nodes.set_fate(node, Fate::Going));
+    }
+
+    pub fn status(&self) -> &Status {
+        self.world.kubernetes.autoscaler.status.as_ref().unwrap()
+    }
+
+    fn replicas_available(&self) -> &Condition {
+        self.status().condition(&ConditionKind::ReplicasAvailable).unwrap()
+    }
+
+    fn nodes(&self) -> Vec<&str> {
+        self.world.kubernetes.pods().map(|pod| pod.object.node.as_str()).collect()
+    }
+
+    fn scalings(&self) -> Vec<u32> {
+        self.world.record.scalings.iter().map(|it| it.to).collect()
+    }
+
+    #[track_caller]
+    fn assert_unharmed(&self, replicas: usize) {
+        assert!(self.world.record.cuts.is_empty(), "{:?}", self.world.record.cuts);
+        assert_eq!((self.fewest_ready, self.status().plan), (replicas, None));
+    }
+}
+
+#[test]
+fn a_lone_replica_on_a_cordoned_node_goes_only_once_another_serves() {
+    let mut site = Site::new(Kind::Deployment, 1, 1);
+    site.cordon("node-1");
+    site.run(NODE_START);
+    assert_eq!((site.status().plan.unwrap().phase, &site.status().draining), (Phase::Surge, &None));
+    site.run(200);
+    assert_eq!((site.nodes(), site.scalings()), (vec!["node-2"], vec![2, 1]));
+    site.assert_unharmed(1);
+    let reasons = Vec::from_iter(site.status().history.iter().map(|it| it.reason.as_str()));
+    assert!(reasons[0].starts_with("up to 2 for a while") && reasons[1].starts_with("back to 1"));
+}
+
+#[test]
+fn a_new_leader_in_any_phase_carries_it_on_and_adds_no_second_surge() {
+    for phase in [Phase::Surge, Phase::Close, Phase::Empty, Phase::Done] {
+        let mut site = Site::new(Kind::Deployment, 2, 1);
+        // With a queue, the policy keeps whatever replicas it is shown.
+        site.rate = 2.0;
+        site.edit_spec(|spec| (spec.max_surge, spec.concurrency) = (Some(5), Some(8)));
+        site.run(60);
+        site.cordon("node-1");
+        site.run_until(phase);
+        site.run(u32::from(phase == Phase::Surge) * 30);
+        site.leader.hand_over();
+        site.run(600);
+        assert_eq!((site.nodes(), site.scalings()), (vec!["node-2", "node-3"], vec![3, 2]));
+        site.assert_unharmed(2);
+    }
+}
+
+#[test]
+fn the_surge_is_a_quarter_over_max_replicas_or_as_stated_and_the_rest_follow_in_turn() {
+    for (stated, scalings) in
+        [(None, &[10, 8, 10, 8][..]), (Some(3), &[11, 8, 9, 8]), (Some(0), &[])]
+    {
+        let mut site = Site::new(Kind::Deployment, 8, 4);
+        site.edit_spec(|spec| spec.max_surge = stated);
+        site.cordon("node-1");
+        site.run(900);
+        assert_eq!(site.scalings(), scalings);
+        assert_eq!(site.nodes().contains(&"node-1"), scalings.is_empty());
+        site.assert_unharmed(8);
+    }
+}
+
+#[test]
+fn a_replacement_that_finds_no_gpu_is_given_up_and_a_condition_says_so() {
+    let mut site = Site::new(Kind::Deployment, 1, 1);
+    site.world.outages.set(Outage::Gpus, true);
+    site.cordon("node-1");
+    site.run(2000);
+    assert_eq!((site.nodes(), site.scalings()), (vec!["node-1"], vec![2, 1]));
+    site.assert_unharmed(1);
+    let Condition { reason, message, .. } = site.replicas_available();
+    assert!(*reason == ConditionReason::NotReplaced && message.contains("no node"), "{message}");
+
+    site.world.outages.set(Outage::Gpus, false);
+    site.run(900);
+    assert_eq!(
+        (site.nodes(), &site.replicas_available().reason),
+        (vec!["node-2"], &ConditionReason::Present)
+    );
+}
+
+#[test]
+fn a_warning_that_is_withdrawn_takes_the_starting_pod_away_again() {
+    for after in [20, NODE_START + 30] {
+        let mut site = Site::new(Kind::Deployment, 1, 1);
+        site.cordon("node-1");
+        site.run(after);
+        site.edit_nodes(|nodes| nodes.set_fate("node-1", Fate::Staying));
+        site.run(20);
+        assert_eq!((site.nodes(), site.scalings()), (vec!["node-1"], vec![2, 1]));
+        site.assert_unharmed(1);
+    }
+}
+
+#[test]
+fn an_eviction_in_the_surge_leaves_the_replacement_and_not_a_younger_pod() {
+    let mut site = Site::new(Kind::Deployment, 1, 1);
+    site.cordon("node-1");
+    site.run(NODE_START + 40);
+    site.edit_nodes(|nodes| nodes.end("node-1", End::Drained));
+    site.run(10);
+    assert_eq!((site.nodes(), site.scalings()), (vec!["node-2"], vec![2, 1]));
+}
+
+#[test]
+fn where_it_cannot_choose_the_pod_the_surge_stays_until_the_eviction_is_over() {
+    for kind in [Kind::StatefulSet, Kind::Deployment] {
+        let mut site = Site::new(kind, 1, 2);
+        site.leader.options.deletion_cost = false;
+        site.leader.hand_over();
+        site.cordon("node-1");
+        site.run(400);
+        assert_eq!(site.nodes(), ["node-1", "node-2"]);
+        site.rate = 0.0;
+        site.run(20);
+        site.edit_nodes(|nodes| nodes.end("node-1", End::Drained));
+        site.rate = 0.2;
+        site.run(200);
+        assert_eq!((site.nodes(), site.scalings()), (vec!["node-2"], vec![2, 1]));
+        site.assert_unharmed(1);
+    }
+}
+
+#[test]
+fn load_that_rises_in_a_surge_is_answered_on_top_of_it() {
+    let mut site = Site::new(Kind::Deployment, 2, 1);
+    site.edit_spec(|spec| spec.max_replicas = 4);
+    site.rate = 0.1;
+    site.run(400);
+    site.cordon("node-1");
+    site.run(30);
+    site.rate = 2.5;
+    site.run(900);
+    let scalings = site.scalings();
+    assert_eq!((scalings.iter().max(), scalings.last()), (Some(&5), Some(&4)), "{scalings:?}");
+    assert!(!site.nodes().contains(&"node-1"));
+}
+
+/// As a cluster-autoscaler might that finds whichever node the pod is on unneeded.
+#[test]
+fn an_early_warning_moves_a_pod_after_five_minutes_and_not_again_for_half_an_hour() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
+    let mut moves = Vec::new();
+    for second in 0..3000 {
+        for name in
+            stage.workload().pods.iter().map(|it| it.object.name.clone()).collect::<Vec<_>>()
+        {
+            let fate_since = stage.wall();
+            let node = gpuscale_core::cluster::Node {
+                fate: Fate::Unneeded,
+                fate_since,
+                ..Default::default()
+            };
+            stage.edit_pod(&name, |pod| pod.node.clone_from(&name));
+            stage.cluster().nodes.set(&name, Some(node));
+        }
+        let pods = stage.workload().pods.len() as u32;
+        match stage.run(1) {
+            2 if pods == 1 => {
+                let name = format!("new{second}");
+                stage.create_pod(&name);
+                stage.make_ready(&name, Engine::running(0.0));
+                moves.push(second / 60);
+            }
+            1 if pods == 2 => stage.delete_pod(&stage.marked()[0].to_owned()),
+            _ => {}
+        }
+    }
+    assert_eq!(moves, [5, 35]);
+}
+
+#[test]
+fn a_move_for_an_early_warning_waits_for_no_new_node() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
+    let node = gpuscale_core::cluster::Node { fate: Fate::Unneeded, ..Default::default() };
+    stage.cluster().nodes.set("x", Some(node));
+    assert_eq!(stage.run(3), 2);
+    stage.create_pod("new");
+    stage.edit_pod("new", |pod| (pod.node, pod.lacks_gpus) = (String::new(), true));
+    assert_eq!(stage.run(15), 1);
+    stage.delete_pod("new");
+    stage.run(1500);
+    assert_eq!(stage.asked_for(), [2, 1]);
+}
+
+#[test]
+fn a_pod_that_lands_on_the_cordoned_node_all_the_same_is_not_moved_again() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
+    let node = gpuscale_core::cluster::Node {
+        fate: Fate::Going,
+        fate_since: stage.wall(),
+        ..Default::default()
+    };
+    stage.cluster().nodes.set("x", Some(node));
+    assert_eq!(stage.run(3), 2);
+    stage.create_pod("new");
+    let placed = stage.wall();
+    stage.edit_pod("new", |pod| pod.placed = placed);
+    stage.make_ready("new", Engine::running(0.0));
+    assert_eq!((stage.run(10), stage.marked()), (1, vec!["p0"]));
+    stage.delete_pod("p0");
+    stage.run(3000);
+    assert_eq!(stage.asked_for(), [2, 1]);
+}
