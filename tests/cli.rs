@@ -225,6 +225,20 @@ fn replay_prints_what_the_readme_shows_and_json() {
 }
 
 #[test]
+fn replay_bills_whole_nodes_for_the_baselines_too() {
+    let replay = |flags: &str| {
+        let line = format!("replay - --policy=gpuscale,static,hpa-requests -o json {flags}");
+        gpuscale(&line.split(' ').collect::<Vec<_>>(), b"timestamp,duration\n0,1\n659,1\n")
+    };
+    let (_, out, _) = replay("--gpus-per-node 8");
+    let results = serde_json::from_str::<Value>(&out).unwrap()["results"].take();
+    let hours = |it: &Value| (it["gpuHours"].as_f64(), it["billedGpuHours"].as_f64());
+    assert!(results.as_array().unwrap().iter().map(hours).eq([(Some(0.1), Some(0.8)); 3]), "{out}");
+    assert!(replay("--gpus-per-node 0").2.contains("--gpus-per-node"));
+    assert!(replay("--node-start 1m").2.contains("--gpus-per-node"));
+}
+
+#[test]
 fn replay_lets_a_workload_sleep_only_behind_a_gateway() {
     let replay = |flags: &str| {
         let line = format!("replay - --policy=gpuscale -o json --cold-start 1m {flags}");

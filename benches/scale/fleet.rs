@@ -137,7 +137,7 @@ async fn run_pod(api: &Api, namespace: &str, pod: Value, ip: String) -> Result<(
     .map(drop)
 }
 
-async fn for_each(count: usize, task: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
+pub async fn for_each(count: usize, task: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
     stream::iter(0..count).map(|index| task(index)).buffer_unordered(16).try_collect().await
 }
 

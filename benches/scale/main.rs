@@ -1,6 +1,6 @@
 //! What a large cluster costs: `cargo bench --bench scale -- [GPUS] [PATH OF prometheus-adapter]`.
 //! With `controller` in their place, it is what 1,000 GpuAutoscalers cost. With `commands GPUS`, it
-//! is how long `top` and `doctor` take.
+//! is how long `top` and `doctor` take. With `nodes`, it is what nodes and deletion costs add.
 //!
 //! The server runs on a real control plane, with real Pod objects. The nodes' pages come from this
 //! process, on loopback. Prometheus then gets its turn on the same pages.
@@ -10,6 +10,7 @@ mod controller;
 mod fleet;
 mod incumbent;
 mod inference;
+mod nodes;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -175,6 +176,9 @@ async fn main() -> Result<()> {
     let lab = Lab::around(ControlPlane::start(timing, Nodes::Inert).await?).await?;
     if first == "controller" {
         return controller::run(&lab).await;
+    }
+    if first == "nodes" {
+        return nodes::run(&lab).await;
     }
     if first == "commands" {
         return commands::run(&lab, arguments.next().map_or(Ok(10_000), |it| it.parse())?).await;

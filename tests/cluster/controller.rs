@@ -12,7 +12,7 @@ use crate::doctor::{names, pinned};
 use crate::scaling::of_object;
 use crate::scene::{Scene, per_pod};
 
-const COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+pub const COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 pub fn target(metric: &str, value: f64) -> Value {
     json!({"target": {"metric": metric, "averageValue": value}})

@@ -34,6 +34,7 @@ mod hpas;
 mod inference;
 mod laptop;
 mod lease_and_watches;
+mod nodes;
 mod objective;
 mod platforms;
 mod prometheus;

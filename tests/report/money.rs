@@ -141,3 +141,35 @@ async fn a_gateway_that_misses_requests_or_includes_waits_gives_way_to_the_engin
         "{whole} {partial}"
     );
 }
+
+#[tokio::test]
+async fn packing_saves_the_whole_nodes_that_the_free_gpus_of_one_model_add_up_to() {
+    let mut tracks = Vec::new();
+    // The H100s have 3, 3 and 2 pods, and later 3, 3 and 3. The L4s have too few free to add up.
+    for (node, model, gpus, held) in
+        [("a", "H100", 8, 3), ("b", "H100", 8, 3), ("c", "H100", 8, 2), ("d", "L4", 8, 1)]
+    {
+        for index in 0..gpus {
+            let labels =
+                format!(r#"UUID="GPU-{node}{index}",Hostname="{node}",modelName="{model}""#);
+            let pod = format!(r#",namespace="team",pod="{node}-{index}""#);
+            let from = match (node, index) {
+                ("c", 2) => 4 * HOUR,
+                _ if index < held => 0,
+                _ => LENGTH,
+            };
+            for (pod, times, percent) in [("", 0..from, 0.0), (&pod, from..LENGTH, 50.0)] {
+                let series = format!("DCGM_FI_DEV_GPU_UTIL{{{labels}{pod}}}");
+                tracks.push(track(series, times, move |_| Some(percent)));
+            }
+        }
+    }
+    let history = history(&tracks, LENGTH, &[]).await;
+    let line =
+        format!("report --prometheus {} --since 7h --price H100=4 --price L4=1", history.url);
+    let total = &json(&line)["total"];
+    assert_within(0.02, &total["unheldGpuHours"], 23.0 * 6.0 - 2.0, "what no pod held");
+    assert_within(0.02, &total["packableGpuHours"], 16.0 * 4.0 + 8.0 * 2.0, "what packing saves");
+    assert_within(0.02, &total["packableCost"], 320.0, "that in money");
+    assert!(gpuscale(&line).1.contains("Packing the pods"));
+}

@@ -163,6 +163,48 @@ pub async fn llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails(
     remove(cluster).await
 }
 
+/// The budget lets the drain evict the old pod as soon as the new one is Ready, so the pods have the
+/// preStop that any eviction takes.
+pub async fn a_lone_replicas_node_is_cordoned_and_drained_and_no_request_fails(
+    cluster: &Cluster,
+) -> Result<()> {
+    let api = &cluster.lab.api;
+    let url = deploy_with(cluster, json!({"preStop": {"sleep": {"seconds": 15}}})).await?;
+    api.patch(AUTOSCALER, json!({"spec": {"minReplicas": 1}})).await?;
+    expose(cluster).await?;
+    cluster.shell("kubectl create pdb chat -n llm --selector=app=chat --min-available=1").await?;
+    let path = "/api/v1/namespaces/llm/pods?labelSelector=app%3Dchat";
+    let node_of = |pod: &Value| pod["spec"]["nodeName"].as_str().unwrap_or_default().to_owned();
+    let node = node_of(&api.items(path).await?[0]);
+
+    let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
+    let drain = async {
+        cluster.shell(&format!("kubectl cordon {node}")).await?;
+        let flags = "--ignore-daemonsets --delete-emptydir-data --timeout=4m";
+        cluster.shell(&format!("kubectl drain {node} {flags}")).await?;
+        catch(api, AUTOSCALER, |it| it["status"]["plan"].is_null()).await
+    };
+    let serves = |pod: &Value| {
+        pod["metadata"]["deletionTimestamp"].is_null()
+            && pod["status"]["containerStatuses"][0]["ready"] == true
+    };
+    let outage =
+        catch(api, path, |pods| !pods["items"].as_array().into_iter().flatten().any(serves));
+    let drained = tokio::select! {
+        drained = drain => drained,
+        outage = outage => outage.and(Err(anyhow::anyhow!("no pod was serving"))),
+    };
+    cluster.shell(&format!("kubectl uncordon {node}")).await?;
+    drained?;
+    for client in clients {
+        client.finish("the drain").await?;
+    }
+    api.wait_for_replicas(NAMESPACE, "chat", 1, 1).await?;
+    ensure!(api.items(path).await?.iter().all(|pod| node_of(pod) != node));
+    cluster.shell("kubectl delete pdb chat -n llm").await?;
+    remove(cluster).await
+}
+
 pub struct Steps {
     wait: String,
     way_back: String,
@@ -197,10 +239,16 @@ pub async fn remove(cluster: &Cluster) -> Result<()> {
 
 /// Gives the URL for completions.
 pub async fn deploy(cluster: &Cluster) -> Result<String> {
+    deploy_with(cluster, json!({})).await
+}
+
+async fn deploy_with(cluster: &Cluster, lifecycle: Value) -> Result<String> {
     let api = &cluster.lab.api;
     install(cluster, "--set controller.enabled=true")?;
     api.namespace(NAMESPACE).await?;
-    api.apply(NAMESPACE, deployment(&write_model(cluster)?)?).await?;
+    let mut deployment = deployment(&write_model(cluster)?)?;
+    deployment["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = lifecycle;
+    api.apply(NAMESPACE, deployment).await?;
     let service = api.apply(NAMESPACE, manifests::service("chat", 8080)).await?;
     api.wait_for_replicas(NAMESPACE, "chat", 1, 1).await?;
     // It grows only once the gateway is there, so that no pod goes undrained.

@@ -67,6 +67,7 @@ fn main() -> Result<ExitCode> {
         install::answers_return_after_a_replica_is_killed,
         install::the_controller_scales_with_the_charts_rights_and_may_patch_only_the_cost,
         gateway::llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails,
+        gateway::a_lone_replicas_node_is_cordoned_and_drained_and_no_request_fails,
         outcomes::attainment_is_what_openais_client_has_seen_and_a_start_that_fails_is_told,
         install::uninstalling_leaves_nothing,
         install::beside_another_adapter_it_waits_its_turn,

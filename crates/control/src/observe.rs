@@ -178,9 +178,10 @@ impl Observation<'_> {
 }
 
 impl Observed<'_> {
-    /// For want of a GPU, or for any other reason.
+    /// Whether the scheduler finds no node for it, for want of a GPU or for any other reason.
     pub fn is_unplaced(&self) -> bool {
-        self.state == State::Unplaced || self.object.node.is_empty()
+        let Pod { node, why_pending, .. } = self.object;
+        self.state == State::Unplaced || (node.is_empty() && why_pending.is_some())
     }
 
     /// Those that its own page shows. With no such page there are none.

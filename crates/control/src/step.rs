@@ -5,13 +5,12 @@ use std::time::Duration;
 use gpuscale_api::autoscaler::ConditionKind::*;
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec, NoReadings, Scaling};
 use gpuscale_api::autoscaler::{GpuAutoscaler, LearnedFrom, Mode, Phase, Spec, Starts};
-use gpuscale_fleet::State;
 use gpuscale_policy::{Basis, Course, Decision, Learned, Policy, Timeliness, Workload};
 
 use crate::conditions::{self, ReplicaCheck};
 use crate::input::{Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
-use crate::observe::{Observation, Observer};
+use crate::observe::{Observation, Observed, Observer};
 use crate::output::{Output, Rescale, Update};
 use crate::plan::{Idleness, Plan, Planner, Progress, Wish, cost_changes};
 use crate::spec::{bounds, describe_target, goal};
@@ -214,7 +213,9 @@ impl Controller {
                 .and_then(|it| it.learned(false).new_node_start),
         };
         match (self.planner.advance(&wish), &self.planner.refusal) {
-            (Progress::Write(to), _) => Ok(Action::Write(self.explain(target, to, decision))),
+            (Progress::Write(to), _) => {
+                Ok(Action::Write(self.explain(target.replicas.due, to, decision)))
+            }
             (_, Some(why)) => {
                 Ok(Action::Keep(Err(Trouble::new(ConditionReason::CannotScale, why))))
             }
@@ -225,22 +226,17 @@ impl Controller {
     }
 
     /// A write is the policy's doing, unless it is only a replacement's.
-    fn explain(&self, target: &Snapshot, to: u32, decision: Decision) -> Decision {
+    fn explain(&self, from: u32, to: u32, decision: Decision) -> Decision {
         let replaces = self.planner.plan.as_ref().is_some_and(Plan::replaces);
-        if !replaces
-            || decision.course == Course::Up
-            || to == decision.replicas.max(target.replicas.due)
-        {
-            Decision { replicas: to, ..decision }
-        } else if to > target.replicas.due {
-            Decision::for_cause(to, Course::Surge, "it replaces pods whose nodes are going")
-        } else {
-            Decision::for_cause(
-                to,
-                Course::EndOfSurge,
-                "the pods beyond those have been replaced, or are given up",
-            )
-        }
+        let (course, cause) = match &self.planner.failure {
+            _ if !replaces || decision.course == Course::Up => {
+                return Decision { replicas: to, ..decision };
+            }
+            _ if to > from => (Course::Surge, "it replaces pods whose nodes are going"),
+            Some(_) => (Course::EndOfSurge, "it gives up replacing pods"),
+            None => (Course::EndOfSurge, "the replacement has ended"),
+        };
+        Decision::for_cause(to, course, cause)
     }
 
     fn decide<'a>(
@@ -267,7 +263,7 @@ impl Controller {
             ledger: &seen.ledger,
             pods: &seen.serving,
             apparent_cold_start: seen.apparent_cold_start,
-            needs_a_node: target.lacks_room || seen.ledger.count(|it| it == State::Unplaced) > 0,
+            needs_a_node: target.lacks_room || seen.pods.iter().any(Observed::is_unplaced),
             gateway: target.gateway.as_ref(),
         };
         let decision = policy.decide(now.seconds(), &workload);

@@ -90,7 +90,7 @@ pub async fn lines(
     Ok(rows.map(line).collect())
 }
 
-/// The server does not watch the nodes, so what they offer is read here.
+/// The server may not watch the nodes, so what they offer is read here.
 async fn node_lines(
     cluster: &Cluster,
     rows: Vec<Row>,
@@ -118,7 +118,7 @@ async fn node_lines(
     Ok(lines.into_values().collect())
 }
 
-fn allocatable_gpus(node: &Value) -> Option<u32> {
+pub(crate) fn allocatable_gpus(node: &Value) -> Option<u32> {
     let resources = node["status"]["allocatable"].as_object()?.iter();
     let counts = resources.filter(|(name, _)| is_gpu_resource(name));
     counts.filter_map(|(_, count)| text(count).parse().ok()).reduce(u32::saturating_add)

@@ -26,6 +26,8 @@ fn label_set(labels: &Labels) -> LabelSet<'_> {
 /// A series of one device's utilization, for one pod or for none.
 pub struct Utilization {
     pub device: Device,
+    /// Its node, or empty.
+    pub host: String,
     pub size: Option<SliceSize>,
     pub pod: Option<PodKey>,
     /// The GPU's, such as `NVIDIA L4`.
@@ -63,9 +65,10 @@ impl Utilization {
             Some(row) => (row.field.clone(), dialects::identity(row.dialect, &labels, relabelled)),
             None => (Field::published_as(name)?, labels.identity(relabelled)),
         };
-        let Identity { device, owner, size, .. } = identity;
+        let Identity { device, host, owner, size } = identity;
         Some(Self {
             device,
+            host,
             size,
             model: labels
                 .first(&["modelName", "card_model", "device_type", "devicetype", "dev_name"])

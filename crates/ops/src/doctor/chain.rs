@@ -11,7 +11,7 @@ use super::check::{Check, Link, Status, UPGRADE};
 use super::findings::Findings;
 use super::gateway::Gateway;
 use super::installation::{Installation, Unavailable};
-use super::{advice, conditions, objective, remedy, value};
+use super::{advice, conditions, objective, packing, remedy, start, value};
 use crate::autoscaler::{Autoscaler, Definition, Metric, Own, Subject};
 use crate::cluster::Cluster;
 
@@ -54,6 +54,8 @@ pub async fn walk(
                 .filter(|it| !(rests && it.link == Link::Readings)),
         );
         checks.extend(objective::check(&findings));
+        checks.extend(start::check(&findings));
+        checks.extend(packing::check(&findings).await);
         checks.extend(advice::on_rivals(autoscaler, all));
         checks.extend(advice::on_target(&findings));
         // An HPA does not wait for a gateway.

@@ -31,6 +31,7 @@ pub enum Link {
     Value,
     Objective,
     History,
+    Start,
     Advice,
 }
 

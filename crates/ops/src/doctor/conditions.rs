@@ -54,6 +54,11 @@ fn replicas_lacking(findings: &Findings<'_>, own: &Own) -> Option<Check> {
     let fix = match replicas.reason {
         ConditionReason::PodHung => RESTART_ENGINE.into(),
         ConditionReason::PodsUnseen => "Look in the server's log.".into(),
+        ConditionReason::NotReplaced => {
+            "Mend that, and then uncordon and cordon the node to have it \
+                                         try again. Otherwise it does in 30 minutes."
+                .into()
+        }
         _ => show_events(findings),
     };
     (replicas.status == ConditionStatus::False)

@@ -6,6 +6,7 @@ use gpuscale_api::group::ApiGroup;
 use serde_json::Value;
 
 use super::check::{Check, Link, UPGRADE};
+use super::packing::Occupancy;
 use super::platform::Platform;
 use crate::cluster::{Cluster, Failure, OWN_API, condition, items, text};
 
@@ -14,6 +15,7 @@ const INSTALL: &str = "helm install gpuscale charts/gpuscale -n gpuscale --creat
 
 pub struct Installation {
     pub platform: Platform,
+    pub occupancy: Occupancy,
     /// Empty if they may not be listed.
     registrations: Vec<Value>,
     /// Each group's discovery document. Anyone may ask for it, and it comes from the adapter
@@ -43,14 +45,22 @@ impl Installation {
             let preferred = text(&versions["preferredVersion"]["groupVersion"]);
             cluster.get(&format!("/apis/{preferred}")).await
         };
-        let (platform, registrations, custom, external, own) = futures::join!(
+        let (platform, occupancy, registrations, custom, external, own) = futures::join!(
             Platform::look(cluster),
+            Occupancy::look(cluster),
             cluster.list("/apis/apiregistration.k8s.io/v1", None, "apiservices", ""),
             document(ApiGroup::Custom),
             document(ApiGroup::External),
             cluster.get(OWN_API),
         );
-        Self { platform, registrations: registrations.unwrap_or_default(), custom, external, own }
+        Self {
+            platform,
+            occupancy,
+            registrations: registrations.unwrap_or_default(),
+            custom,
+            external,
+            own,
+        }
     }
 
     pub fn checks(&self) -> Vec<Check> {

@@ -13,9 +13,11 @@ mod findings;
 mod gateway;
 mod installation;
 mod objective;
+mod packing;
 mod platform;
 mod remedy;
 mod shortage;
+mod start;
 mod value;
 
 use futures::{StreamExt, stream};

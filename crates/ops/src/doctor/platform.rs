@@ -86,6 +86,11 @@ impl Platform {
         }
     }
 
+    /// None for a caller who may not list them.
+    pub fn nodes(&self) -> &[Value] {
+        self.nodes.as_deref().unwrap_or_default()
+    }
+
     pub fn is(&self, flavor: Flavor) -> bool {
         let mut labels = self
             .nodes

@@ -76,8 +76,15 @@ fn about_all(report: &Report) -> Vec<String> {
     let total = &report.total;
     let mut paragraphs = Vec::new();
     if let Some(unheld) = total.unheld_gpu_hours.filter(|unheld| *unheld >= 0.05) {
+        let packing = total.packable_gpu_hours.map(|packable| {
+            let saved = hours(packable, total.packable_cost);
+            format!(
+                " Packing the pods and removing the empty nodes would have saved up to {saved}."
+            )
+        });
+        let packing = packing.unwrap_or_default();
         paragraphs.push(format!(
-            "Besides these, {} were held by no pod.",
+            "Besides these, {} were held by no pod.{packing}",
             hours(unheld, total.unheld_cost)
         ));
     }

@@ -88,6 +88,9 @@ pub struct Total {
     /// Of GPUs that no pod held. They are in none of the other figures.
     pub unheld_gpu_hours: Option<f64>,
     pub unheld_cost: Option<f64>,
+    /// Of those, the whole nodes that packing the pods would have left empty.
+    pub packable_gpu_hours: Option<f64>,
+    pub packable_cost: Option<f64>,
     /// Of the rows, but for savings that miss the objective. `None` if none was simulated.
     pub saved_gpu_hours: Option<f64>,
     pub saved_gpu_hours_with_sleep: Option<f64>,
@@ -125,11 +128,14 @@ impl Total {
         };
         let in_hours = |it: Scenario| it.saved_gpu_hours;
         let in_money = |it: Scenario| it.saved_cost.unwrap_or(f64::NAN);
+        let packable = ledger.and_then(|it| it.packable);
         let has_prices = |_: &f64| hours.cost.is_finite();
         Self {
             figures: Figures::new(hours),
             unheld_gpu_hours: ledger.map(|it| it.unheld),
             unheld_cost: ledger.and_then(|it| known(it.unheld_cost)).filter(has_prices),
+            packable_gpu_hours: packable.map(|it| it.hours),
+            packable_cost: packable.and_then(|it| known(it.cost)).filter(has_prices),
             saved_gpu_hours: sum(|it| it.scaled, in_hours),
             saved_gpu_hours_with_sleep: sum(|it| it.with_sleep, in_hours),
             saved_cost: sum(|it| it.scaled, in_money).filter(has_prices),

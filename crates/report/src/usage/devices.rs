@@ -7,9 +7,11 @@ use gpuscale_core::catalog::sharing::SliceSize;
 use gpuscale_core::parse::Device;
 use gpuscale_core::parse::scale::{Scale, Signs, may_be_ratio};
 use gpuscale_core::parse::stored::Utilization;
+use gpuscale_promapi::CLUSTER_LABELS;
 
 use super::minute::Shares;
 use super::owners::Owners;
+use super::packing::{Kind, Packing};
 use super::reading::without_name;
 use super::tick::{Crowd, Part, Presence, idle_ticks};
 use crate::history::{MINUTE, Period, Series, TICKS_A_MINUTE};
@@ -123,14 +125,19 @@ impl<'p> Devices<'p> {
             shares: Shares::new(period.minutes()),
             pods: HashMap::new(),
         };
+        let mut packing = Packing::default();
         for (gpu, series) in gpus {
             let names_pods = series.iter().any(|(_, it)| self.naming.contains(instance(it)));
             let model = series.iter().find_map(|(about, _)| about.model.clone());
             sharing.price = self.prices.of(model.as_deref()).unwrap_or(f64::NAN) as f32;
-            self.models.insert(model);
-            let is_seen = sharing.add_gpu(series, names_pods);
+            self.models.insert(model.clone());
+            let node = node_of(&series, model);
+            let Sightings { is_seen, free } = sharing.add_gpu(series, names_pods);
+            node.into_iter().for_each(|(kind, node)| packing.add_gpu(kind, node, &free));
             self.note_gaps(gpu, period, &is_seen, &mut sharing.shares);
         }
+        let price = |kind: &Kind| self.prices.of(kind.model.as_deref()).unwrap_or(f64::NAN);
+        sharing.shares.packable = packing.packable(price);
         sharing.finish()
     }
 
@@ -156,9 +163,16 @@ struct Sharing<'a, 'b> {
     pods: HashMap<PodKey, Vec<bool>>,
 }
 
+/// Of one GPU, for each minute.
+struct Sightings {
+    /// Whether it has a series.
+    is_seen: Vec<bool>,
+    /// The part of it that no pod can have held.
+    free: Vec<f32>,
+}
+
 impl Sharing<'_, '_> {
-    /// Gives for each minute whether the GPU has a series.
-    fn add_gpu(&mut self, series: Vec<Identified<'_>>, names_pods: bool) -> Vec<bool> {
+    fn add_gpu(&mut self, series: Vec<Identified<'_>>, names_pods: bool) -> Sightings {
         // A slice's id may come back with another size.
         let mut devices: BTreeMap<(Device, Option<SliceSize>), Holders<'_>> = BTreeMap::new();
         for (about, series) in series {
@@ -166,12 +180,13 @@ impl Sharing<'_, '_> {
             holders.entry(about.pod.clone()).or_default().push((about, series));
         }
         let slices = BTreeSet::from_iter(devices.keys().filter_map(|(it, _)| it.slice.as_ref()));
-        let mut is_seen = vec![false; self.period.minutes()];
+        let minutes = self.period.minutes();
+        let mut gpu = Sightings { is_seen: vec![false; minutes], free: vec![0.0; minutes] };
         for ((device, size), holders) in &devices {
             let size = device.part_of_gpu(*size, slices.len()) as f32;
-            self.add_device(size, holders, names_pods, &mut is_seen);
+            self.add_device(size, holders, names_pods, &mut gpu);
         }
-        is_seen
+        gpu
     }
 
     fn add_device(
@@ -179,7 +194,7 @@ impl Sharing<'_, '_> {
         size: f32,
         holders: &Holders<'_>,
         names_pods: bool,
-        is_seen: &mut [bool],
+        gpu: &mut Sightings,
     ) {
         let whole = self.sightings(holders.get(&None).map_or(&[], Vec::as_slice));
         let pods = holders.iter().filter_map(|(pod, series)| Some((pod.as_ref()?, series)));
@@ -195,7 +210,7 @@ impl Sharing<'_, '_> {
             self.add_parts(pod, size, &Vec::from_iter((0..own.len()).map(part)));
         }
         for (tick, (crowd, whole)) in within(&crowds).iter().zip(within(&whole)).enumerate() {
-            is_seen[tick / TICKS_A_MINUTE] |= whole.is_present || crowd.0.pods > 0;
+            gpu.is_seen[tick / TICKS_A_MINUTE] |= whole.is_present || crowd.0.pods > 0;
             if whole.is_present && crowd.0.pods == 0 {
                 let minute = tick / TICKS_A_MINUTE;
                 let is_in_use = whole.percent().is_some_and(|percent| percent >= IN_USE_PERCENT);
@@ -206,6 +221,8 @@ impl Sharing<'_, '_> {
                 }
                 if is_in_use || !names_pods {
                     self.shares.perhaps_held[minute] += size * TICK;
+                } else {
+                    gpu.free[minute] += size * TICK;
                 }
             }
         }
@@ -264,6 +281,14 @@ impl Sharing<'_, '_> {
         }
         self.shares
     }
+}
+
+/// Of one GPU. An exporter that restarts may give its node another name, and does so for all its GPUs.
+fn node_of(series: &[Identified<'_>], model: Option<String>) -> Option<(Kind, String)> {
+    let named = series.iter().filter(|(about, _)| !about.host.is_empty());
+    let (about, series) = named.min_by_key(|(about, _)| &about.host)?;
+    let cluster = CLUSTER_LABELS.iter().find_map(|label| series.label(label)).map(String::from);
+    Some((Kind { cluster, model }, about.host.clone()))
 }
 
 fn instance(series: &Series) -> &str {

@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use super::minute::{Minute, Shares};
 use super::owners::Workload;
+use super::packing::Packable;
 use crate::history::Period;
 
 /// The most points of a curve. A week has one for each half hour.
@@ -20,6 +21,8 @@ pub struct Ledger {
     pub unheld_in_use: f64,
     pub missing: f64,
     pub unheld_cost: f64,
+    /// `None` if no series names its node.
+    pub packable: Option<Packable>,
     /// For each minute, whether there is a sample of any GPU.
     pub is_seen: Vec<bool>,
 }
@@ -92,6 +95,7 @@ impl Ledger {
             unheld_in_use: 0.0,
             missing: 0.0,
             unheld_cost: 0.0,
+            packable: None,
             is_seen: Vec::new(),
         }
     }
@@ -107,6 +111,11 @@ impl Ledger {
         self.unheld += hours(&shares.unheld);
         self.unheld_cost += hours(&shares.unheld_cost);
         self.unheld_in_use += hours(&shares.unheld_in_use);
+        if let Some(Packable { hours, cost }) = shares.packable {
+            let sum = self.packable.get_or_insert_default();
+            sum.hours += hours;
+            sum.cost += cost;
+        }
         self.missing += shares.missing_gpu_minutes / 60.0;
         self.is_seen.extend(&shares.is_seen);
         for (workload, minutes) in &shares.workloads {

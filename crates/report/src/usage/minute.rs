@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::owners::Workload;
+use super::packing::Packable;
 
 /// Of one workload. All are means over the minute, and in GPUs but for `pods`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,6 +37,7 @@ pub struct Shares {
     pub unheld_in_use: Vec<f32>,
     /// Those of them that a pod may have held after all: at work, or of an exporter that names none.
     pub perhaps_held: Vec<f32>,
+    pub packable: Option<Packable>,
     /// Whether there is a sample of any GPU.
     pub is_seen: Vec<bool>,
     /// The minutes for which a GPU had no series, between two times at which it had.
@@ -50,6 +52,7 @@ impl Shares {
             unheld_cost: vec![0.0; minutes],
             unheld_in_use: vec![0.0; minutes],
             perhaps_held: vec![0.0; minutes],
+            packable: None,
             is_seen: vec![false; minutes],
             missing_gpu_minutes: 0.0,
         }
