@@ -147,10 +147,13 @@ async fn a_tainted_nodes_pod_is_replaced_on_a_new_node_and_doctor_shows_that_sta
         Ok(())
     })
     .await?;
-    scene.nodes(2, 1, Exporter::Usual).await?;
+    scene.lab().add_nodes(&format!("{}-new", scene.name), 1, 1, Exporter::Usual).await?;
+    let new = format!("{}-new-0", scene.name);
+    let pool = json!({"metadata": {"labels": {"pool": scene.name}}});
+    scene.api.patch(&format!("/api/v1/nodes/{new}"), pool).await?;
     until("the pod to have moved", async || {
         let nodes = pods_by_node(&scene).await?;
-        ensure!(nodes == [(format!("{}-1", scene.name), 1)].into(), "{nodes:?}");
+        ensure!(nodes == [(new.clone(), 1)].into(), "{nodes:?}");
         Ok(())
     })
     .await?;

@@ -134,7 +134,8 @@ pub async fn llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails(
     let url = deploy(cluster).await?;
 
     let clients = [false, true].map(|keeps_connection| Steady::start(&url, keeps_connection));
-    let Steps { wait, way_back } = expose(cluster).await?;
+    let Steps { wait, advises_pre_stop, way_back } = expose(cluster).await?;
+    ensure!(advises_pre_stop);
     for client in clients {
         client.finish("the switch").await?;
     }
@@ -207,6 +208,7 @@ pub async fn a_lone_replicas_node_is_cordoned_and_drained_and_no_request_fails(
 
 pub struct Steps {
     wait: String,
+    advises_pre_stop: bool,
     way_back: String,
 }
 
@@ -226,8 +228,11 @@ pub async fn expose(cluster: &Cluster) -> Result<Steps> {
         Ok(())
     })
     .await?;
-    ensure!(steps.contains("preStop"), "{steps}");
-    Ok(Steps { wait: wait.into(), way_back: way_back.into() })
+    Ok(Steps {
+        wait: wait.into(),
+        advises_pre_stop: steps.contains("preStop"),
+        way_back: way_back.into(),
+    })
 }
 
 pub async fn remove(cluster: &Cluster) -> Result<()> {
