@@ -15,7 +15,7 @@ use gpuscale_replay::trace::{Choice, Log, Options, SIZE_LIMIT};
 use gpuscale_replay::{PolicyName, Run, report, run_all};
 use gpuscale_sim::Limits;
 use gpuscale_sim::front::Routing;
-use gpuscale_sim::nodes::{NodeGroup, Removal};
+use gpuscale_sim::kubernetes::nodes::{NodeGroup, Removal};
 use indicatif::ProgressBar;
 use serde_json::json;
 use strum::{VariantArray, VariantNames};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpuscale_sim::Limits;
 use gpuscale_sim::engine::{Model, Size};
 use gpuscale_sim::front::Routing;
-use gpuscale_sim::nodes::NodeGroup;
+use gpuscale_sim::kubernetes::nodes::NodeGroup;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {

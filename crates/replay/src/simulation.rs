@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::Objective;
 use gpuscale_sim::front::Front;
+use gpuscale_sim::kubernetes::nodes::Tenancy;
 use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
-use gpuscale_sim::nodes::Tenancy;
 use gpuscale_sim::scaler::{Leader, Scaler, Signal};
 use gpuscale_sim::{SECOND, Timing, World};
 

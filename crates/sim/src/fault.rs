@@ -6,8 +6,8 @@ use std::ops::Range;
 use fastrand::Rng;
 use gpuscale_fleet::Fate;
 
+use crate::kubernetes::nodes::{End, Nodes};
 use crate::kubernetes::{self, Kubernetes, Lie, Life, Pod, Template, Workload};
-use crate::nodes::{End, Nodes};
 use crate::outage::Outage;
 use crate::time::SECOND;
 use crate::world::World;

@@ -18,7 +18,6 @@ pub mod fault;
 pub mod front;
 pub mod kubernetes;
 mod limits;
-pub mod nodes;
 mod outage;
 pub mod record;
 pub mod scaler;

@@ -11,8 +11,8 @@ use fastrand::Rng;
 use gpuscale_sim::clients::Clients;
 use gpuscale_sim::engine::{Model, Size};
 use gpuscale_sim::front::{Front, Routing};
+use gpuscale_sim::kubernetes::nodes::{NodeGroup, Removal, Tenancy};
 use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
-use gpuscale_sim::nodes::{NodeGroup, Removal, Tenancy};
 use gpuscale_sim::scaler::{Leader, Signal};
 use gpuscale_sim::{Limits, SECOND, Timing, World};
 

@@ -22,7 +22,7 @@ const SECONDS_FOR_A_WRITE: f64 = 2000.0;
 pub struct HpaRanker(BTreeMap<(String, String), Memory>);
 
 struct Memory {
-    pods: Vec<(Arc<Pod>, Site)>,
+    pods: Vec<Placed>,
     ranked_at: f64,
     /// By pod. A pod that is newer than these has none.
     loads: BTreeMap<String, f64>,
@@ -33,9 +33,21 @@ struct Memory {
 pub struct HpaTarget {
     pub namespace: String,
     name: String,
-    pods: Vec<(Arc<Pod>, Site)>,
+    pods: Vec<Placed>,
     /// `None` unless they are due.
     loads: Option<BTreeMap<String, f64>>,
+}
+
+struct Placed {
+    pod: Arc<Pod>,
+    site: Site,
+}
+
+/// Each change of a pod makes a new one.
+impl PartialEq for Placed {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pod, &other.pod) && self.site == other.site
+    }
 }
 
 impl HpaRanker {
@@ -57,7 +69,7 @@ impl HpaRanker {
             }
         }
         let pods = targets.values().flat_map(|target| &target.pods);
-        let ranked = BTreeSet::from_iter(pods.map(|(pod, _)| &pod.name));
+        let ranked = BTreeSet::from_iter(pods.map(|it| &it.pod.name));
         let is_left_over = |pod: &&Pod| {
             pod.deletion_cost.is_some_and(costs::is_a_rank)
                 && pod.is_alive()
@@ -85,7 +97,10 @@ impl HpaRanker {
         }
         let memory = self.0.get(&(namespace.to_owned(), hpa.target.name.clone()));
         let with_load = |pod: &&Arc<Pod>| Some((pod.name.clone(), load(view, pod)?));
-        let with_site = |pod: &&Arc<Pod>| (Arc::clone(pod), view.cluster.nodes.site(&pod.node));
+        let with_site = |pod: &&Arc<Pod>| Placed {
+            pod: Arc::clone(pod),
+            site: view.cluster.nodes.site(&pod.node),
+        };
         Some(HpaTarget {
             namespace: namespace.to_owned(),
             name: hpa.target.name.clone(),
@@ -105,7 +120,7 @@ impl HpaRanker {
             loads_due: now,
         });
         // Writes that have failed are tried again after that time.
-        if memory.is_of(&pods) && now - memory.ranked_at < tuning().brief {
+        if memory.pods == pods && now - memory.ranked_at < tuning().brief {
             return Vec::new();
         }
         memory.pods = pods;
@@ -124,13 +139,6 @@ impl HpaRanker {
 }
 
 impl Memory {
-    fn is_of(&self, pods: &[(Arc<Pod>, Site)]) -> bool {
-        let is_same = |(old, new): (&(Arc<Pod>, Site), &(Arc<Pod>, Site))| {
-            Arc::ptr_eq(&old.0, &new.0) && old.1 == new.1
-        };
-        self.pods.len() == pods.len() && self.pods.iter().zip(pods).all(is_same)
-    }
-
     fn follow_loads(&mut self, now: f64, loads: BTreeMap<String, f64>) -> Vec<CostChange> {
         let are_new = self.loads != loads;
         self.loads = loads;
@@ -141,11 +149,11 @@ impl Memory {
     }
 
     fn changes(&self) -> Vec<CostChange> {
-        let pods = self.pods.iter().map(|(pod, _)| &**pod);
+        let pods = self.pods.iter().map(|it| &*it.pod);
         let Some(ranks) = costs::ranks_beside(pods.clone()) else {
             return pods.filter_map(|pod| costs::change(pod, None)).collect();
         };
-        let candidates = self.pods.iter().map(|(pod, site)| Candidate {
+        let candidates = self.pods.iter().map(|Placed { pod, site }| Candidate {
             pod,
             site,
             urgency: Urgency::default(),

@@ -6,7 +6,7 @@ use gpuscale_api::group::ApiGroup;
 use serde_json::Value;
 
 use super::check::{Check, Link, UPGRADE};
-use super::packing::Occupancy;
+use super::occupancy::Occupancy;
 use super::platform::Platform;
 use crate::cluster::{Cluster, Failure, OWN_API, condition, items, text};
 

@@ -13,6 +13,7 @@ mod findings;
 mod gateway;
 mod installation;
 mod objective;
+mod occupancy;
 mod packing;
 mod platform;
 mod remedy;

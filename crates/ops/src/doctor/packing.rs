@@ -1,6 +1,6 @@
 //! Nodes that are paid for and nearly empty, and what keeps a node autoscaler from removing them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use gpuscale_core::selector::{Labels, Selector};
 use serde::Deserialize;
@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::check::{Check, Link};
 use super::findings::Findings;
 use crate::autoscaler::selector;
-use crate::cluster::{Cluster, items, text};
-use crate::top::{allocatable_gpus, rows};
+use crate::cluster::{items, text};
+use crate::top::allocatable_gpus;
 
 const NODES_LOOKED_AT: usize = 3;
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -30,15 +30,6 @@ spec:
             namespaceSelector: {}
             labelSelector: {matchLabels: {gpu-pod: \"true\"}}";
 
-/// Of the whole cluster. It is empty for a caller who may not see that.
-#[derive(Default)]
-pub struct Occupancy {
-    /// By node.
-    gpus_in_use: BTreeMap<String, u32>,
-    /// Those that allow no eviction now.
-    exhausted_budgets: Vec<Value>,
-}
-
 struct Node<'a> {
     name: &'a str,
     object: &'a Value,
@@ -49,20 +40,6 @@ struct Node<'a> {
 struct Blocker {
     what: String,
     remedy: String,
-}
-
-impl Occupancy {
-    pub async fn look(cluster: &Cluster) -> Self {
-        let (nodes, budgets) = futures::join!(
-            rows(cluster, None, "gpunodes", ""),
-            cluster.list("/apis/policy/v1", None, "poddisruptionbudgets", ""),
-        );
-        let is_exhausted = |budget: &Value| budget["status"]["disruptionsAllowed"] == 0;
-        Self {
-            gpus_in_use: nodes.into_iter().flatten().map(|row| (row.name, row.gpus)).collect(),
-            exhausted_budgets: budgets.into_iter().flatten().filter(is_exhausted).collect(),
-        }
-    }
 }
 
 pub async fn check(findings: &Findings<'_>) -> Vec<Check> {

@@ -1,5 +1,6 @@
 //! The objects of one namespace, and how they were, since every watch is a little behind.
 
+pub mod nodes;
 mod pod;
 mod workload;
 
@@ -10,9 +11,9 @@ use std::sync::Arc;
 use gpuscale_api::autoscaler::{GpuAutoscaler, Mode, Spec, Status, TargetRef};
 use gpuscale_core::cluster;
 
+use self::nodes::Tenancy;
 pub use self::pod::{Lie, Life, Pod, Template};
 pub use self::workload::{Kind, Stop, Stopped, Workload};
-use crate::nodes::Tenancy;
 use crate::outage::Outages;
 use crate::time::SECOND;
 

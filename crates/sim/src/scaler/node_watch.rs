@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpuscale_core::cluster::{Cluster, Node, Pod};
 
-use crate::nodes::Tenancy;
+use crate::kubernetes::nodes::Tenancy;
 
 #[derive(Default)]
 pub(super) struct NodeWatch {

@@ -5,8 +5,8 @@ use gpuscale_fleet::Fate;
 use gpuscale_sim::clients::Clients;
 use gpuscale_sim::engine::{Model, Size};
 use gpuscale_sim::front::{Front, Routing};
+use gpuscale_sim::kubernetes::nodes::{End, NodeGroup, Nodes, Removal, Tenancy};
 use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
-use gpuscale_sim::nodes::{End, NodeGroup, Nodes, Removal, Tenancy};
 use gpuscale_sim::scaler::{Leader, Signal};
 use gpuscale_sim::{Limits, Outage, SECOND, Timing, World};
 
@@ -250,7 +250,10 @@ fn an_early_warning_moves_a_pod_after_five_minutes_and_not_again_for_half_an_hou
                 stage.make_ready(&name, Engine::running(0.0));
                 moves.push(second / 60);
             }
-            1 if pods == 2 => stage.delete_pod(&stage.marked()[0].to_owned()),
+            1 if pods == 2 => {
+                let old = stage.marked().concat();
+                stage.delete_pod(&old);
+            }
             _ => {}
         }
     }

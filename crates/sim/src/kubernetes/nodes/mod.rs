@@ -10,7 +10,8 @@ use gpuscale_core::cluster;
 use gpuscale_fleet::Fate;
 
 pub use self::autoscaler::Removal;
-use crate::kubernetes::{Life, Pod, Workload};
+use super::pod::{Life, Pod};
+use super::workload::Workload;
 use crate::outage::{Outage, Outages};
 use crate::time::wall;
 
