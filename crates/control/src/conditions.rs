@@ -7,7 +7,7 @@ use gpuscale_policy::{Basis, Course, Decision, Gateway};
 
 use crate::input::{Now, Snapshot};
 use crate::observe::{Observation, Observed};
-use crate::plan::{Failure, Hindrance};
+use crate::plan::Hindrance;
 use crate::status::{Check, Trouble};
 
 pub fn metrics_available(decision: &Decision, seen: &Observation<'_>) -> Check {
@@ -62,11 +62,10 @@ pub fn gateway_available(
 }
 
 /// A part of `ReplicasAvailable`.
-pub fn replaced(failure: Option<&Failure>, seen: &Observation<'_>) -> Check {
-    let Some(Failure { why, pods, .. }) = failure else { return Ok(Present) };
-    let which = name(&seen.pods, |pod| pods.contains(&pod.object.name));
-    which.map_or(Ok(Present), |which| {
-        let message = format!("the node of {which} is going, and it has not been replaced: {why}");
+pub fn replaced(failure: Option<(&str, Hindrance)>) -> Check {
+    failure.map_or(Ok(Present), |(pod, why)| {
+        let message =
+            format!("the node of pod {pod} is going, and it has not been replaced: {why}");
         Err(Trouble::new(NotReplaced, message))
     })
 }

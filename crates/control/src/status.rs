@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{
-    Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision, Phase,
+    Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision,
     Scaling, Status,
 };
 use gpuscale_core::parse::Models;
@@ -11,7 +11,7 @@ use gpuscale_policy::{Decision, Learned};
 
 use crate::input::Now;
 use crate::output::{Event, Rescale, Update};
-use crate::plan::Plan;
+use crate::plan::Planner;
 use crate::stored::figures_to_store;
 
 /// Between two writes at least, and at most.
@@ -129,10 +129,11 @@ impl StatusKeeper {
     }
 
     /// The gateway's pods wait for it, so a change is written at once.
-    pub fn set_plan(&mut self, plan: Option<&Plan>) {
-        let closing = plan.filter(|plan| plan.shown.phase > Phase::Surge && !plan.pods.is_empty());
+    pub fn set_plan(&mut self, planner: &Planner) {
+        let plan = planner.plan.as_ref();
+        let closing = plan.filter(|plan| !plan.pods.is_empty());
         let new = (
-            plan.map(|it| it.shown),
+            planner.shown(),
             closing.map(|it| &it.pods),
             plan.and_then(|it| it.asleep_since.as_ref()),
         );

@@ -12,7 +12,7 @@ use crate::input::{Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
 use crate::observe::{Observation, Observed, Observer};
 use crate::output::{Output, Rescale, Update};
-use crate::plan::{Idleness, Plan, Planner, Progress, Wish, cost_changes};
+use crate::plan::{Idleness, Planner, Progress, Wish, cost_changes};
 use crate::spec::{bounds, describe_target, goal};
 use crate::status::{Check, StatusKeeper, Trouble};
 use crate::stored;
@@ -136,6 +136,9 @@ impl Controller {
     fn act(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
         let replicas = target.replicas.due;
         self.status.set_current_replicas(replicas);
+        if replicas == 0 || self.spec.mode == Mode::Recommend || target.rival.is_some() {
+            self.planner.replacer = Default::default();
+        }
         let pages = target.gateway.iter().flat_map(|gateway| gateway.pages());
         self.status.set_models(pages.filter_map(|page| page.models.as_ref()));
         if self.planner.follow(now, target) {
@@ -205,6 +208,7 @@ impl Controller {
             spec: &self.spec,
             target,
             pods: &seen.pods,
+            replaced: None,
             may_set_costs,
             new_node_start: self
                 .policy
@@ -227,8 +231,8 @@ impl Controller {
 
     /// A write is the policy's doing, unless it is only a replacement's.
     fn explain(&self, from: u32, to: u32, decision: Decision) -> Decision {
-        let replaces = self.planner.plan.as_ref().is_some_and(Plan::replaces);
-        let (course, cause) = match &self.planner.failure {
+        let replaces = self.planner.replacer.pods().is_some();
+        let (course, cause) = match self.planner.replacer.failure() {
             _ if !replaces || decision.course == Course::Up => {
                 return Decision { replicas: to, ..decision };
             }
@@ -258,7 +262,7 @@ impl Controller {
             self.status.desired_replicas().filter(|_| self.spec.mode == Mode::Recommend);
         let due = target.replicas.due;
         let workload = Workload {
-            replicas: recommended.unwrap_or(due - self.planner.surge(due)),
+            replicas: recommended.unwrap_or(due - self.planner.replacer.added(due)),
             bounds: bounds(&self.spec),
             ledger: &seen.ledger,
             pods: &seen.serving,
@@ -302,8 +306,7 @@ impl Controller {
             Some(conditions::metrics_available(decision, seen)),
         );
         self.status.set_condition(now, GpusAvailable, Some(conditions::gpus_available(seen)));
-        let replicas =
-            replicas.and_then(|_| conditions::replaced(self.planner.failure.as_ref(), seen));
+        let replicas = replicas.and_then(|_| conditions::replaced(self.planner.replacer.failure()));
         self.status.set_condition(now, ReplicasAvailable, Some(replicas));
         self.status.set_condition(now, WithinLimits, Some(conditions::within_limits(decision)));
     }
@@ -343,7 +346,7 @@ impl Controller {
     /// Costs are put right whenever the status is written, and while a plan waits for them.
     fn update(&mut self, input: &Input<'_>, active: Check) -> Update {
         self.status.set_condition(input.now, Active, Some(active));
-        self.status.set_plan(self.planner.plan.as_ref());
+        self.status.set_plan(&self.planner);
         let mut update = self.status.update(input.now);
         if let Some(status) = &mut update.status {
             status.starts = Some(self.observer.starts).filter(|it| *it != Starts::default());

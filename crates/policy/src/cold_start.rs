@@ -1,7 +1,8 @@
 //! How long a new pod takes from its creation until it is Ready. A start that waits for a new node
 //! takes several times as long as one on a free GPU, so each kind is learned apart.
 
-use gpuscale_fleet::tuning;
+use gpuscale_fleet::rates::Spell;
+use gpuscale_fleet::{State, tuning};
 
 use crate::input::{Learned, Start, Workload};
 
@@ -15,6 +16,8 @@ pub struct ColdStart {
     guess: Option<f64>,
     /// Of the latest starts that were counted.
     new_nodes_in_a_row: usize,
+    /// Pods wait for GPUs.
+    wait: Spell,
 }
 
 /// The last starts of one kind. It goes by their median, so one unusual start changes nothing.
@@ -31,6 +34,7 @@ impl ColdStart {
             on_new_node: Latest::new(stored.new_node_start),
             guess: None,
             new_nodes_in_a_row: 0,
+            wait: Spell::default(),
         }
     }
 
@@ -45,6 +49,11 @@ impl ColdStart {
         self.seconds(self.new_nodes_in_a_row >= REMEMBERED)
     }
 
+    /// Whether pods have waited for GPUs for longer than a new node would explain.
+    pub fn are_gpus_overdue(&self) -> bool {
+        self.wait.0 > self.on_new_node.median().unwrap_or(0.0)
+    }
+
     /// What was learned becomes a guess, which the next start replaces. A new node's time is mostly
     /// not the pod's own, so it stays.
     pub fn doubt(&mut self) {
@@ -56,6 +65,11 @@ impl ColdStart {
         self.guess = workload.apparent_cold_start.or(self.guess);
         self.on_free_gpu.age += seconds;
         self.on_new_node.age += seconds;
+        // No nodes come here, or no longer.
+        let waited = self.wait.note(workload.ledger.count(|it| it == State::Unplaced) > 0, seconds);
+        if self.on_new_node.median().is_some_and(|it| waited > tuning().overdue_starts * it) {
+            self.on_new_node.seconds = None;
+        }
         let pods = workload.pods.iter().filter(|pod| pod.is_of_newest_template);
         for (age, start) in pods.filter_map(|pod| Some((pod.serving_for, pod.start?))) {
             self.count(age, start);

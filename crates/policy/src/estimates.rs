@@ -111,9 +111,9 @@ impl Estimator {
         let queueing = pods.iter().filter(|pod| pod.has_lasting_queue());
         let queued: f64 = queueing.clone().map(|pod| pod.figures.waiting.believed()).sum();
         let has_queue = held.is_lasting() || refused > 0.0 || queued * 10.0 > flow.running;
-        let new_node_start = self.cold_start.on_new_node.median().unwrap_or(0.0);
+        let are_gpus_overdue = self.cold_start.are_gpus_overdue();
         let shortage =
-            self.shortage.update(workload.ledger, new_node_start, needed, has_queue, seconds);
+            self.shortage.update(workload.ledger, are_gpus_overdue, needed, has_queue, seconds);
         if workload.pods.iter().all(|pod| pod.state == State::Serving) {
             self.routing.learn(&pods, seconds);
         }

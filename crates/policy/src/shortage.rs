@@ -2,7 +2,7 @@
 //! are then no sign of more load, nor of too small a margin.
 
 use gpuscale_fleet::rates::Spell;
-use gpuscale_fleet::{Ledger, State, tuning};
+use gpuscale_fleet::{Ledger, tuning};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Shortage {
@@ -18,7 +18,6 @@ pub struct ShortageWatch {
     /// The pods that it has had, and still needs.
     owed: u32,
     uncreated: Spell,
-    unplaced: Spell,
     /// Since it last lacked pods, and since it last showed what that has left.
     aftermath: f64,
     calm: Spell,
@@ -35,11 +34,10 @@ impl ShortageWatch {
         self.present
     }
 
-    /// A pod that waits for a node no longer than `new_node_start` is only starting.
     pub fn update(
         &mut self,
         ledger: &Ledger,
-        new_node_start: f64,
+        are_gpus_overdue: bool,
         needed: u32,
         has_queue: bool,
         seconds: f64,
@@ -49,11 +47,9 @@ impl ShortageWatch {
         // A pod on a dead node goes unread long before it is lost.
         self.owed = self.owed.min(due).min(needed).max(ledger.working());
         let is_uncreated = self.uncreated.note(ledger.existing() < due, seconds) > tuning.moment;
-        let lacks_gpus = ledger.count(|state| state == State::Unplaced) > 0;
-        let is_unplaced = self.unplaced.note(lacks_gpus, seconds) > new_node_start;
         if ledger.working() < self.owed || !ledger.is_whole() {
             self.begin(Shortage::Loss);
-        } else if is_uncreated || is_unplaced {
+        } else if is_uncreated || are_gpus_overdue {
             self.present = self.present.map(|_| Shortage::Wait);
             self.begin(Shortage::Wait);
         }

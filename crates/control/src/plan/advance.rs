@@ -21,15 +21,23 @@ pub enum Progress {
 
 impl Planner {
     pub fn advance(&mut self, wish: &Wish<'_>) -> Progress {
+        // The watch may still show the pods that a write has removed.
+        let is_written = self.plan.as_ref().is_some_and(|plan| plan.shown.phase >= Phase::Write);
+        let to = if is_written { wish.to } else { self.replacer.replicas(wish) };
+        let replaced = self.replacer.pods().map(<[String]>::to_vec);
+        match self.bring_about(&Wish { to, replaced: replaced.as_deref(), ..*wish }) {
+            Progress::None if replaced.is_some() => Progress::Replacing,
+            progress => progress,
+        }
+    }
+
+    fn bring_about(&mut self, wish: &Wish<'_>) -> Progress {
         let now = wish.now.seconds();
         let from = wish.target.replicas.due;
         let max = bounds(wish.spec).max;
-        let is_over_max = from - self.surge(from) > max;
+        let is_over_max = from - self.replacer.added(from) > max;
         self.forced_since = is_over_max.then(|| self.forced_since.unwrap_or(now));
         self.plan.take_if(|plan| !plan.is_wanted(wish));
-        if let Some(progress) = self.replace(wish) {
-            return progress;
-        }
         if wish.to > from {
             return Progress::Write(wish.to);
         }
@@ -38,7 +46,7 @@ impl Planner {
             return Progress::None;
         }
         let progress = self.try_to_advance(wish).unwrap_or_else(|hindrance| {
-            self.note_failure(wish, hindrance);
+            self.replacer.give_up(wish, hindrance);
             if self.plan.take().is_some() {
                 self.rests_until = now + tuning().settling;
             }
@@ -64,16 +72,13 @@ impl Planner {
             return Ok(Progress::Draining);
         };
         match plan.shown.phase {
-            Phase::Surge | Phase::Write | Phase::Done => return Ok(Progress::None),
+            Phase::Write | Phase::Done => return Ok(Progress::None),
             _ if plan.is_echoed(Stage::Withdrawn, wish.target) => return Err(Hindrance::Withdrawn),
-            Phase::Close | Phase::Empty => {}
+            _ => {}
         }
         // Pods that have become spare meanwhile wait for the next plan, or this would never end.
         let kept = if wish.to == 0 { 0 } else { wish.to.max(plan.shown.to) };
-        let mut anew = propose(&Wish { to: kept, ..*wish }, &plan.pods)?;
-        if plan.replaces() {
-            anew.shown.reason = PlanReason::Replace;
-        }
+        let anew = propose(&Wish { to: kept, ..*wish }, &plan.pods)?;
         if kept != plan.shown.to || anew.pods.iter().any(|pod| !plan.pods.contains(pod)) {
             *plan = anew;
             return Ok(Progress::Draining);
@@ -99,7 +104,11 @@ impl Planner {
 
 /// `first` are pods that are being emptied already.
 fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, Hindrance> {
-    let reason = if wish.to == 0 { PlanReason::Sleep } else { PlanReason::Spare };
+    let reason = match wish.replaced {
+        _ if wish.to == 0 => PlanReason::Sleep,
+        Some(_) => PlanReason::Replace,
+        None => PlanReason::Spare,
+    };
     let pods = leaving::choose(wish, first)?;
     let mut plan = Plan::new(wish.now, reason, wish.target.replicas.due, wish.to, pods);
     plan.completed = plan.own(wish).map(Observed::completed).sum();
@@ -118,20 +127,14 @@ fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, Hindrance> {
 }
 
 impl Plan {
-    pub(super) fn own<'a>(&self, wish: &Wish<'a>) -> impl Iterator<Item = &'a Observed<'a>> {
+    fn own<'a>(&self, wish: &Wish<'a>) -> impl Iterator<Item = &'a Observed<'a>> {
         wish.pods.iter().filter(|pod| self.pods.contains(&pod.object.name))
     }
 
     fn is_wanted(&mut self, wish: &Wish<'_>) -> bool {
         match self.shown.phase {
-            Phase::Surge => wish.to > 0,
-            Phase::Close | Phase::Empty => {
-                let fits_reason = match self.shown.reason {
-                    PlanReason::Spare => true,
-                    PlanReason::Sleep => wish.to == 0,
-                    PlanReason::Replace => wish.to > 0,
-                };
-                wish.to < self.shown.from && fits_reason
+            Phase::Surge | Phase::Close | Phase::Empty => {
+                wish.to < self.shown.from && (wish.to == 0 || self.shown.to > 0)
             }
             Phase::Write => true,
             // Pods that never go must not keep a workload awake for ever.
@@ -159,7 +162,8 @@ impl Plan {
     }
 
     /// A pod's own page also shows the requests that went past a gateway. With no gateway it goes on
-    /// getting more, and one that has ended many meanwhile will never be empty.
+    /// getting more, and one that has ended many meanwhile may never be empty. A pod that has been
+    /// replaced is waited for all the same, since the load has not fallen.
     fn is_worth_waiting(&self, wish: &Wish<'_>) -> bool {
         let mut busy = self.own(wish).filter(|pod| pod.requests() >= 1.0);
         if let Some(gateway) = &wish.target.gateway {
@@ -169,6 +173,8 @@ impl Plan {
         let ended = self.own(wish).map(Observed::completed).sum::<f64>() - self.completed;
         let is_at_work =
             ended > 0.0 || self.own(wish).map(Observed::tokens).sum::<f64>() > self.tokens;
-        is_at_work && ended < tuning().enough && busy.any(|pod| !pod.object.has_pre_stop)
+        let is_unhurried = self.shown.reason == PlanReason::Replace;
+        (is_unhurried || (is_at_work && ended < tuning().enough))
+            && busy.any(|pod| !pod.object.has_pre_stop)
     }
 }

@@ -12,7 +12,7 @@
 mod advance;
 mod idleness;
 mod leaving;
-mod replace;
+mod surge;
 mod wish;
 
 use gpuscale_api::autoscaler::{self as api, Phase, PlanReason, Status};
@@ -21,7 +21,7 @@ use gpuscale_core::parse::Stage;
 pub use self::advance::Progress;
 pub use self::idleness::Idleness;
 pub use self::leaving::cost_changes;
-pub use self::replace::Failure;
+use self::surge::Replacer;
 pub use self::wish::Wish;
 use crate::input::{Now, Outcome, Snapshot};
 
@@ -36,8 +36,7 @@ pub struct Planner {
     /// Both stand through the next plan, until that gets further or none is wanted.
     pub hindrance: Option<Hindrance>,
     pub refusal: Option<String>,
-    /// No pod is replaced while it stands.
-    pub failure: Option<Failure>,
+    pub replacer: Replacer,
     /// After a plan has failed, its pods are left open until then.
     rests_until: f64,
     /// Since when it is over `maxReplicas`. After `drainTimeout` that holds whatever is in the way.
@@ -122,10 +121,8 @@ impl Plan {
         let reason = reason.or((!pods.is_empty()).then_some(PlanReason::Spare));
         let implied =
             reason.map(|reason| api::Plan { id: 0, reason, phase: Phase::Write, from: 0, to: 0 });
-        let plan = status.plan.or(implied)?;
-        let phase =
-            if plan.phase == Phase::Surge { plan.phase } else { plan.phase.max(Phase::Write) };
-        let shown = api::Plan { phase, ..plan };
+        let plan = status.plan.or(implied).filter(|plan| plan.phase != Phase::Surge)?;
+        let shown = api::Plan { phase: plan.phase.max(Phase::Write), ..plan };
         Some(Self::of(shown, pods, status.asleep_since.clone()))
     }
 
@@ -173,7 +170,13 @@ impl Plan {
 
 impl Planner {
     pub fn new(stored: Option<&Status>) -> Self {
-        Self { plan: stored.and_then(Plan::stored), ..Self::default() }
+        let replacer = Replacer::new(stored.and_then(|status| status.plan));
+        Self { plan: stored.and_then(Plan::stored), replacer, ..Self::default() }
+    }
+
+    /// As the status has it.
+    pub fn shown(&self) -> Option<api::Plan> {
+        self.plan.as_ref().map(|plan| plan.shown).or(self.replacer.shown())
     }
 
     pub fn asleep_since(&self) -> Option<&String> {
@@ -208,23 +211,15 @@ impl Planner {
         }
         let has_woken = plan.shown.phase == Phase::Done && plan.follow_write(now, target);
         let is_over = match plan.shown.phase {
-            Phase::Surge => replicas == 0,
-            Phase::Close | Phase::Empty => replicas != from,
+            Phase::Surge | Phase::Close | Phase::Empty => replicas != from,
             Phase::Write => plan.age(now) >= WRITE_IN_DOUBT,
             Phase::Done => plan.pods.is_empty() && plan.asleep_since.is_none(),
         };
-        if is_over {
-            self.end(now, replicas > to);
+        if plan.shown.phase >= Phase::Write && replicas <= to {
+            self.replacer.end_surge();
         }
+        self.plan.take_if(|_| is_over);
         has_woken
-    }
-
-    /// A replacement whose surge may still be there takes it up again, or that would pass for load.
-    fn end(&mut self, now: Now, may_be_unwritten: bool) {
-        match self.plan.as_mut().filter(|plan| plan.replaces() && may_be_unwritten) {
-            Some(plan) => plan.enter(Phase::Surge, now),
-            None => self.plan = None,
-        }
     }
 
     /// A plan has one try at its write, so that no answer is taken for another's.
@@ -238,9 +233,7 @@ impl Planner {
                 plan.enter(Phase::Done, now);
                 plan.asleep_since.take_if(|_| to > 0);
             }
-            Outcome::Superseded | Outcome::NoTarget(_) if to == plan.shown.to => {
-                self.end(now, true)
-            }
+            Outcome::Superseded | Outcome::NoTarget(_) if to == plan.shown.to => self.plan = None,
             _ => {}
         }
     }

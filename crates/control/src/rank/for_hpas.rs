@@ -8,6 +8,7 @@ use std::time::Duration;
 use gpuscale_core::catalog::{IDLE_PERCENT, Metric, field};
 use gpuscale_core::cluster::{Autoscaler, GroupKind, Pod, Question, Site};
 use gpuscale_core::query::View;
+use gpuscale_core::sample::seconds;
 use gpuscale_core::store::Scope;
 use gpuscale_fleet::tuning;
 
@@ -24,7 +25,7 @@ pub struct HpaRanker(BTreeMap<(String, String), Memory>);
 struct Memory {
     pods: Vec<Placed>,
     ranked_at: f64,
-    /// By pod. A pod that is newer than these has none.
+    /// By pod. One that has only just begun to serve has none.
     loads: BTreeMap<String, f64>,
     loads_due: f64,
 }
@@ -34,8 +35,8 @@ pub struct HpaTarget {
     pub namespace: String,
     name: String,
     pods: Vec<Placed>,
-    /// `None` unless they are due.
-    loads: Option<BTreeMap<String, f64>>,
+    /// Those that are not known yet, or all when they are due.
+    loads: BTreeMap<String, f64>,
 }
 
 struct Placed {
@@ -92,10 +93,18 @@ impl HpaRanker {
         let selector = objects.group(&hpa.target)?.selector.as_ref()?;
         let mut pods = objects.selected_by(&hpa.target, selector).own;
         pods.retain(|pod| pod.is_alive());
-        if !hpa.metrics.iter().any(|question| is_answered(view, question, &pods)) {
+        let memory = self.0.get(&(namespace.to_owned(), hpa.target.name.clone()));
+        // A gap in the readings takes no rank away.
+        let is_ours = |question| memory.is_some() || is_answered(view, question, &pods);
+        if !hpa.metrics.iter().any(is_ours) {
             return None;
         }
-        let memory = self.0.get(&(namespace.to_owned(), hpa.target.name.clone()));
+        let are_all_loads_due = memory.is_none_or(|memory| now >= memory.loads_due);
+        let is_due = |pod: &&&Arc<Pod>| {
+            let is_known = memory.is_some_and(|memory| memory.loads.contains_key(&pod.name));
+            let has_settled = |ready| seconds(view.now - ready) >= tuning().settling;
+            (are_all_loads_due || !is_known) && pod.became_ready().is_some_and(has_settled)
+        };
         let with_load = |pod: &&Arc<Pod>| Some((pod.name.clone(), load(view, pod)?));
         let with_site = |pod: &&Arc<Pod>| Placed {
             pod: Arc::clone(pod),
@@ -104,21 +113,23 @@ impl HpaRanker {
         Some(HpaTarget {
             namespace: namespace.to_owned(),
             name: hpa.target.name.clone(),
-            loads: (memory.is_none_or(|memory| now >= memory.loads_due))
-                .then(|| pods.iter().filter_map(with_load).collect()),
+            loads: pods.iter().filter(is_due).filter_map(with_load).collect(),
             pods: pods.iter().map(with_site).collect(),
         })
     }
 
     /// The writes for one target, those of the pods that go first at the front.
     pub fn rank(&mut self, now: f64, target: HpaTarget) -> Vec<CostChange> {
-        let HpaTarget { namespace, name, pods, mut loads } = target;
+        let HpaTarget { namespace, name, pods, loads } = target;
         let memory = self.0.entry((namespace, name)).or_insert_with(|| Memory {
             pods: Vec::new(),
             ranked_at: now,
-            loads: loads.take().unwrap_or_default(),
+            loads: BTreeMap::new(),
             loads_due: now,
         });
+        for (pod, load) in &loads {
+            memory.loads.entry(pod.clone()).or_insert(*load);
+        }
         // Writes that have failed are tried again after that time.
         if memory.pods == pods && now - memory.ranked_at < tuning().brief {
             return Vec::new();
@@ -126,9 +137,9 @@ impl HpaRanker {
         memory.pods = pods;
         memory.ranked_at = now;
         let changes = memory.changes();
-        match loads.filter(|_| changes.is_empty()) {
-            Some(loads) => memory.follow_loads(now, loads),
-            None => changes,
+        match changes.is_empty() && now >= memory.loads_due {
+            true => memory.follow_loads(now, loads),
+            false => changes,
         }
     }
 

@@ -28,10 +28,10 @@ pub struct Candidate<'a> {
     pub is_drained: bool,
 }
 
-/// What a plan knows of a pod, the weightiest first.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+/// What a plan knows of a pod.
+#[derive(Clone, Copy, Default)]
 pub struct Urgency {
-    pub is_due_to_move: bool,
+    pub is_replaced: bool,
     pub is_emptying: bool,
     pub is_hung: bool,
 }
@@ -60,12 +60,16 @@ impl Turn {
 #[derive(PartialEq, PartialOrd)]
 struct Standing {
     turn: Turn,
-    urgency: Reverse<Urgency>,
-    fate: Fate,
+    is_replaced: Reverse<bool>,
+    is_going: Reverse<bool>,
+    is_emptying: Reverse<bool>,
+    is_hung: Reverse<bool>,
     /// Of the workload's spread constraints, those that its removal would work against.
     spreads_broken: usize,
     leaves_one_node: bool,
     cuts_requests: bool,
+    /// Such a warning is often withdrawn.
+    is_unneeded: Reverse<bool>,
     gpus_in_use: u32,
     /// Of two such nodes, the one with more of its own is the likelier to become empty.
     own_pods: Reverse<u32>,
@@ -99,11 +103,14 @@ impl Candidate<'_> {
         let node = tally.node(seat);
         Standing {
             turn: Turn::of(self.pod),
-            urgency: Reverse(self.urgency),
-            fate: self.site.fate(),
+            is_replaced: Reverse(self.urgency.is_replaced),
+            is_going: Reverse(self.site.fate() == Fate::Going),
+            is_emptying: Reverse(self.urgency.is_emptying),
+            is_hung: Reverse(self.urgency.is_hung),
             spreads_broken: tally.spreads_broken_without(seat),
             leaves_one_node: tally.is_on_one_node_without(seat),
             cuts_requests: !self.is_drained && self.load() > MUCH_BUSIER * least_load,
+            is_unneeded: Reverse(self.site.fate() == Fate::Unneeded),
             gpus_in_use: node.gpus_in_use,
             // Pods with no GPUs empty no node that is paid for.
             own_pods: Reverse(node.own_pods.min(node.gpus_in_use)),

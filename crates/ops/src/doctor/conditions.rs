@@ -56,7 +56,7 @@ fn replicas_lacking(findings: &Findings<'_>, own: &Own) -> Option<Check> {
         ConditionReason::PodsUnseen => "Look in the server's log.".into(),
         ConditionReason::NotReplaced => {
             "Mend that, and then uncordon and cordon the node to have it \
-                                         try again. Otherwise it does in 30 minutes."
+                                         try again."
                 .into()
         }
         _ => show_events(findings),

@@ -106,6 +106,20 @@ fn a_pod_with_requests_and_no_pre_stop_goes_after_the_idle_ones() {
 }
 
 #[test]
+fn a_new_pod_gets_its_load_though_the_others_must_keep_theirs() {
+    let mut it = Ranked::new(on_nodes("aaabbb", &[2.0; 6]), "requests_in_flight");
+    it.stage.workload().pods.iter_mut().for_each(|pod| pod.edit(|it| it.has_pre_stop = false));
+    it.run(60);
+    ["p0", "p1", "p2"].into_iter().for_each(|pod| it.stage.engine(pod).running = 9.0);
+    assert!(it.run(30) > 0);
+    it.stage.create_pod("new");
+    it.stage.edit_pod("new", |pod| pod.has_pre_stop = false);
+    it.stage.make_ready("new", Engine::running(0.0));
+    it.run(60);
+    assert!(it.order().starts_with('x'), "{}", it.order());
+}
+
+#[test]
 fn loads_that_never_rest_cost_under_one_write_a_second_for_a_thousand_pods() {
     let mut it = Ranked::new(on_nodes(&"abcde".repeat(8), &[0.0; 40]), "requests_in_flight");
     it.stage.workload().pods.iter_mut().for_each(|pod| pod.edit(|it| it.has_pre_stop = false));

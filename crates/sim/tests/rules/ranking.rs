@@ -27,6 +27,12 @@ pub fn add_tenant(stage: &mut Stage, node: &str, gpus: u32) {
     stage.cluster().set_pod("other", node, Some(pod));
 }
 
+/// From now on, unless the node has that fate already.
+pub fn set_fate(stage: &mut Stage, node: &str, fate: Fate) {
+    let fate_since = stage.wall();
+    stage.cluster().nodes.set(node, Some(Node { fate, fate_since, ..Node::default() }));
+}
+
 fn spread_over(stage: &mut Stage, key: &str, max_skew: u32) {
     for pod in &mut stage.workload().pods {
         pod.edit(|it| it.spreads = [Spread { key: Digest::of(key), max_skew }].into());
@@ -99,6 +105,14 @@ fn a_spread_over_zones_is_kept_and_nodes_are_emptied_within_it() {
     let left = left_at(&mut stage, 8);
     assert_eq!(left.chars().filter(|node| zones[&*node.to_string()] == 1).count(), 4, "{left}");
     assert_eq!(left.chars().collect::<std::collections::BTreeSet<_>>().len(), 3, "{left}");
+}
+
+#[test]
+fn an_early_warning_gives_way_to_a_spread() {
+    let mut stage = on_nodes("aaabbb", &[0.0; 6]);
+    set_fate(&mut stage, "a", Fate::Unneeded);
+    spread_over(&mut stage, "kubernetes.io/hostname", 1);
+    assert_eq!(left_at(&mut stage, 3), "abb");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
 use gpuscale_sim::scaler::{Leader, Signal};
 use gpuscale_sim::{Limits, Outage, SECOND, Timing, World};
 
+use super::ranking::set_fate;
 use super::*;
 
 pub const POD_START: u32 = 60;
@@ -233,14 +234,8 @@ fn an_early_warning_moves_a_pod_after_five_minutes_and_not_again_for_half_an_hou
         for name in
             stage.workload().pods.iter().map(|it| it.object.name.clone()).collect::<Vec<_>>()
         {
-            let fate_since = stage.wall();
-            let node = gpuscale_core::cluster::Node {
-                fate: Fate::Unneeded,
-                fate_since,
-                ..Default::default()
-            };
             stage.edit_pod(&name, |pod| pod.node.clone_from(&name));
-            stage.cluster().nodes.set(&name, Some(node));
+            set_fate(&mut stage, &name, Fate::Unneeded);
         }
         let pods = stage.workload().pods.len() as u32;
         match stage.run(1) {
@@ -277,12 +272,7 @@ fn a_move_for_an_early_warning_waits_for_no_new_node() {
 #[test]
 fn a_pod_that_lands_on_the_cordoned_node_all_the_same_is_not_moved_again() {
     let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
-    let node = gpuscale_core::cluster::Node {
-        fate: Fate::Going,
-        fate_since: stage.wall(),
-        ..Default::default()
-    };
-    stage.cluster().nodes.set("x", Some(node));
+    set_fate(&mut stage, "x", Fate::Going);
     assert_eq!(stage.run(3), 2);
     stage.create_pod("new");
     let placed = stage.wall();
@@ -292,4 +282,120 @@ fn a_pod_that_lands_on_the_cordoned_node_all_the_same_is_not_moved_again() {
     stage.delete_pod("p0");
     stage.run(3000);
     assert_eq!(stage.asked_for(), [2, 1]);
+}
+
+#[test]
+fn whatever_hinders_a_surge_or_its_end_it_is_added_only_once() {
+    let troubles: [fn(&mut Site, bool); 4] = [
+        |site, holds| site.world.outages.set(Outage::GatewayPage(0), holds),
+        |site, holds| site.world.outages.set(Outage::StatusWrites, holds),
+        |site, holds| site.world.outages.set(Outage::CostWrites, holds),
+        |site, holds| site.leader.scale_failure = holds.then_some("timeout"),
+    ];
+    for (trouble, seconds) in troubles.into_iter().zip([2500, 2500, 2500, 12]) {
+        let mut site = Site::new(Kind::Deployment, 2, 1);
+        site.edit_spec(|spec| spec.max_replicas = 10);
+        site.rate = 0.1;
+        site.cordon("node-1");
+        for _ in 0..3 {
+            site.run(10);
+            trouble(&mut site, true);
+            site.run(seconds);
+            trouble(&mut site, false);
+        }
+        site.run(900);
+        assert_eq!((site.nodes(), site.scalings()), (vec!["node-2", "node-3"], vec![3, 2]));
+    }
+}
+
+#[test]
+fn a_pod_that_it_cannot_choose_and_nobody_evicts_is_given_up_for_good() {
+    let mut site = Site::new(Kind::StatefulSet, 1, 1);
+    site.cordon("node-1");
+    site.run(NODE_START + POD_START + 590);
+    assert_eq!(site.scalings(), [2]);
+    site.run(7200);
+    assert_eq!(site.scalings(), [2, 1]);
+    assert!(site.replicas_available().message.contains("nobody has evicted"));
+}
+
+#[test]
+fn a_stateful_sets_added_pod_stays_for_as_long_as_the_evicted_one_finds_no_gpu() {
+    let mut site = Site::new(Kind::StatefulSet, 1, 1);
+    site.cordon("node-1");
+    site.run(400);
+    site.world.outages.set(Outage::Gpus, true);
+    site.edit_nodes(|nodes| nodes.end("node-1", End::Drained));
+    site.run(3000);
+    assert_eq!((site.scalings(), site.fewest_ready), (vec![2], 1));
+}
+
+#[test]
+fn an_old_pod_that_flaps_or_restarts_keeps_its_replacement() {
+    let troubles: [fn(&mut Workload, u64); 2] = [
+        |workload, now| workload.pods[0].fail_probe(now, now + 5 * SECOND),
+        |workload, now| workload.crash(now, now + SECOND, |pod| pod.is_ready()),
+    ];
+    for trouble in troubles {
+        let mut site = Site::new(Kind::Deployment, 1, 1);
+        site.cordon("node-1");
+        site.run(NODE_START + 40);
+        trouble(&mut site.world.kubernetes.workload, site.world.now);
+        site.run(100);
+        assert_eq!((site.nodes(), site.scalings()), (vec!["node-2"], vec![2, 1]));
+    }
+}
+
+#[test]
+fn another_pod_that_crashes_does_not_stall_it() {
+    let mut site = Site::new(Kind::Deployment, 3, 1);
+    let now = site.world.now;
+    site.world.kubernetes.workload.crash(now, u64::MAX, |pod| pod.object.node == "node-3");
+    site.run(100);
+    site.cordon("node-1");
+    site.run(NODE_START + 2 * POD_START + 60);
+    assert!(!site.nodes().contains(&"node-1"), "{:?}", site.nodes());
+}
+
+#[test]
+fn a_second_cordon_does_not_wait_for_the_first_ones_drain() {
+    let mut site = Site::new(Kind::Deployment, 2, 1);
+    site.edit_spec(|spec| spec.max_surge = Some(2));
+    site.rate = 0.0;
+    site.cordon("node-1");
+    site.run(NODE_START);
+    (0..4).for_each(|_| site.world.send(site.world.now, Size::lasting(500.0)));
+    site.run_until(Phase::Empty);
+    site.cordon("node-2");
+    site.run(3);
+    assert_eq!(site.scalings(), [3, 4]);
+    site.run(600);
+    assert_eq!(site.nodes(), ["node-3", "node-4"]);
+    site.assert_unharmed(2);
+}
+
+#[test]
+fn with_no_gateway_and_no_pre_stop_a_replaced_pod_is_waited_for() {
+    let mut stage = Stage::new(target(4.0), &[2.0]);
+    stage.edit_pod("p0", |pod| pod.has_pre_stop = false);
+    stage.engine("p0").completes = 2.0;
+    set_fate(&mut stage, "x", Fate::Going);
+    assert_eq!(stage.run(3), 2);
+    stage.create_pod("new");
+    stage.edit_pod("new", |pod| pod.node = "y".into());
+    stage.make_ready("new", Engine::running(0.0));
+    assert_eq!(stage.run(500), 2);
+    stage.engine("p0").running = 0.0;
+    assert_eq!((stage.run(2), stage.marked()), (1, vec!["p0"]));
+}
+
+#[test]
+fn a_max_replicas_that_is_lowered_in_a_surge_holds_at_once() {
+    let mut site = Site::new(Kind::Deployment, 8, 1);
+    site.cordon("node-1");
+    site.run(20);
+    site.edit_spec(|spec| (spec.min_replicas, spec.max_replicas) = (1, 2));
+    site.rate = 0.2;
+    site.run(60);
+    assert!(site.world.kubernetes.workload.replicas <= 3, "{:?}", site.scalings());
 }

@@ -2,6 +2,7 @@
 
 use gpuscale_api::autoscaler::{StartPhases, Starts};
 use gpuscale_core::cluster::Node;
+use gpuscale_sim::Outage;
 use gpuscale_sim::kubernetes::Kind;
 
 use super::replacing::{NODE_START, POD_START, Site};
@@ -84,4 +85,15 @@ fn a_wait_for_anothers_gpu_is_no_part_of_either() {
             (Some(30.0), None)
         );
     }
+}
+
+#[test]
+fn a_new_nodes_time_is_forgotten_where_none_comes() {
+    let mut site = Site::new(Kind::Deployment, 1, 1);
+    grow_to(&mut site, 2);
+    site.world.outages.set(Outage::Gpus, true);
+    grow_to(&mut site, 3);
+    assert!(site.status().learned.unwrap().new_node_start_seconds.is_some());
+    site.run(500);
+    assert_eq!(site.status().learned.unwrap().new_node_start_seconds, None);
 }

@@ -52,6 +52,8 @@ impl<'a> Judge<'a> {
         require(!has_refused || was_paused, "a sleep was taken for a pause")?;
         require(!is_paused || kubernetes.workload.replicas == 0, "a pause was ended")?;
 
+        require(kubernetes.workload.replicas <= 10, "it passed maxReplicas and its surge")?;
+
         let is_overfilled = self.scenario.states_concurrency
             && kubernetes.workload.pods.iter().any(|pod| pod.connections > self.scenario.slots);
         let was_parted = is_within(self.last_parted, 60 * SECOND);

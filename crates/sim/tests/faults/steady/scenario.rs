@@ -141,7 +141,7 @@ impl Scenario {
                 }
             }
         });
-        let group = |gpus| NodeGroup { gpus, start: NODE_START, removal: Removal::Empty };
+        let group = |gpus| NodeGroup { gpus, start: NODE_START, removal: Removal::Evict };
         let objects = objects.on_nodes(self.gpus_per_node.map(group).map(Tenancy::new));
         let mut front = Front::new(self.routing, 2, !self.seed);
         if let Front::Service(service) = &mut front {

@@ -1,0 +1,233 @@
+//! Replaces the pods whose nodes are going, before they are evicted. Times are seconds.
+//!
+//! A surge is replicas that the policy is not shown. So the policy goes on saying what the load needs,
+//! and the surge adds to that until the new pods serve. Then it adds nothing, and what is over goes as
+//! any spare replica does, the old pods first. It lasts until that has been written, whatever fails
+//! meanwhile, or its replicas would pass for load.
+
+use std::collections::BTreeMap;
+
+use gpuscale_api::autoscaler::{self as api, Phase, PlanReason};
+use gpuscale_core::sample::seconds;
+use gpuscale_fleet::{Fate, State, tuning};
+
+use super::{Hindrance, Wish, leaving};
+use crate::observe::Observed;
+use crate::spec::{bounds, max_surge};
+
+/// Half of cluster-autoscaler's time. Many of its warnings are withdrawn within that.
+const EARLY_WARNING_LASTS: f64 = 300.0;
+
+#[derive(Default)]
+pub struct Replacer {
+    surge: Option<Surge>,
+    /// By pod.
+    given_up: BTreeMap<String, Failure>,
+}
+
+struct Surge {
+    id: i64,
+    /// The replicas without it.
+    base: u32,
+    /// The most that it has added.
+    size: u32,
+    /// Those that it is for.
+    pods: Vec<String>,
+    /// When it last grew, or had a pod starting. An inherited one's is its first step.
+    last_progress: Option<f64>,
+}
+
+#[derive(Clone, Copy)]
+struct Failure {
+    why: Hindrance,
+    at: f64,
+    /// Whether no GPU was free then.
+    lacked_room: bool,
+}
+
+impl Replacer {
+    pub fn new(stored: Option<api::Plan>) -> Self {
+        let stored = stored.filter(|it| it.reason == PlanReason::Replace && it.phase < Phase::Done);
+        let surge = stored.map(|it| Surge::new(it.id, it.to, it.from.saturating_sub(it.to)));
+        Self { surge, ..Self::default() }
+    }
+
+    /// As the status has it until pods are closed.
+    pub fn shown(&self) -> Option<api::Plan> {
+        let Surge { id, base, size, .. } = *self.surge.as_ref()?;
+        let (reason, phase) = (PlanReason::Replace, Phase::Surge);
+        Some(api::Plan { id, reason, phase, from: base.saturating_add(size), to: base })
+    }
+
+    /// Of these replicas, those that the surge has added.
+    pub fn added(&self, replicas: u32) -> u32 {
+        self.surge.as_ref().map_or(0, |it| replicas.saturating_sub(it.base).min(it.size))
+    }
+
+    /// `None` unless there is a surge.
+    pub fn pods(&self) -> Option<&[String]> {
+        Some(&self.surge.as_ref()?.pods)
+    }
+
+    /// A pod that has not been replaced, and why not.
+    pub fn failure(&self) -> Option<(&str, Hindrance)> {
+        self.given_up.first_key_value().map(|(pod, failure)| (pod.as_str(), failure.why))
+    }
+
+    pub fn end_surge(&mut self) {
+        self.surge = None;
+    }
+
+    /// The replicas to have, where the policy wishes for `wish.to`.
+    pub fn replicas(&mut self, wish: &Wish<'_>) -> u32 {
+        self.forget_failures(wish);
+        let replicas = wish.target.replicas.due;
+        let max = bounds(wish.spec).max;
+        let most = max.saturating_add(max_surge(wish.spec));
+        let base = wish.to.min(max);
+        let pods = self.to_replace(wish, most - base);
+        let wanted = base + pods.len() as u32;
+        let Some(surge) = self.surge.as_mut().filter(|_| wish.to > 0) else {
+            let is_due = wanted > replicas.max(base) && may_begin(wish);
+            self.surge = is_due.then(|| Surge::new(wish.now.wall, base, wanted - base));
+            // The write follows in the next step, so that any later leader finds the surge stored.
+            return if is_due { base.max(replicas) } else { wish.to };
+        };
+        if wanted > surge.base + surge.pods.len() as u32 {
+            surge.last_progress = None;
+        }
+        (surge.base, surge.size, surge.pods) = (base, surge.size.max(wanted - base), pods);
+        if wanted == base && replicas <= base {
+            self.end_surge();
+            return base;
+        }
+        match surge.is_relieved(wish) {
+            Ok(true) => base,
+            Ok(false) => {
+                surge.hopelessness(wish).inspect(|why| self.give_up(wish, *why));
+                wanted.max(replicas.min(most))
+            }
+            Err(why) => {
+                self.give_up(wish, why);
+                base
+            }
+        }
+    }
+
+    /// Those that it has begun with, and then those in the most danger. A pod that stops serving
+    /// meanwhile needs its replacement all the more.
+    fn to_replace(&self, wish: &Wish<'_>, most: u32) -> Vec<String> {
+        let is_new = |pod: &Observed<'_>| !self.surge.iter().any(|surge| surge.is_for(pod));
+        let due = wish.pods.iter().filter(|pod| pod.is_due_to_move(wish.now.wall));
+        let due = due.filter(|pod| !self.given_up.contains_key(&pod.object.name));
+        let mut pods = Vec::from_iter(due.filter(|pod| pod.serves() || !is_new(pod)));
+        pods.sort_by_key(|pod| (is_new(pod), pod.site.fate(), &pod.object.node));
+        pods.into_iter().take(most as usize).map(|pod| pod.object.name.clone()).collect()
+    }
+
+    /// The pods that wait their turn would fare no better. The surge ends once it can be spared.
+    pub fn give_up(&mut self, wish: &Wish<'_>, why: Hindrance) {
+        let Some(surge) = &self.surge else { return };
+        let lacked_room = why == Hindrance::NoRoom && wish.target.lacks_room;
+        let failure = Failure { why, at: wish.now.seconds(), lacked_room };
+        if !surge.pods.is_empty() {
+            self.given_up
+                .extend(self.to_replace(wish, u32::MAX).into_iter().map(|it| (it, failure)));
+        }
+        self.surge.iter_mut().for_each(|surge| surge.pods.clear());
+    }
+
+    /// It tries again when that may end better.
+    fn forget_failures(&mut self, wish: &Wish<'_>) {
+        self.given_up.retain(|name, failure| {
+            let pod = wish.pods.iter().find(|pod| pod.object.name == *name);
+            let has_found_room = failure.lacked_room && !wish.target.lacks_room;
+            let is_old = wish.now.seconds() - failure.at >= tuning().long_memory;
+            pod.is_some_and(|pod| pod.is_due_to_move(wish.now.wall))
+                && !has_found_room
+                && (!is_old || failure.why == Hindrance::NotEvicted)
+        });
+    }
+}
+
+/// Not in a rollout, nor where it cannot tell which pod would go afterwards.
+fn may_begin(wish: &Wish<'_>) -> bool {
+    wish.to > 0 && wish.sees_all_pods() && leaving::choose(wish, &[]).is_ok()
+}
+
+impl Surge {
+    fn new(id: i64, base: u32, size: u32) -> Self {
+        Self { id, base, size, pods: Vec::new(), last_progress: None }
+    }
+
+    /// Why it is no use waiting longer.
+    fn hopelessness(&mut self, wish: &Wish<'_>) -> Option<Hindrance> {
+        let now = wish.now.seconds();
+        let lacks_room = wish.pods.iter().any(Observed::is_unplaced);
+        let fates = wish.pods.iter().filter(|pod| self.is_for(pod)).map(|pod| pod.site.fate());
+        // A node that was started for an early warning would only make another one unneeded.
+        let is_futile = lacks_room && fates.min() == Some(Fate::Unneeded);
+        let is_starting = |pod: &Observed<'_>| pod.state == State::Coming && !pod.is_unplaced();
+        self.last_progress.take_if(|_| wish.pods.iter().any(is_starting) && !is_futile);
+        let patience = match is_futile {
+            true => tuning().lasting,
+            false => wish.timeout().max(wish.new_node_start.unwrap_or(0.0)),
+        };
+        let serving = wish.pods.iter().filter(|pod| pod.serves()).count();
+        if now - *self.last_progress.get_or_insert(now) < patience {
+            None
+        } else if lacks_room {
+            Some(Hindrance::NoRoom)
+        } else if serving < self.base as usize + self.pods.len() {
+            Some(Hindrance::NoReplacements)
+        } else {
+            Some(Hindrance::NotEvicted)
+        }
+    }
+
+    fn is_for(&self, pod: &Observed<'_>) -> bool {
+        self.pods.contains(&pod.object.name)
+    }
+
+    /// Whether its end would take the pods that it is for, and leave enough that serve. A StatefulSet
+    /// would lose the new pods, so there that is only after the evictions.
+    ///
+    /// Older pods that are lost go first in any case. The next surge is then for those that they spare.
+    fn is_relieved(&self, wish: &Wish<'_>) -> Result<bool, Hindrance> {
+        let leaving =
+            leaving::choose(&Wish { to: self.base, replaced: Some(&self.pods), ..*wish }, &[])?;
+        let (going, staying): (Vec<_>, Vec<_>) =
+            wish.pods.iter().partition(|pod| leaving.contains(&pod.object.name));
+        let own = wish.pods.iter().filter(|pod| self.is_for(pod));
+        let first_sign = own.filter_map(|pod| Some(pod.site.node.as_ref()?.fate_since)).min();
+        let is_old_loss = |pod: &Observed<'_>| {
+            matches!(pod.state, State::Lost(_)) && Some(pod.object.created) < first_sign
+        };
+        let taken = going.iter().filter(|pod| self.is_for(pod) || is_old_loss(pod)).count();
+        let left = staying.iter().filter(|pod| pod.serves() || is_old_loss(pod)).count();
+        let takes_no_server = self.pods.is_empty() && !going.iter().any(|pod| pod.serves());
+        let is_done = taken >= self.pods.len() && left >= self.base as usize;
+        Ok(wish.sees_all_pods() && (is_done || takes_no_server))
+    }
+}
+
+impl Observed<'_> {
+    /// A pod that was placed in spite of the sign may only land there again. And since
+    /// cluster-autoscaler may warn of whichever node a pod moves to, a young one stays for that.
+    fn is_due_to_move(&self, now: i64) -> bool {
+        let Some(node) = &self.site.node else { return false };
+        let is_due = match node.fate {
+            Fate::Going => true,
+            Fate::Unneeded => {
+                seconds(now - node.fate_since) >= EARLY_WARNING_LASTS
+                    && seconds(now - self.object.created) >= tuning().long_memory
+            }
+            Fate::Staying => false,
+        };
+        is_due && self.object.placed <= node.fate_since
+    }
+
+    fn serves(&self) -> bool {
+        self.object.ready && self.state.serves()
+    }
+}
