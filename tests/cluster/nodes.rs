@@ -177,7 +177,7 @@ async fn doctor_names_the_cache_that_keeps_a_node_alive_and_its_affinity_packs(
     let arguments = format!("-n {} chat", scene.name);
     names(&kubeconfig, &arguments, &["NodeKeptAlive", "PodsSpreadOut"]).await?;
     let (_, out, _) = gpuscale(&kubeconfig, &format!("doctor -o json {arguments}")).await?;
-    assert!(out.contains("has the local volume models"), "{out}");
+    assert!(out.contains("has local storage (models)"), "{out}");
 
     let report: Value = serde_json::from_str(&out)?;
     let checks = report["sections"][1]["checks"].as_array().unwrap();
@@ -193,4 +193,21 @@ async fn doctor_names_the_cache_that_keeps_a_node_alive_and_its_affinity_packs(
     counts.sort_unstable();
     assert_eq!(counts, [1, 1, 7]);
     Ok(())
+}
+
+#[apply(cluster_test!)]
+async fn doctor_finds_no_spare_node_where_the_free_gpus_are_too_scattered(
+    scene: Scene,
+) -> Result<()> {
+    scene.nodes(3, 8, Exporter::Usual).await?;
+    let mut deployment = manifests::deployment("chat", &scene.name, 3, 4);
+    deployment["spec"]["template"]["spec"]["volumes"] = json!([{"name": "models", "emptyDir": {}}]);
+    scene.apply(deployment).await?;
+    scene.wait_for_replicas("chat", 3).await?;
+    scene.apply(pinned("chat", per_pod("gpu_utilization", "60"), 3)).await?;
+    let kubeconfig = scene.lab().plane.admin_kubeconfig();
+    let arguments = format!("-n {} chat", scene.name);
+    names(&kubeconfig, &arguments, &["NodeKeptAlive", "PodsSpreadOut"]).await?;
+    scene.deploy("small", 2, 2, 0.0).await?;
+    names(&kubeconfig, &arguments, &[]).await
 }

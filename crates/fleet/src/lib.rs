@@ -4,7 +4,7 @@
 //! ```text
 //! lifecycle ─► ledger        which pods count, and when the load is in doubt
 //! rates ─► progress          what samples can be believed, and how an engine gets on
-//! nodes                      the signs of a node's end
+//! nodes                      which nodes are alike, and the signs of a node's end
 //! ```
 #![forbid(unsafe_code)]
 
@@ -17,5 +17,5 @@ mod tuning;
 
 pub use self::ledger::{Doubt, Entry, Ledger, Replicas, Sight};
 pub use self::lifecycle::{Life, Loss, Reading, State};
-pub use self::nodes::Fate;
+pub use self::nodes::{Fate, POOL_LABELS};
 pub use self::tuning::{Tuning, tuning};

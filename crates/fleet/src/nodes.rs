@@ -1,4 +1,14 @@
-//! The signs of a node's end.
+//! Which nodes are alike, and the signs of a node's end.
+
+/// Nodes that agree in these, and in their taints and their GPUs' resources, are one pool.
+pub const POOL_LABELS: [&str; 6] = [
+    "node.kubernetes.io/instance-type",
+    "nvidia.com/gpu.product",
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+];
 
 /// What is to become of a node. Pods go from the least first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -119,8 +119,11 @@ async fn node_lines(
 }
 
 pub(crate) fn allocatable_gpus(node: &Value) -> Option<u32> {
-    let resources = node["status"]["allocatable"].as_object()?.iter();
-    let counts = resources.filter(|(name, _)| is_gpu_resource(name));
+    gpus_among(&node["status"]["allocatable"])
+}
+
+pub(crate) fn gpus_among(resources: &Value) -> Option<u32> {
+    let counts = resources.as_object()?.iter().filter(|(name, _)| is_gpu_resource(name));
     counts.filter_map(|(_, count)| text(count).parse().ok()).reduce(u32::saturating_add)
 }
 

@@ -173,8 +173,7 @@ impl Plan {
         let ended = self.own(wish).map(Observed::completed).sum::<f64>() - self.completed;
         let is_at_work =
             ended > 0.0 || self.own(wish).map(Observed::tokens).sum::<f64>() > self.tokens;
-        let is_unhurried = self.shown.reason == PlanReason::Replace;
-        (is_unhurried || (is_at_work && ended < tuning().enough))
-            && busy.any(|pod| !pod.object.has_pre_stop)
+        let may_soon_be_empty = is_at_work && ended < tuning().enough;
+        busy.any(|pod| !pod.object.has_pre_stop && (may_soon_be_empty || wish.replaces(pod)))
     }
 }

@@ -29,7 +29,7 @@ pub fn choose(wish: &Wish<'_>, emptying: &[String]) -> Result<Vec<String>, Hindr
 
 fn candidate<'a>(wish: &Wish<'_>, pod: &Observed<'a>, emptying: &[String]) -> Candidate<'a> {
     let urgency = Urgency {
-        is_replaced: wish.replaced.is_some_and(|pods| pods.contains(&pod.object.name)),
+        is_replaced: wish.replaces(pod),
         is_emptying: emptying.contains(&pod.object.name),
         is_hung: pod.state == State::Lost(Loss::Hung),
     };

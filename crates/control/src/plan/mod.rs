@@ -79,6 +79,8 @@ pub enum Hindrance {
                          within drainTimeout"
     )]
     NotEvicted,
+    #[strum(to_string = "it is at maxReplicas, and maxSurge is 0")]
+    NoSurge,
 }
 
 pub struct Plan {

@@ -23,6 +23,8 @@ pub struct Replacer {
     surge: Option<Surge>,
     /// By pod.
     given_up: BTreeMap<String, Failure>,
+    /// A pod that is due, and why no surge can begin.
+    hindered: Option<(String, Hindrance)>,
 }
 
 struct Surge {
@@ -41,6 +43,7 @@ struct Surge {
 struct Failure {
     why: Hindrance,
     at: f64,
+    fate: Fate,
     /// Whether no GPU was free then.
     lacked_room: bool,
 }
@@ -71,7 +74,8 @@ impl Replacer {
 
     /// A pod that has not been replaced, and why not.
     pub fn failure(&self) -> Option<(&str, Hindrance)> {
-        self.given_up.first_key_value().map(|(pod, failure)| (pod.as_str(), failure.why))
+        let given_up = self.given_up.first_key_value().map(|(pod, it)| (pod.as_str(), it.why));
+        given_up.or(self.hindered.as_ref().map(|(pod, why)| (pod.as_str(), *why)))
     }
 
     pub fn end_surge(&mut self) {
@@ -85,10 +89,14 @@ impl Replacer {
         let max = bounds(wish.spec).max;
         let most = max.saturating_add(max_surge(wish.spec));
         let base = wish.to.min(max);
-        let pods = self.to_replace(wish, most - base);
+        let mut pods = self.to_replace(wish);
+        let hindrance = pods.first().and_then(|_| hindrance_to_a_surge(wish, most - base));
+        self.hindered = pods.first().cloned().zip(hindrance);
+        pods.truncate((most - base) as usize);
         let wanted = base + pods.len() as u32;
         let Some(surge) = self.surge.as_mut().filter(|_| wish.to > 0) else {
-            let is_due = wanted > replicas.max(base) && may_begin(wish);
+            let may_begin = wish.to > 0 && wish.sees_all_pods() && hindrance.is_none();
+            let is_due = may_begin && wanted > replicas.max(base);
             self.surge = is_due.then(|| Surge::new(wish.now.wall, base, wanted - base));
             // The write follows in the next step, so that any later leader finds the surge stored.
             return if is_due { base.max(replicas) } else { wish.to };
@@ -107,34 +115,35 @@ impl Replacer {
                 surge.hopelessness(wish).inspect(|why| self.give_up(wish, *why));
                 wanted.max(replicas.min(most))
             }
-            Err(why) => {
-                self.give_up(wish, why);
-                base
-            }
+            // A rollout has counted on the added replicas.
+            Err(_) => base + self.added(replicas),
         }
     }
 
     /// Those that it has begun with, and then those in the most danger. A pod that stops serving
     /// meanwhile needs its replacement all the more.
-    fn to_replace(&self, wish: &Wish<'_>, most: u32) -> Vec<String> {
+    fn to_replace(&self, wish: &Wish<'_>) -> Vec<String> {
         let is_new = |pod: &Observed<'_>| !self.surge.iter().any(|surge| surge.is_for(pod));
         let due = wish.pods.iter().filter(|pod| pod.is_due_to_move(wish.now.wall));
         let due = due.filter(|pod| !self.given_up.contains_key(&pod.object.name));
         let mut pods = Vec::from_iter(due.filter(|pod| pod.serves() || !is_new(pod)));
         pods.sort_by_key(|pod| (is_new(pod), pod.site.fate(), &pod.object.node));
-        pods.into_iter().take(most as usize).map(|pod| pod.object.name.clone()).collect()
+        pods.into_iter().map(|pod| pod.object.name.clone()).collect()
     }
 
     /// The pods that wait their turn would fare no better. The surge ends once it can be spared.
     pub fn give_up(&mut self, wish: &Wish<'_>, why: Hindrance) {
-        let Some(surge) = &self.surge else { return };
+        let names = self.to_replace(wish);
+        let Some(surge) = self.surge.as_mut().filter(|surge| !surge.pods.is_empty()) else {
+            return;
+        };
+        surge.pods.clear();
         let lacked_room = why == Hindrance::NoRoom && wish.target.lacks_room;
-        let failure = Failure { why, at: wish.now.seconds(), lacked_room };
-        if !surge.pods.is_empty() {
-            self.given_up
-                .extend(self.to_replace(wish, u32::MAX).into_iter().map(|it| (it, failure)));
+        for pod in wish.pods.iter().filter(|pod| names.contains(&pod.object.name)) {
+            let failure =
+                Failure { why, at: wish.now.seconds(), fate: pod.site.fate(), lacked_room };
+            self.given_up.insert(pod.object.name.clone(), failure);
         }
-        self.surge.iter_mut().for_each(|surge| surge.pods.clear());
     }
 
     /// It tries again when that may end better.
@@ -143,16 +152,16 @@ impl Replacer {
             let pod = wish.pods.iter().find(|pod| pod.object.name == *name);
             let has_found_room = failure.lacked_room && !wish.target.lacks_room;
             let is_old = wish.now.seconds() - failure.at >= tuning().long_memory;
-            pod.is_some_and(|pod| pod.is_due_to_move(wish.now.wall))
+            pod.is_some_and(|pod| pod.site.fate() == failure.fate)
                 && !has_found_room
                 && (!is_old || failure.why == Hindrance::NotEvicted)
         });
     }
 }
 
-/// Not in a rollout, nor where it cannot tell which pod would go afterwards.
-fn may_begin(wish: &Wish<'_>) -> bool {
-    wish.to > 0 && wish.sees_all_pods() && leaving::choose(wish, &[]).is_ok()
+/// It must be able to tell which pod would go afterwards.
+fn hindrance_to_a_surge(wish: &Wish<'_>, room: u32) -> Option<Hindrance> {
+    leaving::choose(wish, &[]).err().or((room == 0).then_some(Hindrance::NoSurge))
 }
 
 impl Surge {

@@ -21,6 +21,10 @@ pub struct Wish<'a> {
 }
 
 impl Wish<'_> {
+    pub(super) fn replaces(&self, pod: &Observed<'_>) -> bool {
+        self.replaced.is_some_and(|pods| pods.contains(&pod.object.name))
+    }
+
     pub(super) fn sees_all_pods(&self) -> bool {
         self.target.replicas.sight == Sight::Whole
     }

@@ -33,7 +33,7 @@ pub fn change(pod: &Pod, cost: Option<i32>) -> Option<CostChange> {
 /// there are both.
 pub fn ranks_beside<'a>(pods: impl Iterator<Item = &'a Pod> + Clone) -> Option<Range<i32>> {
     let mut others = pods.filter_map(anothers);
-    match (others.clone().any(|cost| cost < 0), others.any(|cost| cost > 0)) {
+    match (others.clone().any(|cost| cost < 0), others.any(|cost| cost >= 0)) {
         (false, _) => Some(LOW_RANKS),
         (true, false) => Some(HIGH_RANKS),
         (true, true) => None,

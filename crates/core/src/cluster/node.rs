@@ -19,7 +19,7 @@ impl Digest {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub fate: Fate,
-    /// When that fate was first seen. Times are milliseconds since the epoch.
+    /// When it got that fate, or else when that was first seen. Times are milliseconds since the epoch.
     pub fate_since: i64,
     pub created: i64,
     /// Those that it offers to pods. One that is not Ready has none.

@@ -6,6 +6,7 @@
 //! ```
 
 mod advice;
+mod blockers;
 mod chain;
 mod check;
 mod conditions;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use gpuscale_control::{CostChange, HpaRanker};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
@@ -20,12 +20,16 @@ const PERIOD: Duration = Duration::from_secs(2);
 /// What one namespace's writes may take of a round, so that a large one or a slow webhook holds up no
 /// other for long. The rest follow later.
 const TURN: Duration = Duration::from_secs(3);
+/// In seconds, after a refusal.
+const REST: f64 = 30.0;
 const NAMESPACES_AT_ONCE: usize = 8;
 const WRITES_AT_ONCE: usize = 4;
 
 /// Whenever this replica leads.
 pub async fn keep_for_hpas(client: Client, state: Arc<State>, term: Term) {
     let began = Instant::now();
+    // By namespace: when a write was refused there.
+    let mut resting: BTreeMap<String, f64> = BTreeMap::new();
     let mut ranker = HpaRanker::default();
     loop {
         sleep(PERIOD).await;
@@ -46,22 +50,32 @@ pub async fn keep_for_hpas(client: Client, state: Arc<State>, term: Term) {
             tokio::task::consume_budget().await;
         }
         ranker.forget_old_targets(now);
-        let turns = stream::iter(writes).for_each_concurrent(NAMESPACES_AT_ONCE, async |it| {
-            let (namespace, changes) = it;
-            let _ = timeout(TURN, write(&client, &namespace, changes, &term)).await;
+        resting.retain(|_, since| now - *since < REST);
+        writes.retain(|namespace, changes| !changes.is_empty() && !resting.contains_key(namespace));
+        let (client, term) = (&client, &term);
+        let turns = stream::iter(writes).map(|(namespace, changes)| async move {
+            let outcome = timeout(TURN, write(client, &namespace, changes, term)).await;
+            (outcome == Ok(false)).then_some((namespace, now))
         });
-        turns.await;
+        let refused: Vec<_> = turns.buffer_unordered(NAMESPACES_AT_ONCE).collect().await;
+        resting.extend(refused.into_iter().flatten());
     }
 }
 
-/// Stops at the first that is refused. Whoever asked for them will ask again.
-pub async fn write(client: &Client, namespace: &str, changes: Vec<CostChange>, term: &Term) {
-    let changes = stream::iter(changes).take_while(|_| std::future::ready(term.lasts())).map(Ok);
-    let written =
-        changes.try_for_each_concurrent(WRITES_AT_ONCE, |it| patch(client, namespace, it));
-    if let Err(error) = written.await {
-        tracing::warn!(namespace, %error, "cannot set a pod's deletion cost");
-    }
+/// Says whether none was refused. Whoever has asked for them will ask again.
+pub async fn write(
+    client: &Client,
+    namespace: &str,
+    changes: Vec<CostChange>,
+    term: &Term,
+) -> bool {
+    let changes = stream::iter(changes).take_while(|_| std::future::ready(term.lasts()));
+    let patches = changes.map(|change| patch(client, namespace, change));
+    let outcomes: Vec<_> = patches.buffer_unordered(WRITES_AT_ONCE).collect().await;
+    let refusal = outcomes.into_iter().find_map(Result::err);
+    refusal
+        .inspect(|error| tracing::warn!(namespace, %error, "cannot set a pod's deletion cost"))
+        .is_none()
 }
 
 /// A pod that has changed or gone meanwhile is no failure.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gpuscale_core::catalog::sharing::is_gpu_resource;
 use gpuscale_core::cluster::{Digest, Node};
-use gpuscale_fleet::Fate;
+use gpuscale_fleet::{Fate, POOL_LABELS};
 use gpuscale_mirror::{Mirror, Writers};
 use k8s_openapi::api::core::v1::{self as core, NodeCondition, NodeSpec};
 use kube::api::ObjectMeta;
@@ -13,16 +13,6 @@ use kube::{Api, Client, Resource};
 use serde::Deserialize;
 
 use crate::state::{self, State};
-
-/// Nodes that agree in these, and in their taints and their GPUs' resources, are one pool.
-const POOL_LABELS: [&str; 6] = [
-    "node.kubernetes.io/instance-type",
-    "nvidia.com/gpu.product",
-    "karpenter.sh/nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-];
 
 /// Most of a Node is its list of images.
 #[derive(Deserialize, Resource)]
@@ -55,7 +45,9 @@ fn reduce(Object { metadata, spec, status }: Object, now: i64) -> Node {
     let labels = metadata.labels.unwrap_or_default();
     let taints = Vec::from_iter(spec.taints.iter().flatten().map(|taint| taint.key.as_str()));
     let cordon = (spec.unschedulable == Some(true)).then_some(Fate::Going);
-    let fate = taints.iter().copied().map(Fate::of_taint).chain(cordon).min();
+    let fate = taints.iter().copied().map(Fate::of_taint).chain(cordon).min().unwrap_or_default();
+    let signs = spec.taints.iter().flatten().filter(|taint| Fate::of_taint(&taint.key) == fate);
+    let added = signs.filter_map(|taint| Some(taint.time_added.as_ref()?.0.as_millisecond())).min();
 
     let mut gpus = status.allocatable;
     gpus.retain(|resource, count| is_gpu_resource(resource) && count != "0");
@@ -69,8 +61,8 @@ fn reduce(Object { metadata, spec, status }: Object, now: i64) -> Node {
         Vec::from_iter(gpus.keys()),
     );
     Node {
-        fate: fate.unwrap_or_default(),
-        fate_since: now,
+        fate,
+        fate_since: added.unwrap_or(now),
         created: metadata.creation_timestamp.map_or(0, |time| time.0.as_millisecond()),
         gpus: if is_ready { counts.fold(0, u32::saturating_add) } else { 0 },
         pool: Digest::of(pool),
@@ -108,6 +100,16 @@ mod tests {
         assert_eq!(tainted(&["nvidia.com/gpu"]).fate, Fate::Staying);
         assert_eq!(tainted(&["nvidia.com/gpu", early]).fate, Fate::Unneeded);
         assert_eq!(tainted(&[early, "karpenter.sh/disrupted"]).fate, Fate::Going);
+    }
+
+    #[test]
+    fn a_cordon_is_as_old_as_its_taint_says() {
+        let taint = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule",
+                           "timeAdded": "1970-01-01T00:00:05Z"});
+        assert_eq!(
+            node(json!({"unschedulable": true, "taints": [taint]}), "large").fate_since,
+            5000
+        );
     }
 
     #[test]

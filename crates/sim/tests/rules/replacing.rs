@@ -145,6 +145,8 @@ fn the_surge_is_a_quarter_over_max_replicas_or_as_stated_and_the_rest_follow_in_
         site.run(900);
         assert_eq!(site.scalings(), scalings);
         assert_eq!(site.nodes().contains(&"node-1"), scalings.is_empty());
+        let is_told = site.replicas_available().message.contains("maxSurge is 0");
+        assert_eq!(is_told, scalings.is_empty());
         site.assert_unharmed(8);
     }
 }
@@ -253,20 +255,6 @@ fn an_early_warning_moves_a_pod_after_five_minutes_and_not_again_for_half_an_hou
         }
     }
     assert_eq!(moves, [5, 35]);
-}
-
-#[test]
-fn a_move_for_an_early_warning_waits_for_no_new_node() {
-    let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
-    let node = gpuscale_core::cluster::Node { fate: Fate::Unneeded, ..Default::default() };
-    stage.cluster().nodes.set("x", Some(node));
-    assert_eq!(stage.run(3), 2);
-    stage.create_pod("new");
-    stage.edit_pod("new", |pod| (pod.node, pod.lacks_gpus) = (String::new(), true));
-    assert_eq!(stage.run(15), 1);
-    stage.delete_pod("new");
-    stage.run(1500);
-    assert_eq!(stage.asked_for(), [2, 1]);
 }
 
 #[test]
@@ -398,4 +386,35 @@ fn a_max_replicas_that_is_lowered_in_a_surge_holds_at_once() {
     site.rate = 0.2;
     site.run(60);
     assert!(site.world.kubernetes.workload.replicas <= 3, "{:?}", site.scalings());
+}
+
+#[test]
+fn a_rollout_that_begins_in_a_surge_keeps_the_added_replica_until_it_is_over() {
+    let mut site = Site::new(Kind::Deployment, 3, 4);
+    site.world.front = Front::new(Routing::LeastRequests, 0, 1);
+    site.leader = Leader::new(Some(Signal::Requests));
+    site.cordon("node-1");
+    site.run(20);
+    site.world.kubernetes.workload.template.revision = 2;
+    site.run(NODE_START);
+    assert_eq!(
+        (site.scalings(), &site.replicas_available().reason),
+        (vec![4], &ConditionReason::NotReplaced)
+    );
+    site.run(900);
+    assert_eq!((site.scalings(), site.fewest_ready), (vec![4, 3], 3));
+}
+
+#[test]
+fn a_move_for_an_early_warning_waits_for_no_new_node_and_is_tried_anew_when_the_node_goes() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
+    set_fate(&mut stage, "x", Fate::Unneeded);
+    assert_eq!(stage.run(305), 2);
+    stage.create_pod("new");
+    stage.edit_pod("new", |pod| (pod.node, pod.lacks_gpus) = (String::new(), true));
+    assert_eq!(stage.run(15), 1);
+    stage.delete_pod("new");
+    assert_eq!(stage.run(1500), 1);
+    set_fate(&mut stage, "x", Fate::Going);
+    assert_eq!(stage.run(3), 2);
 }

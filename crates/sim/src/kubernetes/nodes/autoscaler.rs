@@ -1,5 +1,7 @@
 //! cluster-autoscaler, with its default timers.
 
+use std::collections::BTreeSet;
+
 use gpuscale_fleet::Fate;
 
 use super::{End, Node, Nodes};
@@ -69,17 +71,21 @@ impl Nodes {
     }
 
     /// Their positions. The emptiest are tried first, and their pods go to the fullest.
-    fn unneeded(&self) -> Vec<usize> {
+    fn unneeded(&self) -> BTreeSet<usize> {
         let most_in_use =
             if self.group.removal == Removal::Evict { self.group.gpus / 2 } else { 0 };
         let mut open = Vec::from_iter((0..self.all.len()).filter(|it| self.all[*it].is_open()));
         open.sort_by_key(|position| self.all[*position].in_use);
         let mut free = Vec::from_iter(open.iter().map(|it| self.group.gpus - self.all[*it].held));
-        let mut unneeded = Vec::new();
+        let mut unneeded = BTreeSet::new();
         for (rank, position) in open.into_iter().enumerate() {
             let node = &self.all[position];
             let has_received = free[rank] + node.held < self.group.gpus;
             if node.in_use > most_in_use || has_received {
+                continue;
+            }
+            if node.in_use == 0 {
+                unneeded.insert(position);
                 continue;
             }
             let mut left = free.clone();
@@ -90,7 +96,7 @@ impl Nodes {
             });
             if all_fit {
                 free = left;
-                unneeded.push(position);
+                unneeded.insert(position);
             }
         }
         unneeded

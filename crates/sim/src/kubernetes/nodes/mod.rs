@@ -3,6 +3,7 @@
 mod autoscaler;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -105,11 +106,9 @@ impl Tenancy {
             }
         }
         nodes.count(self.tenant, workload);
-        for position in 0..workload.pods.len() {
-            if workload.pods[position].has_node != Some(true) {
-                nodes.place(now, workload, position, outages);
-                nodes.count(self.tenant, workload);
-            }
+        if workload.pods.iter().any(|pod| pod.has_node != Some(true)) {
+            nodes.schedule(now, workload, outages);
+            nodes.count(self.tenant, workload);
         }
         nodes.scale(now, outages);
     }
@@ -147,39 +146,68 @@ impl Nodes {
         }
         self.tenants[tenant] = pods.cloned().collect();
         self.version += 1;
+        let mut by_name = HashMap::new();
+        for pod in self.tenants.iter().flatten() {
+            let (held, in_use) = by_name.entry(&pod.node).or_insert((0, 0));
+            *held += pod.gpus_held();
+            *in_use += if pod.is_alive() { pod.gpus_held() } else { 0 };
+        }
         for node in &mut self.all {
-            let own = self.tenants.iter().flatten().filter(|pod| pod.node == node.name);
-            node.held = own.clone().map(|pod| pod.gpus_held()).sum();
-            node.in_use = own.filter(|pod| pod.is_alive()).map(|pod| pod.gpus_held()).sum();
+            (node.held, node.in_use) = by_name.get(&node.name).copied().unwrap_or_default();
         }
     }
 
-    /// As the default scheduler does, which spreads a workload's pods and does not score GPUs. Pods
-    /// that ran before they were seen here are packed.
-    fn place(&mut self, now: u64, workload: &mut Workload, position: usize, outages: &Outages) {
-        let pod = &workload.pods[position];
-        let runs_already = pod.life != Life::Unscheduled;
-        let size = self.group.gpus;
-        let fits = |node: &&Node| node.is_open() && node.held + pod.object.gpus_held() <= size;
-        let own_on =
-            |node: &Node| workload.pods.iter().filter(|it| it.object.node == node.name).count();
-        let mut fitting = self.all.iter().filter(fits);
-        let node = match runs_already {
-            true => fitting.next(),
-            false if outages.has(Outage::Gpus) => None,
-            false => fitting.min_by_key(|it| (it.fate == Fate::Unneeded, own_on(it), it.held)),
-        };
-        let mut name = node.map(|node| node.name.clone());
-        if runs_already && name.is_none() {
-            let node = self.order(now);
-            node.created = Some(pod.object.created);
-            name = Some(node.name.clone());
+    /// Pods that ran before they were seen here are packed.
+    fn schedule(&mut self, now: u64, workload: &mut Workload, outages: &Outages) {
+        let by_node = workload.pods_by_node();
+        let own = self.all.iter().map(|node| by_node.get(&*node.name).copied().unwrap_or(0));
+        let mut own = Vec::from_iter(own);
+        let mut is_full = outages.has(Outage::Gpus);
+        for pod in workload.pods.iter_mut().filter(|pod| pod.has_node != Some(true)) {
+            let runs_already = pod.life != Life::Unscheduled;
+            let position = match runs_already {
+                true => Some(self.pack(&pod.object)),
+                false if is_full => None,
+                false => self.spread(&pod.object, &own),
+            };
+            is_full |= position.is_none();
+            own.resize(self.all.len(), 0);
+            if let Some(position) = position {
+                own[position] += 1;
+                self.all[position].held += pod.object.gpus_held();
+            }
+            if pod.has_node.replace(position.is_some()) != pod.has_node {
+                let node = position.map(|position| self.all[position].name.clone());
+                let placed = if runs_already { pod.object.created } else { wall(now) };
+                pod.edit(|it| (it.node, it.placed) = (node.unwrap_or_default(), placed));
+            }
         }
-        let pod = &mut workload.pods[position];
-        if pod.has_node.replace(name.is_some()) != pod.has_node {
-            let placed = if runs_already { pod.object.created } else { wall(now) };
-            pod.edit(|it| (it.node, it.placed) = (name.unwrap_or_default(), placed));
-        }
+    }
+
+    /// Their positions.
+    fn with_room_for(&self, pod: &cluster::Pod) -> impl Iterator<Item = usize> {
+        let fits = |node: &Node| node.is_open() && node.held + pod.gpus_held() <= self.group.gpus;
+        self.all
+            .iter()
+            .enumerate()
+            .filter(move |(_, node)| fits(node))
+            .map(|(position, _)| position)
+    }
+
+    /// As the default scheduler does, which does not score GPUs. `own` has the workload's pods on each.
+    fn spread(&self, pod: &cluster::Pod, own: &[usize]) -> Option<usize> {
+        self.with_room_for(pod).min_by_key(|position| {
+            let node = &self.all[*position];
+            (node.fate == Fate::Unneeded, own[*position], node.held)
+        })
+    }
+
+    fn pack(&mut self, pod: &cluster::Pod) -> usize {
+        let first = self.with_room_for(pod).next();
+        first.unwrap_or_else(|| {
+            self.order(0).created = Some(pod.created);
+            self.all.len() - 1
+        })
     }
 
     fn order(&mut self, ready_at: u64) -> &mut Node {
