@@ -60,8 +60,8 @@ pub struct Snapshot {
     pub(crate) gateway: Option<Gateway>,
     /// Whether a GPU of its own is at work. It is known only where the workload may sleep.
     pub(crate) is_gpu_busy: bool,
-    /// Whether it is known that no node like its own has the GPUs for a further pod.
-    pub(crate) lacks_room: bool,
+    /// The further pods that nodes like its own could take, if that is known.
+    pub(crate) room: Option<u32>,
 }
 
 pub(crate) struct PodSnapshot {

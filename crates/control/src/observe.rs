@@ -169,6 +169,12 @@ impl Service {
 }
 
 impl Observation<'_> {
+    /// In seconds, of the pods that find no node.
+    pub fn longest_wait(&self, now: i64) -> Option<f64> {
+        let unplaced = self.pods.iter().filter(|pod| pod.is_unplaced());
+        Some(seconds(now - unplaced.map(|pod| pod.object.created).min()?))
+    }
+
     /// Why the first unread pod has no load.
     pub fn absence(&self) -> Option<Absence> {
         let pod = self.pods.iter().find(|pod| pod.state == State::Unread)?;

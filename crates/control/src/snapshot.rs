@@ -1,5 +1,6 @@
 //! Copies what one step needs out of the watched objects and the store.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,7 +85,7 @@ impl Snapshot {
             replicas: Replicas { due: scale.replicas, is_ordered, sight, sharing },
             first_ordinal: watched.map_or(0, |scale| scale.first_ordinal),
             failure: scale.failure.clone(),
-            lacks_room: pods.as_ref().is_ok_and(|pods| lacks_room(view, pods)),
+            room: pods.as_ref().ok().and_then(|pods| room(view, pods)),
             pods,
             rival: objects.rival(name, &target).cloned(),
             is_gpu_busy: spec.min_replicas == 0 && seen.iter().any(|pod| is_gpu_busy(view, pod)),
@@ -126,12 +127,14 @@ fn site(view: View<'_>, pod: &Pod) -> Site {
 }
 
 /// A node that offers no GPUs, as where they are claimed, says nothing.
-fn lacks_room(view: View<'_>, pods: &[PodSnapshot]) -> bool {
-    let has_room = |it: &PodSnapshot| {
+fn room(view: View<'_>, pods: &[PodSnapshot]) -> Option<u32> {
+    let pool_and_size = |it: &PodSnapshot| {
         let node = it.site.node.as_ref().filter(|node| node.gpus > 0)?;
-        Some(view.cluster.nodes.has_room(node.pool, it.pod.gpus_held()))
+        Some((node.pool, it.pod.gpus_held())).filter(|(_, gpus)| *gpus > 0)
     };
-    pods.iter().filter_map(has_room).reduce(|a, b| a || b) == Some(false)
+    let pools = BTreeMap::from_iter(pods.iter().filter_map(pool_and_size));
+    let rooms = pools.into_iter().map(|(pool, gpus)| view.cluster.nodes.room(pool, gpus));
+    rooms.reduce(u32::saturating_add)
 }
 
 fn is_gpu_busy(view: View<'_>, pod: &Pod) -> bool {

@@ -10,7 +10,7 @@ use gpuscale_policy::{Basis, Course, Decision, Learned, Policy, Timeliness, Work
 use crate::conditions::{self, ReplicaCheck};
 use crate::input::{Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
-use crate::observe::{Observation, Observed, Observer};
+use crate::observe::{Observation, Observer};
 use crate::output::{Output, Rescale, Update};
 use crate::plan::{Idleness, Planner, Progress, Wish, cost_changes};
 use crate::spec::{bounds, describe_target, goal};
@@ -267,7 +267,8 @@ impl Controller {
             ledger: &seen.ledger,
             pods: &seen.serving,
             apparent_cold_start: seen.apparent_cold_start,
-            needs_a_node: target.lacks_room || seen.pods.iter().any(Observed::is_unplaced),
+            room: target.room,
+            longest_wait: seen.longest_wait(now.wall),
             gateway: target.gateway.as_ref(),
         };
         let decision = policy.decide(now.seconds(), &workload);

@@ -105,6 +105,8 @@ tuning! {
     aim: 0.87,
     /// The hours' worth of debt up to which the margin grows in step with it.
     linear_debt: 4.0,
+    /// Beyond this many hours' worth, every start is taken to need a new node, where some have.
+    deep_debt: 2.0,
     /// One pod's load has a longer tail than a normal distribution, so its variance counts for more.
     tail: 1.3,
     /// A router minds the load if its choices are no fuller than this part of chance's,

@@ -1,8 +1,7 @@
 //! How long a new pod takes from its creation until it is Ready. A start that waits for a new node
 //! takes several times as long as one on a free GPU, so each kind is learned apart.
 
-use gpuscale_fleet::rates::Spell;
-use gpuscale_fleet::{State, tuning};
+use gpuscale_fleet::tuning;
 
 use crate::input::{Learned, Start, Workload};
 
@@ -16,8 +15,6 @@ pub struct ColdStart {
     guess: Option<f64>,
     /// Of the latest starts that were counted.
     new_nodes_in_a_row: usize,
-    /// Pods wait for GPUs.
-    wait: Spell,
 }
 
 /// The last starts of one kind. It goes by their median, so one unusual start changes nothing.
@@ -34,24 +31,29 @@ impl ColdStart {
             on_new_node: Latest::new(stored.new_node_start),
             guess: None,
             new_nodes_in_a_row: 0,
-            wait: Spell::default(),
         }
     }
 
-    pub fn seconds(&self, needs_a_node: bool) -> f64 {
+    /// A rise may use up the free GPUs long before a node that is ordered then has come. Where that
+    /// keeps making requests late, every start is taken for a slow one.
+    pub fn coming(&self, workload: &Workload<'_>, is_deep_in_debt: bool) -> f64 {
+        self.seconds(workload.longest_wait.is_some() || workload.room == Some(0) || is_deep_in_debt)
+    }
+
+    fn seconds(&self, needs_a_node: bool) -> f64 {
         let usual = self.on_free_gpu.median().or(self.guess).unwrap_or(tuning().study).max(1.0);
         let slow = self.on_new_node.median().filter(|_| needs_a_node);
         slow.map_or(usual, |slow| slow.max(usual))
     }
 
     /// A GPU that is given up stays free for a while, unless nodes go as soon as they are empty.
-    pub fn restart(&self) -> f64 {
-        self.seconds(self.new_nodes_in_a_row >= REMEMBERED)
+    pub fn restart(&self, is_deep_in_debt: bool) -> f64 {
+        self.seconds(self.new_nodes_in_a_row >= REMEMBERED || is_deep_in_debt)
     }
 
-    /// Whether pods have waited for GPUs for longer than a new node would explain.
-    pub fn are_gpus_overdue(&self) -> bool {
-        self.wait.0 > self.on_new_node.median().unwrap_or(0.0)
+    /// Whether a pod has waited for a GPU for longer than a new node would explain.
+    pub fn are_gpus_overdue(&self, workload: &Workload<'_>) -> bool {
+        workload.longest_wait > self.on_new_node.median()
     }
 
     /// What was learned becomes a guess, which the next start replaces. A new node's time is mostly
@@ -66,8 +68,8 @@ impl ColdStart {
         self.on_free_gpu.age += seconds;
         self.on_new_node.age += seconds;
         // No nodes come here, or no longer.
-        let waited = self.wait.note(workload.ledger.count(|it| it == State::Unplaced) > 0, seconds);
-        if self.on_new_node.median().is_some_and(|it| waited > tuning().overdue_starts * it) {
+        let patience = self.on_new_node.median().map(|it| tuning().overdue_starts * it);
+        if workload.longest_wait > patience {
             self.on_new_node.seconds = None;
         }
         let pods = workload.pods.iter().filter(|pod| pod.is_of_newest_template);

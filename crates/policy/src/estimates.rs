@@ -92,8 +92,10 @@ impl Estimator {
         workload: &'a Workload<'a>,
         seconds: f64,
         needed: u32,
+        debt: Option<f64>,
     ) -> Estimates<'a> {
         self.cold_start.learn(workload, seconds);
+        let is_deep_in_debt = debt > Some(tuning().deep_debt);
         let mut flow = self.traffic.update(workload.pods, self.objective.as_ref(), seconds);
         let held = self.gateway.update(workload, &mut flow, seconds);
         let pods: Vec<&PodRecord> = self.traffic.read_pods().collect();
@@ -111,7 +113,7 @@ impl Estimator {
         let queueing = pods.iter().filter(|pod| pod.has_lasting_queue());
         let queued: f64 = queueing.clone().map(|pod| pod.figures.waiting.believed()).sum();
         let has_queue = held.is_lasting() || refused > 0.0 || queued * 10.0 > flow.running;
-        let are_gpus_overdue = self.cold_start.are_gpus_overdue();
+        let are_gpus_overdue = self.cold_start.are_gpus_overdue(workload);
         let shortage =
             self.shortage.update(workload.ledger, are_gpus_overdue, needed, has_queue, seconds);
         if workload.pods.iter().all(|pod| pod.state == State::Serving) {
@@ -129,8 +131,8 @@ impl Estimator {
             is_all_capped,
             workload,
             seconds,
-            cold_start: self.cold_start.seconds(workload.needs_a_node),
-            restart: self.cold_start.restart(),
+            cold_start: self.cold_start.coming(workload, is_deep_in_debt),
+            restart: self.cold_start.restart(is_deep_in_debt),
             flow,
             held,
             refused,

@@ -50,8 +50,10 @@ pub struct Workload<'a> {
     pub pods: &'a [Pod<'a>],
     /// What the times on the pods suggest, for want of a start that was watched.
     pub apparent_cold_start: Option<f64>,
-    /// Whether a further pod would have to wait for a node.
-    pub needs_a_node: bool,
+    /// The further pods that would find a free GPU, if that is known.
+    pub room: Option<u32>,
+    /// Of the pods that find no node, if there are any.
+    pub longest_wait: Option<f64>,
     pub gateway: Option<&'a Gateway>,
 }
 

@@ -81,7 +81,8 @@ impl Policy {
         let elapsed = self.last.map(|(time, _)| now - time).filter(|elapsed| *elapsed > 0.0);
         // The first call after a gap is still one moment, and must not outweigh the rest.
         let seconds = elapsed.map_or(1.0, |elapsed| elapsed.clamp(0.01, tuning().moment));
-        let estimates = self.estimator.update(workload, seconds, self.sizer.pods_needed());
+        let estimates =
+            self.estimator.update(workload, seconds, self.sizer.pods_needed(), self.sizer.debt());
         let demand = self.sizer.demand(&estimates, self.last.map(|(_, decision)| decision));
         let decision = guard::decide(&mut self.hold, elapsed, demand, &estimates);
         self.last = Some((now, decision));

@@ -85,7 +85,8 @@ impl Scene {
                 ledger,
                 pods,
                 apparent_cold_start: None,
-                needs_a_node: false,
+                room: None,
+                longest_wait: None,
                 gateway: None,
             },
         )

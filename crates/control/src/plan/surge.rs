@@ -138,7 +138,7 @@ impl Replacer {
             return;
         };
         surge.pods.clear();
-        let lacked_room = why == Hindrance::NoRoom && wish.target.lacks_room;
+        let lacked_room = why == Hindrance::NoRoom && wish.target.room == Some(0);
         for pod in wish.pods.iter().filter(|pod| names.contains(&pod.object.name)) {
             let failure =
                 Failure { why, at: wish.now.seconds(), fate: pod.site.fate(), lacked_room };
@@ -150,7 +150,7 @@ impl Replacer {
     fn forget_failures(&mut self, wish: &Wish<'_>) {
         self.given_up.retain(|name, failure| {
             let pod = wish.pods.iter().find(|pod| pod.object.name == *name);
-            let has_found_room = failure.lacked_room && !wish.target.lacks_room;
+            let has_found_room = failure.lacked_room && wish.target.room > Some(0);
             let is_old = wish.now.seconds() - failure.at >= tuning().long_memory;
             pod.is_some_and(|pod| pod.site.fate() == failure.fate)
                 && !has_found_room

@@ -99,9 +99,11 @@ impl Nodes {
         self.by_name.get(node).map(|entry| entry.site.clone()).unwrap_or_default()
     }
 
-    /// Whether any node of this pool has so many free GPUs.
-    pub fn has_room(&self, pool: Digest, gpus: u32) -> bool {
-        self.vacancies.range((pool, gpus)..=(pool, u32::MAX)).next().is_some()
+    /// The pods of so many GPUs that the nodes of this pool could still take.
+    pub fn room(&self, pool: Digest, gpus: u32) -> u32 {
+        let vacancies = self.vacancies.range((pool, gpus)..=(pool, u32::MAX));
+        let pods = vacancies.map(|((_, free), nodes)| (free / gpus.max(1)).saturating_mul(*nodes));
+        pods.fold(0, u32::saturating_add)
     }
 
     pub(super) fn with_gpu_pods(&self) -> impl Iterator<Item = &str> {

@@ -41,6 +41,18 @@ fn each_kind_is_learned_apart_and_it_orders_ahead_by_the_one_that_is_coming() {
 }
 
 #[test]
+fn deep_in_debt_it_orders_ahead_for_a_new_node_though_gpus_are_free() {
+    for (debt, lead) in [(1, "in 60 s"), (5, "in 400 s")] {
+        let mut stage = Stage::new(objective(), &[4.0; 2]);
+        stage.run(1);
+        let learned = json!({"coldStartSeconds": 60, "newNodeStartSeconds": 400, "lateDebt": debt});
+        stage.hand_over_with_learned(learned);
+        stage.run(40);
+        assert!(stage.last_reason().contains(lead), "{}", stage.last_reason());
+    }
+}
+
+#[test]
 fn the_status_has_the_phases_of_a_start() {
     let mut stage = Stage::new(target(4.0), &[8.0]);
     stage.create_pod("p1");
