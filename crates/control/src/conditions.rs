@@ -65,7 +65,7 @@ pub fn gateway_available(
 pub fn replaced(failure: Option<(&str, Hindrance)>) -> Check {
     failure.map_or(Ok(Present), |(pod, why)| {
         let message =
-            format!("the node of pod {pod} is going, and it has not been replaced: {why}");
+            format!("pod {pod} has not been replaced, though its node may soon go: {why}");
         Err(Trouble::new(NotReplaced, message))
     })
 }

@@ -216,10 +216,10 @@ impl Controller {
                 .ok()
                 .and_then(|it| it.learned(false).new_node_start),
         };
+        let from = target.replicas.due;
+        let grows = decision.replicas > from - self.planner.replacer.added(from);
         match (self.planner.advance(&wish), &self.planner.refusal) {
-            (Progress::Write(to), _) => {
-                Ok(Action::Write(self.explain(target.replicas.due, to, decision)))
-            }
+            (Progress::Write(to), _) => Ok(Action::Write(self.explain(from, to, decision, grows))),
             (_, Some(why)) => {
                 Ok(Action::Keep(Err(Trouble::new(ConditionReason::CannotScale, why))))
             }
@@ -229,16 +229,18 @@ impl Controller {
         }
     }
 
-    /// A write is the policy's doing, unless it is only a replacement's.
-    fn explain(&self, from: u32, to: u32, decision: Decision) -> Decision {
-        let replaces = self.planner.replacer.pods().is_some();
-        let (course, cause) = match self.planner.replacer.failure() {
-            _ if !replaces || decision.course == Course::Up => {
-                return Decision { replicas: to, ..decision };
+    /// A write is the policy's doing, unless it is only a surge's. `grows` is the policy's own course.
+    fn explain(&self, from: u32, to: u32, decision: Decision, grows: bool) -> Decision {
+        let replacer = &self.planner.replacer;
+        let (course, cause) = match replacer.pods_at_end(to).filter(|_| (1..from).contains(&to)) {
+            Some([]) if replacer.failure().is_some() => {
+                (Course::EndOfSurge, "it gives up replacing pods")
             }
-            _ if to > from => (Course::Surge, "it replaces pods whose nodes are going"),
-            Some(_) => (Course::EndOfSurge, "it gives up replacing pods"),
-            None => (Course::EndOfSurge, "the replacement has ended"),
+            Some(_) => (Course::EndOfSurge, "the replacement has ended"),
+            None if to > from && !grows => {
+                (Course::Surge, "it replaces pods whose nodes are going")
+            }
+            None => return Decision { replicas: to, ..decision },
         };
         Decision::for_cause(to, course, cause)
     }

@@ -24,9 +24,9 @@ impl Planner {
         // The watch may still show the pods that a write has removed.
         let is_written = self.plan.as_ref().is_some_and(|plan| plan.shown.phase >= Phase::Write);
         let to = if is_written { wish.to } else { self.replacer.replicas(wish) };
-        let replaced = self.replacer.pods().map(<[String]>::to_vec);
+        let replaced = self.replacer.pods_at_end(to).map(<[String]>::to_vec);
         match self.bring_about(&Wish { to, replaced: replaced.as_deref(), ..*wish }) {
-            Progress::None if replaced.is_some() => Progress::Replacing,
+            Progress::None if self.replacer.shown().is_some() => Progress::Replacing,
             progress => progress,
         }
     }

@@ -172,7 +172,7 @@ impl Plan {
 
 impl Planner {
     pub fn new(stored: Option<&Status>) -> Self {
-        let replacer = Replacer::new(stored.and_then(|status| status.plan));
+        let replacer = Replacer::new(stored);
         Self { plan: stored.and_then(Plan::stored), replacer, ..Self::default() }
     }
 
@@ -203,7 +203,7 @@ impl Planner {
     /// Ends a plan when the cluster shows that it is over. Says whether a sleep has ended.
     pub fn follow(&mut self, now: Now, target: &Snapshot) -> bool {
         let Some(plan) = &mut self.plan else { return false };
-        let api::Plan { phase, from, to, .. } = plan.shown;
+        let api::Plan { reason, phase, from, to, .. } = plan.shown;
         let replicas = target.replicas.due;
         // With no mark at stake, it is enough that the pods which still go stay closed.
         let is_settled =
@@ -217,7 +217,7 @@ impl Planner {
             Phase::Write => plan.age(now) >= WRITE_IN_DOUBT,
             Phase::Done => plan.pods.is_empty() && plan.asleep_since.is_none(),
         };
-        if plan.shown.phase >= Phase::Write && replicas <= to {
+        if reason == PlanReason::Replace && plan.shown.phase >= Phase::Write && replicas <= to {
             self.replacer.end_surge();
         }
         self.plan.take_if(|_| is_over);

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuscale_api::autoscaler::{self as api, Phase, PlanReason};
+use gpuscale_api::autoscaler::{self as api, Phase, PlanReason, Status};
 use gpuscale_core::sample::seconds;
 use gpuscale_fleet::{Fate, State, tuning};
 
@@ -35,6 +35,8 @@ struct Surge {
     size: u32,
     /// Those that it is for.
     pods: Vec<String>,
+    /// Whether an early warning has had a part in it.
+    is_early: bool,
     /// When it last grew, or had a pod starting. An inherited one's is its first step.
     last_progress: Option<f64>,
 }
@@ -49,8 +51,12 @@ struct Failure {
 }
 
 impl Replacer {
-    pub fn new(stored: Option<api::Plan>) -> Self {
-        let stored = stored.filter(|it| it.reason == PlanReason::Replace && it.phase < Phase::Done);
+    pub fn new(stored: Option<&Status>) -> Self {
+        let stored = stored.and_then(|status| {
+            let plan = status.plan.filter(|plan| plan.reason == PlanReason::Replace)?;
+            let is_unwritten = status.current_replicas == plan.from.try_into().ok();
+            (plan.phase < Phase::Done || is_unwritten).then_some(plan)
+        });
         let surge = stored.map(|it| Surge::new(it.id, it.to, it.from.saturating_sub(it.to)));
         Self { surge, ..Self::default() }
     }
@@ -67,9 +73,9 @@ impl Replacer {
         self.surge.as_ref().map_or(0, |it| replicas.saturating_sub(it.base).min(it.size))
     }
 
-    /// `None` unless there is a surge.
-    pub fn pods(&self) -> Option<&[String]> {
-        Some(&self.surge.as_ref()?.pods)
+    /// Those that the surge is for, if so many replicas would end it.
+    pub fn pods_at_end(&self, replicas: u32) -> Option<&[String]> {
+        Some(&self.surge.as_ref().filter(|surge| replicas <= surge.base)?.pods)
     }
 
     /// A pod that has not been replaced, and why not.
@@ -84,6 +90,9 @@ impl Replacer {
 
     /// The replicas to have, where the policy wishes for `wish.to`.
     pub fn replicas(&mut self, wish: &Wish<'_>) -> u32 {
+        if wish.to == 0 {
+            return 0;
+        }
         self.forget_failures(wish);
         let replicas = wish.target.replicas.due;
         let max = bounds(wish.spec).max;
@@ -94,9 +103,8 @@ impl Replacer {
         self.hindered = pods.first().cloned().zip(hindrance);
         pods.truncate((most - base) as usize);
         let wanted = base + pods.len() as u32;
-        let Some(surge) = self.surge.as_mut().filter(|_| wish.to > 0) else {
-            let may_begin = wish.to > 0 && wish.sees_all_pods() && hindrance.is_none();
-            let is_due = may_begin && wanted > replicas.max(base);
+        let Some(surge) = &mut self.surge else {
+            let is_due = wanted > replicas.max(base) && wish.sees_all_pods() && hindrance.is_none();
             self.surge = is_due.then(|| Surge::new(wish.now.wall, base, wanted - base));
             // The write follows in the next step, so that any later leader finds the surge stored.
             return if is_due { base.max(replicas) } else { wish.to };
@@ -104,30 +112,37 @@ impl Replacer {
         if wanted > surge.base + surge.pods.len() as u32 {
             surge.last_progress = None;
         }
-        (surge.base, surge.size, surge.pods) = (base, surge.size.max(wanted - base), pods);
+        surge.size = surge.size.clamp(wanted - base, most - base);
+        (surge.base, surge.pods) = (base, pods);
+        let is_early = surge.fates(wish).any(|fate| fate == Fate::Unneeded);
+        surge.is_early |= is_early;
         if wanted == base && replicas <= base {
             self.end_surge();
             return base;
         }
+        let kept = replicas.clamp(base, base + surge.size);
         match surge.is_relieved(wish) {
             Ok(true) => base,
             Ok(false) => {
                 surge.hopelessness(wish).inspect(|why| self.give_up(wish, *why));
-                wanted.max(replicas.min(most))
+                wanted.max(kept)
             }
             // A rollout has counted on the added replicas.
-            Err(_) => base + self.added(replicas),
+            Err(_) => kept,
         }
     }
 
-    /// Those that it has begun with, and then those in the most danger. A pod that stops serving
-    /// meanwhile needs its replacement all the more.
+    /// Those that it has begun with, and then those in the most danger.
     fn to_replace(&self, wish: &Wish<'_>) -> Vec<String> {
-        let is_new = |pod: &Observed<'_>| !self.surge.iter().any(|surge| surge.is_for(pod));
-        let due = wish.pods.iter().filter(|pod| pod.is_due_to_move(wish.now.wall));
-        let due = due.filter(|pod| !self.given_up.contains_key(&pod.object.name));
-        let mut pods = Vec::from_iter(due.filter(|pod| pod.serves() || !is_new(pod)));
-        pods.sort_by_key(|pod| (is_new(pod), pod.site.fate(), &pod.object.node));
+        let begun_with = |pod: &Observed<'_>| self.surge.as_ref().filter(|surge| surge.is_for(pod));
+        let is_due = |pod: &&Observed<'_>| match begun_with(pod) {
+            Some(surge) => !surge.is_withdrawn_for(pod),
+            None => {
+                pod.is_due_to_move(wish.now.wall) && !self.given_up.contains_key(&pod.object.name)
+            }
+        };
+        let mut pods = Vec::from_iter(wish.pods.iter().filter(is_due));
+        pods.sort_by_key(|pod| (begun_with(pod).is_none(), pod.site.fate(), &pod.object.node));
         pods.into_iter().map(|pod| pod.object.name.clone()).collect()
     }
 
@@ -166,16 +181,15 @@ fn hindrance_to_a_surge(wish: &Wish<'_>, room: u32) -> Option<Hindrance> {
 
 impl Surge {
     fn new(id: i64, base: u32, size: u32) -> Self {
-        Self { id, base, size, pods: Vec::new(), last_progress: None }
+        Self { id, base, size, pods: Vec::new(), is_early: false, last_progress: None }
     }
 
     /// Why it is no use waiting longer.
     fn hopelessness(&mut self, wish: &Wish<'_>) -> Option<Hindrance> {
         let now = wish.now.seconds();
         let lacks_room = wish.pods.iter().any(Observed::is_unplaced);
-        let fates = wish.pods.iter().filter(|pod| self.is_for(pod)).map(|pod| pod.site.fate());
         // A node that was started for an early warning would only make another one unneeded.
-        let is_futile = lacks_room && fates.min() == Some(Fate::Unneeded);
+        let is_futile = lacks_room && self.is_early && self.fates(wish).all(|it| it != Fate::Going);
         let is_starting = |pod: &Observed<'_>| pod.state == State::Coming && !pod.is_unplaced();
         self.last_progress.take_if(|_| wish.pods.iter().any(is_starting) && !is_futile);
         let patience = match is_futile {
@@ -198,6 +212,16 @@ impl Surge {
         self.pods.contains(&pod.object.name)
     }
 
+    fn fates(&self, wish: &Wish<'_>) -> impl Iterator<Item = Fate> {
+        wish.pods.iter().filter(|pod| self.is_for(pod)).map(|pod| pod.site.fate())
+    }
+
+    /// cluster-autoscaler takes its early warning back when the replacement fills the room that it had
+    /// counted on. To follow that would free the room, and bring the warning again.
+    fn is_withdrawn_for(&self, pod: &Observed<'_>) -> bool {
+        !self.is_early && pod.site.node.as_ref().is_some_and(|node| node.fate == Fate::Staying)
+    }
+
     /// Whether its end would take the pods that it is for, and leave enough that serve. A StatefulSet
     /// would lose the new pods, so there that is only after the evictions.
     ///
@@ -214,9 +238,22 @@ impl Surge {
         };
         let taken = going.iter().filter(|pod| self.is_for(pod) || is_old_loss(pod)).count();
         let left = staying.iter().filter(|pod| pod.serves() || is_old_loss(pod)).count();
-        let takes_no_server = self.pods.is_empty() && !going.iter().any(|pod| pod.serves());
         let is_done = taken >= self.pods.len() && left >= self.base as usize;
-        Ok(wish.sees_all_pods() && (is_done || takes_no_server))
+        Ok(wish.sees_all_pods() && (is_done || self.is_of_no_use(&going, &staying)))
+    }
+
+    /// With no pod left to replace: whether those that would go are no nearer to serving than others.
+    fn is_of_no_use(&self, going: &[&Observed<'_>], staying: &[&Observed<'_>]) -> bool {
+        let awaited =
+            staying.iter().filter(|pod| !pod.serves()).map(|pod| pod.object.created).max();
+        let is_behind = |pod: &&Observed<'_>| {
+            let is_younger =
+                staying.len() >= self.base as usize && Some(pod.object.created) >= awaited;
+            matches!(pod.state, State::Lost(_))
+                || pod.is_unplaced()
+                || (is_younger && !pod.serves())
+        };
+        self.pods.is_empty() && going.iter().all(is_behind)
     }
 }
 
@@ -233,7 +270,7 @@ impl Observed<'_> {
             }
             Fate::Staying => false,
         };
-        is_due && self.object.placed <= node.fate_since
+        is_due && self.serves() && self.object.placed <= node.fate_since
     }
 
     fn serves(&self) -> bool {

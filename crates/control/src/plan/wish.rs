@@ -13,7 +13,7 @@ pub struct Wish<'a> {
     pub spec: &'a Spec,
     pub target: &'a Snapshot,
     pub pods: &'a [Observed<'a>],
-    /// While there is a surge: the pods that it is for.
+    /// Where these replicas end a surge: the pods that it is for.
     pub replaced: Option<&'a [String]>,
     pub may_set_costs: bool,
     /// In seconds, if it has been learned.

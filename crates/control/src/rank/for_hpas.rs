@@ -23,6 +23,7 @@ const SECONDS_FOR_A_WRITE: f64 = 2000.0;
 pub struct HpaRanker(BTreeMap<(String, String), Memory>);
 
 struct Memory {
+    metric: String,
     pods: Vec<Placed>,
     ranked_at: f64,
     /// By pod. One that has only just begun to serve has none.
@@ -34,6 +35,8 @@ struct Memory {
 pub struct HpaTarget {
     pub namespace: String,
     name: String,
+    /// The one that is gpuscale's.
+    metric: String,
     pods: Vec<Placed>,
     /// Those that are not known yet, or all when they are due.
     loads: BTreeMap<String, f64>,
@@ -95,10 +98,9 @@ impl HpaRanker {
         pods.retain(|pod| pod.is_alive());
         let memory = self.0.get(&(namespace.to_owned(), hpa.target.name.clone()));
         // A gap in the readings takes no rank away.
-        let is_ours = |question| memory.is_some() || is_answered(view, question, &pods);
-        if !hpa.metrics.iter().any(is_ours) {
-            return None;
-        }
+        let was_ours = |it: &Question| memory.is_some_and(|memory| memory.metric == it.metric);
+        let question =
+            hpa.metrics.iter().find(|it| was_ours(it) || is_answered(view, it, &pods))?;
         let are_all_loads_due = memory.is_none_or(|memory| now >= memory.loads_due);
         let is_due = |pod: &&&Arc<Pod>| {
             let is_known = memory.is_some_and(|memory| memory.loads.contains_key(&pod.name));
@@ -113,6 +115,7 @@ impl HpaRanker {
         Some(HpaTarget {
             namespace: namespace.to_owned(),
             name: hpa.target.name.clone(),
+            metric: question.metric.clone(),
             loads: pods.iter().filter(is_due).filter_map(with_load).collect(),
             pods: pods.iter().map(with_site).collect(),
         })
@@ -120,13 +123,15 @@ impl HpaRanker {
 
     /// The writes for one target, those of the pods that go first at the front.
     pub fn rank(&mut self, now: f64, target: HpaTarget) -> Vec<CostChange> {
-        let HpaTarget { namespace, name, pods, loads } = target;
+        let HpaTarget { namespace, name, metric, pods, loads } = target;
         let memory = self.0.entry((namespace, name)).or_insert_with(|| Memory {
+            metric: String::new(),
             pods: Vec::new(),
             ranked_at: now,
             loads: BTreeMap::new(),
             loads_due: now,
         });
+        memory.metric = metric;
         for (pod, load) in &loads {
             memory.loads.entry(pod.clone()).or_insert(*load);
         }

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::election::Term;
 use crate::state::{self, State};
@@ -54,8 +54,7 @@ pub async fn keep_for_hpas(client: Client, state: Arc<State>, term: Term) {
         writes.retain(|namespace, changes| !changes.is_empty() && !resting.contains_key(namespace));
         let (client, term) = (&client, &term);
         let turns = stream::iter(writes).map(|(namespace, changes)| async move {
-            let outcome = timeout(TURN, write(client, &namespace, changes, term)).await;
-            (outcome == Ok(false)).then_some((namespace, now))
+            (!write(client, &namespace, changes, term).await).then_some((namespace, now))
         });
         let refused: Vec<_> = turns.buffer_unordered(NAMESPACES_AT_ONCE).collect().await;
         resting.extend(refused.into_iter().flatten());
@@ -71,7 +70,8 @@ pub async fn write(
 ) -> bool {
     let changes = stream::iter(changes).take_while(|_| std::future::ready(term.lasts()));
     let patches = changes.map(|change| patch(client, namespace, change));
-    let outcomes: Vec<_> = patches.buffer_unordered(WRITES_AT_ONCE).collect().await;
+    let outcomes: Vec<_> =
+        patches.buffer_unordered(WRITES_AT_ONCE).take_until(sleep(TURN)).collect().await;
     let refusal = outcomes.into_iter().find_map(Result::err);
     refusal
         .inspect(|error| tracing::warn!(namespace, %error, "cannot set a pod's deletion cost"))

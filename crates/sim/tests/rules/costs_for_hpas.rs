@@ -18,10 +18,15 @@ struct Ranked {
 impl Ranked {
     fn new(mut stage: Stage, metric: &str) -> Self {
         stage.spec().mode = Mode::Recommend;
+        let mut it = Self { stage, ranker: HpaRanker::default() };
+        it.ask_for(metric);
+        it
+    }
+
+    fn ask_for(&mut self, metric: &str) {
         let question = Question { metric: metric.into(), ..Question::default() };
-        let hpa = Autoscaler::hpa(stage.workload().reference(), vec![question]);
-        stage.cluster().set_autoscaler("n", HPA, Some(hpa));
-        Self { stage, ranker: HpaRanker::default() }
+        let hpa = Autoscaler::hpa(self.stage.workload().reference(), vec![question]);
+        self.stage.cluster().set_autoscaler("n", HPA, Some(hpa));
     }
 
     /// Gives the writes.
@@ -84,11 +89,11 @@ fn where_another_has_put_pods_first_and_last_it_takes_its_own_costs_off() {
 }
 
 #[test]
-fn an_hpa_on_another_adapters_metric_gets_no_costs_and_one_that_goes_leaves_none() {
+fn an_hpa_on_another_adapters_metric_gets_no_costs_and_one_that_moves_to_it_keeps_none() {
     assert_eq!(Ranked::new(on_nodes("aab", &[1.0; 3]), "sqs_length").run(60), 0);
     let mut it = Ranked::new(on_nodes("aab", &[1.0; 3]), "gpu_utilization");
     assert_eq!(it.run(60), 3);
-    it.stage.cluster().set_autoscaler("n", HPA, None);
+    it.ask_for("sqs_length");
     assert_eq!((it.run(60), it.cost("p0")), (3, None));
 }
 

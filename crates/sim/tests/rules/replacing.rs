@@ -418,3 +418,64 @@ fn a_move_for_an_early_warning_waits_for_no_new_node_and_is_tried_anew_when_the_
     set_fate(&mut stage, "x", Fate::Going);
     assert_eq!(stage.run(3), 2);
 }
+
+#[test]
+fn an_early_warning_that_the_replacement_itself_takes_away_does_not_undo_the_move() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
+    set_fate(&mut stage, "x", Fate::Unneeded);
+    assert_eq!(stage.run(305), 2);
+    stage.create_pod("new");
+    stage.edit_pod("new", |pod| pod.node = "y".into());
+    set_fate(&mut stage, "x", Fate::Staying);
+    assert_eq!(stage.run(100), 2);
+    stage.make_ready("new", Engine::running(0.0));
+    assert_eq!((stage.run(10), stage.marked()), (1, vec!["p0"]));
+}
+
+#[test]
+fn a_node_that_is_deleted_before_its_pod_does_not_take_the_replacement_along() {
+    let mut stage = Stage::behind_gateway(target(4.0), &[0.0]);
+    set_fate(&mut stage, "x", Fate::Going);
+    assert_eq!(stage.run(3), 2);
+    stage.create_pod("new");
+    stage.edit_pod("new", |pod| pod.node = "y".into());
+    stage.cluster().nodes.set("x", None);
+    assert_eq!(stage.run(60), 2);
+}
+
+#[test]
+fn a_stateful_set_whose_pod_is_evicted_early_keeps_the_one_that_is_nearly_ready() {
+    let mut site = Site::new(Kind::StatefulSet, 1, 1);
+    site.cordon("node-1");
+    site.run(NODE_START + 50);
+    site.edit_nodes(|nodes| nodes.end("node-1", End::Drained));
+    site.run(40);
+    assert!(site.world.kubernetes.pods().any(|pod| pod.is_ready()));
+    site.run(600);
+    assert_eq!((site.scalings(), site.status().plan), (vec![2, 1], None));
+}
+
+#[test]
+fn a_surge_that_cannot_end_holds_no_more_than_it_has_added() {
+    let mut stage = Stage::new(target(4.0), &[]);
+    stage.workload().kind = Kind::StatefulSet;
+    stage.spec().scale_target_ref.kind = "StatefulSet".into();
+    stage.spec().min_replicas = 4;
+    stage.set_replicas(4);
+    for number in 0..5 {
+        let name = format!("llm-{number}");
+        stage.create_pod(&name);
+        stage.edit_pod(&name, |pod| pod.node.clone_from(&name));
+        stage.make_ready(&name, Engine::running(0.0));
+        if number == 3 {
+            set_fate(&mut stage, "llm-0", Fate::Going);
+            assert_eq!(stage.run(3), 5);
+        }
+    }
+    stage.delete_pod("llm-0");
+    stage.create_pod("llm-0");
+    stage.edit_pod("llm-0", |pod| pod.lacks_gpus = true);
+    assert_eq!(stage.run(900), 5);
+    stage.spec().min_replicas = 2;
+    assert_eq!(stage.run(900), 3);
+}
