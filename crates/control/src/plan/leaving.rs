@@ -21,9 +21,10 @@ pub fn choose(wish: &Wish<'_>, emptying: &[String]) -> Result<Vec<String>, Hindr
     let candidates = wish.pods.iter().map(|pod| candidate(wish, pod, emptying));
     let going =
         rank::order(candidates.collect()).take(wish.pods.len().saturating_sub(wish.to as usize));
-    let chosen = BTreeSet::from_iter(going.filter(|it| it.pod.ready).map(|it| &it.pod.name));
-    let cost =
-        |pod: &Pod| costs::anothers(pod).or(chosen.contains(&pod.name).then_some(costs::OF_A_PLAN));
+    let chosen = BTreeSet::from_iter(going.map(|it| &it.pod.name));
+    // Among the pods that are not Ready, the ReplicaSet's own order is the best.
+    let is_marked = |pod: &Pod| !pod.ready || chosen.contains(&pod.name);
+    let cost = |pod: &Pod| costs::anothers(pod).or(is_marked(pod).then_some(costs::OF_A_PLAN));
     leaving(wish, cost, wish.to)
 }
 
@@ -69,8 +70,7 @@ pub fn leaving(
 /// Gives the chosen pods gpuscale's cost, and takes it off any other.
 pub fn cost_changes<'a>(pods: impl Iterator<Item = &'a Pod>, chosen: &[String]) -> Vec<CostChange> {
     let change = |pod: &Pod| {
-        let is_ours =
-            chosen.contains(&pod.name) && pod.ready && is_controlled_by(pod, "ReplicaSet");
+        let is_ours = chosen.contains(&pod.name) && is_controlled_by(pod, "ReplicaSet");
         costs::change(pod, is_ours.then_some(costs::OF_A_PLAN))
     };
     pods.filter(|pod| pod.is_alive()).filter_map(change).collect()
@@ -117,9 +117,13 @@ fn of_replica_set<'a>(
     let ranked = Vec::from_iter(pods.iter().copied().zip(pods.iter().map(standing)));
     let chosen_by = now + 1000 * tuning().moment as i64;
     let surely_before = |(a, of_a): &(&Pod, Standing), (b, of_b): &(&Pod, Standing)| {
-        [now, chosen_by]
-            .into_iter()
-            .all(|time| of_a.cmp(of_b).then_with(|| by_age(a, b, time)).is_lt())
+        // It may be Ready by the time of the choice, and is then only the youngest.
+        let may_catch_up = of_a.stage == Stage::Running && b.ready && !a.cannot_start;
+        let is_first_at = |time| of_a.cmp(of_b).then_with(|| by_age(a, b, time)).is_lt();
+        match may_catch_up {
+            true => (of_a.cost, of_a.on_its_node) <= (of_b.cost, of_b.on_its_node),
+            false => [now, chosen_by].into_iter().all(is_first_at),
+        }
     };
     let leaving = pods.len().saturating_sub(to as usize);
     let may_go = |pod: &&(&Pod, Standing)| {

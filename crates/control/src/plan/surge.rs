@@ -37,6 +37,8 @@ struct Surge {
     pods: Vec<String>,
     /// Whether an early warning has had a part in it.
     is_early: bool,
+    /// Whether a rollout has begun during it.
+    has_met_rollout: bool,
     /// When it last grew, or had a pod starting. An inherited one's is its first step.
     last_progress: Option<f64>,
 }
@@ -122,13 +124,21 @@ impl Replacer {
         }
         let kept = replicas.clamp(base, base + surge.size);
         match surge.is_relieved(wish) {
+            // It is not known yet what the new pods can do, so the policy decides on all of them.
+            Ok(_) if surge.has_met_rollout => {
+                self.end_surge();
+                kept
+            }
             Ok(true) => base,
             Ok(false) => {
                 surge.hopelessness(wish).inspect(|why| self.give_up(wish, *why));
                 wanted.max(kept)
             }
             // A rollout has counted on the added replicas.
-            Err(_) => kept,
+            Err(_) => {
+                surge.has_met_rollout = true;
+                kept
+            }
         }
     }
 
@@ -181,7 +191,15 @@ fn hindrance_to_a_surge(wish: &Wish<'_>, room: u32) -> Option<Hindrance> {
 
 impl Surge {
     fn new(id: i64, base: u32, size: u32) -> Self {
-        Self { id, base, size, pods: Vec::new(), is_early: false, last_progress: None }
+        Self {
+            id,
+            base,
+            size,
+            pods: Vec::new(),
+            is_early: false,
+            has_met_rollout: false,
+            last_progress: None,
+        }
     }
 
     /// Why it is no use waiting longer.
@@ -247,13 +265,12 @@ impl Surge {
         let awaited =
             staying.iter().filter(|pod| !pod.serves()).map(|pod| pod.object.created).max();
         let is_behind = |pod: &&Observed<'_>| {
-            let is_younger =
-                staying.len() >= self.base as usize && Some(pod.object.created) >= awaited;
+            let is_younger = Some(pod.object.created) >= awaited;
             matches!(pod.state, State::Lost(_))
                 || pod.is_unplaced()
                 || (is_younger && !pod.serves())
         };
-        self.pods.is_empty() && going.iter().all(is_behind)
+        self.pods.is_empty() && staying.len() >= self.base as usize && going.iter().all(is_behind)
     }
 }
 

@@ -139,18 +139,18 @@ fn the_least_busy_pod_is_marked_and_a_users_cost_is_left_alone() {
 }
 
 #[test]
-fn no_pod_is_marked_if_one_goes_first_anyway_or_no_replica_set_chooses() {
+fn no_other_pod_is_marked_if_one_goes_first_anyway_or_no_replica_set_chooses() {
     let changes = |prepare: fn(&mut Stage)| {
         let mut stage = Stage::new(target(5.0), &[5.0, 4.0, 1.0]);
         prepare(&mut stage);
         assert_eq!(stage.run(200), 2);
-        stage.marked().len()
+        stage.marked().concat()
     };
     fn of_other_kind(pod: &mut gpuscale_sim::kubernetes::Pod) {
         pod.edit(|it| it.controller = Some(Reference::new("Deployment", "llm")));
     }
-    assert_eq!(changes(|_| ()), 1);
-    assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.deletion_cost = Some(-1))), 0);
-    assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.ready = false)), 0);
-    assert_eq!(changes(|stage| stage.workload().pods.iter_mut().for_each(of_other_kind)), 0);
+    assert_eq!(changes(|_| ()), "p2");
+    assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.deletion_cost = Some(-1))), "");
+    assert_eq!(changes(|stage| stage.edit_pod("p0", |pod| pod.ready = false)), "p0");
+    assert_eq!(changes(|stage| stage.workload().pods.iter_mut().for_each(of_other_kind)), "");
 }

@@ -55,3 +55,10 @@ fn a_mark_that_a_lagging_watch_shows_after_it_has_gone_ends_no_pause() {
         assert_eq!(run::run(&Scenario::without_nodes(seed)).wrong, None);
     }
 }
+
+#[test]
+fn a_pod_that_becomes_ready_during_a_write_has_no_other_go_in_its_place() {
+    for seed in [8_100_595, 8_102_204, 8_106_975] {
+        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+    }
+}

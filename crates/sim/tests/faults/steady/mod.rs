@@ -48,8 +48,10 @@ fn trials(scenario: Scenario, seeds: &Range<u64>) -> Vec<Trial> {
 fn the_rare_seeds_that_one_rule_alone_keeps_right() {
     let after_gaps = [4_104_012, 4_104_739, 4_107_514, 4_113_999, 4_116_609];
     let others = [357, 1_066, 1_348, 21_054, 21_557, 22_042, 22_832, 9_100_585, 9_103_771];
-    for seed in after_gaps.into_iter().chain(others) {
-        let scenario = Scenario { gpus_per_node: None, ..Scenario::new(seed / SEEDS_OF_A_TWIN) };
+    let ends_of_surges = [8_101_346, 8_105_253, 8_107_761, 8_108_509];
+    for seed in after_gaps.into_iter().chain(others).chain(ends_of_surges) {
+        let mut scenario = Scenario::new(seed / SEEDS_OF_A_TWIN);
+        scenario.gpus_per_node.take_if(|_| !ends_of_surges.contains(&seed));
         let Trial { wrong, .. } = trials(scenario, &(seed..seed + 1)).remove(0);
         if let Some((_, why)) = wrong {
             panic!("SEEDS={seed}: {why}");
