@@ -14,6 +14,7 @@ mod ranking;
 mod replacing;
 mod reporting;
 mod scaling;
+mod site;
 mod sleep;
 mod stage;
 mod standing_back;

@@ -5,7 +5,7 @@ use gpuscale_core::cluster::Node;
 use gpuscale_sim::Outage;
 use gpuscale_sim::kubernetes::Kind;
 
-use super::replacing::{NODE_START, POD_START, Site};
+use super::site::{NODE_START, POD_START, Site};
 use super::*;
 
 fn grow_to(site: &mut Site, replicas: i32) {
