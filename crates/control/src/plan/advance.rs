@@ -116,7 +116,7 @@ fn propose(wish: &Wish<'_>, first: &[String]) -> Result<Plan, Hindrance> {
 
     let ready = wish.pods.iter().filter(|pod| pod.object.ready).count();
     let left_open = ready - plan.own(wish).filter(|pod| pod.object.ready).count();
-    let is_left_to_chance = wish.pods.len() - plan.pods.len() < wish.to as usize;
+    let is_left_to_chance = wish.pods.len() - plan.own(wish).count() < wish.to as usize;
     let fewest_open = if is_left_to_chance { wish.to } else { wish.to.min(1) } as usize;
     let has_requests = |gateway: &Gateway| gateway.held() > 0.0 || plan.is_worth_waiting(wish);
     if left_open < fewest_open.min(ready) && wish.target.gateway.as_ref().is_some_and(has_requests)

@@ -53,6 +53,7 @@ pub fn leaving(
 ) -> Result<Vec<String>, Hindrance> {
     let pods = Vec::from_iter(wish.pods.iter().map(|pod| pod.object));
     let is_of = |kind: &str| pods.iter().all(|pod| is_controlled_by(pod, kind));
+    let missing = missing_ordinals(&pods, wish.target, to);
     let leaving = if to == 0 {
         pods
     } else if is_of("StatefulSet") {
@@ -64,7 +65,7 @@ pub fn leaving(
     } else {
         of_replica_set(&pods, to, wish.now.wall, cost)
     };
-    Ok(leaving.iter().map(|pod| pod.name.clone()).collect())
+    Ok(leaving.iter().map(|pod| pod.name.clone()).chain(missing).collect())
 }
 
 /// Gives the chosen pods gpuscale's cost, and takes it off any other.
@@ -100,6 +101,18 @@ fn of_stateful_set<'a>(pods: &[&'a Pod], target: &Snapshot, to: u32) -> Vec<&'a 
     pods.sort_by_key(|pod| Reverse(position(pod, target)));
     pods.truncate(target.replicas.due.saturating_sub(to) as usize);
     pods
+}
+
+/// The names of a StatefulSet's pods that would go, and are not there now. An evicted one may be back
+/// before the write.
+fn missing_ordinals(pods: &[&Pod], target: &Snapshot, to: u32) -> Vec<String> {
+    let owner = pods.first().filter(|pod| is_controlled_by(pod, "StatefulSet"));
+    let Some((set, _)) = owner.and_then(|pod| pod.name.rsplit_once('-')) else { return Vec::new() };
+    let present = BTreeSet::from_iter(pods.iter().filter_map(|pod| position(pod, target)));
+    let highest = present.last().copied().unwrap_or(0).min(target.replicas.due);
+    // A tenant may ask for any number of replicas, so it names no more than it has pods.
+    let missing = (to..highest).filter(|position| !present.contains(position)).take(pods.len());
+    missing.map(|position| format!("{set}-{}", position + target.first_ordinal)).collect()
 }
 
 /// By the ReplicaSet controller's order. Where that leaves it to chance, there are more than will go.

@@ -62,3 +62,8 @@ fn a_pod_that_becomes_ready_during_a_write_has_no_other_go_in_its_place() {
         assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
     }
 }
+
+#[test]
+fn a_stateful_sets_pod_that_comes_back_during_a_plan_is_closed_with_the_others() {
+    assert_eq!(run::run(&Scenario::new(8_202_290)).wrong, None);
+}
