@@ -86,7 +86,7 @@ impl Scene {
                 pods,
                 apparent_cold_start: None,
                 room: None,
-                longest_wait: None,
+                longest_wait: (ledger.count(|it| it == State::Unplaced) > 0).then_some(*now),
                 gateway: None,
             },
         )
