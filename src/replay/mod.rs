@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::ArgPredicate::IsPresent;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use gpuscale_api::autoscaler::Schedule;
+use gpuscale_control::check_schedule;
 use gpuscale_replay::setup::{GatewaySetup, Setup};
 use gpuscale_replay::trace::{Choice, Log, Options, SIZE_LIMIT};
 use gpuscale_replay::{PolicyName, Run, report, run_all};
@@ -70,6 +72,9 @@ pub struct Arguments {
     /// The most pods that any policy may have
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     max_replicas: u32,
+    /// For gpuscale, an entry of spec.schedules, in YAML. It goes by the trace's own timestamps
+    #[arg(long, value_name = "ENTRY", value_parser = schedule)]
+    schedule: Vec<Schedule>,
     /// How a request finds its pod. A plain Service is random
     #[arg(long, default_value = "least-requests", value_parser = one_of::<Routing>())]
     routing: Routing,
@@ -114,6 +119,9 @@ impl Arguments {
             min_replicas == 0 || self.idle_timeout.is_none(),
             "--idle-timeout needs --min-replicas 0"
         );
+        for schedule in &self.schedule {
+            check_schedule(schedule, max_replicas).map_err(|why| anyhow!("--schedule: {why}"))?;
+        }
         let usual = GatewaySetup::USUAL;
         let token_limit = first_token.map(|_| "--first-token");
         let token_limit = token_limit.or(time_per_token.map(|_| "--time-per-token"));
@@ -130,6 +138,7 @@ impl Arguments {
             percentile,
             min_replicas,
             max_replicas,
+            schedules: self.schedule.clone(),
             routing,
             gateway: GatewaySetup {
                 idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
@@ -149,6 +158,14 @@ where
     T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(T::VARIANTS.iter().copied()).try_map(|name| name.parse())
+}
+
+fn schedule(text: &str) -> Result<Schedule, String> {
+    serde_saphyr::from_str(text).map_err(|error| {
+        format!(
+            "{error}\nexpected such as {{start: 0 8 * * 1-5, end: 0 18 * * 1-5, minReplicas: 4}}"
+        )
+    })
 }
 
 fn percentile(text: &str) -> Result<f64, &'static str> {

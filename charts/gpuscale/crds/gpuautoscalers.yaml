@@ -178,6 +178,57 @@ spec:
                 - kind
                 - name
                 type: object
+              schedules:
+                description: Floors by the clock. The highest that is in force holds.
+                items:
+                  properties:
+                    end:
+                      description: It holds from each start until the next of these.
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a minute (0-59), an hour (0-23), a day (1-31), a month (1-12) and a
+                          weekday (0-7), as in 0 8 * * 1-5
+                        rule: >-
+                          self.matches('(?i)^
+                          *(([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[0-9]+)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[0-9]+)?)*
+                          +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[0-9]+)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[0-9]+)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[0-9]+)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[0-9]+)?)* +([*?]|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[0-9]+)?(,([*?]|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[0-9]+)?)* +([*?]|(0?[0-7]|[a-z]{3})(-(0?[0-7]|[a-z]{3}))?)(/[0-9]+)?(,([*?]|(0?[0-7]|[a-z]{3})(-(0?[0-7]|[a-z]{3}))?)(/[0-9]+)?)*|@[a-z]+) *$')
+                    minReplicas:
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    start:
+                      description: "When its pods are to be Ready, as in a CronJob: \"0 8 * * 1-5\" is 8:00 on weekdays."
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a minute (0-59), an hour (0-23), a day (1-31), a month (1-12) and a
+                          weekday (0-7), as in 0 8 * * 1-5
+                        rule: >-
+                          self.matches('(?i)^
+                          *(([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[0-9]+)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[0-9]+)?)*
+                          +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[0-9]+)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[0-9]+)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[0-9]+)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[0-9]+)?)* +([*?]|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[0-9]+)?(,([*?]|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[0-9]+)?)* +([*?]|(0?[0-7]|[a-z]{3})(-(0?[0-7]|[a-z]{3}))?)(/[0-9]+)?(,([*?]|(0?[0-7]|[a-z]{3})(-(0?[0-7]|[a-z]{3}))?)(/[0-9]+)?)*|@[a-z]+) *$')
+                    timeZone:
+                      description: Such as Europe/Berlin. UTC if left out.
+                      maxLength: 64
+                      minLength: 1
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must name a time zone, such as Europe/Berlin
+                        rule: timestamp('2026-01-01T00:00:00Z').getHours(self) >= 0
+                  required:
+                  - end
+                  - minReplicas
+                  - start
+                  type: object
+                  x-kubernetes-validations:
+                  - message: start and end are the same
+                    rule: self.start != self.end
+                maxItems: 32
+                type: array
               target:
                 description: A metric's average over the pods.
                 nullable: true
@@ -207,6 +258,8 @@ spec:
               rule: has(self.objective) != has(self.target)
             - message: minReplicas is over maxReplicas
               rule: self.minReplicas <= self.maxReplicas
+            - message: a schedule's minReplicas is over maxReplicas
+              rule: "!has(self.schedules) || self.schedules.all(it, it.minReplicas <= self.maxReplicas)"
           status:
             nullable: true
             properties:
@@ -237,6 +290,122 @@ spec:
                     format: double
                     nullable: true
                     type: number
+                type: object
+              bursts:
+                description: "Under an objective: the bursts that it has seen, and those that it expects."
+                nullable: true
+                properties:
+                  expected:
+                    description: What it expects, in words.
+                    items:
+                      type: string
+                    type: array
+                  rhythms:
+                    description: The bursts that come at even gaps. At most 4.
+                    items:
+                      properties:
+                        jitterSeconds:
+                          description: The usual error of such a time.
+                          format: double
+                          type: number
+                        last:
+                          description: When its last burst was due.
+                          type: string
+                        periodSeconds:
+                          format: double
+                          type: number
+                        pods:
+                          format: double
+                          type: number
+                        podsDeviation:
+                          format: double
+                          type: number
+                        requests:
+                          format: double
+                          type: number
+                        runs:
+                          description: The bursts that the times rest on, and those that the size does.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        seconds:
+                          description: The means of a burst's length, and of the requests and the pods that it adds.
+                          format: double
+                          type: number
+                        sizedRuns:
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        trust:
+                          description: Up to 7. A burst adds 1, and a missing one takes 2. At 0 no pods are ordered.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - jitterSeconds
+                      - last
+                      - periodSeconds
+                      - pods
+                      - podsDeviation
+                      - requests
+                      - runs
+                      - seconds
+                      - sizedRuns
+                      - trust
+                      type: object
+                    type: array
+                  strays:
+                    description: The last 48 others, oldest first.
+                    items:
+                      properties:
+                        cold:
+                          description: True if no pod was serving when it came.
+                          nullable: true
+                          type: boolean
+                        pods:
+                          format: double
+                          type: number
+                        requests:
+                          description: What it added to the usual traffic.
+                          format: double
+                          type: number
+                        seconds:
+                          format: double
+                          type: number
+                        time:
+                          type: string
+                      required:
+                      - pods
+                      - requests
+                      - seconds
+                      - time
+                      type: object
+                    type: array
+                  usual:
+                    description: The traffic between them.
+                    nullable: true
+                    properties:
+                      dayRate:
+                        format: double
+                        type: number
+                      dispersion:
+                        description: The variance of a count of arrivals, over its mean.
+                        format: double
+                        type: number
+                      pods:
+                        description: The pods that it keeps fully busy.
+                        format: double
+                        type: number
+                      rate:
+                        description: Requests a second, lately and over a day.
+                        format: double
+                        type: number
+                    required:
+                    - dayRate
+                    - dispersion
+                    - pods
+                    - rate
+                    type: object
                 type: object
               conditions:
                 default: []

@@ -30,8 +30,16 @@ impl Now {
         self.steady.as_secs_f64()
     }
 
+    pub(crate) fn since_epoch(self) -> f64 {
+        self.wall as f64 / 1000.0
+    }
+
+    pub(crate) fn time(self) -> jiff::Timestamp {
+        jiff::Timestamp::from_millisecond(self.wall).unwrap_or_default()
+    }
+
     pub(crate) fn timestamp(self) -> String {
-        format!("{:.0}", jiff::Timestamp::from_millisecond(self.wall).unwrap_or_default())
+        format!("{:.0}", self.time())
     }
 }
 

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! View ─► snapshot ────────────────┐
-//!                                  ├─► step: observe ─► policy ─► plan ─► conditions, objective ─► status
+//!                                  ├─► step: bounds ─► observe ─► policy ─► plan ─► conditions, objective ─► status
 //! GpuAutoscaler ─► spec, stored ───┘
 //! ```
 //!
@@ -12,6 +12,8 @@
 //! Only taking the snapshot needs the store, so no lock is held while the policy runs.
 #![forbid(unsafe_code)]
 
+mod bounds;
+mod bursts;
 mod conditions;
 mod input;
 mod objective;
@@ -19,6 +21,7 @@ mod observe;
 mod output;
 mod plan;
 mod rank;
+mod schedule;
 mod snapshot;
 mod spec;
 mod starts;
@@ -26,6 +29,7 @@ mod status;
 mod step;
 mod stored;
 
+pub use crate::bounds::check_schedule;
 pub use crate::input::{Input, Now, Outcome, Scale, Snapshot};
 pub use crate::output::{CostChange, Event, Output, Rescale, Update};
 pub use crate::rank::{HpaRanker, HpaTarget};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{ConditionReason, Status};
-use gpuscale_policy::{Course, Decision};
+use gpuscale_policy::{Basis, Course, Decision};
 
 #[derive(Debug)]
 #[must_use]
@@ -23,8 +23,18 @@ pub struct Rescale {
 }
 
 impl Rescale {
-    pub const REASONS: [&str; 8] =
-        ["Load", "FailedPods", "Spare", "MinReplicas", "MaxReplicas", "Sleep", "Wake", "Replace"];
+    pub const REASONS: [&str; 10] = [
+        "Load",
+        "Schedule",
+        "Burst",
+        "FailedPods",
+        "Spare",
+        "MinReplicas",
+        "MaxReplicas",
+        "Sleep",
+        "Wake",
+        "Replace",
+    ];
     /// A removal rests on pages that are at most this old, and is made within as long again or not at
     /// all. A gateway pod relies on that before it opens the pods by itself.
     pub const VALID_FOR: Duration = Duration::from_secs(3);
@@ -40,9 +50,12 @@ impl Rescale {
             Course::Sleep => "Sleep",
             Course::Wake => "Wake",
             Course::Surge | Course::EndOfSurge => "Replace",
+            Course::Scheduled if grows => "Schedule",
+            Course::ForBurst(_) => "Burst",
             Course::AtMinimum if grows => "MinReplicas",
             Course::AtMaximum { .. } if !grows => "MaxReplicas",
             _ if !grows => "Spare",
+            _ if matches!(self.decision.basis, Basis::Strays { .. }) => "Burst",
             _ if self.decision.lost > 0 => "FailedPods",
             _ => "Load",
         }

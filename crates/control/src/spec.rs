@@ -6,7 +6,7 @@ use gpuscale_api::autoscaler::{ConditionKind, ConditionReason, GpuAutoscaler, Mo
 use gpuscale_core::catalog::field;
 use gpuscale_core::cluster::{Autoscaler, Question, Reference};
 use gpuscale_core::sample::Sample;
-use gpuscale_policy::{Bounds, Goal, Objective};
+use gpuscale_policy::{Goal, Objective};
 
 const USUAL_IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const USUAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -59,13 +59,12 @@ pub(crate) fn goal(spec: &Spec) -> Result<Goal, String> {
     })
 }
 
-pub(crate) fn bounds(spec: &Spec) -> Bounds {
-    let count = |replicas: i32| replicas.max(1).unsigned_abs();
-    Bounds { min: count(spec.min_replicas), max: count(spec.max_replicas) }
+pub(crate) fn max_replicas(spec: &Spec) -> u32 {
+    spec.max_replicas.max(1).unsigned_abs()
 }
 
 pub(crate) fn max_surge(spec: &Spec) -> u32 {
-    spec.max_surge.map_or(bounds(spec).max.div_ceil(4), |stated| stated.max(0).unsigned_abs())
+    spec.max_surge.map_or(max_replicas(spec).div_ceil(4), |stated| stated.max(0).unsigned_abs())
 }
 
 fn seconds(field: &str, text: &Option<String>) -> Result<Option<f64>, String> {

@@ -52,8 +52,11 @@ pub fn attainment(autoscaler: &GpuAutoscaler) -> Option<(i64, Attainment)> {
     Some((time.as_millisecond(), status.attainment?))
 }
 
+pub fn round(figure: f64) -> f64 {
+    (figure * 1000.0).round() / 1000.0
+}
+
 pub fn figures_to_store(learned: Learned) -> LearnedFigures {
-    let round = |figure: f64| (figure * 1000.0).round() / 1000.0;
     let round_finely = |figure: f64| (figure * 1e7).round() / 1e7;
     LearnedFigures {
         cold_start_seconds: learned.cold_start.map(round),

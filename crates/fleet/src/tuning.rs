@@ -134,6 +134,34 @@ tuning! {
     /// A metric's newest sample is believed, less this many of its usual changes.
     jitters: 4.0,
 
+    // Bursts.
+    /// The usual traffic is of this many seconds. Bursts that are closer are one event.
+    quiet: 180.0,
+    /// A burst begins this many standard deviations over the usual arrivals,
+    burst_onset: 5.0,
+    /// and ends at this many.
+    burst_end: 2.0,
+    /// What lasts for more seconds than this is the usual traffic now.
+    longest_burst: 1200.0,
+    /// One that is this many times as long or as large as those that are known is something else.
+    outlasting: 1.5,
+    /// However alike they have been, the next may differ by this part.
+    burst_error: 0.05,
+    /// Pods are Ready this many of a rhythm's usual errors before its time.
+    rhythm_jitters: 2.5,
+    /// The logarithm of how unlikely it must be that a rhythm is chance.
+    rhythm_evidence: 3.5,
+    /// Strays get a floor if they have this many times the requests that may be late,
+    floor_share: 3.0,
+    /// or half of that with this many hours' worth of debt,
+    floor_debt: 6.0,
+    /// until none has come for this many of their gaps.
+    floor_gaps: 8.0,
+    /// As `margin` and `margin_for_debt`, in standard deviations of the bursts' sizes. Those have a
+    /// long tail, as when a job runs twice.
+    burst_margin: 2.4,
+    burst_margin_for_debt: 1.2,
+
     // What a pod can do.
     /// Pods with a lasting queue that run under this part of their capacity prove it wrong.
     refuted_under: 0.8,

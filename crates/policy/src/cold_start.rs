@@ -1,7 +1,7 @@
 //! How long a new pod takes from its creation until it is Ready. A start that waits for a new node
 //! takes several times as long as one on a free GPU, so each kind is learned apart.
 
-use gpuscale_fleet::tuning;
+use gpuscale_fleet::{Replicas, tuning};
 
 use crate::input::{Learned, Start, Workload};
 
@@ -24,6 +24,23 @@ pub struct Latest {
     age: f64,
 }
 
+/// How long before they are needed further pods must be ordered.
+#[derive(Clone, Copy, Default)]
+pub struct Lead {
+    first: f64,
+    /// An ordered StatefulSet's pods start one after another.
+    each_other: f64,
+    replicas: u32,
+}
+
+impl Lead {
+    /// Until the workload has so many Ready replicas.
+    pub fn seconds_to(&self, replicas: u32) -> f64 {
+        let others = replicas.saturating_sub(self.replicas).saturating_sub(1);
+        self.first + f64::from(others) * self.each_other
+    }
+}
+
 impl ColdStart {
     pub fn new(stored: &Learned) -> Self {
         Self {
@@ -44,6 +61,13 @@ impl ColdStart {
         let usual = self.on_free_gpu.median().or(self.guess).unwrap_or(tuning().study).max(1.0);
         let slow = self.on_new_node.median().filter(|_| needs_a_node);
         slow.map_or(usual, |slow| slow.max(usual))
+    }
+
+    /// Where nodes come and go, a GPU that is free now may not be when it is needed. If it is, it has
+    /// been paid for anyway.
+    pub fn lead(&self, replicas: Replicas) -> Lead {
+        let each_other = if replicas.is_ordered { self.seconds(false) } else { 0.0 };
+        Lead { first: self.seconds(true), each_other, replicas: replicas.due }
     }
 
     /// A GPU that is given up stays free for a while, unless nodes go as soon as they are empty.

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use gpuscale_fleet::Doubt;
+use jiff::{SignedDuration, Timestamp};
 
-use crate::goal::Measure;
+use crate::goal::{HOUR, Measure};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
@@ -38,6 +39,16 @@ pub struct Timeliness {
     pub obstacle: Option<Obstacle>,
 }
 
+/// The next of some bursts that keep a rhythm.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DueBurst {
+    pub period: f64,
+    /// Since the epoch.
+    pub time: f64,
+    /// With those for the usual load.
+    pub pods: u32,
+}
+
 /// Why no number of replicas meets an objective.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Obstacle {
@@ -64,6 +75,8 @@ pub enum Course {
     },
     InDoubt(Doubt),
     AtMinimum,
+    Scheduled,
+    ForBurst(DueBurst),
     AtMaximum {
         wanted: u32,
     },
@@ -85,6 +98,11 @@ pub enum Basis {
     Held {
         requests: f64,
     },
+    /// For bursts that may come at any time, with the usual load.
+    Strays {
+        pods: f64,
+    },
+    Burst(DueBurst),
     /// For a course that does not follow from the load.
     Cause(&'static str),
     /// In requests at once.
@@ -115,6 +133,24 @@ impl Decision {
     }
 }
 
+impl fmt::Display for DueBurst {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The last digits of a period are chance.
+        let unit = if self.period < 600.0 {
+            10.0
+        } else if self.period < 3.0 * HOUR {
+            60.0
+        } else {
+            600.0
+        };
+        let period = SignedDuration::from_secs(((self.period / unit).round() * unit) as i64);
+        let time = Timestamp::from_second((self.time + 30.0) as i64).unwrap_or_default();
+        let time = time.strftime("%H:%M");
+        let pods = if self.pods == 1 { "1 pod".into() } else { format!("{} pods", self.pods) };
+        write!(f, "a burst every {period:#}; the next is due at {time} UTC and needs {pods}")
+    }
+}
+
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { replicas, serving, unread, lost, .. } = self;
@@ -142,6 +178,8 @@ impl fmt::Display for Decision {
             Course::Surge => write!(f, "up to {replicas} for a while"),
             Course::EndOfSurge => write!(f, "back to {replicas}"),
             Course::AtMinimum => write!(f, "at minReplicas, {replicas}"),
+            Course::Scheduled => return write!(f, "at {replicas}, for a schedule"),
+            Course::ForBurst(burst) => return write!(f, "at {replicas}, for {burst}"),
             Course::AtMaximum { wanted } => {
                 write!(f, "at maxReplicas, {replicas}, though it needs {wanted}")
             }
@@ -152,6 +190,13 @@ impl fmt::Display for Decision {
             Basis::Held { requests } => {
                 write!(f, ": no pod is serving, and the gateway holds {requests} requests")
             }
+            Basis::Strays { pods } => {
+                write!(
+                    f,
+                    ": bursts have come at no set times, and the next may need {pods:.1} pods"
+                )
+            }
+            Basis::Burst(burst) => write!(f, ": {burst}"),
             Basis::Cause(cause) => write!(f, ": {cause}"),
             Basis::Total { total, target } => {
                 write!(f, ": the total is {total:.2}, at a target of {target} for each pod")

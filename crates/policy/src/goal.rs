@@ -5,11 +5,14 @@ use gpuscale_fleet::tuning;
 pub const HOUR: f64 = 3600.0;
 pub const DAY: f64 = 24.0 * HOUR;
 
-/// Of the replicas, while the workload is awake.
+/// Of the replicas, at one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
+    /// With 0 it may sleep, and has one while it is awake.
     pub min: u32,
     pub max: u32,
+    /// Whether `min` is a schedule's.
+    pub is_scheduled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use gpuscale_fleet::{Doubt, tuning};
 
-use crate::decision::{Basis, Course, Decision};
+use crate::decision::{Basis, Course, Decision, DueBurst};
 use crate::demand::Demand;
 use crate::estimates::Estimates;
 use crate::goal::Bounds;
@@ -14,34 +14,46 @@ pub fn decide(
     hold: &mut Hold,
     elapsed: Option<f64>,
     demand: Option<Demand>,
+    burst: Option<DueBurst>,
     estimates: &Estimates<'_>,
 ) -> Decision {
     let Workload { replicas: before, ledger, bounds, .. } = *estimates.workload;
     let doubt = doubt(estimates.workload, demand.as_ref());
-    let staying = staying(hold, elapsed, demand.as_ref(), doubt, estimates);
+    let ordered =
+        burst.map_or(0, |it| it.pods).max(if bounds.is_scheduled { bounds.min } else { 0 });
+    let staying = staying(hold, elapsed, demand.as_ref(), doubt, ordered, estimates);
     let is_queueing = demand.is_some_and(|demand| demand.is_queueing);
     let kept = if is_queueing { before } else { ledger.with_replacements(staying).min(before) };
 
     let needed = demand.map_or(0, |demand| (demand.steady + demand.backlog).ceil() as u32);
     // Where pods are unseen, some that it takes for lost may be gone, and replaced already.
-    let needed = if ledger.is_whole() { ledger.with_replacements(needed) } else { needed };
-    let wanted = needed.max(kept);
-    let Bounds { min, max } = bounds;
+    let replaced = |pods| if ledger.is_whole() { ledger.with_replacements(pods) } else { pods };
+    // A pod that went now could not be back in time. No hold keeps these afterwards.
+    let for_burst =
+        burst.map(|it| replaced(it.pods)).map_or(0, |it| before.clamp(it, it.saturating_add(1)));
+    let for_load = replaced(needed).max(kept);
+    let wanted = for_load.max(for_burst);
+    let Bounds { min, max, is_scheduled } = bounds;
+    let min = min.max(1);
     let replicas = wanted.min(max).max(min);
 
     let of_use = demand.map_or(before, |demand| demand.most().ceil() as u32);
-    let course = match doubt {
+    let is_for_load = |floor| if replicas > before { for_load >= floor } else { of_use >= floor };
+    let burst = burst.filter(|_| for_burst == replicas && !is_for_load(replicas));
+    let course = match (doubt, burst) {
         _ if wanted > max => Course::AtMaximum { wanted },
-        Some(Doubt::Unread) if replicas == before => Course::InDoubt(Doubt::Unread),
+        _ if is_scheduled && replicas == min && !is_for_load(min) => Course::Scheduled,
+        (_, Some(burst)) if replicas >= before => Course::ForBurst(burst),
+        (Some(Doubt::Unread), _) if replicas == before => Course::InDoubt(Doubt::Unread),
         _ if replicas.max(before).max(of_use) == min => Course::AtMinimum,
         _ if replicas > before => Course::Up,
         _ if replicas < before => Course::Down,
-        Some(doubt) => Course::InDoubt(doubt),
-        None if is_queueing => Course::Queueing,
-        None if ledger.with_replacements(of_use) < before => {
+        (Some(doubt), _) => Course::InDoubt(doubt),
+        _ if is_queueing => Course::Queueing,
+        _ if ledger.with_replacements(of_use) < before => {
             Course::Holding { seconds: hold::seconds(estimates.restart) }
         }
-        None => Course::Enough,
+        _ => Course::Enough,
     };
     Decision {
         replicas,
@@ -72,12 +84,15 @@ fn staying(
     elapsed: Option<f64>,
     demand: Option<&Demand>,
     doubt: Option<Doubt>,
+    ordered: u32,
     estimates: &Estimates<'_>,
 ) -> u32 {
     let Workload { replicas, ledger, .. } = *estimates.workload;
     let long = hold::seconds(estimates.restart);
     let short = tuning().settling;
     match elapsed.filter(|elapsed| *elapsed <= tuning().lasting) {
+        // They are there for a time, as after a waking for it, and say nothing of the load.
+        None if replicas <= ordered => hold.keep(replicas, short),
         // What the load was in between is not known.
         None => hold.keep(replicas, long),
         Some(_) if doubt.is_some() => {}

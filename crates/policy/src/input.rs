@@ -42,6 +42,8 @@ impl Pace {
 }
 
 pub struct Workload<'a> {
+    /// Since the epoch.
+    pub time: f64,
     /// The count now asked for. Unlike the ledger's, it is without a surge, and may be a recommendation.
     pub replicas: u32,
     pub bounds: Bounds,

@@ -22,10 +22,14 @@ mod late;
 mod shortage;
 mod traffic;
 
-use gpuscale_fleet::tuning;
+use gpuscale_fleet::{Replicas, tuning};
 
-pub use crate::decision::{Basis, Course, Decision, Obstacle, Timeliness};
+pub use crate::cold_start::Lead;
+pub use crate::decision::{Basis, Course, Decision, DueBurst, Obstacle, Timeliness};
 use crate::demand::Sizer;
+pub use crate::demand::{
+    Burst, BurstMemory, BurstOutlook, Rhythm, Size as BurstSize, UsualTraffic,
+};
 use crate::estimates::Estimator;
 pub use crate::goal::{Bounds, Goal, Measure, Objective};
 pub use crate::hold::{Hold, seconds as hold_seconds};
@@ -42,11 +46,11 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(goal: Goal, learned: Learned) -> Self {
+    pub fn new(goal: Goal, learned: Learned, bursts: BurstMemory) -> Self {
         Self {
             goal,
             estimator: Estimator::new(goal.objective(), learned),
-            sizer: Sizer::new(goal, learned.debt),
+            sizer: Sizer::new(goal, learned.debt, bursts),
             hold: Hold::default(),
             last: None,
         }
@@ -70,10 +74,38 @@ impl Policy {
         self.estimator.cold_start.on_free_gpu.median()
     }
 
+    pub fn new_node_start(&self) -> Option<f64> {
+        self.estimator.cold_start.on_new_node.median()
+    }
+
+    pub fn lead(&self, replicas: Replicas) -> Lead {
+        self.estimator.cold_start.lead(replicas)
+    }
+
+    pub fn burst_memory(&self) -> BurstMemory {
+        self.sizer.burst_memory()
+    }
+
+    /// `time` is since the epoch.
+    pub fn burst_outlook(&self, time: f64) -> BurstOutlook {
+        self.sizer.burst_outlook(time)
+    }
+
+    /// Of those that this policy has seen end.
+    pub fn latest_burst(&self) -> Option<Burst> {
+        self.sizer.latest_burst()
+    }
+
+    /// The burst whose pods must be starting by now, or are at work. It also holds during a sleep.
+    pub fn order_for_burst(&mut self, time: f64, lead: Lead) -> Option<DueBurst> {
+        self.sizer.order_for_burst(time, lead)
+    }
+
     /// Pods of another template have begun to serve, so what was learned may no longer hold (safety
     /// rule 3).
     pub fn doubt_what_was_learned(&mut self) {
         self.estimator.doubt();
+        self.sizer.doubt();
     }
 
     /// To be called about once a second.
@@ -81,10 +113,12 @@ impl Policy {
         let elapsed = self.last.map(|(time, _)| now - time).filter(|elapsed| *elapsed > 0.0);
         // The first call after a gap is still one moment, and must not outweigh the rest.
         let seconds = elapsed.map_or(1.0, |elapsed| elapsed.clamp(0.01, tuning().moment));
+        let lead = self.lead(workload.ledger.replicas);
         let estimates =
             self.estimator.update(workload, seconds, self.sizer.pods_needed(), self.sizer.debt());
         let demand = self.sizer.demand(&estimates, self.last.map(|(_, decision)| decision));
-        let decision = guard::decide(&mut self.hold, elapsed, demand, &estimates);
+        let burst = self.sizer.order_for_burst(workload.time, lead);
+        let decision = guard::decide(&mut self.hold, elapsed, demand, burst, &estimates);
         self.last = Some((now, decision));
         decision
     }

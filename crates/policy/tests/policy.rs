@@ -47,7 +47,11 @@ struct Scene {
 }
 
 fn scene(goal: Goal, learned: Learned) -> Scene {
-    Scene { policy: Policy::new(goal, learned), bounds: Bounds { min: 1, max: 20 }, now: 0.0 }
+    Scene {
+        policy: Policy::new(goal, learned, Default::default()),
+        bounds: Bounds { min: 1, max: 20, is_scheduled: false },
+        now: 0.0,
+    }
 }
 
 impl Scene {
@@ -80,6 +84,7 @@ impl Scene {
         policy.decide(
             *now,
             &Workload {
+                time: *now,
                 replicas,
                 bounds,
                 ledger,
@@ -209,7 +214,7 @@ proptest! {
         let ([cold_start, capacity, request_seconds, debt], max) = (learned, min + room);
         let pace = cold_start.zip(debt).map(|(alone, for_each_other)| Pace { alone, for_each_other });
         let learned = Learned { cold_start, new_node_start: cold_start, capacity, most_running: capacity, request_seconds, answer_tokens: capacity, pace, is_pace_proven: false, debt };
-        let mut it = Scene { bounds: Bounds { min, max }, ..scene(goal, learned) };
+        let mut it = Scene { bounds: Bounds { min, max, is_scheduled: false }, ..scene(goal, learned) };
         for (elapsed, replicas, pods) in steps {
             let decision = it.decide(elapsed, replicas, pods.into_iter().map(any_actor).collect());
             prop_assert!((min..=max).contains(&decision.replicas), "{decision}");

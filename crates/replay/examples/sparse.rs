@@ -36,6 +36,7 @@ const SETUP: Setup = Setup {
     max_replicas: 16,
     routing: Routing::Gateway,
     gateway: GatewaySetup::USUAL,
+    schedules: Vec::new(),
     nodes: None,
 };
 

@@ -1,6 +1,7 @@
 //! The parts of a self-contained page with plots and no script, for `replay` and `report`.
 
 use std::fmt::{self, Write};
+use std::ops::Range;
 
 const STYLE: &str = "\
     body{font:15px/1.5 system-ui,sans-serif;max-width:66em;margin:2em auto;padding:0 1em;\
@@ -18,6 +19,7 @@ const LEFT: f64 = 50.0;
 const WIDTH: f64 = 820.0;
 const BOTTOM: f64 = 210.0;
 const HEIGHT: f64 = 200.0;
+pub const MARK_COLOUR: &str = "#b2182b";
 const QUARTERS: [f64; 5] = [0.0, 0.25, 0.5, 0.75, 1.0];
 
 pub struct Line {
@@ -30,17 +32,23 @@ pub struct Line {
 pub struct Axis {
     labels: [String; 5],
     shaded: f64,
+    marks: Vec<Range<f64>>,
 }
 
 impl Axis {
     /// `label` names a place from 0 to 1.
     pub fn new(label: impl Fn(f64) -> String) -> Self {
-        Self { labels: QUARTERS.map(label), shaded: 0.0 }
+        Self { labels: QUARTERS.map(label), shaded: 0.0, marks: Vec::new() }
     }
 
     /// From the left, up to this place.
     pub fn shaded(self, shaded: f64) -> Self {
         Self { shaded, ..self }
+    }
+
+    /// Each gets a tick above the plot.
+    pub fn marked(self, marks: Vec<Range<f64>>) -> Self {
+        Self { marks, ..self }
     }
 }
 
@@ -90,6 +98,11 @@ pub fn plot(
             LEFT + WIDTH,
             (top * quarter * 1e4).round() / 1e4,
         )?;
+    }
+    for Range { start, end } in &axis.marks {
+        let x = LEFT + WIDTH * start;
+        let width = (WIDTH * (end - start)).max(1.0);
+        writeln!(page, "<rect x={x:.1} y=0 width={width:.1} height=7 fill=\"{MARK_COLOUR}\" />")?;
     }
     lines.iter().try_for_each(|line| draw(page, line, top))?;
     writeln!(page, "</svg>")

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use gpuscale_sim::engine::Model;
 
 use crate::Run;
-use crate::html::{self, Axis, Line, escape};
+use crate::html::{self, Axis, Line, MARK_COLOUR, escape};
 use crate::setup::Setup;
 use crate::trace::Trace;
 
@@ -57,6 +57,14 @@ pub fn page(
         )?;
     }
     page += "</table>\n";
+    let bursts = Vec::from_iter(runs.iter().flat_map(|run| &run.outcome.bursts));
+    if !bursts.is_empty() {
+        writeln!(
+            page,
+            "<p><span style=\"color:{MARK_COLOUR}\">■</span> above a plot marks a burst that gpuscale found: {} in all.",
+            bursts.len()
+        )?;
+    }
 
     let width = (trace.end() / 1000).div_ceil(BINS) * 1000;
     let edge = |bin: u64| trace.requests.partition_point(|request| request.time < bin * width);
@@ -87,7 +95,9 @@ pub fn page(
         Line { colour: colour(run), values: bins.iter().map(percentile).collect() }
     });
     let goal = Line { colour: "#222", values: vec![1.0; bins.len()] };
-    let axis = axis(trace);
+    let place = |time: u64| time as f64 / trace.end() as f64;
+    let marks = bursts.iter().map(|burst| place(burst.start)..place(burst.end));
+    let axis = axis(trace).marked(marks.collect());
     html::plot(&mut page, &axis, "Load, in fully busy pods", &[load], f64::MAX)?;
     html::plot(&mut page, &axis, "Replicas", &replicas.collect::<Vec<_>>(), f64::MAX)?;
     let title = format!(

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use gpuscale_api::autoscaler::Schedule;
 use gpuscale_sim::Limits;
 use gpuscale_sim::engine::{Model, Size};
 use gpuscale_sim::front::Routing;
 use gpuscale_sim::kubernetes::nodes::NodeGroup;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Setup {
     pub model: Model,
     /// In milliseconds.
@@ -19,6 +20,8 @@ pub struct Setup {
     /// Only gpuscale goes to 0, and only behind a gateway.
     pub min_replicas: u32,
     pub max_replicas: u32,
+    /// Only gpuscale keeps them.
+    pub schedules: Vec<Schedule>,
     pub routing: Routing,
     pub gateway: GatewaySetup,
     /// With none, a pod has its GPU at once, and pods are what is paid for.

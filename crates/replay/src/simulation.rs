@@ -1,6 +1,6 @@
 //! One trace in the world under one scaler, and what that comes to. Times are milliseconds.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::Objective;
@@ -26,6 +26,7 @@ pub struct Outcome {
     pub strains: Vec<f32>,
     pub cold: Vec<u32>,
     pub pods: Vec<u32>,
+    pub bursts: Vec<Range<u64>>,
 }
 
 /// What a run has come to, from some time on.
@@ -72,7 +73,7 @@ pub fn simulate(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler) -> Outco
 
 /// For a time that may go on after its last request.
 pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
-    let mut world = new_world(setup, first_fleet(trace, end, setup));
+    let mut world = new_world(setup, trace.beginning, first_fleet(trace, end, setup));
     world.record.strains.reserve_exact(trace.requests.len());
     let mut requests = trace.requests.iter().peekable();
     let mut unscored_starts = 0;
@@ -98,6 +99,7 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
         strains: record.strains,
         cold: record.cold,
         pods: record.pods,
+        bursts: record.bursts,
         ..Outcome::default()
     };
     let Score { pod_seconds, requests, late, cold } = outcome.score_from(trace.warm_up(), trace);
@@ -118,14 +120,15 @@ fn first_fleet(trace: &Trace, end: u64, setup: &Setup) -> u32 {
     replicas.max(setup.min_replicas.max(1)).min(setup.max_replicas)
 }
 
-fn new_world(setup: &Setup, replicas: u32) -> World {
-    let template = Template::new(setup.model, setup.cold_start);
+fn new_world(setup: &Setup, beginning: i64, replicas: u32) -> World {
+    let template = Template { beginning, ..Template::new(setup.model, setup.cold_start) };
     let workload = Workload::new("replay", Kind::Deployment, replicas, template);
     let text = |limit: Option<Duration>| limit.map(|it| format!("{}s", it.as_secs_f64()));
     let count = |count: u32| count.try_into().unwrap_or(i32::MAX);
     let kubernetes = Kubernetes::new(workload, |spec| {
         spec.min_replicas = count(setup.min_replicas);
         spec.max_replicas = count(setup.max_replicas);
+        spec.schedules = setup.schedules.clone();
         spec.objective = Some(Objective {
             queue_wait: text(setup.limits.queue_wait),
             first_token: text(setup.limits.first_token),

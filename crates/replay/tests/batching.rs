@@ -39,6 +39,7 @@ fn setup(limits: Limits) -> Setup {
         min_replicas: 1,
         routing: Routing::LeastRequests,
         gateway: GatewaySetup::USUAL,
+        schedules: Vec::new(),
         nodes: None,
     }
 }

@@ -26,6 +26,7 @@ const SETUP: Setup = Setup {
     max_replicas: 32,
     routing: Routing::Gateway,
     gateway: GatewaySetup::USUAL,
+    schedules: Vec::new(),
     nodes: None,
 };
 
@@ -89,7 +90,7 @@ fn with_a_learned_limit_engines_that_batch_meet_their_goal_too() {
     let size = |length: f64| Size::of_tokens(500, (300.0 * length) as u32 + 1);
     let trace = trace(6.0, |time| 12.0 + 6.0 * (time / 2000.0).sin(), size);
     let (gated, attainment) = ours(&trace, &setup);
-    let (direct, _) = ours(&trace, &Setup { routing: Routing::LeastRequests, ..setup });
+    let (direct, _) = ours(&trace, &Setup { routing: Routing::LeastRequests, ..setup.clone() });
     let figures = (gated.late_percent, attainment, gated.gpu_hours, direct.gpu_hours);
     assert!(gated.late_percent <= 1.0 && gated.gpu_hours <= 1.05 * direct.gpu_hours, "{figures:?}");
     assert!((100.0 - attainment - gated.late_percent).abs() < 0.4, "{figures:?}");

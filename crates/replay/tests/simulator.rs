@@ -23,6 +23,7 @@ const SETUP: Setup = Setup {
     min_replicas: 1,
     routing: Routing::LeastRequests,
     gateway: GatewaySetup::USUAL,
+    schedules: Vec::new(),
     nodes: None,
 };
 

@@ -26,5 +26,5 @@ mod world;
 
 pub use self::limits::Limits;
 pub use self::outage::{Outage, Outages};
-pub use self::time::{SECOND, Timing, wall};
+pub use self::time::{SECOND, Timing, USUAL_BEGINNING, wall};
 pub use self::world::World;

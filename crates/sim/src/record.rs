@@ -1,5 +1,7 @@
 //! What has happened in a world.
 
+use std::ops::Range;
+
 use crate::engine::Ended;
 use crate::kubernetes::Stop;
 use crate::limits::Limits;
@@ -16,6 +18,8 @@ pub struct Record {
     /// The same of the GPUs in nodes, where there are such.
     pub billed: Vec<u32>,
     pub scalings: Vec<Scaling>,
+    /// Those that the controller has found.
+    pub bursts: Vec<Range<u64>>,
     pub cuts: Vec<Cut>,
     /// When a gateway refused requests, since it took the workload for paused.
     pub refusals: Vec<u64>,

@@ -1,11 +1,12 @@
 //! The world's clock.
 
 pub const SECOND: u64 = 1000;
-const EPOCH: i64 = 1_790_000_000_000;
+/// When a world begins, in milliseconds since the epoch, unless its template says otherwise.
+pub const USUAL_BEGINNING: i64 = 1_790_000_000_000;
 
-/// In milliseconds since the epoch.
+/// In such a world.
 pub fn wall(time: u64) -> i64 {
-    EPOCH + time as i64
+    USUAL_BEGINNING + time as i64
 }
 
 /// How long things take between the parts. Each is rounded up to a tick.

@@ -5,6 +5,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::schedule::Schedule;
 use super::status::Status;
 
 #[derive(Clone, Debug, PartialEq, CustomResource, KubeSchema, Deserialize, Serialize)]
@@ -59,6 +60,9 @@ use super::status::Status;
     .message("give either objective or target"))]
 #[x_kube(validation = Rule::new("self.minReplicas <= self.maxReplicas")
     .message("minReplicas is over maxReplicas"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.schedules) || self.schedules.all(it, it.minReplicas <= self.maxReplicas)"
+).message("a schedule's minReplicas is over maxReplicas"))]
 #[schemars(description = "Scales a workload so that its requests are as fast as stated, or so \
     that a metric stays at a target.")]
 #[serde(rename_all = "camelCase")]
@@ -75,6 +79,10 @@ pub struct Spec {
     #[schemars(range(min = 0))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_surge: Option<i32>,
+    /// Floors by the clock. The highest that is in force holds.
+    #[schemars(length(max = 32))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schedules: Vec<Schedule>,
     /// How long requests may take at the inference servers.
     pub objective: Option<Objective>,
     /// A metric's average over the pods.

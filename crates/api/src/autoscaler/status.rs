@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::bursts::Bursts;
 use super::vocabulary::vocabulary;
 
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Deserialize, Serialize)]
@@ -17,6 +18,8 @@ pub struct Status {
     pub learned_from: Option<LearnedFrom>,
     /// Where the time went in the latest start of each kind.
     pub starts: Option<Starts>,
+    /// Under an objective: the bursts that it has seen, and those that it expects.
+    pub bursts: Option<Bursts>,
     /// The percentage of requests that kept the objective's limits.
     pub attainment: Option<Attainment>,
     /// The removal or replacement of pods that is under way, or the sleep.
@@ -164,6 +167,7 @@ vocabulary! {
         MetricsAvailable,
         ObjectiveMet,
         ReplicasAvailable,
+        SchedulesValid,
         WithinLimits,
     }
 }
@@ -224,6 +228,9 @@ vocabulary! {
         PodsNotCreated,
         PodsNotReady,
         NotReplaced,
+        // SchedulesValid
+        Valid,
+        InvalidSchedule,
         // WithinLimits
         Within,
         AtMaxReplicas,

@@ -9,7 +9,7 @@ use gpuscale_policy::{Gateway, GatewayPod};
 use super::{Hindrance, Plan, Planner, WATCH_LAG, Wish, leaving};
 use crate::observe::Observed;
 use crate::output::Rescale;
-use crate::spec::bounds;
+use crate::spec::max_replicas;
 
 pub enum Progress {
     /// No pod goes for now.
@@ -34,7 +34,7 @@ impl Planner {
     fn bring_about(&mut self, wish: &Wish<'_>) -> Progress {
         let now = wish.now.seconds();
         let from = wish.target.replicas.due;
-        let max = bounds(wish.spec).max;
+        let max = max_replicas(wish.spec);
         let is_over_max = from - self.replacer.added(from) > max;
         self.forced_since = is_over_max.then(|| self.forced_since.unwrap_or(now));
         self.plan.take_if(|plan| !plan.is_wanted(wish));

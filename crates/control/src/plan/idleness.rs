@@ -26,7 +26,7 @@ pub struct Idleness {
 
 impl Idleness {
     /// To be asked at each step that finds replicas.
-    pub fn may_sleep(
+    pub fn has_timed_out(
         &mut self,
         now: Now,
         spec: &Spec,
@@ -45,8 +45,7 @@ impl Idleness {
         let quiet_since =
             self.quiet_since.unwrap_or(now.steady).max(now.steady.saturating_sub(idle));
         self.quiet_since = Some(quiet_since);
-        spec.min_replicas == 0
-            && now.steady - quiet_since >= idle_timeout(spec)
+        now.steady - quiet_since >= idle_timeout(spec)
             && gateway.is_all_heard()
             && gateway.pods.iter().any(|pod| pod.is_ready)
             && seen.ledger.is_whole()

@@ -13,7 +13,7 @@ use gpuscale_fleet::{Fate, State, tuning};
 
 use super::{Hindrance, Wish, leaving};
 use crate::observe::Observed;
-use crate::spec::{bounds, max_surge};
+use crate::spec::{max_replicas, max_surge};
 
 /// Half of cluster-autoscaler's time. Many of its warnings are withdrawn within that.
 const EARLY_WARNING_LASTS: f64 = 300.0;
@@ -97,7 +97,7 @@ impl Replacer {
         }
         self.forget_failures(wish);
         let replicas = wish.target.replicas.due;
-        let max = bounds(wish.spec).max;
+        let max = max_replicas(wish.spec);
         let most = max.saturating_add(max_surge(wish.spec));
         let base = wish.to.min(max);
         let mut pods = self.to_replace(wish);

@@ -11,7 +11,7 @@ use super::check::{Check, Link, Status, UPGRADE};
 use super::findings::Findings;
 use super::gateway::Gateway;
 use super::installation::{Installation, Unavailable};
-use super::{advice, conditions, objective, packing, remedy, start, value};
+use super::{advice, ahead, conditions, objective, packing, remedy, start, value};
 use crate::autoscaler::{Autoscaler, Definition, Metric, Own, Subject};
 use crate::cluster::Cluster;
 
@@ -53,6 +53,7 @@ pub async fn walk(
                 .into_iter()
                 .filter(|it| !(rests && it.link == Link::Readings)),
         );
+        checks.extend(ahead::check(&findings));
         checks.extend(objective::check(&findings));
         checks.extend(start::check(&findings));
         checks.extend(packing::check(&findings).await);

@@ -29,6 +29,8 @@ pub enum Link {
     Readings,
     Metric,
     Value,
+    Schedules,
+    Bursts,
     Objective,
     History,
     Start,

@@ -6,6 +6,7 @@
 //! ```
 
 mod advice;
+mod ahead;
 mod blockers;
 mod chain;
 mod check;

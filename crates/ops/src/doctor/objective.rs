@@ -39,7 +39,9 @@ fn objective(findings: &Findings<'_>, own: &Own) -> Option<Check> {
     let fix = match miss.reason {
         ConditionReason::AtMaxReplicas => format!("Raise maxReplicas:\n{edit}"),
         ConditionReason::Surge | ConditionReason::Bursts => {
-            format!("If it recurs, raise minReplicas, or shorten the pods' start:\n{edit}")
+            format!(
+                "If it recurs, add a schedule, raise minReplicas, or shorten the pods' start:\n{edit}"
+            )
         }
         ConditionReason::PendingForGpus | ConditionReason::ReplicasMissing => {
             "See the warning about its pods.".into()

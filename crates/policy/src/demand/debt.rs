@@ -34,7 +34,9 @@ impl Debt {
         let counts = match last.filter(was_followed).filter(|_| requests.obstacle.is_none()) {
             _ if excess <= 0.0 && self.hours > 0.0 => true,
             None => false,
-            Some(last) if excess <= 0.0 => last.course != Course::AtMinimum,
+            Some(last) if excess <= 0.0 => {
+                !matches!(last.course, Course::AtMinimum | Course::Scheduled)
+            }
             Some(last) => {
                 let is_capped = matches!(last.course, Course::AtMaximum { .. });
                 let cannot_grow = is_capped && workload.ledger.serving() >= last.replicas;
@@ -55,6 +57,21 @@ impl Debt {
         let gain = if self.hours > 0.0 { tuning.margin_for_debt } else { tuning.margin_for_credit };
         (tuning.margin + for_strictness + for_start + gain * self.pressure())
             .max(tuning.least_margin)
+    }
+
+    /// The same for bursts that have this share of the requests. The smaller it is, the more of them
+    /// may be late. Credit does not narrow it, since a pod too few makes much of a burst late.
+    pub fn deviations_for_bursts(&self, share: f64) -> f64 {
+        let tuning = tuning();
+        let for_strictness = tuning.margin_per_e * (0.01 * share / self.late_share).ln();
+        let for_debt = tuning.burst_margin_for_debt * self.pressure().max(0.0);
+        (tuning.burst_margin + for_strictness + for_debt).max(tuning.least_margin)
+    }
+
+    /// The share of the requests that may be in bursts for which nothing is done. Chasing and the margin
+    /// have some of them in time, and the debt shows whether that is enough.
+    pub fn bearable_share(&self) -> f64 {
+        tuning().floor_share * self.late_share / (1.0 + self.hours.max(0.0) / tuning().floor_debt)
     }
 
     /// From -2.5 at the most credit to 2.5 at the most debt.

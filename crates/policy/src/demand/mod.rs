@@ -3,6 +3,7 @@
 mod arrears;
 mod arrival_rate;
 mod average;
+mod bursts;
 mod debt;
 mod forecast;
 mod in_flight;
@@ -11,9 +12,11 @@ mod objective;
 use gpuscale_fleet::tuning;
 
 use self::average::ByAverage;
+pub use self::bursts::{Burst, BurstMemory, BurstOutlook, Rhythm, Size, UsualTraffic};
 use self::in_flight::ByArrivals;
 use self::objective::ByObjective;
-use crate::decision::{Basis, Decision};
+use crate::cold_start::Lead;
+use crate::decision::{Basis, Decision, DueBurst};
 use crate::estimates::Estimates;
 use crate::goal::Goal;
 
@@ -71,19 +74,49 @@ enum ByGoal {
 }
 
 impl Sizer {
-    pub fn new(goal: Goal, debt: Option<f64>) -> Self {
+    pub fn new(goal: Goal, debt: Option<f64>, bursts: BurstMemory) -> Self {
         let by_goal = match goal {
-            Goal::Objective(goal) => ByGoal::Objective(ByObjective::new(&goal, debt).into()),
+            Goal::Objective(goal) => {
+                ByGoal::Objective(ByObjective::new(&goal, debt, bursts).into())
+            }
             Goal::Average(each) => ByGoal::Average(ByAverage::new(each)),
             Goal::InFlight(each) => ByGoal::InFlight(ByAverage::new(each), ByArrivals::default()),
         };
         Self { by_goal, last: None, pods_needed: 0 }
     }
 
-    /// Only an objective has any.
+    /// Only an objective has debt, and minds bursts.
+    fn objective(&self) -> Option<&ByObjective> {
+        if let ByGoal::Objective(objective) = &self.by_goal { Some(objective) } else { None }
+    }
+
+    fn objective_mut(&mut self) -> Option<&mut ByObjective> {
+        if let ByGoal::Objective(objective) = &mut self.by_goal { Some(objective) } else { None }
+    }
+
     pub fn debt(&self) -> Option<f64> {
-        let ByGoal::Objective(objective) = &self.by_goal else { return None };
-        Some(objective.debt.hours)
+        Some(self.objective()?.debt.hours)
+    }
+
+    pub fn burst_memory(&self) -> BurstMemory {
+        self.objective().map(|it| it.bursts.memory()).unwrap_or_default()
+    }
+
+    pub fn burst_outlook(&self, time: f64) -> BurstOutlook {
+        self.objective().map(|it| it.bursts.outlook(time, &it.debt)).unwrap_or_default()
+    }
+
+    pub fn latest_burst(&self) -> Option<Burst> {
+        self.objective()?.bursts.latest
+    }
+
+    /// It needs no readings.
+    pub fn order_for_burst(&mut self, time: f64, lead: Lead) -> Option<DueBurst> {
+        self.objective_mut().and_then(|it| it.bursts.order(time, lead, &it.debt))
+    }
+
+    pub fn doubt(&mut self) {
+        self.objective_mut().into_iter().for_each(|it| it.bursts.doubt());
     }
 
     /// As of the last time that the demand was known.
@@ -93,6 +126,7 @@ impl Sizer {
 
     /// `None` unless more than half of the serving pods are read, or a gateway holds all requests.
     pub fn demand(&mut self, estimates: &Estimates<'_>, last: Option<Decision>) -> Option<Demand> {
+        self.objective_mut().into_iter().for_each(|it| it.bursts.learn(estimates));
         let serving = estimates.workload.pods.len();
         if estimates.pods.len() * 2 <= serving {
             self.last = None;

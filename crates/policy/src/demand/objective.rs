@@ -4,6 +4,7 @@
 use gpuscale_fleet::rates::Average;
 use gpuscale_fleet::tuning;
 
+use super::bursts::{BurstMemory, Bursts};
 use super::debt::Debt;
 use super::forecast::{Forecast, Outlook};
 use super::{Demand, to_clear};
@@ -18,24 +19,46 @@ pub struct ByObjective {
     running: Average,
     waiting: Average,
     pub debt: Debt,
+    pub bursts: Bursts,
+    /// As of the last moment outside a burst that is provided for.
+    between_bursts: Option<Demand>,
 }
 
 impl ByObjective {
-    pub fn new(goal: &Objective, debt: Option<f64>) -> Self {
+    pub fn new(goal: &Objective, debt: Option<f64>, bursts: BurstMemory) -> Self {
         Self {
             allowed_wait: goal.allowed_wait(),
             forecast: Forecast::new(goal.allowed_wait()),
             running: Average::default(),
             waiting: Average::default(),
             debt: Debt::new(goal.late_share, debt),
+            bursts: Bursts::new(goal, bursts),
+            between_bursts: None,
         }
     }
 
+    /// The forecast does not see a burst that is provided for, so it neither chases that nor widens
+    /// its margin for it.
     pub fn demand(&mut self, estimates: &Estimates<'_>, last: Option<Decision>) -> Demand {
+        let now = estimates.workload.time;
+        self.debt.count(estimates, last);
+        let demand = match self.between_bursts {
+            Some(before) if self.bursts.is_provided_for(now, &self.debt) => {
+                Demand { backlog: 0.0, is_queueing: self.is_queueing(estimates), ..before }
+            }
+            _ => self.by_forecast(estimates),
+        };
+        self.between_bursts = Some(demand);
+        match self.bursts.floor(now, &self.debt).filter(|floor| *floor > demand.steady) {
+            Some(pods) => Demand { steady: pods, basis: Basis::Strays { pods }, ..demand },
+            None => demand,
+        }
+    }
+
+    fn by_forecast(&mut self, estimates: &Estimates<'_>) -> Demand {
         let Estimates { flow, at_capacity, cold_start, seconds, .. } = *estimates;
         let AtCapacity { capacity, request_seconds, .. } = at_capacity;
         let tuning = tuning();
-        self.debt.count(estimates, last);
         let forecast = self.forecast.update(estimates);
         // Until there is one, the requests that run are all that there is to go by.
         let running = self.running.add(at_capacity.running, seconds, tuning.moment);
@@ -45,15 +68,14 @@ impl ByObjective {
         let margin = self.for_error(&outlook, estimates).max(self.for_burst(&outlook, estimates));
 
         let waiting = flow.waiting;
-        let queued_work = waiting * request_seconds.unwrap_or(tuning.brief);
         // A new leader knows the requests' length, and not what has left the queue.
         let is_old =
             estimates.shortage.is_some() || (forecast.is_none() && request_seconds.is_some());
         let most_backlog = expected * if is_old { tuning.backlog_limit } else { 1.0 };
-        let backlog = to_clear(queued_work, cold_start).min(most_backlog).max(0.0) / capacity;
+        let backlog =
+            to_clear(queued_work(estimates), cold_start).min(most_backlog).max(0.0) / capacity;
         let serving = estimates.workload.pods.len() as f64;
-        let is_queueing =
-            estimates.is_all_capped || queued_work / (serving * capacity) > self.allowed_wait / 2.0;
+        let is_queueing = self.is_queueing(estimates);
         let if_saturated = if is_queueing { estimates.if_saturated } else { 0.0 };
         let steady = ((expected + margin) / capacity).max(if_saturated);
 
@@ -68,6 +90,11 @@ impl ByObjective {
         }
         // It does not know yet what a pod can do, and nothing says that there are too few.
         Demand { steady: 0.0, backlog: 0.0, reserve: demand.most(), ..demand }
+    }
+
+    fn is_queueing(&self, estimates: &Estimates<'_>) -> bool {
+        let slots = estimates.workload.pods.len() as f64 * estimates.at_capacity.capacity;
+        estimates.is_all_capped || queued_work(estimates) / slots > self.allowed_wait / 2.0
     }
 
     /// Where requests go to any pod, each pod needs room for its own chance excess. That room
@@ -91,4 +118,9 @@ impl ByObjective {
         let room = tuning.headroom * (tuning.burst_room_growth * self.debt.pressure()).exp();
         if applies { room * outlook.present - outlook.expected } else { f64::NEG_INFINITY }
     }
+}
+
+/// In seconds of one request.
+fn queued_work(Estimates { flow, at_capacity, .. }: &Estimates<'_>) -> f64 {
+    flow.waiting * at_capacity.request_seconds.unwrap_or(tuning().brief)
 }

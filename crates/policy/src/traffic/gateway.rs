@@ -16,6 +16,8 @@ use crate::input::{Gateway, Workload};
 #[derive(Clone, Copy, Default)]
 pub struct Held {
     pub requests: f64,
+    /// Those that it refuses each second, or whose clients give up.
+    pub dropped: f64,
     /// The seconds since it last held none.
     pub lasting: f64,
     /// From when no pod serves until the requests of that time have been passed on.
@@ -46,6 +48,7 @@ struct Record {
     last: Heard,
     /// Those that it did not pass on, which include the ones whose clients gave up.
     kept_back: f64,
+    dropped: f64,
     ended: f64,
 }
 
@@ -57,6 +60,7 @@ impl GatewayTraffic {
         let is_judging = gateway.is_in_path && gateway.pages().any(|page| page.verdicts.is_some());
         self.held = Held {
             requests,
+            dropped: 0.0,
             lasting: if requests > 0.0 { self.held.lasting + seconds } else { 0.0 },
             is_waking: workload.pods.is_empty()
                 || (self.held.is_waking && self.held.requests > 0.0),
@@ -65,6 +69,7 @@ impl GatewayTraffic {
         let heard = gateway.pods.iter().filter(|pod| pod.heard.is_ok());
         let records = heard.filter_map(|pod| self.records.get(&pod.id));
         let kept_back: f64 = records.clone().map(|record| record.kept_back).sum();
+        self.held.dropped = records.clone().map(|record| record.dropped).sum();
         if let Some(rates) = flow.rates {
             self.ended_at_gateway.add(records.map(|it| it.ended).sum(), seconds, tuning().recent);
             self.ended_at_pods.add(rates.completions, seconds, tuning().recent);
@@ -84,7 +89,7 @@ impl GatewayTraffic {
         let mut verdicts = Verdicts::default();
         for pod in &gateway.pods {
             let Ok(new) = &pod.heard else { continue };
-            let fresh = || Record { last: new.clone(), kept_back: 0.0, ended: 0.0 };
+            let fresh = || Record { last: new.clone(), kept_back: 0.0, dropped: 0.0, ended: 0.0 };
             let record = self.records.entry(pod.id).or_insert_with(fresh);
             if record.last.time == new.time {
                 continue;
@@ -96,6 +101,7 @@ impl GatewayTraffic {
                     (count(&new.page) - count(&old.page)) / seconds(new.time - old.time)
                 };
                 record.kept_back = rate(|page| page.arrived - page.forwarded);
+                record.dropped = rate(|page| page.arrived - page.forwarded - page.held).max(0.0);
                 record.ended = rate(GatewayPage::ended).max(0.0);
                 if let Some((old, new)) = old.page.verdicts.zip(new.page.verdicts) {
                     verdicts.add_rise(&old, &new);

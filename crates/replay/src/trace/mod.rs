@@ -29,6 +29,8 @@ pub use self::options::{Choice, Options, Sizes};
 pub const SIZE_LIMIT: usize = 2 << 30;
 const REQUEST_LIMIT: usize = 20_000_000;
 const SPAN_LIMIT_DAYS: f64 = 92.0;
+/// In seconds. Later times are of no calendar.
+const LATEST_BEGINNING: f64 = 1e10;
 const HOUR: u64 = 3_600_000;
 const WEEK: u64 = 7 * 24 * HOUR;
 /// What is scored must be at least this long, and this part of the requests.
@@ -63,6 +65,8 @@ fn millis(seconds: f64) -> u64 {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
+    /// The first request's time, in milliseconds since the epoch.
+    pub beginning: i64,
     /// In order of time.
     pub requests: Vec<Request>,
 }
@@ -108,7 +112,7 @@ impl Trace {
                 hasher.finish()
             });
         }
-        Ok(Self { requests })
+        Ok(Self { beginning: millis(first.clamp(0.0, LATEST_BEGINNING)) as i64, requests })
     }
 
     /// The end of the last request's second.

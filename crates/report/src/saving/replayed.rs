@@ -102,6 +102,7 @@ impl Replay {
             max_replicas: account.most_replicas(),
             routing: Routing::LeastRequests,
             gateway: GatewaySetup { idle_timeout: assumptions.idle_timeout, ..GatewaySetup::USUAL },
+            schedules: Vec::new(),
             nodes: None,
         };
         let gpus_a_replica = account.hours.held / account.pod_hours;

@@ -6,6 +6,7 @@ use gpuscale_replay::setup::Setup;
 use gpuscale_replay::simulation::{Outcome, Score, controller, simulate_until};
 use gpuscale_replay::trace::{Request, Trace};
 use gpuscale_sim::SECOND;
+use gpuscale_sim::USUAL_BEGINNING;
 use gpuscale_sim::engine::Size;
 
 /// A run begins so many minutes before those that it scores, where there are any.
@@ -39,7 +40,10 @@ impl Run {
         }
         requests.sort_unstable_by_key(|request| request.time);
         let time = |minute: usize| (minute - first) as u64 * 60_000;
-        Self { trace: Trace { requests }, scored: time(scored.start)..time(scored.end) }
+        Self {
+            trace: Trace { beginning: USUAL_BEGINNING, requests },
+            scored: time(scored.start)..time(scored.end),
+        }
     }
 
     /// Without sleep, and with it.

@@ -54,6 +54,7 @@ impl Kubernetes {
             min_replicas: 1,
             max_replicas: 1,
             max_surge: None,
+            schedules: Vec::new(),
             objective: None,
             target: None,
             mode: Mode::Auto,

@@ -6,7 +6,7 @@ use gpuscale_core::cluster::{self, Phase};
 
 use crate::engine::{Ended, Engine, Model};
 use crate::outage::{Outage, Outages};
-use crate::time::{SECOND, wall};
+use crate::time::{SECOND, USUAL_BEGINNING};
 
 /// How long a node is silent before its pods are marked unready.
 const NODE_GRACE: u64 = 40 * SECOND;
@@ -22,6 +22,8 @@ pub struct Template {
     pub can_start: bool,
     /// With one, a terminating pod ends its requests. Without, it cuts them.
     pub has_pre_stop: bool,
+    /// When the world begins, in milliseconds since the epoch, and how far the nodes' clocks are off.
+    pub beginning: i64,
     pub clock_ahead: i64,
 }
 
@@ -35,8 +37,13 @@ impl Template {
             cold_start,
             can_start: true,
             has_pre_stop: true,
+            beginning: USUAL_BEGINNING,
             clock_ahead: 0,
         }
+    }
+
+    pub fn wall(&self, time: u64) -> i64 {
+        self.beginning + time as i64
     }
 }
 
@@ -177,8 +184,9 @@ impl Pod {
                 self.set_ready(true, now);
             }
             Life::NodeDead { since, .. } if now >= since + NODE_GRACE && !self.object.node_lost => {
+                let time = self.template.wall(now);
                 self.edit(|it| {
-                    (it.ready, it.ready_changed, it.node_lost) = (false, Some(wall(now)), true)
+                    (it.ready, it.ready_changed, it.node_lost) = (false, Some(time), true)
                 });
             }
             _ => {}
@@ -187,10 +195,11 @@ impl Pod {
 
     pub(super) fn start_container(&mut self, now: u64, takes: u64) {
         let ahead = self.template.clock_ahead;
+        let time = self.template.wall(now) + ahead;
         self.life = Life::Loading { until: now + takes };
         self.edit(|it| {
             it.phase = Phase::Running;
-            it.started = wall(now) + ahead;
+            it.started = time;
             it.clock_ahead = ahead;
             it.ready_changed = it.ready_changed.or(Some(it.started));
             (it.all_containers_running, it.cannot_start, it.lacks_gpus) = (true, false, false);
@@ -198,7 +207,7 @@ impl Pod {
     }
 
     fn set_ready(&mut self, ready: bool, now: u64) {
-        let time = wall(now) + self.template.clock_ahead;
+        let time = self.template.wall(now) + self.template.clock_ahead;
         if self.object.ready != ready {
             self.edit(|it| (it.ready, it.ready_changed) = (ready, Some(time)));
         }

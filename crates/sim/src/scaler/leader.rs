@@ -77,7 +77,14 @@ impl Leader {
             Input { now: now(&self.server, world), autoscaler: &objects.autoscaler, target };
         let controller =
             self.controller.get_or_insert_with(|| Controller::new(input.autoscaler, self.options));
-        match controller.step(&input) {
+        let before = controller.latest_burst();
+        let output = controller.step(&input);
+        if let Some(burst) = controller.latest_burst().filter(|it| Some(*it) != before) {
+            let ago = (input.now.wall - (burst.start * 1000.0) as i64).unsigned_abs();
+            let start = world.now.saturating_sub(ago);
+            world.record.bursts.push(start..start + (burst.seconds * 1000.0) as u64);
+        }
+        match output {
             Output::Update(update) => self.update(world, update),
             Output::Rescale(rescale) => {
                 self.write = Some((world.now + world.timing.write_takes, rescale));

@@ -18,7 +18,7 @@ use super::node_watch::NodeWatch;
 use crate::front::Gateway;
 use crate::kubernetes::{Kind, Lie, NAME, NAMESPACE, Pod, SELECTOR, Workload};
 use crate::outage::Outage;
-use crate::time::{SECOND, wall};
+use crate::time::{SECOND, USUAL_BEGINNING};
 use crate::world::World;
 
 /// Between two confirmations of a watch that works.
@@ -54,6 +54,8 @@ pub struct Server {
     pub page_of: Option<PageWriter>,
     /// `None` where the pods have no page.
     pub signal: Option<Signal>,
+    /// As in the workload's template.
+    beginning: i64,
     /// How far its wall clock has been set forward.
     pub clock_ahead: i64,
     /// Without this it takes each pod for alone on its node, and so removes the idlest.
@@ -87,6 +89,7 @@ impl Server {
             hide: |_| (),
             page_of: None,
             signal,
+            beginning: USUAL_BEGINNING,
             clock_ahead: 0,
             sees_nodes: true,
             node_watch: NodeWatch::default(),
@@ -103,7 +106,7 @@ impl Server {
     }
 
     pub(super) fn wall(&self, now: u64) -> i64 {
-        wall(now) + self.clock_ahead
+        self.beginning + now as i64 + self.clock_ahead
     }
 
     pub fn gateway_pod(position: usize) -> PodKey {
@@ -115,6 +118,7 @@ impl Server {
     }
 
     pub(super) fn collect(&mut self, world: &World) {
+        self.beginning = world.kubernetes.workload.template.beginning;
         if !world.is_at(world.timing.reads_at) {
             return;
         }

@@ -6,7 +6,7 @@ use gpuscale_fleet::Fate;
 
 use super::{End, Node, Nodes};
 use crate::outage::{Outage, Outages};
-use crate::time::{SECOND, wall};
+use crate::time::SECOND;
 
 const REVIEW_PERIOD: u64 = 10 * SECOND;
 /// A node goes once it has been unneeded for so long, and none has been ordered for so long.
@@ -25,14 +25,14 @@ pub enum Removal {
 }
 
 impl Nodes {
-    pub(super) fn scale(&mut self, now: u64, outages: &Outages) {
+    pub(super) fn scale(&mut self, now: u64, wall: i64, outages: &Outages) {
         let unplaced = self.pods().filter(|pod| pod.node.is_empty());
         let wanted = unplaced.map(|pod| pod.gpus_held()).sum::<u32>().div_ceil(self.group.gpus);
         let mut coming = 0;
         for node in self.all.iter_mut().filter(|node| node.created.is_none()) {
             coming += 1;
             if now >= node.ready_at && !outages.has(Outage::NewNodes) {
-                node.created = Some(wall(now));
+                node.created = Some(wall);
                 self.version += 1;
             }
         }
@@ -41,7 +41,7 @@ impl Nodes {
         }
         self.last_review = now;
         // A node that has just come has its pods within a second.
-        let has_just_come = self.all.iter().any(|node| node.created >= Some(wall(now) - 1000));
+        let has_just_come = self.all.iter().any(|node| node.created >= Some(wall - 1000));
         for _ in (coming..wanted).filter(|_| !has_just_come && !outages.has(Outage::Gpus)) {
             self.order(now + self.group.start);
             self.last_order = Some(now);

@@ -14,7 +14,6 @@ pub use self::autoscaler::Removal;
 use super::pod::{Life, Pod};
 use super::workload::Workload;
 use crate::outage::{Outage, Outages};
-use crate::time::wall;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NodeGroup {
@@ -110,7 +109,7 @@ impl Tenancy {
             nodes.schedule(now, workload, outages);
             nodes.count(self.tenant, workload);
         }
-        nodes.scale(now, outages);
+        nodes.scale(now, workload.template.wall(now), outages);
     }
 }
 
@@ -178,7 +177,7 @@ impl Nodes {
             }
             if pod.has_node.replace(position.is_some()) != pod.has_node {
                 let node = position.map(|position| self.all[position].name.clone());
-                let placed = if runs_already { pod.object.created } else { wall(now) };
+                let placed = if runs_already { pod.object.created } else { pod.template.wall(now) };
                 pod.edit(|it| (it.node, it.placed) = (node.unwrap_or_default(), placed));
             }
         }

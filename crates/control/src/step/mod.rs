@@ -1,19 +1,27 @@
 //! One step: observe the pods, ask the policy, advance the plan, and say what to write.
 
+mod sleep;
+
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::ConditionKind::*;
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec, NoReadings, Scaling};
 use gpuscale_api::autoscaler::{GpuAutoscaler, LearnedFrom, Mode, Phase, Spec, Starts};
-use gpuscale_policy::{Basis, Course, Decision, Learned, Policy, Timeliness, Workload};
+use gpuscale_policy::{
+    Basis, Bounds, Burst, BurstMemory, Course, Decision, Lead, Learned, Policy, Timeliness,
+    Workload,
+};
 
+use self::sleep::sleep;
+use crate::bounds::Schedules;
+use crate::bursts;
 use crate::conditions::{self, ReplicaCheck};
 use crate::input::{Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
 use crate::observe::{Observation, Observer};
 use crate::output::{Output, Rescale, Update};
 use crate::plan::{Idleness, Planner, Progress, Wish, cost_changes};
-use crate::spec::{bounds, describe_target, goal};
+use crate::spec::{describe_target, goal};
 use crate::status::{Check, StatusKeeper, Trouble};
 use crate::stored;
 
@@ -32,6 +40,7 @@ pub struct Controller {
     spec: Spec,
     /// Or what is wrong with the spec.
     policy: Result<Policy, String>,
+    schedules: Schedules,
     /// Of the pods that the policy has learned from.
     template: Option<String>,
     observer: Observer,
@@ -58,8 +67,10 @@ impl Controller {
             options,
             uid: autoscaler.metadata.uid.clone(),
             spec: autoscaler.spec.clone(),
-            policy: goal(&autoscaler.spec)
-                .map(|goal| Policy::new(goal, stored::figures(autoscaler))),
+            policy: goal(&autoscaler.spec).map(|goal| {
+                Policy::new(goal, stored::figures(autoscaler), bursts::stored(autoscaler))
+            }),
+            schedules: Schedules::new(&autoscaler.spec),
             template: stored::template(autoscaler),
             observer: Observer::new(stored::starts(autoscaler)),
             idleness: Idleness::default(),
@@ -127,6 +138,11 @@ impl Controller {
         self.planner.asleep_since().is_some() || autoscaler.adopts_a_sleep()
     }
 
+    /// Of those that have ended since it took over.
+    pub fn latest_burst(&self) -> Option<Burst> {
+        self.policy.as_ref().ok()?.latest_burst()
+    }
+
     /// From the start of the last one. It is short while a rise waits for its second sample.
     pub fn time_to_next_step(&self) -> Duration {
         if self.decision.is_some_and(|it| it.awaits_second_sample) { PERIOD / 4 } else { PERIOD }
@@ -146,8 +162,11 @@ impl Controller {
                 Decision::for_cause(replicas, Course::Wake, "by its gateway, or by hand");
             self.status.add_scaling(now, &Rescale { from: 0, decision });
         }
-        let action =
-            if replicas == 0 { self.act_at_zero(now, target) } else { self.act_awake(now, target) };
+        let bounds = self.schedules.bounds(now, &self.spec, self.lead(target));
+        let action = match replicas {
+            0 => self.act_at_zero(now, target, bounds),
+            _ => self.act_awake(now, target, bounds),
+        };
         let undrained = self
             .planner
             .hindrance
@@ -158,35 +177,21 @@ impl Controller {
         action
     }
 
-    fn act_at_zero(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
-        self.idleness = Idleness::default();
-        if self.planner.asleep_since().is_none() {
-            let message = "the target has 0 replicas; it is left alone until someone raises that";
-            return Err(Trouble::new(ConditionReason::ScaledToZero, message));
-        }
-        let cause = match &target.gateway {
-            _ if self.spec.mode == Mode::Recommend || self.planner.was_woken(target) => None,
-            _ if self.spec.min_replicas > 0 => Some("minReplicas is no longer 0"),
-            None => Some("its gateway has gone"),
-            Some(gateway) if !gateway.is_in_path => Some("no Service selects its gateway"),
-            Some(gateway) => (gateway.held() > 0.0).then_some("its gateway holds requests"),
-        };
-        let waking = cause.map(|it| Decision::for_cause(bounds(&self.spec).min, Course::Wake, it));
-        self.note_decision(now, waking.unwrap_or_else(sleep));
-        let no_requests = self.spec.objective.as_ref().map(|_| Ok(ConditionReason::NoRequests));
-        self.status.set_condition(now, ObjectiveMet, no_requests);
-        // These are about pods.
-        for kind in [GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits] {
-            self.status.set_condition(now, kind, None);
-        }
-        Ok(waking.map_or(Action::Keep(Ok(ConditionReason::Asleep)), Action::Write))
+    fn lead(&self, target: &Snapshot) -> Lead {
+        self.policy.as_ref().map(|it| it.lead(target.replicas)).unwrap_or_default()
     }
 
-    fn act_awake(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
-        let (seen, decision) = self.decide(now, target)?;
+    fn act_awake(
+        &mut self,
+        now: Now,
+        target: &Snapshot,
+        bounds: Bounds,
+    ) -> Result<Action, Trouble> {
+        let (seen, decision) = self.decide(now, target, bounds)?;
         self.note_decision(now, decision);
         self.check_conditions(now, target, &seen, &decision);
-        let may_sleep = self.idleness.may_sleep(now, &self.spec, target, &seen);
+        let is_idle = self.idleness.has_timed_out(now, &self.spec, target, &seen);
+        let may_sleep = is_idle && self.due_anyway(now, target, bounds).is_none();
         let keep = |reason| match decision.basis {
             Basis::Nothing => Action::Keep(Ok(ConditionReason::WaitingForReadings)),
             _ => Action::Keep(Ok(reason)),
@@ -210,11 +215,7 @@ impl Controller {
             pods: &seen.pods,
             replaced: None,
             may_set_costs,
-            new_node_start: self
-                .policy
-                .as_ref()
-                .ok()
-                .and_then(|it| it.learned(false).new_node_start),
+            new_node_start: self.policy.as_ref().ok().and_then(Policy::new_node_start),
         };
         let from = target.replicas.due;
         let grows = decision.replicas > from - self.planner.replacer.added(from);
@@ -249,6 +250,7 @@ impl Controller {
         &mut self,
         now: Now,
         target: &'a Snapshot,
+        bounds: Bounds,
     ) -> Result<(Observation<'a>, Decision), Trouble> {
         let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
         let policy = self.policy.as_mut().map_err(|why| Trouble::new(InvalidSpec, why))?;
@@ -265,7 +267,8 @@ impl Controller {
         let due = target.replicas.due;
         let workload = Workload {
             replicas: recommended.unwrap_or(due - self.planner.replacer.added(due)),
-            bounds: bounds(&self.spec),
+            time: now.since_epoch(),
+            bounds,
             ledger: &seen.ledger,
             pods: &seen.serving,
             apparent_cold_start: seen.apparent_cold_start,
@@ -325,20 +328,21 @@ impl Controller {
             return;
         }
         let old = std::mem::replace(&mut self.spec, spec.clone());
-        let learned = match &self.policy {
+        self.schedules = Schedules::new(spec);
+        let (learned, bursts) = match &self.policy {
             _ if old.scale_target_ref != spec.scale_target_ref => {
                 self.template = None;
                 self.planner = Planner::default();
                 self.observer.starts = Starts::default();
                 self.status.forget_target();
-                Learned::default()
+                Default::default()
             }
             _ if old.objective == spec.objective && old.target == spec.target => return,
             // A debt was run up against the goal of its time.
-            Ok(policy) => Learned { debt: None, ..policy.learned(true) },
-            Err(_) => Learned::default(),
+            Ok(policy) => (Learned { debt: None, ..policy.learned(true) }, policy.burst_memory()),
+            Err(_) => (Learned::default(), BurstMemory::default()),
         };
-        self.policy = goal(spec).map(|goal| Policy::new(goal, learned));
+        self.policy = goal(spec).map(|goal| Policy::new(goal, learned, bursts));
         self.score = Score::new(None);
     }
 
@@ -349,10 +353,13 @@ impl Controller {
     /// Costs are put right whenever the status is written, and while a plan waits for them.
     fn update(&mut self, input: &Input<'_>, active: Check) -> Update {
         self.status.set_condition(input.now, Active, Some(active));
+        self.status.set_condition(input.now, SchedulesValid, self.schedules.check());
         self.status.set_plan(&self.planner);
         let mut update = self.status.update(input.now);
         if let Some(status) = &mut update.status {
             status.starts = Some(self.observer.starts).filter(|it| *it != Starts::default());
+            status.bursts =
+                self.policy.as_ref().ok().and_then(|it| bursts::to_store(it, input.now));
             status.attainment = self.score.attainment();
             let template = self.template.clone().unwrap_or_default();
             status.learned_from =
@@ -369,10 +376,6 @@ impl Controller {
         }
         update
     }
-}
-
-fn sleep() -> Decision {
-    Decision::for_cause(0, Course::Sleep, "no request has come within idleTimeout")
 }
 
 fn no_target(spec: &Spec, why: &str) -> Trouble {

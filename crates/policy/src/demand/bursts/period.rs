@@ -1,0 +1,77 @@
+//! Finds the bursts that come at even gaps, among others that come by chance.
+
+use std::ops::RangeInclusive;
+
+use gpuscale_fleet::tuning;
+
+use crate::goal::{DAY, HOUR};
+
+/// A run may be off by this part of the period, or else it is missing.
+const TOLERANCE: f64 = 0.1;
+/// A run counts by the logarithm of how unlikely it is that chance put a burst so near. Chance itself
+/// scores 1 on average, so each run must earn more than that. A missing one costs more.
+const COST_OF_A_RUN: f64 = 1.5;
+const COST_OF_A_MISS: f64 = 2.0;
+
+/// Positions among the starts, the newest first.
+pub struct Series {
+    pub period: f64,
+    pub runs: Vec<usize>,
+    score: f64,
+}
+
+pub fn periods() -> RangeInclusive<f64> {
+    tuning().quiet..=(1.0 + TOLERANCE) * DAY
+}
+
+/// The likeliest series that ends with the newest start, if it is not chance. The more gaps are
+/// tried, the sooner one fits by chance.
+pub fn find(starts: &[f64]) -> Option<Series> {
+    let earlier = starts.len().checked_sub(1)?;
+    let needed = tuning().rhythm_evidence + (earlier as f64).ln();
+    let all = (0..earlier).filter_map(|before| follow_back(starts, before));
+    all.filter(|series| series.score > needed).max_by(|a, b| a.score.total_cmp(&b.score))
+}
+
+/// Takes the gap from this start to the newest for the period, and gives the part that scores best.
+fn follow_back(starts: &[f64], before: usize) -> Option<Series> {
+    let newest = starts.len() - 1;
+    let gap = Some(starts[newest] - starts[before]).filter(|gap| periods().contains(gap))?;
+    let score_of_run = |position: usize, error: f64| {
+        let each_second = (starts.len() - position) as f64 / (starts[newest] - starts[position]);
+        let chance = 2.0 * error.abs().max(tuning().moment) * each_second;
+        -chance.min(1.0).ln() - COST_OF_A_RUN
+    };
+    // People choose an hour or a day, so such a gap is evidence by itself.
+    let as_chosen = [HOUR, DAY].map(|period| score_of_run(before, gap - period) + COST_OF_A_RUN);
+    let mut score = as_chosen.into_iter().fold(0.0, f64::max);
+    let mut runs = vec![newest, before];
+    let mut best = Series { period: gap, runs: runs.clone(), score };
+    let mut period = gap;
+    let mut expected = starts[before];
+    let mut periods_back = 1.0;
+    while expected - period >= starts[0] - TOLERANCE * period && score > -2.0 * COST_OF_A_MISS {
+        expected -= period;
+        periods_back += 1.0;
+        let run = nearest(starts, expected);
+        let error = starts[run] - expected;
+        if error.abs() > TOLERANCE * period {
+            score -= COST_OF_A_MISS;
+            continue;
+        }
+        score += score_of_run(run, error);
+        runs.push(run);
+        expected = starts[run];
+        period = (starts[newest] - expected) / periods_back;
+        if score > best.score {
+            best = Series { period, runs: runs.clone(), score };
+        }
+    }
+    Some(best)
+}
+
+fn nearest(starts: &[f64], time: f64) -> usize {
+    let after = starts.partition_point(|start| *start < time).min(starts.len() - 1);
+    let before = after.saturating_sub(1);
+    if time - starts[before] < starts[after] - time { before } else { after }
+}

@@ -1,0 +1,112 @@
+//! The bursts that keep no known rhythm. Only pods that are always there are in time for them.
+
+use gpuscale_fleet::tuning;
+
+use super::burst::{Burst, REMEMBERED, Size};
+use super::period;
+use super::usual::Usual;
+use crate::goal::{DAY, HOUR};
+
+const MOST: usize = 48;
+pub const LONGEST_MEMORY: f64 = 4.0 * DAY;
+
+pub struct Strays {
+    /// In order of time.
+    all: Vec<Burst>,
+    /// `None` while there are too few to expect another.
+    habit: Option<Habit>,
+}
+
+/// What the strays that a floor could help have in common.
+struct Habit {
+    size: Size,
+    longest: f64,
+    since: f64,
+    /// Of those that came out of quiet. The forecast's margin has the ones that follow closely.
+    requests: f64,
+    /// It is over by then, unless another comes.
+    until: f64,
+}
+
+impl Strays {
+    pub fn new(mut stored: Vec<Burst>) -> Self {
+        stored.retain(Burst::is_plausible);
+        stored.sort_by(|a, b| a.start.total_cmp(&b.start));
+        let mut strays = Self { all: stored, habit: None };
+        strays.review();
+        strays
+    }
+
+    pub fn all(&self) -> &[Burst] {
+        &self.all
+    }
+
+    pub fn add(&mut self, burst: Burst) {
+        self.all.retain(|it| it.start < burst.start);
+        self.all.push(burst);
+        self.review();
+    }
+
+    pub fn forget_old(&mut self, now: f64) {
+        let is_current = |it: &Burst| (now - LONGEST_MEMORY..=now).contains(&it.start);
+        if !self.all.first().into_iter().chain(self.all.last()).all(is_current) {
+            self.all.retain(is_current);
+            self.review();
+        }
+    }
+
+    pub fn take_newest_if(&mut self, is_meant: impl Fn(&Burst) -> bool) -> Option<Burst> {
+        self.all.pop_if(|newest| is_meant(newest)).inspect(|_| self.review())
+    }
+
+    /// With its period, and in order of time.
+    pub fn take_a_series(&mut self) -> Option<(f64, Vec<Burst>)> {
+        let series = period::find(&Vec::from_iter(self.all.iter().map(|it| it.start)))?;
+        let mut runs = Vec::from_iter(series.runs.iter().map(|run| self.all.remove(*run)));
+        runs.reverse();
+        self.review();
+        Some((series.period, runs))
+    }
+
+    pub fn longest(&self) -> f64 {
+        self.habit.as_ref().map_or(0.0, |habit| habit.longest)
+    }
+
+    /// Their size and their share of all requests, if that is over the least.
+    pub fn worth_a_floor(&self, now: f64, usual: &Usual, least_share: f64) -> Option<(Size, f64)> {
+        let habit = self.habit.as_ref().filter(|habit| now < habit.until)?;
+        let share = usual.share_of(habit.requests / (now - habit.since).max(HOUR));
+        (share > least_share).then_some((habit.size, share))
+    }
+
+    fn review(&mut self) {
+        self.all.drain(..self.all.len().saturating_sub(MOST));
+        let (cold, warm): (Vec<&Burst>, Vec<&Burst>) = self.all.iter().partition(|it| it.was_cold);
+        // A floor does not keep a workload from sleeping, and is of no use if most find it asleep.
+        self.habit = Habit::of(&warm).filter(|_| warm.len() > cold.len());
+    }
+}
+
+impl Habit {
+    /// One surge, with its aftershocks, is no reason for a floor. So the largest is left out.
+    fn of(strays: &[&Burst]) -> Option<Self> {
+        let are_apart =
+            |a: &Burst, b: &Burst| (a.start - b.end()).max(b.start - a.end()) > tuning().quiet;
+        let largest = strays.iter().max_by(|a, b| a.pods.total_cmp(&b.pods))?;
+        let others = Vec::from_iter(strays.iter().copied().filter(|it| are_apart(it, largest)));
+        let later = others.windows(2).filter(|pair| are_apart(pair[0], pair[1]));
+        let requests = others.first()?.requests + later.map(|it| it[1].requests).sum::<f64>();
+
+        let latest = &strays[strays.len().saturating_sub(REMEMBERED)..];
+        let newest = latest.last()?.start;
+        let gap = (newest - latest[0].start) / (latest.len() - 1) as f64;
+        let sized = &others[others.len().saturating_sub(REMEMBERED)..];
+        Some(Self {
+            size: Size::of(sized.iter().copied()),
+            longest: sized.iter().map(|it| it.seconds).fold(0.0, f64::max),
+            since: strays[0].start,
+            requests,
+            until: newest + tuning().floor_gaps * gap.max(tuning().slow_start),
+        })
+    }
+}
