@@ -19,7 +19,7 @@ use gpuscale_sim::Limits;
 use gpuscale_sim::front::Routing;
 use gpuscale_sim::kubernetes::nodes::{NodeGroup, Removal};
 use indicatif::ProgressBar;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use strum::{VariantArray, VariantNames};
 
 use crate::process::{duration_within, read_input};
@@ -160,12 +160,18 @@ where
     PossibleValuesParser::new(T::VARIANTS.iter().copied()).try_map(|name| name.parse())
 }
 
-fn schedule(text: &str) -> Result<Schedule, String> {
-    serde_saphyr::from_str(text).map_err(|error| {
-        format!(
-            "{error}\nexpected such as {{start: 0 8 * * 1-5, end: 0 18 * * 1-5, minReplicas: 4}}"
-        )
-    })
+fn schedule(text: &str) -> anyhow::Result<Schedule> {
+    const EXAMPLE: &str = "{start: 0 8 * * 1-5, end: 0 18 * * 1-5, timeZone: UTC, minReplicas: 4}";
+    let wrong = |what: String| anyhow!("{what}; expected such as {EXAMPLE}");
+    let given: Map<String, Value> =
+        serde_saphyr::from_str(text).map_err(|_| wrong("it is no map in YAML".into()))?;
+    let schedule =
+        serde_json::from_value(given.clone().into()).map_err(|it| wrong(it.to_string()))?;
+    let known = serde_json::to_value(&schedule)?;
+    match given.keys().find(|key| known.get(key).is_none()) {
+        Some(key) => Err(wrong(format!("unknown field `{key}`"))),
+        None => Ok(schedule),
+    }
 }
 
 fn percentile(text: &str) -> Result<f64, &'static str> {

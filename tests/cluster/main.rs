@@ -41,6 +41,7 @@ mod prometheus;
 mod reasons;
 mod scaling;
 mod scene;
+mod schedules;
 mod trust;
 
 use std::process::ExitCode;

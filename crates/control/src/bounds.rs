@@ -86,7 +86,9 @@ impl Floor {
             self.known = now..self.window.as_ref().map_or(Timestamp::MAX, |window| window.end);
             self.is_ordered = false;
         }
-        let left = now.duration_until(self.window.as_ref()?.start).as_secs_f64();
+        let left = now
+            .duration_until(self.window.as_ref().filter(|it| !it.is_empty())?.start)
+            .as_secs_f64();
         // No two starts take just as long.
         let needed = tuning().headroom * lead.seconds_to(self.replicas) + tuning().moment;
         self.is_ordered |= left <= needed;

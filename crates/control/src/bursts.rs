@@ -1,7 +1,9 @@
 //! The policy's memory of bursts, as a status has it.
 
 use gpuscale_api::autoscaler::{self as api, Bursts, GpuAutoscaler, Stray};
-use gpuscale_policy::{Burst, BurstMemory, BurstOutlook, BurstSize, Policy, Rhythm, UsualTraffic};
+use gpuscale_policy::{
+    Burst, BurstMemory, BurstOutlook, BurstSight, BurstSize, Policy, Rhythm, UsualTraffic,
+};
 use jiff::Timestamp;
 
 use crate::input::Now;
@@ -57,6 +59,7 @@ fn read_rhythm(it: &api::Rhythm) -> Option<Rhythm> {
             pods_variance: it.pods_deviation.powi(2),
             weight: it.sized_runs.into(),
         },
+        surprise: None,
     })
 }
 
@@ -82,7 +85,7 @@ fn read_stray(&Stray { ref time, seconds, requests, pods, cold }: &Stray) -> Opt
         requests,
         pods,
         was_cold: cold == Some(true),
-        is_whole: true,
+        sight: BurstSight::Clear,
     })
 }
 

@@ -61,10 +61,13 @@ impl Timetable {
     }
 }
 
-/// As in a CronJob, where `5/10` means `5-59/10`.
+/// As in a CronJob, where `5/10` means `5-59/10`, and `?` is `*` in any field.
 fn cron(field: &str, text: &str) -> Result<Cron, String> {
     let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
-    let cron = parser.sloppy_ranges(true).build().parse(text);
+    let cron = parser
+        .sloppy_ranges(true)
+        .build()
+        .parse(&text.replace('?', "*").replace("@midnight", "@daily"));
     let cron = cron.map_err(|error| format!("{field} {text:?} is no cron expression: {error}"))?;
     match cron.find_next_occurrence(&DateTime::constant(2000, 1, 1, 0, 0, 0, 0), true) {
         Ok(_) => Ok(cron),

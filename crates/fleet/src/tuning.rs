@@ -146,7 +146,7 @@ tuning! {
     /// One that is this many times as long or as large as those that are known is something else.
     outlasting: 1.5,
     /// However alike they have been, the next may differ by this part.
-    burst_error: 0.05,
+    burst_error: 0.06,
     /// Pods are Ready this many of a rhythm's usual errors before its time.
     rhythm_jitters: 2.5,
     /// The logarithm of how unlikely it must be that a rhythm is chance.
@@ -154,7 +154,7 @@ tuning! {
     /// Strays get a floor if they have this many times the requests that may be late,
     floor_share: 3.0,
     /// or half of that with this many hours' worth of debt,
-    floor_debt: 6.0,
+    floor_debt: 12.0,
     /// until none has come for this many of their gaps.
     floor_gaps: 8.0,
     /// As `margin` and `margin_for_debt`, in standard deviations of the bursts' sizes. Those have a

@@ -3,6 +3,7 @@
 
 use gpuscale_fleet::{Replicas, tuning};
 
+use crate::goal::DAY;
 use crate::input::{Learned, Start, Workload};
 
 const LONGEST: f64 = 7200.0;
@@ -27,17 +28,23 @@ pub struct Latest {
 /// How long before they are needed further pods must be ordered.
 #[derive(Clone, Copy, Default)]
 pub struct Lead {
-    first: f64,
-    /// An ordered StatefulSet's pods start one after another.
-    each_other: f64,
-    replicas: u32,
+    usual: f64,
+    slow: f64,
+    replicas: Replicas,
+    /// The replicas that would be there anyway, and those for which GPUs can be counted on.
+    anyway: u32,
+    with_room: u32,
 }
 
 impl Lead {
     /// Until the workload has so many Ready replicas.
     pub fn seconds_to(&self, replicas: u32) -> f64 {
-        let others = replicas.saturating_sub(self.replicas).saturating_sub(1);
-        self.first + f64::from(others) * self.each_other
+        let first = if replicas > self.with_room { self.slow } else { self.usual };
+        let others = replicas.saturating_sub(self.anyway).saturating_sub(1);
+        let in_turn = if self.replicas.is_ordered { f64::from(others) * self.usual } else { 0.0 };
+        // Pods that would be ordered again at once may as well stay.
+        let staying = if self.replicas.due >= replicas { tuning().settling } else { 0.0 };
+        first + in_turn + staying
     }
 }
 
@@ -63,11 +70,17 @@ impl ColdStart {
         slow.map_or(usual, |slow| slow.max(usual))
     }
 
-    /// Where nodes come and go, a GPU that is free now may not be when it is needed. If it is, it has
-    /// been paid for anyway.
-    pub fn lead(&self, replicas: Replicas) -> Lead {
-        let each_other = if replicas.is_ordered { self.seconds(false) } else { 0.0 };
-        Lead { first: self.seconds(true), each_other, replicas: replicas.due }
+    /// Where nodes have lately come, they also go, so a GPU that is free now may not be when it is
+    /// needed. `needed` are the pods that the load takes.
+    pub fn lead(&self, replicas: Replicas, room: Option<u32>, needed: u32) -> Lead {
+        let room = room.filter(|_| self.on_new_node.age > DAY);
+        Lead {
+            usual: self.seconds(false),
+            slow: self.seconds(true),
+            replicas,
+            anyway: needed.min(replicas.due),
+            with_room: room.map_or(0, |room| room.saturating_add(replicas.due)),
+        }
     }
 
     /// A GPU that is given up stays free for a while, unless nodes go as soon as they are empty.

@@ -28,7 +28,7 @@ pub use crate::cold_start::Lead;
 pub use crate::decision::{Basis, Course, Decision, DueBurst, Obstacle, Timeliness};
 use crate::demand::Sizer;
 pub use crate::demand::{
-    Burst, BurstMemory, BurstOutlook, Rhythm, Size as BurstSize, UsualTraffic,
+    Burst, BurstMemory, BurstOutlook, Rhythm, Sight as BurstSight, Size as BurstSize, UsualTraffic,
 };
 use crate::estimates::Estimator;
 pub use crate::goal::{Bounds, Goal, Measure, Objective};
@@ -78,8 +78,9 @@ impl Policy {
         self.estimator.cold_start.on_new_node.median()
     }
 
-    pub fn lead(&self, replicas: Replicas) -> Lead {
-        self.estimator.cold_start.lead(replicas)
+    /// `room` is as in `Workload`.
+    pub fn lead(&self, replicas: Replicas, room: Option<u32>) -> Lead {
+        self.estimator.cold_start.lead(replicas, room, self.sizer.pods_needed())
     }
 
     pub fn burst_memory(&self) -> BurstMemory {
@@ -113,7 +114,7 @@ impl Policy {
         let elapsed = self.last.map(|(time, _)| now - time).filter(|elapsed| *elapsed > 0.0);
         // The first call after a gap is still one moment, and must not outweigh the rest.
         let seconds = elapsed.map_or(1.0, |elapsed| elapsed.clamp(0.01, tuning().moment));
-        let lead = self.lead(workload.ledger.replicas);
+        let lead = self.lead(workload.ledger.replicas, workload.room);
         let estimates =
             self.estimator.update(workload, seconds, self.sizer.pods_needed(), self.sizer.debt());
         let demand = self.sizer.demand(&estimates, self.last.map(|(_, decision)| decision));

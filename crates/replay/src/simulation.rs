@@ -122,7 +122,11 @@ fn first_fleet(trace: &Trace, end: u64, setup: &Setup) -> u32 {
 
 fn new_world(setup: &Setup, beginning: i64, replicas: u32) -> World {
     let template = Template { beginning, ..Template::new(setup.model, setup.cold_start) };
-    let workload = Workload::new("replay", Kind::Deployment, replicas, template);
+    let mut workload = Workload::new("replay", Kind::Deployment, replicas, template);
+    if !setup.schedules.is_empty() {
+        // Or the first window would come before any start has been watched.
+        workload.show_cold_starts();
+    }
     let text = |limit: Option<Duration>| limit.map(|it| format!("{}s", it.as_secs_f64()));
     let count = |count: u32| count.try_into().unwrap_or(i32::MAX);
     let kubernetes = Kubernetes::new(workload, |spec| {

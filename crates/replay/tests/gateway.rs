@@ -96,13 +96,15 @@ fn with_a_learned_limit_engines_that_batch_meet_their_goal_too() {
     assert!((100.0 - attainment - gated.late_percent).abs() < 0.4, "{figures:?}");
 }
 
-/// Each hour has 10 minutes with a request every 6 s. So 21 of its 100 come before a pod is Ready,
+/// Each hour has 10 minutes, at no set time, with a request every 6 s. So 21 of its 100 come before a pod is Ready,
 /// and a pod is paid for those 10 minutes and the 15 after them.
 #[test]
 fn a_workload_that_is_busy_for_10_minutes_an_hour_sleeps_for_35_and_a_fifth_of_its_requests_are_cold()
  {
-    let times =
-        (0..12).flat_map(|hour| (0..100).map(move |request| f64::from(3600 * hour + 6 * request)));
+    let minutes = [0, 71, 124, 199, 240, 327, 369, 443, 481, 555, 622, 660];
+    let times = minutes
+        .into_iter()
+        .flat_map(|it| (0..100).map(move |request| f64::from(60 * it + 6 * request)));
     let trace = Trace::new(times.map(|time| Row::lasting(time, 3.0)).collect()).unwrap();
     let (outcome, _) = ours(&trace, &Setup { model: Model::Slots(8), min_replicas: 0, ..SETUP });
     assert_eq!((outcome.cold_percent, outcome.pod_starts), (21.0, 11));

@@ -178,7 +178,7 @@ impl Controller {
     }
 
     fn lead(&self, target: &Snapshot) -> Lead {
-        self.policy.as_ref().map(|it| it.lead(target.replicas)).unwrap_or_default()
+        self.policy.as_ref().map(|it| it.lead(target.replicas, target.room)).unwrap_or_default()
     }
 
     fn act_awake(

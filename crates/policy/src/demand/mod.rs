@@ -12,7 +12,7 @@ mod objective;
 use gpuscale_fleet::tuning;
 
 use self::average::ByAverage;
-pub use self::bursts::{Burst, BurstMemory, BurstOutlook, Rhythm, Size, UsualTraffic};
+pub use self::bursts::{Burst, BurstMemory, BurstOutlook, Rhythm, Sight, Size, UsualTraffic};
 use self::in_flight::ByArrivals;
 use self::objective::ByObjective;
 use crate::cold_start::Lead;

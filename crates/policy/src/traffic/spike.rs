@@ -20,6 +20,10 @@ impl Support {
         self.believed_peak *= 1.0 - seconds / tuning().study;
         (_, self.second_highest) = two_highest(present);
     }
+
+    pub fn peak(&self) -> f64 {
+        self.believed_peak
+    }
 }
 
 /// One figure of one pod.
@@ -32,7 +36,7 @@ pub struct Vetted {
 
 impl Vetted {
     /// `is_wild` is given the figure and its support.
-    pub fn add(&mut self, raw: f64, fleet: &mut Support, is_wild: fn(f64, f64) -> bool) {
+    pub fn add(&mut self, raw: f64, fleet: &mut Support, is_wild: impl Fn(f64, f64) -> bool) {
         let support = self.highest_lately().max(fleet.believed_peak).max(fleet.second_highest);
         let believed = if is_wild(raw, support) { self.believed.unwrap_or(support) } else { raw };
         self.raw.rotate_right(1);

@@ -26,7 +26,7 @@ impl Watches {
 
     /// Says whether it reads the target's scale now, in nanoseconds.
     pub fn reads_replicas(&mut self, pool: &Pool, now: u64) -> bool {
-        let is_due = now - self.last_reading >= READING_PERIOD && pool.awaits_replicas();
+        let is_due = now >= self.last_reading + READING_PERIOD && pool.awaits_replicas();
         let reads = self.reach_api && (is_due || pool.needs_replicas());
         self.last_reading = if reads { now } else { self.last_reading };
         reads

@@ -5,6 +5,7 @@
 //! `TUNING='{"margin": 3}'` changes constants.
 #![allow(clippy::unwrap_used)]
 
+mod ahead;
 mod bursts;
 mod steady;
 

@@ -1,6 +1,7 @@
 //! The controller's rules, on virtual time and with no cluster.
 #![allow(clippy::unwrap_used)]
 
+mod bursts;
 mod costs_for_hpas;
 mod demand;
 mod doubt;
@@ -14,6 +15,7 @@ mod ranking;
 mod replacing;
 mod reporting;
 mod scaling;
+mod schedules;
 mod site;
 mod sleep;
 mod stage;
@@ -22,6 +24,7 @@ mod starts;
 
 use gpuscale_api::autoscaler::{ConditionKind, ConditionReason};
 use gpuscale_control::{Event, Outcome};
+use gpuscale_sim::front::Routing;
 use serde_json::json;
 
 use crate::stage::{Engine, Stage, objective, target};

@@ -1,5 +1,7 @@
 //! A world with nodes, a scheduler and clients. Times are seconds.
 
+use std::time::Duration;
+
 use gpuscale_api::autoscaler::{Condition, ConditionKind, Phase, Spec, Status};
 use gpuscale_fleet::Fate;
 use gpuscale_sim::clients::Clients;
@@ -9,6 +11,7 @@ use gpuscale_sim::kubernetes::nodes::{NodeGroup, Nodes, Removal, Tenancy};
 use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
 use gpuscale_sim::scaler::{Leader, Signal};
 use gpuscale_sim::{Limits, SECOND, Timing, World};
+use serde_json::{Value, json};
 
 use crate::stage::target;
 
@@ -25,12 +28,17 @@ pub struct Site {
     pub fewest_ready: usize,
 }
 
+fn template() -> Template {
+    Template {
+        has_pre_stop: false,
+        ..Template::new(Model::Slots(8), u64::from(POD_START) * SECOND)
+    }
+}
+
 impl Site {
     /// With as many replicas at the least and at the most.
     pub fn new(kind: Kind, replicas: u32, gpus: u32) -> Self {
-        let template = Template::new(Model::Slots(8), u64::from(POD_START) * SECOND);
-        let workload =
-            Workload::new("llm", kind, replicas, Template { has_pre_stop: false, ..template });
+        let workload = Workload::new("llm", kind, replicas, template());
         let group =
             NodeGroup { gpus, start: u64::from(NODE_START) * SECOND, removal: Removal::Empty };
         let objects = Kubernetes::new(workload, |spec| {
@@ -38,24 +46,50 @@ impl Site {
             (spec.min_replicas, spec.max_replicas) = (replicas as i32, replicas as i32);
         });
         let objects = objects.on_nodes(Some(Tenancy::new(group)));
-        let front = Front::new(Routing::Gateway, 2, 1);
-        let mut site = Self {
-            world: World::new(objects, front, Timing::PROMPT, Limits::default()),
-            leader: Leader::new(Some(Signal::Requests)),
-            clients: Clients::new(1, false),
-            rate: 0.2 * f64::from(replicas),
-            fewest_ready: usize::MAX,
-        };
+        let mut site =
+            Self { rate: 0.2 * f64::from(replicas), ..Self::of(objects, Routing::Gateway) };
         site.run(200);
         site
+    }
+
+    /// From this time on, with one pod, no nodes and no requests.
+    pub fn from(beginning: &str, mut spec: Value, routing: Routing) -> Self {
+        let beginning = beginning.parse::<jiff::Timestamp>().unwrap().as_millisecond();
+        let mut workload =
+            Workload::new("llm", Kind::Deployment, 1, Template { beginning, ..template() });
+        workload.show_cold_starts();
+        let objects = Kubernetes::new(workload, |usual| {
+            spec["scaleTargetRef"] = json!(usual.scale_target_ref);
+            spec["maxReplicas"] = 20.into();
+            *usual = serde_json::from_value(spec).unwrap();
+        });
+        Self::of(objects, routing)
+    }
+
+    fn of(objects: Kubernetes, routing: Routing) -> Self {
+        let limits = Limits { queue_wait: Some(Duration::from_secs(2)), ..Limits::default() };
+        Self {
+            world: World::new(objects, Front::new(routing, 2, 1), Timing::PROMPT, limits),
+            leader: Leader::new(Some(Signal::Requests)),
+            clients: Clients::new(1, false),
+            rate: 0.0,
+            fewest_ready: usize::MAX,
+        }
+    }
+
+    pub fn wall(&self) -> i64 {
+        self.world.kubernetes.workload.template.wall(self.world.now)
+    }
+
+    pub fn ready(&self) -> usize {
+        self.world.kubernetes.workload.pods.iter().filter(|pod| pod.is_ready()).count()
     }
 
     pub fn run(&mut self, seconds: u32) {
         for _ in 0..seconds {
             self.clients.send(&mut self.world, self.rate, |length| Size::lasting(10.0 * length));
             self.world.tick(&mut self.leader);
-            let ready = self.world.kubernetes.workload.pods.iter().filter(|pod| pod.is_ready());
-            self.fewest_ready = self.fewest_ready.min(ready.count());
+            self.fewest_ready = self.fewest_ready.min(self.ready());
         }
     }
 

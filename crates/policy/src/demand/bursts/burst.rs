@@ -17,8 +17,16 @@ pub struct Burst {
     pub pods: f64,
     /// Whether no pod was serving when it came.
     pub was_cold: bool,
-    /// Whether it was seen from its start, and is not a fault's doing.
-    pub is_whole: bool,
+    pub sight: Sight,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sight {
+    /// It began unseen, or may be a fault's doing, as when clients try again.
+    Partial,
+    /// Pods failed or went unread while it lasted, so its size may be off.
+    Disturbed,
+    Clear,
 }
 
 /// Means over the latest bursts.
@@ -37,6 +45,11 @@ impl Burst {
         self.start + self.seconds
     }
 
+    /// Whether it is not far too small for a job of so many requests.
+    pub(super) fn could_be_a_run_of(&self, requests: f64) -> bool {
+        tuning().few * self.requests + tuning().enough >= requests
+    }
+
     pub(super) fn is_plausible(&self) -> bool {
         self.start.is_finite() && are_plausible([self.seconds, self.requests, self.pods])
     }
@@ -49,18 +62,26 @@ impl Size {
         size
     }
 
-    /// No single burst moves it far (safety rule 3).
+    /// No single burst moves it far (safety rule 3). Only those that are larger than the mean count
+    /// for the variance, and twice, since only they call for a margin.
     pub(super) fn add(&mut self, burst: &Burst) {
         let most = tuning().spike * self.room(1.0) + 1.0;
         let pods = if self.weight >= tuning().few { burst.pods.min(most) } else { burst.pods };
-        self.weight = (self.weight + 1.0).min(REMEMBERED_FOR_VARIANCE);
         let error = pods - self.pods;
+        self.weight = (self.weight + 1.0).min(REMEMBERED_FOR_VARIANCE);
         let kept = 1.0 - 1.0 / self.weight;
-        self.pods_variance = kept * (self.pods_variance + error * error / self.weight);
+        self.pods_variance =
+            kept * (self.pods_variance + 2.0 * error.max(0.0).powi(2) / self.weight);
         let part = 1.0 / self.weight.min(REMEMBERED as f64);
         self.pods += part * error;
         self.seconds += part * (burst.seconds - self.seconds);
         self.requests += part * (burst.requests - self.requests);
+    }
+
+    /// Whether a burst is far larger or smaller than these have been.
+    pub(super) fn is_surprised_by(&self, burst: &Burst) -> bool {
+        let deviations = (burst.pods - self.pods).abs() / self.pods_variance.sqrt();
+        deviations > tuning().burst_margin && !are_alike(burst.pods, self.pods)
     }
 
     /// The pods for the next one, with a margin of so many standard deviations.
@@ -76,4 +97,8 @@ impl Size {
 
 pub(super) fn are_plausible(figures: impl IntoIterator<Item = f64>) -> bool {
     figures.into_iter().all(|figure| (0.0..1e9).contains(&figure))
+}
+
+pub(super) fn are_alike(a: f64, b: f64) -> bool {
+    a.max(b) <= tuning().outlasting * a.min(b)
 }

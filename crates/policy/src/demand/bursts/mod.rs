@@ -18,7 +18,8 @@ mod strays;
 mod usual;
 mod watch;
 
-pub use self::burst::{Burst, Size};
+use self::burst::are_alike;
+pub use self::burst::{Burst, Sight, Size};
 pub use self::rhythm::Rhythm;
 use self::strays::Strays;
 pub use self::usual::UsualTraffic;
@@ -51,6 +52,7 @@ pub struct BurstOutlook {
 
 pub struct Bursts {
     watch: Watch,
+    last_look: Option<f64>,
     rhythms: Vec<Rhythm>,
     strays: Strays,
     /// The time of the last run for which pods have been ordered. The order itself shortens the lead
@@ -65,6 +67,7 @@ impl Bursts {
         let rhythms = stored.rhythms.into_iter().filter(Rhythm::is_plausible).take(MOST_RHYTHMS);
         Self {
             watch: Watch::new(*goal, stored.usual),
+            last_look: None,
             rhythms: rhythms.collect(),
             strays: Strays::new(stored.strays),
             ordered_until: f64::NEG_INFINITY,
@@ -86,32 +89,39 @@ impl Bursts {
 
     pub fn learn(&mut self, estimates: &Estimates<'_>) {
         let now = estimates.workload.time;
-        if let Some(burst) = self.watch.follow(estimates) {
+        let last = self.last_look.replace(now);
+        let gap = last.map_or(f64::INFINITY, |last| (now - last).abs());
+        if let Some(burst) = self.watch.follow(estimates, gap) {
             self.latest = Some(burst);
             self.remember(burst);
         }
         self.strays.forget_old(now);
         if self.watch.ongoing().is_none() {
+            for rhythm in &mut self.rhythms {
+                rhythm.excuse(last.unwrap_or(now), now, self.watch.has_watched_for());
+            }
             self.follow_shifts(now);
             self.rhythms.retain(|rhythm| !rhythm.is_forgotten(now));
         }
     }
 
-    /// Whether the present load is, or may any moment be, a burst that is provided for.
+    /// Whether the present load is a burst that is provided for, or seems to be the start of one.
     pub fn is_provided_for(&self, now: f64, debt: &Debt) -> bool {
         let Some(ongoing) = self.watch.ongoing() else {
-            return self.kept(now).any(|rhythm| (rhythm.due(now) - now).abs() <= rhythm.slack());
+            return self.watch.is_rising() && self.kept(now).any(|it| it.is_within(now, now));
         };
         let runs = self.kept(ongoing.start).filter(|rhythm| rhythm.is_within(ongoing.start, now));
-        let stray = self.floor(now, debt).map(|_| self.strays.longest());
-        let longest = runs.map(|rhythm| rhythm.size.seconds).chain(stray).reduce(f64::max);
-        longest.is_some_and(|longest| !ongoing.is_more_than_a_burst_of(longest))
+        let strays = self.worth_a_floor(now, debt).map(|(size, _)| size);
+        runs.map(|rhythm| rhythm.size).chain(strays).any(|size| !ongoing.is_more_than(&size))
+    }
+
+    fn worth_a_floor(&self, now: f64, debt: &Debt) -> Option<(Size, f64)> {
+        self.strays.worth_a_floor(now, &self.watch.usual, debt.bearable_share())
     }
 
     /// In pods, with the usual load.
     pub fn floor(&self, now: f64, debt: &Debt) -> Option<f64> {
-        let (size, share) =
-            self.strays.worth_a_floor(now, &self.watch.usual, debt.bearable_share())?;
+        let (size, share) = self.worth_a_floor(now, debt)?;
         Some(self.watch.usual.pods() + size.room(debt.deviations_for_bursts(share)))
     }
 
@@ -155,12 +165,17 @@ impl Bursts {
     }
 
     fn remember(&mut self, burst: Burst) {
+        let is_whole = burst.sight != Sight::Partial;
         let mut due = Vec::from_iter(self.rhythms.iter_mut().filter(|it| it.may_be_in(&burst)));
         match &mut due[..] {
-            [] if burst.is_whole => self.add_stray(burst),
-            [only] if burst.is_whole && only.begins_with(&burst) => only.learn(&burst),
-            // What falls together with something else says nothing of its own time or size.
-            all => all.iter_mut().for_each(|rhythm| rhythm.pass(&burst)),
+            [] if is_whole => self.add_stray(burst),
+            [only] if is_whole && only.begins_with(&burst) => only.learn(&burst),
+            // What falls together with something else says only whether it has come.
+            all => {
+                let lacking = all.iter().map(|it| it.size.requests).sum::<f64>() - burst.requests;
+                let has_come = |it: &Rhythm| !is_whole || !are_alike(lacking, it.size.requests);
+                all.iter_mut().filter(|it| has_come(it)).for_each(|rhythm| rhythm.pass(&burst));
+            }
         }
     }
 

@@ -13,6 +13,9 @@ const TOLERANCE: f64 = 0.1;
 const COST_OF_A_RUN: f64 = 1.5;
 const COST_OF_A_MISS: f64 = 2.0;
 
+/// A start is seen to the second, so a gap between two is known to this many.
+const LEAST_ERROR: f64 = 2.0;
+
 /// Positions among the starts, the newest first.
 pub struct Series {
     pub period: f64,
@@ -39,12 +42,12 @@ fn follow_back(starts: &[f64], before: usize) -> Option<Series> {
     let gap = Some(starts[newest] - starts[before]).filter(|gap| periods().contains(gap))?;
     let score_of_run = |position: usize, error: f64| {
         let each_second = (starts.len() - position) as f64 / (starts[newest] - starts[position]);
-        let chance = 2.0 * error.abs().max(tuning().moment) * each_second;
+        let chance = 2.0 * error.abs().max(LEAST_ERROR) * each_second;
         -chance.min(1.0).ln() - COST_OF_A_RUN
     };
-    // People choose an hour or a day, so such a gap is evidence by itself.
+    // People choose an hour or a day, so such a gap with nothing in it is evidence by itself.
     let as_chosen = [HOUR, DAY].map(|period| score_of_run(before, gap - period) + COST_OF_A_RUN);
-    let mut score = as_chosen.into_iter().fold(0.0, f64::max);
+    let mut score = as_chosen.into_iter().filter(|_| before + 1 == newest).fold(0.0, f64::max);
     let mut runs = vec![newest, before];
     let mut best = Series { period: gap, runs: runs.clone(), score };
     let mut period = gap;

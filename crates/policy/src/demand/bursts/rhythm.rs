@@ -2,7 +2,7 @@
 
 use gpuscale_fleet::tuning;
 
-use super::burst::{Burst, REMEMBERED, Size, are_plausible};
+use super::burst::{Burst, REMEMBERED, Sight, Size, are_alike, are_plausible};
 use super::period::periods;
 use super::strays::LONGEST_MEMORY;
 
@@ -26,6 +26,8 @@ pub struct Rhythm {
     /// As of the last run.
     pub trust: f64,
     pub size: Size,
+    /// The last run, if it was far from that size. A second like it shows that the job has changed.
+    pub surprise: Option<Burst>,
 }
 
 impl Rhythm {
@@ -33,8 +35,15 @@ impl Rhythm {
     pub(super) fn of(period: f64, runs: &[Burst]) -> Option<Self> {
         let (first, others) = runs.split_first()?;
         let size = Size::of([first]);
-        let mut rhythm =
-            Self { period, last: first.start, jitter: 0.0, runs: 1.0, trust: 0.0, size };
+        let mut rhythm = Self {
+            period,
+            last: first.start,
+            jitter: 0.0,
+            runs: 1.0,
+            trust: 0.0,
+            size,
+            surprise: None,
+        };
         others.iter().for_each(|run| rhythm.learn(run));
         Some(Self { trust: FIRST_TRUST, ..rhythm })
     }
@@ -100,10 +109,10 @@ impl Rhythm {
     }
 
     pub(super) fn may_be_in(&self, burst: &Burst) -> bool {
-        let is_large_enough = burst.requests * tuning().few + tuning().enough >= self.size.requests;
+        let is_large_enough = burst.could_be_a_run_of(self.size.requests);
         self.is_kept(burst.start)
             && self.is_within(burst.start, burst.end())
-            && (is_large_enough || !burst.is_whole)
+            && (is_large_enough || burst.sight == Sight::Partial)
     }
 
     pub(super) fn begins_with(&self, burst: &Burst) -> bool {
@@ -123,7 +132,28 @@ impl Rhythm {
         self.period += error / periods * 6.0 / pairs;
         let variance = self.jitter.powi(2);
         self.jitter = (variance + (error * error - variance) / (self.runs - 1.0)).sqrt();
-        self.size.add(run);
+        if run.sight == Sight::Clear {
+            self.learn_size(run);
+        }
+    }
+
+    fn learn_size(&mut self, run: &Burst) {
+        match self.surprise.take().filter(|last| are_alike(last.pods, run.pods)) {
+            Some(last) if !are_alike(run.pods, self.size.pods) => {
+                self.size = Size::of([&last, run])
+            }
+            _ => {
+                self.surprise = self.size.is_surprised_by(run).then_some(*run);
+                self.size.add(run);
+            }
+        }
+    }
+
+    /// A run that was due between these times is not missed if it may have come unseen.
+    pub(super) fn excuse(&mut self, from: f64, to: f64, watched_for: f64) {
+        if self.is_kept(from) && watched_for < 2.0 * self.tolerance() {
+            self.last += (self.misses(to) - self.misses(from)) * self.period;
+        }
     }
 
     /// Its run is somewhere in this burst.
@@ -132,8 +162,7 @@ impl Rhythm {
     }
 
     pub(super) fn has_moved_to(&self, stray: &Burst, now: f64) -> bool {
-        let ratio = stray.requests / self.size.requests;
-        let is_alike = ratio.max(1.0 / ratio) <= tuning().outlasting;
+        let is_alike = are_alike(stray.requests, self.size.requests);
         let is_recent = stray.start > self.last.max(now - self.period);
         self.trust >= TRUST_TO_MOVE && self.misses(now) >= 1.0 && is_recent && is_alike
     }

@@ -20,9 +20,9 @@ pub struct Strays {
 /// What the strays that a floor could help have in common.
 struct Habit {
     size: Size,
-    longest: f64,
     since: f64,
-    /// Of those that came out of quiet. The forecast's margin has the ones that follow closely.
+    /// Of those that came out of quiet, each at their median. The forecast's margin has the ones that
+    /// follow closely.
     requests: f64,
     /// It is over by then, unless another comes.
     until: f64,
@@ -32,6 +32,7 @@ impl Strays {
     pub fn new(mut stored: Vec<Burst>) -> Self {
         stored.retain(Burst::is_plausible);
         stored.sort_by(|a, b| a.start.total_cmp(&b.start));
+        stored.drain(..stored.len().saturating_sub(MOST));
         let mut strays = Self { all: stored, habit: None };
         strays.review();
         strays
@@ -59,17 +60,19 @@ impl Strays {
         self.all.pop_if(|newest| is_meant(newest)).inspect(|_| self.review())
     }
 
-    /// With its period, and in order of time.
+    /// Among those that are not far larger or smaller than the newest. With its period, and in order
+    /// of time.
     pub fn take_a_series(&mut self) -> Option<(f64, Vec<Burst>)> {
-        let series = period::find(&Vec::from_iter(self.all.iter().map(|it| it.start)))?;
-        let mut runs = Vec::from_iter(series.runs.iter().map(|run| self.all.remove(*run)));
-        runs.reverse();
+        let newest = *self.all.last()?;
+        let is_near = |it: &&Burst| {
+            it.could_be_a_run_of(newest.requests) && newest.could_be_a_run_of(it.requests)
+        };
+        let near = Vec::from_iter(self.all.iter().filter(is_near).copied());
+        let series = period::find(&Vec::from_iter(near.iter().map(|it| it.start)))?;
+        let runs = Vec::from_iter(series.runs.iter().rev().map(|run| near[*run]));
+        self.all.retain(|stray| !runs.contains(stray));
         self.review();
         Some((series.period, runs))
-    }
-
-    pub fn longest(&self) -> f64 {
-        self.habit.as_ref().map_or(0.0, |habit| habit.longest)
     }
 
     /// Their size and their share of all requests, if that is over the least.
@@ -80,7 +83,11 @@ impl Strays {
     }
 
     fn review(&mut self) {
-        self.all.drain(..self.all.len().saturating_sub(MOST));
+        // One restless hour must not push out the calm days that show how rare it is.
+        while self.all.len() > MOST {
+            let aftershock = self.all.windows(2).position(|pair| !are_apart(&pair[0], &pair[1]));
+            self.all.remove(aftershock.map_or(0, |before| before + 1));
+        }
         let (cold, warm): (Vec<&Burst>, Vec<&Burst>) = self.all.iter().partition(|it| it.was_cold);
         // A floor does not keep a workload from sleeping, and is of no use if most find it asleep.
         self.habit = Habit::of(&warm).filter(|_| warm.len() > cold.len());
@@ -90,23 +97,31 @@ impl Strays {
 impl Habit {
     /// One surge, with its aftershocks, is no reason for a floor. So the largest is left out.
     fn of(strays: &[&Burst]) -> Option<Self> {
-        let are_apart =
-            |a: &Burst, b: &Burst| (a.start - b.end()).max(b.start - a.end()) > tuning().quiet;
         let largest = strays.iter().max_by(|a, b| a.pods.total_cmp(&b.pods))?;
         let others = Vec::from_iter(strays.iter().copied().filter(|it| are_apart(it, largest)));
         let later = others.windows(2).filter(|pair| are_apart(pair[0], pair[1]));
-        let requests = others.first()?.requests + later.map(|it| it[1].requests).sum::<f64>();
+        let firsts = others.first().into_iter().chain(later.map(|pair| &pair[1]));
+        let mut counts = Vec::from_iter(firsts.map(|it| it.requests));
+        counts.sort_by(f64::total_cmp);
+        let requests = counts.get(counts.len().saturating_sub(1) / 2)? * counts.len() as f64;
 
         let latest = &strays[strays.len().saturating_sub(REMEMBERED)..];
         let newest = latest.last()?.start;
         let gap = (newest - latest[0].start) / (latest.len() - 1) as f64;
+        let by_gaps = tuning().floor_gaps * gap.max(tuning().slow_start);
+        // Two surges that are hours apart are no reason to pay for a day.
+        let events = 1 + strays.windows(2).filter(|pair| are_apart(pair[0], pair[1])).count();
+        let by_evidence = events.pow(2) as f64 * tuning().longest_burst;
         let sized = &others[others.len().saturating_sub(REMEMBERED)..];
         Some(Self {
             size: Size::of(sized.iter().copied()),
-            longest: sized.iter().map(|it| it.seconds).fold(0.0, f64::max),
             since: strays[0].start,
             requests,
-            until: newest + tuning().floor_gaps * gap.max(tuning().slow_start),
+            until: newest + by_gaps.min(by_evidence),
         })
     }
+}
+
+fn are_apart(a: &Burst, b: &Burst) -> bool {
+    (a.start - b.end()).max(b.start - a.end()) > tuning().quiet
 }

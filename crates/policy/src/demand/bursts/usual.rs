@@ -82,6 +82,11 @@ impl Usual {
         self.pods.add(pods, seconds, tuning().quiet);
     }
 
+    pub fn note_silence(&mut self, seconds: f64) {
+        self.day_rate.add(0.0, seconds, DAY);
+        self.move_to(0.0, 0.0);
+    }
+
     /// What was taken for a burst has stayed.
     pub fn move_to(&mut self, rate: f64, pods: f64) {
         self.rate = Average::starting_at(Some(rate), tuning().study);

@@ -6,22 +6,21 @@
 use gpuscale_fleet::rates::Spell;
 use gpuscale_fleet::tuning;
 
-use super::burst::Burst;
-use super::measure::{Ongoing, window};
+use super::burst::{Burst, Sight};
+use super::measure::{Ongoing, has_lost_pods, window};
 use super::usual::{Usual, UsualTraffic};
 use crate::estimates::Estimates;
 use crate::goal::Objective;
-use crate::shortage::Shortage;
 
 pub struct Watch {
     goal: Objective,
     pub usual: Usual,
-    last_look: Option<f64>,
     /// As of the last look that showed them.
     in_flight: Option<f64>,
     departures: f64,
     /// Arrivals a second, over a `window`.
     rate: f64,
+    is_rising: bool,
     /// Without readings, with them, and without any request.
     blind: Spell,
     sight: Spell,
@@ -36,7 +35,7 @@ impl Watch {
             goal,
             rate: usual.rate(),
             usual,
-            last_look: None,
+            is_rising: false,
             in_flight: None,
             departures: 0.0,
             blind: Spell::default(),
@@ -50,69 +49,75 @@ impl Watch {
         self.ongoing.as_ref()
     }
 
-    /// Gives a burst that has just ended.
-    pub fn follow(&mut self, estimates: &Estimates<'_>) -> Option<Burst> {
-        let Estimates { workload, flow, seconds, .. } = *estimates;
-        self.mind_a_gap(estimates);
+    /// Whether more than the usual arrives, if not yet enough for a burst.
+    pub fn is_rising(&self) -> bool {
+        self.is_rising
+    }
+
+    /// The seconds for which it would have seen any burst.
+    pub fn has_watched_for(&self) -> f64 {
+        self.sight.0
+    }
+
+    /// Gives a burst that has just ended. `gap` is since the last look, and infinite at the first.
+    pub fn follow(&mut self, estimates: &Estimates<'_>, gap: f64) -> Option<Burst> {
+        let Estimates { workload, flow, at_capacity: load, seconds, .. } = *estimates;
+        if gap > tuning().lasting {
+            self.begin_anew(estimates, gap);
+        }
         let arrived = self.arrived(estimates)?;
-        let load = estimates.at_capacity;
         let window = window(load.request_seconds, &self.goal).max(seconds);
         self.rate += (arrived - self.rate * seconds) / window;
         let excess = (self.rate - self.usual.rate()) * window;
         let chance = self.usual.deviation(window);
+        let calm = tuning().burst_end * chance;
+        self.is_rising = excess > calm;
         let pods = load.running / load.capacity;
-
-        // A workload that may sleep is to be woken for a job, however small that is.
-        let ends_silence = workload.bounds.min == 0 && self.silence.0 >= tuning().quiet;
+        let was_silent = self.silence.0 >= tuning().quiet;
         let is_silent = arrived <= 0.0 && flow.running + flow.waiting == 0.0;
-        let ends_silence = self.silence.note(is_silent, seconds) == 0.0 && ends_silence;
+        self.silence.note(is_silent, seconds);
+
         let Some(ongoing) = &mut self.ongoing else {
             let half_a_pod = 0.5 * load.capacity * window / load.request_seconds.unwrap_or(window);
             let onset = tuning().burst_onset * chance + half_a_pod;
-            if ends_silence {
-                self.ongoing = Some(Ongoing::new(estimates, arrived, 1.0, true));
+            // A workload that may sleep is to be woken for a job, however small that is.
+            if was_silent && !is_silent && workload.bounds.min == 0 {
+                self.ongoing = Some(Ongoing::new(estimates, arrived, 1.0, Sight::Clear));
             } else if excess > onset && self.usual.is_known() {
-                let is_whole = self.sight.0 >= tuning().settling
-                    && (estimates.shortage != Some(Shortage::Loss) || estimates.held.is_waking);
-                self.ongoing = Some(Ongoing::new(estimates, excess, onset, is_whole));
+                let is_doubtful = self.sight.0 < tuning().settling || has_lost_pods(estimates);
+                let sight = if is_doubtful { Sight::Partial } else { Sight::Clear };
+                self.ongoing = Some(Ongoing::new(estimates, excess, onset, sight));
             } else {
                 self.usual.learn(self.rate, window, pods, seconds);
             }
             return None;
         };
-        let calm = tuning().burst_end * chance;
-        ongoing.add(estimates, arrived - self.usual.rate() * seconds, excess > calm);
-        if ongoing.has_lasted() > tuning().longest_burst {
+        ongoing.add(estimates, arrived - self.usual.rate() * seconds, !self.is_rising);
+        if ongoing.lasted > tuning().longest_burst {
             self.usual.move_to(self.rate, pods);
             self.ongoing = None;
         }
         let usual_pods = self.usual.pods() + calm / load.capacity;
-        let is_over =
-            |it: &mut Ongoing| it.has_lasted() >= window && it.is_worked_off(pods, usual_pods);
-        let ended = self.ongoing.take_if(|it| excess <= calm && is_over(it));
+        let ended = self.ongoing.take_if(|it| {
+            !self.is_rising && it.lasted >= window && it.is_worked_off(pods, usual_pods)
+        });
         ended?.measure(estimates, self.usual.pods(), &self.goal)
     }
 
-    /// It does not look while the workload sleeps, nor while no leader steps.
-    fn mind_a_gap(&mut self, Estimates { workload, .. }: &Estimates<'_>) {
-        let last = self.last_look.replace(workload.time);
-        let gap = last.map_or(f64::INFINITY, |last| (workload.time - last).abs());
-        let is_waking = workload.pods.is_empty() && workload.bounds.min == 0;
-        if gap > tuning().lasting {
-            self.lose_sight();
-        }
-        // What a workload that may sleep has when it is first seen may be all that it gets for an hour.
-        let is_new = last.is_none() && workload.bounds.min == 0 && !self.usual.is_known();
-        if is_new || (is_waking && gap > tuning().lasting) {
-            self.usual.learn(0.0, 1.0, 0.0, last.map_or(0.0, |_| gap));
-            self.usual.move_to(0.0, 0.0);
+    /// It does not look while no leader steps, nor while the workload sleeps, and so has no requests.
+    /// What one that may sleep has when it is first seen may be all that it gets for an hour.
+    fn begin_anew(&mut self, Estimates { workload, .. }: &Estimates<'_>, gap: f64) {
+        self.lose_sight();
+        if workload.bounds.min == 0 && (workload.pods.is_empty() || !self.usual.is_known()) {
+            self.usual.note_silence(if gap.is_finite() { gap } else { 0.0 });
             (self.in_flight, self.departures, self.rate) = (Some(0.0), 0.0, 0.0);
-            self.silence = Spell(f64::INFINITY);
+            (self.sight, self.silence) = (Spell(f64::INFINITY), Spell(f64::INFINITY));
         }
     }
 
     fn lose_sight(&mut self) {
         self.in_flight = None;
+        self.is_rising = false;
         self.ongoing = None;
         self.sight = Spell::default();
     }

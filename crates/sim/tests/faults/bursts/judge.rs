@@ -64,6 +64,12 @@ impl<'a> Judge<'a> {
         let is_unheard = self.last_heard.iter().any(|time| now - time > 5 * SECOND);
         require(!has_slept || !is_unheard, "it slept while a gateway pod was unheard")?;
 
+        let floor =
+            self.scenario.floor.iter().find(|it| it.during.contains(&((now / SECOND) as u32)));
+        let is_below =
+            last.zip(floor).is_some_and(|(it, floor)| it.to < it.from.min(floor.replicas));
+        require(!is_below || is_paused, "it shrank under its schedule")?;
+
         let patience = u64::from(self.scenario.cold_start) * SECOND + LONGEST_STARVING;
         require(now - self.last_fed <= patience, "requests are stranded")
     }

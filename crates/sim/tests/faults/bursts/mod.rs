@@ -23,11 +23,13 @@ fn behind_a_gateway_no_request_is_cut_or_stranded_a_pause_stays_and_it_sleeps_in
     let sleeps = sum(|it| it.sleeps);
     let shrinks = sum(|it| it.shrinks);
     let close_calls = sum(|it| it.close_calls);
+    let orders = sum(|it| it.orders);
     println!(
-        "{sleeps} sleeps, {shrinks} other scale-downs, {close_calls} requests while it went to sleep"
+        "{orders} orders for a job, {sleeps} sleeps, {shrinks} other scale-downs, {close_calls} requests while it went to sleep"
     );
     assert_eq!(sum(|it| it.wrong.iter().count()), 0);
     assert!(runs.len() < 100 || sleeps.min(shrinks).min(close_calls) > runs.len());
+    assert!(runs.len() < 100 || orders > runs.len() / 20);
 }
 
 #[test]
@@ -59,11 +61,11 @@ fn a_mark_that_a_lagging_watch_shows_after_it_has_gone_ends_no_pause() {
 #[test]
 fn a_pod_that_becomes_ready_during_a_write_has_no_other_go_in_its_place() {
     for seed in [8_100_595, 8_102_204, 8_106_975] {
-        assert_eq!(run::run(&Scenario::new(seed)).wrong, None);
+        assert_eq!(run::run(&Scenario::without_orders(seed)).wrong, None);
     }
 }
 
 #[test]
 fn a_stateful_sets_pod_that_comes_back_during_a_plan_is_closed_with_the_others() {
-    assert_eq!(run::run(&Scenario::new(8_202_290)).wrong, None);
+    assert_eq!(run::run(&Scenario::without_orders(8_202_290)).wrong, None);
 }

@@ -7,7 +7,7 @@ use gpuscale_sim::fault::Faults;
 use gpuscale_sim::{Outage, SECOND, World};
 
 use super::judge::{Judge, has_mark, open_requests};
-use super::scenario::{IDLE_TIMEOUT, LAST_EVENT, LENGTH, Scenario};
+use super::scenario::{IDLE_TIMEOUT, LAST_EVENT, LAST_RUN, LENGTH, Scenario};
 
 pub struct Run {
     /// The first thing that was.
@@ -15,6 +15,8 @@ pub struct Run {
     pub last_steps: String,
     pub sleeps: usize,
     pub shrinks: usize,
+    /// For a job's burst.
+    pub orders: usize,
     /// Requests that came between the closing of the pods for a sleep and their end.
     pub close_calls: usize,
 }
@@ -54,6 +56,7 @@ pub fn run(scenario: &Scenario) -> Run {
         last_steps: log.lines[log.lines.len().saturating_sub(25)..].join("\n  "),
         sleeps: falls().filter(|it| it.to == 0).count(),
         shrinks: falls().filter(|it| it.to > 0).count(),
+        orders: world.record.scalings.iter().filter(|it| it.why.contains("a burst every")).count(),
         close_calls: bursts.close_calls,
     }
 }
@@ -77,6 +80,14 @@ fn pause_or_resume(scenario: &Scenario, world: &mut World, is_paused: &mut bool)
 impl Bursts {
     fn send(&mut self, scenario: &Scenario, world: &mut World) {
         let now = world.now;
+        if let Some(job) = scenario.job {
+            let second = (now / SECOND) as u32;
+            let is_due = self.random.f64() < 0.05 * f64::from(scenario.slots).max(2.0);
+            if is_due && job.runs_at(second) && second < LAST_RUN {
+                self.send_one(world);
+            }
+            return;
+        }
         if now >= self.until && self.next.is_none() && open_requests(world) == 0 {
             let most = self.random.choice([8, 8, 60]).unwrap() * SECOND;
             self.next = Some(now + u64::from(IDLE_TIMEOUT) * SECOND + self.random.u64(..most));
@@ -91,8 +102,12 @@ impl Bursts {
         self.rate *= 0.999;
         let is_due = begins || (now < self.until && self.random.f64() < self.rate);
         if is_due && now < u64::from(LAST_EVENT) * SECOND {
-            world.send(now, Size::lasting(1.0 + 20.0 * self.random.f64().powi(3)));
+            self.send_one(world);
         }
+    }
+
+    fn send_one(&mut self, world: &mut World) {
+        world.send(world.now, Size::lasting(1.0 + 20.0 * self.random.f64().powi(3)));
     }
 }
 

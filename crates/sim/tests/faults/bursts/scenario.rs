@@ -12,9 +12,13 @@ use gpuscale_sim::scaler::{Leader, Signal};
 use gpuscale_sim::{Limits, Outage, SECOND, Timing, World};
 use serde_json::{from_value, json};
 
+use crate::ahead::{Floor, Job};
+
 pub const IDLE_TIMEOUT: u32 = 30;
 /// Then all is quiet and well, until the end.
 pub const LAST_EVENT: u32 = 1800;
+/// A job that stops is still waited for a few times.
+pub const LAST_RUN: u32 = 1500;
 pub const LENGTH: u32 = 2400;
 
 #[derive(Debug)]
@@ -34,10 +38,26 @@ pub struct Scenario {
     pub pause: Range<u32>,
     /// Where there are nodes.
     pub gpus_per_node: Option<u32>,
+    /// In place of bursts that come around the moment of going to sleep.
+    pub job: Option<Job>,
+    pub floor: Option<Floor>,
 }
 
 impl Scenario {
     pub fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed.rotate_left(16));
+        let mut scenario = Self::without_orders(seed);
+        if scenario.has_objective && random.u8(..3) == 0 {
+            scenario.job = Some(Job::new(&mut random));
+        }
+        if random.u8(..3) == 0 {
+            let replicas = random.u32(1..=8);
+            scenario.floor = Some(Floor::new(&mut random, 120..LAST_EVENT - 480, replicas));
+        }
+        scenario
+    }
+
+    pub fn without_orders(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed.rotate_left(32));
         let mut scenario = Self::without_nodes(seed);
         scenario.gpus_per_node = random.choice([None, None, Some(1), Some(4)]).unwrap();
@@ -68,6 +88,8 @@ impl Scenario {
             faults,
             pause: if random.u8(..3) == 0 { span(&mut random) } else { 0..0 },
             gpus_per_node: None,
+            job: None,
+            floor: None,
         }
     }
 
@@ -88,6 +110,7 @@ impl Scenario {
                 spec.target = from_value(target).unwrap();
             }
             (spec.min_replicas, spec.max_replicas) = (0, 8);
+            spec.schedules = self.floor.iter().map(Floor::schedule).collect();
             spec.idle_timeout = Some(format!("{IDLE_TIMEOUT}s"));
             spec.concurrency = self.states_concurrency.then_some(self.slots as i32);
         });

@@ -32,6 +32,7 @@ impl Wrong {
 
 pub fn verdict(scenario: &Scenario, run: &Run, twin: &Run) -> Result<(), (Wrong, String)> {
     never_shrinks_below_its_need(scenario, run, twin).map_err(|why| (Wrong::Shrank, why))?;
+    keeps_its_floor(scenario, run).map_err(|why| (Wrong::Shrank, why))?;
     cuts_nothing_behind_a_gateway(scenario, run).map_err(|why| (Wrong::Cut, why))?;
     never_runs_away(run, twin).map_err(|why| (Wrong::Grew, why))?;
     comes_back(scenario, run, twin).map_err(|why| (Wrong::NotBack, why))
@@ -55,6 +56,17 @@ fn never_shrinks_below_its_need(scenario: &Scenario, run: &Run, twin: &Run) -> R
         }
     }
     Ok(())
+}
+
+fn keeps_its_floor(scenario: &Scenario, run: &Run) -> Result<(), String> {
+    let Some(floor) = &scenario.floor else { return Ok(()) };
+    let is_below = |time: usize, it: &Scaling| {
+        floor.during.contains(&(time as u32)) && it.to < it.from.min(floor.replicas)
+    };
+    match scalings(run).find(|(time, it)| is_below(*time, it)) {
+        Some((time, it)) => Err(format!("it shrank to {} at {time} s, under its schedule", it.to)),
+        None => Ok(()),
+    }
 }
 
 fn cuts_nothing_behind_a_gateway(scenario: &Scenario, run: &Run) -> Result<(), String> {

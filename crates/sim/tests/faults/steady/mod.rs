@@ -51,6 +51,7 @@ fn the_rare_seeds_that_one_rule_alone_keeps_right() {
     let ends_of_surges = [8_101_346, 8_105_253, 8_107_761, 8_108_509];
     for seed in after_gaps.into_iter().chain(others).chain(ends_of_surges) {
         let mut scenario = Scenario::new(seed / SEEDS_OF_A_TWIN);
+        (scenario.job, scenario.floor) = (None, None);
         scenario.gpus_per_node.take_if(|_| !ends_of_surges.contains(&seed));
         let Trial { wrong, .. } = trials(scenario, &(seed..seed + 1)).remove(0);
         if let Some((_, why)) = wrong {

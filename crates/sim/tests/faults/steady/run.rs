@@ -64,7 +64,7 @@ pub fn run(scenario: &Scenario, mix: &Mix) -> Run {
         if workload.keeps_a_pod_waiting(u32::MAX) {
             last_wait = now;
         }
-        let rate = scenario.load(now) / scenario.request_seconds;
+        let rate = scenario.requests_a_second(now);
         clients.send(&mut world, rate, |length| scenario.request_size(length));
         faults.apply(&mut world);
         world.tick(&mut *scaler);

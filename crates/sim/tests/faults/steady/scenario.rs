@@ -12,6 +12,8 @@ use gpuscale_sim::scaler::{Leader, Scaler, Signal};
 use gpuscale_sim::{Limits, SECOND, Timing, World};
 use serde_json::{from_value, json};
 
+use crate::ahead::{Floor, Job};
+
 pub const LENGTH: u32 = 3600;
 /// A fault makes it longer.
 const NODE_START: u64 = 5 * SECOND;
@@ -50,6 +52,9 @@ pub struct Scenario {
     pub doubles_at: Option<u32>,
     /// Where there are nodes.
     pub gpus_per_node: Option<u32>,
+    /// Under an objective. It brings three times the usual requests.
+    pub job: Option<Job>,
+    pub floor: Option<Floor>,
 }
 
 /// The part of a pod that a `target` or an HPA keeps busy.
@@ -105,6 +110,8 @@ impl Scenario {
             doubles_at: None,
             has_pre_stop: random.bool(),
             gpus_per_node: None,
+            job: None,
+            floor: None,
         };
         match goal {
             Goal::Hpa(signal, _) if random.u8(..3) == 0 => {
@@ -120,6 +127,13 @@ impl Scenario {
             Goal::Target(Signal::Gpu) | Goal::Hpa(Signal::Gpu, _) => Some(1),
             _ => random.choice([1, 2, 4]),
         };
+        if matches!(goal, Goal::Objective | Goal::Tokens) && random.u8(..3) == 0 {
+            scenario.job = Some(Job::new(&mut random));
+        }
+        if !matches!(goal, Goal::Hpa(..)) && random.u8(..4) == 0 {
+            let replicas = random.u32(2..14);
+            scenario.floor = Some(Floor::new(&mut random, 900..1500, replicas));
+        }
         scenario
     }
 
@@ -129,6 +143,7 @@ impl Scenario {
             Workload::new("llm", self.kind, self.first_replicas(size), self.template(size));
         let objects = Kubernetes::new(workload, |spec| {
             spec.max_replicas = MAX_REPLICAS;
+            spec.schedules = self.floor.iter().map(Floor::schedule).collect();
             let on_tokens =
                 json!({"firstToken": "2.5s", "timePerToken": format!("{TOKEN_SECONDS}s")});
             match self.goal {
@@ -215,6 +230,12 @@ impl Scenario {
         let wave = (f64::from(time) / f64::from(LENGTH) * std::f64::consts::TAU).sin();
         let rise = if self.doubles_at.is_some_and(|at| time >= at) { 2.0 } else { 1.0 };
         self.busy_pods * f64::from(self.slots) * (1.0 + self.swing * wave) * rise
+    }
+
+    /// With the job's.
+    pub fn requests_a_second(&self, time: u32) -> f64 {
+        let factor = if self.job.is_some_and(|job| job.runs_at(time)) { 4.0 } else { 1.0 };
+        factor * self.load(time) / self.request_seconds
     }
 
     pub fn target(&self, signal: Signal) -> f64 {

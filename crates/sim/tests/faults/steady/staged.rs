@@ -34,6 +34,8 @@ fn steady(goal: Goal) -> Scenario {
         sticky_share: 0.0,
         doubles_at: None,
         gpus_per_node: None,
+        job: None,
+        floor: None,
     }
 }
 
