@@ -239,6 +239,29 @@ fn replay_bills_whole_nodes_for_the_baselines_too() {
 }
 
 #[test]
+fn replay_keeps_a_schedule_by_the_traces_own_clock() {
+    let replay = |entry: &str| {
+        let trace = b"timestamp,duration\n2027-01-04T06:00:00Z,1\n2027-01-04T08:04:59Z,1\n";
+        gpuscale(&["replay", "-", "--policy=gpuscale", "-o", "json", "--schedule", entry], trace)
+    };
+    let hours = |entry: &str| {
+        let results = serde_json::from_str::<Value>(&replay(entry).1).unwrap();
+        results["results"][0]["gpuHours"].as_f64().unwrap().round()
+    };
+    let entry = |rest: &str| format!("{{start: 0 8 * * 1-5, end: 30 8 * * 1-5, {rest}}}");
+    assert_eq!(hours(&entry("minReplicas: 11, timeZone: Europe/Berlin")), 7.0);
+    assert_eq!(hours(&entry("minReplicas: 11, timeZone: America/Lima")), 2.0);
+    for (rest, complaint) in [
+        ("minReplicas: 2, timezone: UTC", "unknown field `timezone`"),
+        ("minReplicas: 2, timeZone: Berlin", "is not the name of a zone"),
+        ("minReplicas: 65", "is not from 1 to 64"),
+        ("timeZone: UTC", "missing field `minReplicas`"),
+    ] {
+        assert!(replay(&entry(rest)).2.contains(complaint), "{complaint}");
+    }
+}
+
+#[test]
 fn replay_lets_a_workload_sleep_only_behind_a_gateway() {
     let replay = |flags: &str| {
         let line = format!("replay - --policy=gpuscale -o json --cold-start 1m {flags}");

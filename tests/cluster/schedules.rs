@@ -59,7 +59,7 @@ async fn its_pods_are_ready_when_it_begins_no_sooner_than_need_be_and_go_afterwa
         assert!(time(&ready["lastTransitionTime"]) <= start, "{start}: {pod}");
     }
     sleep_until(end).await;
-    let status = status_with(&scene.api, &scene.name, "web", r#""to":1"#).await?;
+    let status = status_with(&scene.api, &scene.name, "web", r#""from":3,"reason":"down to 1"#).await?;
     scene.wait_for_replicas("web", 1).await?;
     let [up, down] = &status["history"].as_array().unwrap()[..] else { panic!("{status}") };
     let lead = time(&up["time"]).duration_until(start).as_secs();

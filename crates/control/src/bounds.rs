@@ -90,7 +90,8 @@ impl Floor {
             .duration_until(self.window.as_ref().filter(|it| !it.is_empty())?.start)
             .as_secs_f64();
         // No two starts take just as long.
-        let needed = tuning().headroom * lead.seconds_to(self.replicas) + tuning().moment;
+        let needed =
+            tuning().headroom * lead.seconds_to(self.replicas, f64::INFINITY) + tuning().moment;
         self.is_ordered |= left <= needed;
         self.is_ordered.then_some(self.replicas)
     }

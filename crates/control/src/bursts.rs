@@ -60,6 +60,7 @@ fn read_rhythm(it: &api::Rhythm) -> Option<Rhythm> {
             weight: it.sized_runs.into(),
         },
         surprise: None,
+        is_doubted: false,
     })
 }
 

@@ -31,15 +31,18 @@ pub struct Lead {
     usual: f64,
     slow: f64,
     replicas: Replicas,
-    /// The replicas that would be there anyway, and those for which GPUs can be counted on.
+    /// The replicas that would be there anyway, and those for which there are GPUs now.
     anyway: u32,
     with_room: u32,
+    /// The seconds for which a GPU that is free can be counted on.
+    room_lasts: f64,
 }
 
 impl Lead {
-    /// Until the workload has so many Ready replicas.
-    pub fn seconds_to(&self, replicas: u32) -> f64 {
-        let first = if replicas > self.with_room { self.slow } else { self.usual };
+    /// Until the workload has so many Ready replicas, which it last had `period` earlier.
+    pub fn seconds_to(&self, replicas: u32, period: f64) -> f64 {
+        let has_room = replicas <= self.with_room && period <= self.room_lasts;
+        let first = if has_room { self.usual } else { self.slow };
         let others = replicas.saturating_sub(self.anyway).saturating_sub(1);
         let in_turn = if self.replicas.is_ordered { f64::from(others) * self.usual } else { 0.0 };
         // Pods that would be ordered again at once may as well stay.
@@ -70,14 +73,19 @@ impl ColdStart {
         slow.map_or(usual, |slow| slow.max(usual))
     }
 
-    /// Where nodes have lately come, they also go, so a GPU that is free now may not be when it is
-    /// needed. `needed` are the pods that the load takes.
+    /// Where nodes have lately come, they also go: at once, or after some minutes empty.
+    /// `needed` are the pods that the load takes.
     pub fn lead(&self, replicas: Replicas, room: Option<u32>, needed: u32) -> Lead {
-        let room = room.filter(|_| self.on_new_node.age > DAY);
+        let room_lasts = match self.new_nodes_in_a_row {
+            REMEMBERED.. => 0.0,
+            _ if self.on_new_node.age < DAY => tuning().slow_start,
+            _ => f64::INFINITY,
+        };
         Lead {
             usual: self.seconds(false),
             slow: self.seconds(true),
             replicas,
+            room_lasts,
             anyway: needed.min(replicas.due),
             with_room: room.map_or(0, |room| room.saturating_add(replicas.due)),
         }

@@ -108,8 +108,8 @@ impl PodRecord {
         let seconds = interval.seconds();
         let Figures { arrivals, completions, running, .. } = &mut self.figures;
         arrivals.add(interval.arrived() / seconds, &mut fleet.arrivals, is_spike);
-        // Answers of one length all end at once.
-        let could_end = interval.before.in_flight().min(fleet.running.peak()) / seconds;
+        // Answers of one length all end at once. The counter and the gauge then bear each other out.
+        let could_end = interval.counted().unwrap_or(0.0).min(interval.before.running) / seconds;
         let is_wild = |rate, support: f64| is_spike(rate, support.max(could_end));
         completions.add(interval.completed() / seconds, &mut fleet.completions, is_wild);
         self.rated_at = Some(interval.after.time);

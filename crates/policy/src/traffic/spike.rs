@@ -20,10 +20,6 @@ impl Support {
         self.believed_peak *= 1.0 - seconds / tuning().study;
         (_, self.second_highest) = two_highest(present);
     }
-
-    pub fn peak(&self) -> f64 {
-        self.believed_peak
-    }
 }
 
 /// One figure of one pod.

@@ -1,6 +1,7 @@
 //! Bursts that are over before a pod could start. Times are seconds.
 
 use gpuscale_api::autoscaler::{Bursts, Rhythm};
+use gpuscale_sim::engine::{Model, Size};
 use gpuscale_sim::fault::{Fault, Faults, Kind};
 use gpuscale_sim::kubernetes::Lie;
 use gpuscale_sim::record::Scaling;
@@ -152,6 +153,83 @@ fn one_run_that_is_ten_times_as_large_does_not_double_the_next_orders() {
 }
 
 #[test]
+fn a_job_that_grows_or_shrinks_for_good_has_its_new_size_after_two_runs() {
+    for (rate, pods) in [(JOB / 2.0, 5..=8), (1.7 * JOB, 16..=21)] {
+        let mut site = learned();
+        (0..2).for_each(|_| site.job_after(PERIOD, rate));
+        site.run(PERIOD - 20);
+        assert!(pods.contains(&site.ready()), "{}", site.ready());
+    }
+}
+
+#[test]
+fn after_a_rollout_to_smaller_pods_one_run_gives_the_new_size() {
+    let mut site = learned();
+    site.run(100);
+    let template = &mut site.world.kubernetes.workload.template;
+    (template.revision, template.model) = (2, Model::Slots(4));
+    site.job_after(PERIOD - 100, JOB);
+    site.run(120);
+    assert!(site.bursts().rhythms[0].pods > 15.0, "{:?}", site.bursts());
+}
+
+#[test]
+fn a_job_that_stops_is_forgotten_though_another_comes_at_its_time() {
+    let mut site = learned();
+    let hours = |site: &mut Site, count, rate| {
+        for _ in 0..count {
+            site.jobs(3, PERIOD);
+            site.job_after(PERIOD, rate);
+        }
+    };
+    // An hourly one has been learned apart, and has moved onto the other.
+    site.run(120);
+    let mut bursts = site.bursts();
+    bursts.rhythms.push(Rhythm { period_seconds: 3600.0, ..bursts.rhythms[0].clone() });
+    site.world.kubernetes.edit_autoscaler().status.as_mut().unwrap().bursts = Some(bursts);
+    site.leader.hand_over();
+    site.job_after(PERIOD - 120, JOB);
+    site.jobs(2, PERIOD);
+    site.job_after(PERIOD, 2.0 * JOB);
+    hours(&mut site, 4, 2.0 * JOB);
+    assert_eq!(site.bursts().expected.len(), 2);
+    hours(&mut site, 5, JOB);
+    assert_eq!(site.bursts().expected.len(), 1);
+}
+
+#[test]
+fn runs_that_come_while_nothing_is_read_are_not_missed() {
+    let mut site = learned();
+    site.run(120);
+    site.world.outages.set(Outage::Pages, true);
+    site.job_after(PERIOD - 120, JOB);
+    site.jobs(5, PERIOD);
+    site.run(300);
+    site.world.outages.set(Outage::Pages, false);
+    site.run(60);
+    assert!(site.bursts().expected[0].contains("due at 12:45"), "{:?}", site.bursts());
+}
+
+#[test]
+fn a_burst_whose_answers_all_end_at_once_is_counted_in_full() {
+    let mut site = busy(Routing::Gateway);
+    site.edit_spec(|spec| spec.min_replicas = 20);
+    site.run(600);
+    (0..100).for_each(|_| site.world.send(site.world.now, Size::lasting(5.0)));
+    site.run(120);
+    assert!((80.0..120.0).contains(&site.bursts().strays[0].requests), "{:?}", site.bursts());
+}
+
+#[test]
+fn two_surges_that_are_hours_apart_get_a_floor_for_80_minutes_at_most() {
+    let mut site = busy(Routing::Gateway);
+    site.job_after(PERIOD, 3.0 * JOB);
+    site.job_after(9000, 3.0 * JOB);
+    site.run(90 * 60);
+    assert!(site.ready() <= 4, "{}", site.ready());
+}
+
+#[test]
 fn a_rise_that_begins_like_a_run_and_lasts_is_answered() {
     let mut site = learned();
     site.run(PERIOD - 15);
@@ -237,7 +315,7 @@ fn a_fault_or_a_gap_is_no_burst_though_it_comes_every_15_minutes() {
                 faults.apply(&mut site.world);
                 site.run(1);
             }
-            assert_eq!(site.status().bursts, None, "{kind:?} for {seconds} s, {routing}");
+            assert!(site.status().bursts.is_none(), "{kind:?} for {seconds} s, {routing}");
         }
     }
 }

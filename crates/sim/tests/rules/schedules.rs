@@ -1,5 +1,6 @@
 //! Floors by the clock. Times are seconds.
 
+use gpuscale_sim::engine::Size;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -47,11 +48,13 @@ fn its_pods_are_ordered_one_start_ahead_and_drained_afterwards_under_either_goal
         site.run(2 + POD_START);
         assert_eq!(site.ready(), 4);
         assert_eq!(site.status().history[0].reason, "at 4, for a schedule");
-        site.rate = 0.1;
         site.run(LEAD - POD_START + 297);
         assert_eq!(site.ready(), 4);
-        site.run(30);
-        assert_eq!((site.scalings(), site.world.record.cuts.len()), (vec![4, 1], 0));
+        site.world.send(site.world.now, Size::lasting(20.0));
+        site.run(40);
+        assert!(site.ready() <= 2 && site.world.record.cuts.is_empty());
+        site.run(300);
+        assert_eq!(site.ready(), 1);
     }
 }
 

@@ -82,9 +82,9 @@ impl Bursts {
         BurstMemory { rhythms: self.rhythms.clone(), strays, usual }
     }
 
-    /// The times are the clients', and stay. Each rhythm's next run replaces its size.
+    /// The times are the clients', and stay. Each rhythm's next run may replace its size.
     pub fn doubt(&mut self) {
-        self.rhythms.iter_mut().for_each(|rhythm| rhythm.size.weight = 0.0);
+        self.rhythms.iter_mut().for_each(|rhythm| rhythm.is_doubted = true);
     }
 
     pub fn learn(&mut self, estimates: &Estimates<'_>) {
@@ -134,7 +134,7 @@ impl Bursts {
             .flat_map(|time| self.kept(time).map(move |rhythm| (rhythm, rhythm.due(time), time)));
         let ordered = runs.filter_map(|(rhythm, due, time)| {
             let burst = self.describe(rhythm, time, debt);
-            let ahead = rhythm.slack() + lead.seconds_to(burst.pods);
+            let ahead = rhythm.slack() + lead.seconds_to(burst.pods, burst.period);
             (due - ahead <= now || due <= self.ordered_until).then_some(burst)
         });
         let largest = ordered.max_by_key(|burst| burst.pods)?;

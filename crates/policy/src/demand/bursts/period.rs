@@ -78,3 +78,30 @@ fn nearest(starts: &[f64], time: f64) -> usize {
     let before = after.saturating_sub(1);
     if time - starts[before] < starts[after] - time { before } else { after }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_hourly_job_shows_in_two_runs_and_one_every_15_minutes_in_four() {
+        assert_eq!(find(&[0.0, 3608.0]).unwrap().runs, [1, 0]);
+        assert!(find(&[0.0, 902.0]).is_none());
+        let series = find(&[0.0, 902.0, 1300.0, 1799.0, 2701.0]).unwrap();
+        assert_eq!((series.period.round(), series.runs), (900.0, vec![4, 3, 1, 0]));
+    }
+
+    #[test]
+    fn a_job_every_half_hour_is_not_taken_for_two_hourly_ones() {
+        assert!(find(&[0.0, 1812.0, 3600.0]).is_none());
+    }
+
+    #[test]
+    fn of_bursts_that_come_by_chance_at_most_one_in_50_seems_to_end_a_series() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut starts = vec![0.0];
+        (0..2000).for_each(|at| starts.push(starts[at] - 1200.0 * (1.0 - random.f64()).ln()));
+        let found = starts.windows(48).filter(|starts| find(starts).is_some()).count();
+        assert!(found <= 40, "{found}");
+    }
+}

@@ -28,6 +28,8 @@ pub struct Rhythm {
     pub size: Size,
     /// The last run, if it was far from that size. A second like it shows that the job has changed.
     pub surprise: Option<Burst>,
+    /// Whether the pods have changed since the last run. Then one such run is enough.
+    pub is_doubted: bool,
 }
 
 impl Rhythm {
@@ -43,6 +45,7 @@ impl Rhythm {
             trust: 0.0,
             size,
             surprise: None,
+            is_doubted: false,
         };
         others.iter().for_each(|run| rhythm.learn(run));
         Some(Self { trust: FIRST_TRUST, ..rhythm })
@@ -138,14 +141,13 @@ impl Rhythm {
     }
 
     fn learn_size(&mut self, run: &Burst) {
-        match self.surprise.take().filter(|last| are_alike(last.pods, run.pods)) {
-            Some(last) if !are_alike(run.pods, self.size.pods) => {
-                self.size = Size::of([&last, run])
-            }
-            _ => {
-                self.surprise = self.size.is_surprised_by(run).then_some(*run);
-                self.size.add(run);
-            }
+        let is_doubted = std::mem::take(&mut self.is_doubted);
+        let last = self.surprise.take().filter(|last| are_alike(last.pods, run.pods));
+        if (is_doubted || last.is_some()) && !are_alike(run.pods, self.size.pods) {
+            self.size = Size::of(last.iter().chain([run]));
+        } else {
+            self.surprise = self.size.is_surprised_by(run).then_some(*run);
+            self.size.add(run);
         }
     }
 

@@ -88,14 +88,15 @@ fn never_runs_away(run: &Run, twin: &Run) -> Result<(), String> {
 }
 
 fn deadline(scenario: &Scenario, run: &Run) -> usize {
-    (run.last_fault + 3 * scenario.cold_start + scenario.hold()).min(LENGTH - 1) as usize
+    let for_job = scenario.job.map_or(0, |job| run.runs_to_settle * job.period);
+    (run.last_fault + 3 * scenario.cold_start + scenario.hold() + for_job).min(LENGTH - 1) as usize
 }
 
-/// Both wander with the load, so it must meet its twin at some time of the last hold, and must not
-/// keep away from it afterwards.
+/// Both wander with the load, so it must meet its twin at some time of the last hold, or with a job of
+/// a whole period more, and must not keep away from it afterwards.
 fn comes_back(scenario: &Scenario, run: &Run, twin: &Run) -> Result<(), String> {
     let deadline = deadline(scenario, run);
-    let settled = deadline - scenario.hold() as usize;
+    let settled = deadline - (scenario.hold() + scenario.job.map_or(0, |job| job.period)) as usize;
     let is_close = |own: f64, twins: f64| (own - twins).abs() <= (0.2 * twins).max(1.0);
     if !(settled..=deadline).any(|at| is_close(run.replicas[at].into(), twin.replicas[at].into())) {
         let (own, twins) = (run.replicas[deadline], twin.replicas[deadline]);

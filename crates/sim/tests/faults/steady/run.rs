@@ -29,6 +29,8 @@ pub struct Run {
     pub last_fault: u32,
     /// The same for any pod that waits for its turn, which no autoscaler can hasten.
     pub last_wait: u32,
+    /// Of a job. Nothing is known of another target's.
+    pub runs_to_settle: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,6 +71,7 @@ pub fn run(scenario: &Scenario, mix: &Mix) -> Run {
         faults.apply(&mut world);
         world.tick(&mut *scaler);
     }
+    let has_new_target = mix.faults.iter().any(|fault| matches!(fault.kind, Kind::NewTarget(_)));
     Run {
         record: world.record,
         replicas,
@@ -78,6 +81,7 @@ pub fn run(scenario: &Scenario, mix: &Mix) -> Run {
         first_fault,
         last_fault,
         last_wait,
+        runs_to_settle: if has_new_target { 5 } else { 1 },
     }
 }
 
