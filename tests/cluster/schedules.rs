@@ -25,6 +25,11 @@ fn time(text: &Value) -> Timestamp {
     text.as_str().unwrap().parse().unwrap()
 }
 
+fn ready_at(pod: &Value) -> Timestamp {
+    let conditions = pod["status"]["conditions"].as_array().unwrap();
+    time(&conditions.iter().find(|it| it["type"] == "Ready").unwrap()["lastTransitionTime"])
+}
+
 #[apply(cluster_test!)]
 async fn its_pods_are_ready_when_it_begins_no_sooner_than_need_be_and_go_afterwards(
     scene: Scene,
@@ -36,8 +41,12 @@ async fn its_pods_are_ready_when_it_begins_no_sooner_than_need_be_and_go_afterwa
     scene.load("web", 10.0);
     scene.apply(deployment).await?;
     scene.wait_for_replicas("web", 1).await?;
+    let pod = scene.pods("web").await?.remove(0);
+    let first_start =
+        time(&pod["metadata"]["creationTimestamp"]).duration_until(ready_at(&pod)).as_secs();
 
-    let start = Timestamp::from_second((Timestamp::now().as_second() + 30) / 60 * 60 + 60)?;
+    let soonest = Timestamp::now().as_second() + first_start + 20;
+    let start = Timestamp::from_second(soonest / 60 * 60 + 60)?;
     let end = start + SignedDuration::from_mins(1);
     let zone = TimeZone::get(ZONE)?;
     let cron = |time: Timestamp| time.to_zoned(zone.clone()).strftime("%-M %-H * * *").to_string();
@@ -54,16 +63,18 @@ async fn its_pods_are_ready_when_it_begins_no_sooner_than_need_be_and_go_afterwa
     sleep_until(start).await;
     scene.wait_for_replicas("web", 3).await?;
     for pod in scene.pods("web").await? {
-        let conditions = pod["status"]["conditions"].as_array().unwrap();
-        let ready = conditions.iter().find(|it| it["type"] == "Ready").unwrap();
-        assert!(time(&ready["lastTransitionTime"]) <= start, "{start}: {pod}");
+        assert!(ready_at(&pod) <= start, "{start}: {pod}");
     }
     sleep_until(end).await;
-    let status = status_with(&scene.api, &scene.name, "web", r#""from":3,"reason":"down to 1"#).await?;
+    let status =
+        status_with(&scene.api, &scene.name, "web", r#""from":3,"reason":"down to 1"#).await?;
     scene.wait_for_replicas("web", 1).await?;
     let [up, down] = &status["history"].as_array().unwrap()[..] else { panic!("{status}") };
     let lead = time(&up["time"]).duration_until(start).as_secs();
-    assert!((POD_START..=2 * POD_START + 5).contains(&lead), "{start}: {status}");
+    assert!(
+        lead <= first_start * 11 / 10 + 7,
+        "{start}, after a start of {first_start} s: {status}"
+    );
     assert!(up["reason"] == "at 3, for a schedule" && time(&down["time"]) >= end, "{status}");
     Ok(())
 }
@@ -88,8 +99,10 @@ async fn the_api_server_refuses_a_bad_schedule(scene: Scene) -> Result<()> {
         assert!(error.contains(complaint), "{error}");
     }
     for start in ["*/15 8-17 1,15 Jan-MAR mon-fri", "5/10 08 ? * 7", "@daily"] {
-        apply("start", start.into()).await?;
-        status_with(&scene.api, &scene.name, "web", r#""reason":"Valid""#).await?;
+        let generation = apply("start", start.into()).await?["metadata"]["generation"].take();
+        let text = format!(r#""observedGeneration":{generation}"#);
+        let status = status_with(&scene.api, &scene.name, "web", &text).await?;
+        assert!(status.to_string().contains(r#""reason":"Valid""#), "{status}");
     }
     Ok(())
 }

@@ -296,11 +296,13 @@ spec:
                 nullable: true
                 properties:
                   expected:
+                    default: []
                     description: What it expects, in words.
                     items:
                       type: string
                     type: array
                   rhythms:
+                    default: []
                     description: The bursts that come at even gaps. At most 4.
                     items:
                       properties:
@@ -355,6 +357,7 @@ spec:
                       type: object
                     type: array
                   strays:
+                    default: []
                     description: The last 48 others, oldest first.
                     items:
                       properties:
@@ -362,6 +365,10 @@ spec:
                           description: True if no pod was serving when it came.
                           nullable: true
                           type: boolean
+                        late:
+                          description: Those of the requests that were late, or that may have been with no floor.
+                          format: double
+                          type: number
                         pods:
                           format: double
                           type: number
@@ -375,6 +382,7 @@ spec:
                         time:
                           type: string
                       required:
+                      - late
                       - pods
                       - requests
                       - seconds

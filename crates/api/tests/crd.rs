@@ -1,6 +1,6 @@
 //! The chart's CRD against the types.
 
-use gpuscale_api::autoscaler::GpuAutoscaler;
+use gpuscale_api::autoscaler::{Bursts, GpuAutoscaler, Status};
 use kube::CustomResourceExt;
 
 #[test]
@@ -13,4 +13,19 @@ fn the_charts_crd_is_the_generated_one() {
         std::fs::write(path, &generated).unwrap();
     }
     assert_eq!(std::fs::read_to_string(path).unwrap(), generated);
+}
+
+/// A merge patch leaves a field as it was unless it names it.
+#[test]
+fn a_status_names_the_fields_that_are_empty() {
+    let status = Status { bursts: Some(Bursts::default()), ..Status::default() };
+    let written = serde_json::to_value(status).expect("it is JSON");
+    let schema = serde_json::to_value(GpuAutoscaler::crd()).expect("it is JSON");
+    let schema =
+        &schema["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"];
+    let keys = |it: &serde_json::Value| {
+        Vec::from_iter(it.as_object().into_iter().flat_map(|it| it.keys().cloned()))
+    };
+    assert_eq!(keys(&written), keys(&schema["properties"]));
+    assert_eq!(keys(&written["bursts"]), keys(&schema["properties"]["bursts"]["properties"]));
 }

@@ -79,12 +79,13 @@ fn write_rhythm(it: &Rhythm) -> api::Rhythm {
     }
 }
 
-fn read_stray(&Stray { ref time, seconds, requests, pods, cold }: &Stray) -> Option<Burst> {
+fn read_stray(&Stray { ref time, seconds, requests, pods, late, cold }: &Stray) -> Option<Burst> {
     Some(Burst {
         start: read_time(time)?,
         seconds,
         requests,
         pods,
+        late,
         was_cold: cold == Some(true),
         sight: BurstSight::Clear,
     })
@@ -96,6 +97,7 @@ fn write_stray(it: &Burst) -> Stray {
         seconds: it.seconds.round(),
         requests: it.requests.ceil(),
         pods: round(it.pods),
+        late: it.late.round(),
         cold: it.was_cold.then_some(true),
     }
 }

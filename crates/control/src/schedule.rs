@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
+use croner::{Cron, CronDateTime};
 use gpuscale_api::autoscaler::Schedule;
-use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{DateTime, datetime};
 use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::{Timestamp, ToSpan};
 
 pub struct Timetable {
     start: Cron,
@@ -69,8 +69,15 @@ fn cron(field: &str, text: &str) -> Result<Cron, String> {
         .build()
         .parse(&text.replace('?', "*").replace("@midnight", "@daily"));
     let cron = cron.map_err(|error| format!("{field} {text:?} is no cron expression: {error}"))?;
-    match cron.find_next_occurrence(&DateTime::constant(2000, 1, 1, 0, 0, 0, 0), true) {
-        Ok(_) => Ok(cron),
-        Err(_) => Err(format!("{field} {text:?} is on a day that no year has")),
+    // A search for its next time would go through thousands of years.
+    let mut days = datetime(2000, 1, 1, 0, 0, 0, 0).series(1.day()).take(366);
+    let is_meant = |day: DateTime| {
+        let month = day.month() as u32;
+        let is_its_day = cron.pattern.day_match(2000, month, day.day() as u32, day.civil_weekday());
+        cron.pattern.month_match(month).unwrap_or(false) && is_its_day.unwrap_or(false)
+    };
+    if !days.any(is_meant) {
+        return Err(format!("{field} {text:?} is on a day that no year has"));
     }
+    Ok(cron)
 }

@@ -151,8 +151,8 @@ tuning! {
     rhythm_jitters: 2.5,
     /// The logarithm of how unlikely it must be that a rhythm is chance.
     rhythm_evidence: 3.5,
-    /// Strays get a floor if they have this many times the requests that may be late,
-    floor_share: 3.0,
+    /// Strays get a floor if they make this many times the requests late that may be,
+    floor_share: 2.0,
     /// or half of that with this many hours' worth of debt,
     floor_debt: 12.0,
     /// until none has come for this many of their gaps.

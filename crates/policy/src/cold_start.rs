@@ -30,23 +30,34 @@ pub struct Latest {
 pub struct Lead {
     usual: f64,
     slow: f64,
-    replicas: Replicas,
-    /// The replicas that would be there anyway, and those for which there are GPUs now.
+    supply: Supply,
+    /// The replicas that would be there anyway.
     anyway: u32,
-    with_room: u32,
     /// The seconds for which a GPU that is free can be counted on.
     room_lasts: f64,
 }
 
+/// What a lead goes by. It must come out the same after pods have gone, or they would be ordered again
+/// at once.
+#[derive(Clone, Copy, Default)]
+pub struct Supply {
+    pub replicas: Replicas,
+    /// The pods for which there are GPUs now, with its own.
+    pub room: u32,
+    pub may_sleep: bool,
+}
+
 impl Lead {
     /// Until the workload has so many Ready replicas, which it last had `period` earlier.
-    pub fn seconds_to(&self, replicas: u32, period: f64) -> f64 {
-        let has_room = replicas <= self.with_room && period <= self.room_lasts;
+    pub fn seconds_to(&self, pods: u32, period: f64) -> f64 {
+        let Supply { replicas, room, may_sleep } = self.supply;
+        // While it sleeps, nothing says which nodes it could use.
+        let has_room = pods <= room && period <= self.room_lasts && !may_sleep;
         let first = if has_room { self.usual } else { self.slow };
-        let others = replicas.saturating_sub(self.anyway).saturating_sub(1);
-        let in_turn = if self.replicas.is_ordered { f64::from(others) * self.usual } else { 0.0 };
-        // Pods that would be ordered again at once may as well stay.
-        let staying = if self.replicas.due >= replicas { tuning().settling } else { 0.0 };
+        let others = pods.saturating_sub(self.anyway).saturating_sub(1);
+        let in_turn = if replicas.is_ordered { f64::from(others) * self.usual } else { 0.0 };
+        // Pods that would be ordered again within seconds may as well stay.
+        let staying = if replicas.due >= pods { tuning().settling } else { 0.0 };
         first + in_turn + staying
     }
 }
@@ -75,20 +86,14 @@ impl ColdStart {
 
     /// Where nodes have lately come, they also go: at once, or after some minutes empty.
     /// `needed` are the pods that the load takes.
-    pub fn lead(&self, replicas: Replicas, room: Option<u32>, needed: u32) -> Lead {
+    pub fn lead(&self, supply: Supply, needed: u32) -> Lead {
         let room_lasts = match self.new_nodes_in_a_row {
             REMEMBERED.. => 0.0,
             _ if self.on_new_node.age < DAY => tuning().slow_start,
             _ => f64::INFINITY,
         };
-        Lead {
-            usual: self.seconds(false),
-            slow: self.seconds(true),
-            replicas,
-            room_lasts,
-            anyway: needed.min(replicas.due),
-            with_room: room.map_or(0, |room| room.saturating_add(replicas.due)),
-        }
+        let anyway = if supply.may_sleep { 0 } else { needed.min(supply.replicas.due) };
+        Lead { usual: self.seconds(false), slow: self.seconds(true), supply, anyway, room_lasts }
     }
 
     /// A GPU that is given up stays free for a while, unless nodes go as soon as they are empty.

@@ -53,6 +53,14 @@ pub struct Estimates<'a> {
     pub shortage: Option<Shortage>,
 }
 
+impl Estimates<'_> {
+    /// The seconds by which rates lag for a source that is read less often than each second.
+    pub fn source_lag(&self) -> f64 {
+        let spacing = self.pods.iter().filter_map(|pod| pod.spacing).reduce(f64::min);
+        spacing.map_or(0.0, |spacing| (spacing - 1.0).clamp(0.0, tuning().study))
+    }
+}
+
 impl Estimator {
     pub fn new(objective: Option<Objective>, learned: Learned) -> Self {
         Self {

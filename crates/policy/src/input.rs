@@ -5,6 +5,7 @@ use gpuscale_core::parse::{Counters, GatewayPage};
 use gpuscale_core::store::Heard;
 use gpuscale_fleet::{Ledger, State};
 
+use crate::cold_start::Lead;
 use crate::goal::Bounds;
 
 /// What the policy has found out by itself. A new one can start from these.
@@ -47,6 +48,7 @@ pub struct Workload<'a> {
     /// The count now asked for. Unlike the ledger's, it is without a surge, and may be a recommendation.
     pub replicas: u32,
     pub bounds: Bounds,
+    pub lead: Lead,
     pub ledger: &'a Ledger,
     /// The serving ones, in order of id.
     pub pods: &'a [Pod<'a>],

@@ -22,9 +22,9 @@ mod late;
 mod shortage;
 mod traffic;
 
-use gpuscale_fleet::{Replicas, tuning};
+use gpuscale_fleet::tuning;
 
-pub use crate::cold_start::Lead;
+pub use crate::cold_start::{Lead, Supply};
 pub use crate::decision::{Basis, Course, Decision, DueBurst, Obstacle, Timeliness};
 use crate::demand::Sizer;
 pub use crate::demand::{
@@ -78,9 +78,8 @@ impl Policy {
         self.estimator.cold_start.on_new_node.median()
     }
 
-    /// `room` is as in `Workload`.
-    pub fn lead(&self, replicas: Replicas, room: Option<u32>) -> Lead {
-        self.estimator.cold_start.lead(replicas, room, self.sizer.pods_needed())
+    pub fn lead(&self, supply: Supply) -> Lead {
+        self.estimator.cold_start.lead(supply, self.sizer.pods_needed())
     }
 
     pub fn burst_memory(&self) -> BurstMemory {
@@ -114,11 +113,10 @@ impl Policy {
         let elapsed = self.last.map(|(time, _)| now - time).filter(|elapsed| *elapsed > 0.0);
         // The first call after a gap is still one moment, and must not outweigh the rest.
         let seconds = elapsed.map_or(1.0, |elapsed| elapsed.clamp(0.01, tuning().moment));
-        let lead = self.lead(workload.ledger.replicas, workload.room);
         let estimates =
             self.estimator.update(workload, seconds, self.sizer.pods_needed(), self.sizer.debt());
         let demand = self.sizer.demand(&estimates, self.last.map(|(_, decision)| decision));
-        let burst = self.sizer.order_for_burst(workload.time, lead);
+        let burst = self.sizer.order_for_burst(workload.time, workload.lead);
         let decision = guard::decide(&mut self.hold, elapsed, demand, burst, &estimates);
         self.last = Some((now, decision));
         decision

@@ -85,6 +85,7 @@ impl Scene {
             *now,
             &Workload {
                 time: *now,
+                lead: Default::default(),
                 replicas,
                 bounds,
                 ledger,

@@ -97,6 +97,22 @@ fn pods_that_need_new_nodes_are_ordered_in_time_for_those() {
 }
 
 #[test]
+fn it_does_not_go_to_sleep_when_it_would_have_to_wake_at_once_for_a_node() {
+    let trace = trace(4, 0.0, Job { period: 480, requests: 20 }, of_ten_seconds);
+    let setup = Setup {
+        cold_start: 60_000,
+        routing: Routing::Gateway,
+        min_replicas: 0,
+        gateway: GatewaySetup { idle_timeout: Duration::from_secs(30), ..GatewaySetup::USUAL },
+        nodes: Some(NodeGroup { gpus: 1, start: 420_000, removal: Removal::Empty }),
+        ..SLOTS
+    };
+    let pods = PolicyName::Gpuscale.run(&trace, &setup, &|| ()).outcome.pods;
+    let sleeps = pods[2 * 3600..].split(|pods| *pods > 0).map(<[u32]>::len);
+    assert_eq!(sleeps.filter(|seconds| (1..20).contains(seconds)).count(), 0);
+}
+
+#[test]
 fn the_page_marks_each_burst_on_each_plot() {
     let trace = trace(2, 1.0, Job { period: 900, requests: 300 }, of_ten_seconds);
     let run = PolicyName::Gpuscale.run(&trace, &SLOTS, &|| ());

@@ -1,4 +1,5 @@
-//! What the controller remembers of a workload's bursts.
+//! What the controller remembers of a workload's bursts. A status is written as a merge patch, so
+//! what is empty must be written too.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,13 +8,10 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct Bursts {
     /// What it expects, in words.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<String>,
     /// The bursts that come at even gaps. At most 4.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rhythms: Vec<Rhythm>,
     /// The last 48 others, oldest first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub strays: Vec<Stray>,
     /// The traffic between them.
     pub usual: Option<UsualTraffic>,
@@ -47,6 +45,8 @@ pub struct Stray {
     /// What it added to the usual traffic.
     pub requests: f64,
     pub pods: f64,
+    /// Those of the requests that were late, or that may have been with no floor.
+    pub late: f64,
     /// True if no pod was serving when it came.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cold: Option<bool>,

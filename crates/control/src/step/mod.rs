@@ -8,7 +8,7 @@ use gpuscale_api::autoscaler::ConditionKind::*;
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec, NoReadings, Scaling};
 use gpuscale_api::autoscaler::{GpuAutoscaler, LearnedFrom, Mode, Phase, Spec, Starts};
 use gpuscale_policy::{
-    Basis, Bounds, Burst, BurstMemory, Course, Decision, Lead, Learned, Policy, Timeliness,
+    Basis, Bounds, Burst, BurstMemory, Course, Decision, Lead, Learned, Policy, Supply, Timeliness,
     Workload,
 };
 
@@ -51,6 +51,13 @@ pub struct Controller {
     status: StatusKeeper,
     /// Of the present step.
     decision: Option<Decision>,
+}
+
+/// They are worked out once in a step, so that the policy and sleep go by the same.
+#[derive(Clone, Copy)]
+struct Limits {
+    bounds: Bounds,
+    lead: Lead,
 }
 
 /// What an active autoscaler does in one step.
@@ -162,10 +169,10 @@ impl Controller {
                 Decision::for_cause(replicas, Course::Wake, "by its gateway, or by hand");
             self.status.add_scaling(now, &Rescale { from: 0, decision });
         }
-        let bounds = self.schedules.bounds(now, &self.spec, self.lead(target));
+        let limits = self.limits(now, target);
         let action = match replicas {
-            0 => self.act_at_zero(now, target, bounds),
-            _ => self.act_awake(now, target, bounds),
+            0 => self.act_at_zero(now, target, limits),
+            _ => self.act_awake(now, target, limits),
         };
         let undrained = self
             .planner
@@ -177,21 +184,29 @@ impl Controller {
         action
     }
 
-    fn lead(&self, target: &Snapshot) -> Lead {
-        self.policy.as_ref().map(|it| it.lead(target.replicas, target.room)).unwrap_or_default()
+    fn limits(&mut self, now: Now, target: &Snapshot) -> Limits {
+        let placed =
+            target.pods.iter().flatten().filter(|it| it.site.node.is_some()).count() as u32;
+        let supply = Supply {
+            replicas: target.replicas,
+            room: target.room.map_or(0, |room| room.saturating_add(placed)),
+            may_sleep: self.spec.min_replicas == 0,
+        };
+        let lead = self.policy.as_ref().map(|policy| policy.lead(supply)).unwrap_or_default();
+        Limits { bounds: self.schedules.bounds(now, &self.spec, lead), lead }
     }
 
     fn act_awake(
         &mut self,
         now: Now,
         target: &Snapshot,
-        bounds: Bounds,
+        limits: Limits,
     ) -> Result<Action, Trouble> {
-        let (seen, decision) = self.decide(now, target, bounds)?;
+        let (seen, decision) = self.decide(now, target, limits)?;
         self.note_decision(now, decision);
         self.check_conditions(now, target, &seen, &decision);
         let is_idle = self.idleness.has_timed_out(now, &self.spec, target, &seen);
-        let may_sleep = is_idle && self.due_anyway(now, target, bounds).is_none();
+        let may_sleep = is_idle && self.due_anyway(now, limits).is_none();
         let keep = |reason| match decision.basis {
             Basis::Nothing => Action::Keep(Ok(ConditionReason::WaitingForReadings)),
             _ => Action::Keep(Ok(reason)),
@@ -250,7 +265,7 @@ impl Controller {
         &mut self,
         now: Now,
         target: &'a Snapshot,
-        bounds: Bounds,
+        limits: Limits,
     ) -> Result<(Observation<'a>, Decision), Trouble> {
         let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
         let policy = self.policy.as_mut().map_err(|why| Trouble::new(InvalidSpec, why))?;
@@ -268,7 +283,8 @@ impl Controller {
         let workload = Workload {
             replicas: recommended.unwrap_or(due - self.planner.replacer.added(due)),
             time: now.since_epoch(),
-            bounds,
+            bounds: limits.bounds,
+            lead: limits.lead,
             ledger: &seen.ledger,
             pods: &seen.serving,
             apparent_cold_start: seen.apparent_cold_start,
@@ -328,7 +344,9 @@ impl Controller {
             return;
         }
         let old = std::mem::replace(&mut self.spec, spec.clone());
-        self.schedules = Schedules::new(spec);
+        if (&old.schedules, old.max_replicas) != (&spec.schedules, spec.max_replicas) {
+            self.schedules = Schedules::new(spec);
+        }
         let (learned, bursts) = match &self.policy {
             _ if old.scale_target_ref != spec.scale_target_ref => {
                 self.template = None;

@@ -2,9 +2,9 @@
 
 use gpuscale_api::autoscaler::ConditionKind::*;
 use gpuscale_api::autoscaler::{ConditionReason, Mode};
-use gpuscale_policy::{Basis, Bounds, Course, Decision};
+use gpuscale_policy::{Basis, Course, Decision};
 
-use super::{Action, Controller};
+use super::{Action, Controller, Limits};
 use crate::input::{Now, Snapshot};
 use crate::plan::Idleness;
 use crate::status::Trouble;
@@ -18,7 +18,7 @@ impl Controller {
         &mut self,
         now: Now,
         target: &Snapshot,
-        bounds: Bounds,
+        limits: Limits,
     ) -> Result<Action, Trouble> {
         self.idleness = Idleness::default();
         if self.planner.asleep_since().is_none() {
@@ -32,7 +32,7 @@ impl Controller {
             Some(gateway) => (gateway.held() > 0.0).then_some("its gateway holds requests"),
         };
         let by_gateway = cause.map(|it| Decision::for_cause(1, Course::Wake, it));
-        let waking = self.due_anyway(now, target, bounds).or(by_gateway).filter(|_| may_wake);
+        let waking = self.due_anyway(now, limits).or(by_gateway).filter(|_| may_wake);
         self.note_decision(now, waking.unwrap_or_else(sleep));
         let no_requests = self.spec.objective.as_ref().map(|_| Ok(ConditionReason::NoRequests));
         self.status.set_condition(now, ObjectiveMet, no_requests);
@@ -47,10 +47,8 @@ impl Controller {
     pub(super) fn due_anyway(
         &mut self,
         now: Now,
-        target: &Snapshot,
-        bounds: Bounds,
+        Limits { bounds, lead }: Limits,
     ) -> Option<Decision> {
-        let lead = self.lead(target);
         let burst =
             self.policy.as_mut().ok().and_then(|it| it.order_for_burst(now.since_epoch(), lead));
         let (replicas, basis) = match burst.filter(|burst| burst.pods > bounds.min) {

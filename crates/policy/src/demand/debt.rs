@@ -68,8 +68,8 @@ impl Debt {
         (tuning.burst_margin + for_strictness + for_debt).max(tuning.least_margin)
     }
 
-    /// The share of the requests that may be in bursts for which nothing is done. Chasing and the margin
-    /// have some of them in time, and the debt shows whether that is enough.
+    /// The share of the requests that a few bursts may make late before they get a floor. They may be
+    /// chance, until the debt says otherwise.
     pub fn bearable_share(&self) -> f64 {
         tuning().floor_share * self.late_share / (1.0 + self.hours.max(0.0) / tuning().floor_debt)
     }

@@ -126,7 +126,7 @@ impl Sizer {
 
     /// `None` unless more than half of the serving pods are read, or a gateway holds all requests.
     pub fn demand(&mut self, estimates: &Estimates<'_>, last: Option<Decision>) -> Option<Demand> {
-        self.objective_mut().into_iter().for_each(|it| it.bursts.learn(estimates));
+        self.objective_mut().into_iter().for_each(|it| it.bursts.learn(estimates, &it.debt));
         let serving = estimates.workload.pods.len();
         if estimates.pods.len() * 2 <= serving {
             self.last = None;

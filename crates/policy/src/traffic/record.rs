@@ -50,7 +50,7 @@ pub struct PodRecord {
     /// The seconds since that came. `None` while the pod is unread.
     sample_age: Option<f64>,
     /// The usual time between two samples, and the time of the last that gave rates.
-    spacing: Option<f64>,
+    pub spacing: Option<f64>,
     rated_at: Option<f64>,
     completed: Counter,
     queue: Spell,

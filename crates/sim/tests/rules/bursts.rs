@@ -110,6 +110,21 @@ fn a_new_leader_goes_on_from_the_status_whenever_it_takes_over() {
 }
 
 #[test]
+fn pages_that_are_read_every_15_s_are_enough_to_learn_a_job_and_to_forget_it() {
+    for (spec, period, rate) in
+        [(objective(), PERIOD, 1.0), (sleep::sleepy(objective()), 3600, 0.0)]
+    {
+        let mut site = Site::from("2027-01-04T09:00Z", spec, Routing::Gateway);
+        (site.rate, site.read_every) = (rate, 15);
+        site.jobs(8, period + 2);
+        let (late, pods) = site.score(|site| site.jobs(6, period + 2));
+        assert!(late < 1.0 && pods < 6.0, "{late}% late on {pods} pods: {:?}", site.bursts());
+        site.run(9 * period);
+        assert_eq!(site.bursts().expected, [""; 0]);
+    }
+}
+
+#[test]
 fn a_job_that_stops_is_waited_for_four_times() {
     let mut site = learned();
     site.jobs(4, PERIOD);
@@ -198,7 +213,7 @@ fn a_job_that_stops_is_forgotten_though_another_comes_at_its_time() {
 }
 
 #[test]
-fn runs_that_come_while_nothing_is_read_are_not_missed() {
+fn runs_that_come_while_nothing_is_read_do_not_end_it() {
     let mut site = learned();
     site.run(120);
     site.world.outages.set(Outage::Pages, true);
@@ -333,7 +348,7 @@ fn its_memory_is_bounded_and_a_status_that_was_edited_to_anything_does_no_harm()
             Rhythm { last: "9000-01-01T00:00:00Z".into(), pods: figure, ..good.clone() },
         );
     }
-    let stray = |minute| json!({"time": format!("2027-01-04T08:{:02}:00Z", minute % 60), "seconds": 1, "requests": 1, "pods": 0});
+    let stray = |minute| json!({"time": format!("2027-01-04T08:{:02}:00Z", minute % 60), "seconds": 1, "requests": 1, "pods": 0, "late": 0});
     bursts.strays = serde_json::from_value((0..500).map(stray).collect()).unwrap();
     site.world.kubernetes.edit_autoscaler().status.as_mut().unwrap().bursts = Some(bursts);
     site.leader.hand_over();

@@ -10,7 +10,7 @@ use gpuscale_sim::front::{Front, Routing};
 use gpuscale_sim::kubernetes::nodes::{NodeGroup, Nodes, Removal, Tenancy};
 use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
 use gpuscale_sim::scaler::{Leader, Signal};
-use gpuscale_sim::{Limits, SECOND, Timing, World};
+use gpuscale_sim::{Limits, Outage, SECOND, Timing, World};
 use serde_json::{Value, json};
 
 use crate::stage::target;
@@ -26,6 +26,8 @@ pub struct Site {
     /// Requests a second, of 10 s each.
     pub rate: f64,
     pub fewest_ready: usize,
+    /// The seconds between two reads of the pods' pages.
+    pub read_every: u64,
 }
 
 fn template() -> Template {
@@ -74,6 +76,7 @@ impl Site {
             clients: Clients::new(1, false),
             rate: 0.0,
             fewest_ready: usize::MAX,
+            read_every: 1,
         }
     }
 
@@ -88,6 +91,10 @@ impl Site {
     pub fn run(&mut self, seconds: u32) {
         for _ in 0..seconds {
             self.clients.send(&mut self.world, self.rate, |length| Size::lasting(10.0 * length));
+            if self.read_every > 1 {
+                let is_read = self.world.now.is_multiple_of(self.read_every * SECOND);
+                self.world.outages.set(Outage::Pages, !is_read);
+            }
             self.world.tick(&mut self.leader);
             self.fewest_ready = self.fewest_ready.min(self.ready());
         }

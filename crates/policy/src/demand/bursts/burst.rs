@@ -15,6 +15,8 @@ pub struct Burst {
     /// Both are beyond the usual traffic's. The pods are those with which it would be in time.
     pub requests: f64,
     pub pods: f64,
+    /// Of those requests. Under a floor all count, since nothing shows how they would have fared.
+    pub late: f64,
     /// Whether no pod was serving when it came.
     pub was_cold: bool,
     pub sight: Sight,
@@ -51,7 +53,7 @@ impl Burst {
     }
 
     pub(super) fn is_plausible(&self) -> bool {
-        self.start.is_finite() && are_plausible([self.seconds, self.requests, self.pods])
+        self.start.is_finite() && are_plausible([self.seconds, self.requests, self.pods, self.late])
     }
 }
 

@@ -46,7 +46,7 @@ pub fn window(request_seconds: Option<f64>, goal: &Objective) -> f64 {
 impl Ongoing {
     pub fn new(estimates: &Estimates<'_>, first: f64, onset: f64, sight: Sight) -> Self {
         Self {
-            start: estimates.workload.time,
+            start: estimates.workload.time - estimates.source_lag(),
             sight,
             serving: estimates.workload.pods.len() as f64,
             onset,
@@ -120,6 +120,7 @@ impl Ongoing {
             seconds: self.arrived_for.unwrap_or(self.lasted),
             requests: self.requests,
             pods: by_lateness.min(tuning().spike * by_arrivals).max(by_arrivals),
+            late: self.late.min(self.requests).max(0.0),
             was_cold: self.serving == 0.0,
             sight: self.sight,
         };
@@ -144,8 +145,9 @@ impl Ongoing {
 }
 
 /// A waking also lacks the pods that it once had.
-pub fn has_lost_pods(estimates: &Estimates<'_>) -> bool {
-    estimates.shortage == Some(Shortage::Loss) && estimates.workload.bounds.min > 0
+pub fn has_lost_pods(Estimates { workload, shortage, .. }: &Estimates<'_>) -> bool {
+    let are_new = workload.pods.iter().all(|pod| pod.serving_for < 2.0 * tuning().recent);
+    *shortage == Some(Shortage::Loss) && !(workload.bounds.min == 0 && are_new)
 }
 
 fn is_disturbed(estimates: &Estimates<'_>) -> bool {

@@ -55,9 +55,9 @@ pub struct Bursts {
     last_look: Option<f64>,
     rhythms: Vec<Rhythm>,
     strays: Strays,
-    /// The time of the last run for which pods have been ordered. The order itself shortens the lead
+    /// The time of the run for which pods have been ordered. The order itself shortens the lead
     /// that it takes, and must not lapse for that.
-    ordered_until: f64,
+    ordered_for: Option<f64>,
     pub latest: Option<Burst>,
 }
 
@@ -70,7 +70,7 @@ impl Bursts {
             last_look: None,
             rhythms: rhythms.collect(),
             strays: Strays::new(stored.strays),
-            ordered_until: f64::NEG_INFINITY,
+            ordered_for: None,
             latest: None,
         }
     }
@@ -87,13 +87,17 @@ impl Bursts {
         self.rhythms.iter_mut().for_each(|rhythm| rhythm.is_doubted = true);
     }
 
-    pub fn learn(&mut self, estimates: &Estimates<'_>) {
+    pub fn learn(&mut self, estimates: &Estimates<'_>, debt: &Debt) {
         let now = estimates.workload.time;
         let last = self.last_look.replace(now);
         let gap = last.map_or(f64::INFINITY, |last| (now - last).abs());
         if let Some(burst) = self.watch.follow(estimates, gap) {
             self.latest = Some(burst);
-            self.remember(burst);
+            let had_floor = self.worth_a_floor(burst.start, debt).is_some();
+            self.remember(Burst {
+                late: if had_floor { burst.requests } else { burst.late },
+                ..burst
+            });
         }
         self.strays.forget_old(now);
         if self.watch.ongoing().is_none() {
@@ -135,10 +139,10 @@ impl Bursts {
         let ordered = runs.filter_map(|(rhythm, due, time)| {
             let burst = self.describe(rhythm, time, debt);
             let ahead = rhythm.slack() + lead.seconds_to(burst.pods, burst.period);
-            (due - ahead <= now || due <= self.ordered_until).then_some(burst)
+            (due - ahead <= now || Some(due) == self.ordered_for).then_some(burst)
         });
         let largest = ordered.max_by_key(|burst| burst.pods)?;
-        self.ordered_until = self.ordered_until.max(largest.time);
+        self.ordered_for = Some(largest.time);
         Some(largest)
     }
 

@@ -23,7 +23,7 @@ pub struct Series {
     score: f64,
 }
 
-pub fn periods() -> RangeInclusive<f64> {
+pub fn range() -> RangeInclusive<f64> {
     tuning().quiet..=(1.0 + TOLERANCE) * DAY
 }
 
@@ -39,14 +39,15 @@ pub fn find(starts: &[f64]) -> Option<Series> {
 /// Takes the gap from this start to the newest for the period, and gives the part that scores best.
 fn follow_back(starts: &[f64], before: usize) -> Option<Series> {
     let newest = starts.len() - 1;
-    let gap = Some(starts[newest] - starts[before]).filter(|gap| periods().contains(gap))?;
+    let gap = Some(starts[newest] - starts[before]).filter(|gap| range().contains(gap))?;
     let score_of_run = |position: usize, error: f64| {
         let each_second = (starts.len() - position) as f64 / (starts[newest] - starts[position]);
         let chance = 2.0 * error.abs().max(LEAST_ERROR) * each_second;
         -chance.min(1.0).ln() - COST_OF_A_RUN
     };
-    // People choose an hour or a day, so such a gap with nothing in it is evidence by itself.
-    let as_chosen = [HOUR, DAY].map(|period| score_of_run(before, gap - period) + COST_OF_A_RUN);
+    // People choose these, so such a gap with nothing in it is evidence by itself.
+    let as_chosen = [HOUR, DAY / 4.0, DAY / 2.0, DAY]
+        .map(|period| score_of_run(before, gap - period) + COST_OF_A_RUN);
     let mut score = as_chosen.into_iter().filter(|_| before + 1 == newest).fold(0.0, f64::max);
     let mut runs = vec![newest, before];
     let mut best = Series { period: gap, runs: runs.clone(), score };

@@ -3,7 +3,7 @@
 use gpuscale_fleet::tuning;
 
 use super::burst::{Burst, REMEMBERED, Sight, Size, are_alike, are_plausible};
-use super::period::periods;
+use super::period;
 use super::strays::LONGEST_MEMORY;
 
 /// A run adds one, and a miss takes two. So it outlasts a weekend, and not a job that now runs half
@@ -14,6 +14,8 @@ const FIRST_TRUST: f64 = 3.0;
 const COST_OF_A_MISS: f64 = 2.0;
 /// With less, one that stops coming is forgotten, and not waited for at another time.
 const TRUST_TO_MOVE: f64 = 5.0;
+/// Of the period. A rhythm that needs as much is only picking up bursts that come by chance.
+const MOST_SLACK: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rhythm {
@@ -52,7 +54,7 @@ impl Rhythm {
     }
 
     pub(super) fn is_plausible(&self) -> bool {
-        periods().contains(&self.period)
+        period::range().contains(&self.period)
             && self.last.is_finite()
             && self.runs >= 1.0
             && self.trust <= MOST_TRUST
@@ -65,12 +67,12 @@ impl Rhythm {
         let tuning = tuning();
         let for_jitter = tuning.rhythm_jitters * self.jitter * (1.0 + tuning.few / self.runs);
         let for_period = self.period / 100.0 / (self.runs - 1.0).max(1.0);
-        (tuning.lasting + for_jitter + for_period).min(self.period / 4.0)
+        (tuning.lasting + for_jitter + for_period).min(MOST_SLACK * self.period)
     }
 
     /// A burst that begins this near to a run's time is that run.
     fn tolerance(&self) -> f64 {
-        (2.0 * self.slack()).min(self.period / 4.0)
+        (2.0 * self.slack()).min(MOST_SLACK * self.period)
     }
 
     fn misses(&self, now: f64) -> f64 {
@@ -128,14 +130,17 @@ impl Rhythm {
         let periods = ((run.start - self.last) / self.period).round().max(1.0);
         let due = self.last + periods * self.period;
         let error = run.start - due;
-        self.trust = (self.trust_at(run.start) + 1.0).min(MOST_TRUST);
+        let gain = if self.slack() < MOST_SLACK * self.period { 1.0 } else { -1.0 };
+        self.trust = (self.trust_at(run.start) + gain).clamp(0.0, MOST_TRUST);
         self.runs = (self.runs + 1.0).min(REMEMBERED as f64);
         let pairs = self.runs * (self.runs + 1.0);
         self.last = due + error * ((4.0 * self.runs - 2.0) / pairs).max(0.5);
-        self.period += error / periods * 6.0 / pairs;
+        let period = self.period + error / periods * 6.0 / pairs;
+        self.period = period.clamp(*period::range().start(), *period::range().end());
         let variance = self.jitter.powi(2);
         self.jitter = (variance + (error * error - variance) / (self.runs - 1.0)).sqrt();
-        if run.sight == Sight::Clear {
+        // Its own size may be what has overloaded the pods.
+        if run.sight == Sight::Clear || run.pods > self.size.pods {
             self.learn_size(run);
         }
     }
@@ -151,10 +156,12 @@ impl Rhythm {
         }
     }
 
-    /// A run that was due between these times is not missed if it may have come unseen.
+    /// A run that was due between these times costs only half if it may have come unseen.
     pub(super) fn excuse(&mut self, from: f64, to: f64, watched_for: f64) {
         if self.is_kept(from) && watched_for < 2.0 * self.tolerance() {
-            self.last += (self.misses(to) - self.misses(from)) * self.period;
+            let unseen = self.misses(to) - self.misses(from);
+            self.last += unseen * self.period;
+            self.trust = (self.trust - unseen * COST_OF_A_MISS / 2.0).clamp(0.0, MOST_TRUST);
         }
     }
 
@@ -171,5 +178,35 @@ impl Rhythm {
 
     pub(super) fn move_to(&mut self, run: &Burst) {
         (self.last, self.trust) = (run.start, FIRST_TRUST);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run_at(start: f64) -> Burst {
+        let sight = Sight::Clear;
+        Burst {
+            start,
+            seconds: 20.0,
+            requests: 100.0,
+            pods: 5.0,
+            late: 0.0,
+            was_cold: false,
+            sight,
+        }
+    }
+
+    #[test]
+    fn one_that_finds_a_burst_near_each_of_its_times_by_chance_is_given_up() {
+        let mut rhythm = Rhythm::of(1000.0, &[0.0, 1000.0, 2000.0].map(run_at)).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        let is_given_up = (0..30).any(|_| {
+            let time = rhythm.due(rhythm.last) + rhythm.tolerance() * (2.0 * random.f64() - 1.0);
+            rhythm.learn(&run_at(time));
+            !rhythm.is_kept(time)
+        });
+        assert!(is_given_up, "{rhythm:?}");
     }
 }

@@ -21,9 +21,9 @@ pub struct Strays {
 struct Habit {
     size: Size,
     since: f64,
-    /// Of those that came out of quiet, each at their median. The forecast's margin has the ones that
+    /// In those that came out of quiet, each at their median. The forecast's margin has the ones that
     /// follow closely.
-    requests: f64,
+    late: f64,
     /// It is over by then, unless another comes.
     until: f64,
 }
@@ -75,10 +75,10 @@ impl Strays {
         Some((series.period, runs))
     }
 
-    /// Their size and their share of all requests, if that is over the least.
+    /// Their size, and the share of all requests that would be late in them, if that is over the least.
     pub fn worth_a_floor(&self, now: f64, usual: &Usual, least_share: f64) -> Option<(Size, f64)> {
         let habit = self.habit.as_ref().filter(|habit| now < habit.until)?;
-        let share = usual.share_of(habit.requests / (now - habit.since).max(HOUR));
+        let share = usual.share_of(habit.late / (now - habit.since).max(HOUR));
         (share > least_share).then_some((habit.size, share))
     }
 
@@ -101,9 +101,9 @@ impl Habit {
         let others = Vec::from_iter(strays.iter().copied().filter(|it| are_apart(it, largest)));
         let later = others.windows(2).filter(|pair| are_apart(pair[0], pair[1]));
         let firsts = others.first().into_iter().chain(later.map(|pair| &pair[1]));
-        let mut counts = Vec::from_iter(firsts.map(|it| it.requests));
+        let mut counts = Vec::from_iter(firsts.map(|it| it.late));
         counts.sort_by(f64::total_cmp);
-        let requests = counts.get(counts.len().saturating_sub(1) / 2)? * counts.len() as f64;
+        let late = counts.get(counts.len().saturating_sub(1) / 2)? * counts.len() as f64;
 
         let latest = &strays[strays.len().saturating_sub(REMEMBERED)..];
         let newest = latest.last()?.start;
@@ -116,7 +116,7 @@ impl Habit {
         Some(Self {
             size: Size::of(sized.iter().copied()),
             since: strays[0].start,
-            requests,
+            late,
             until: newest + by_gaps.min(by_evidence),
         })
     }

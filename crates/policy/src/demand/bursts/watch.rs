@@ -66,7 +66,7 @@ impl Watch {
             self.begin_anew(estimates, gap);
         }
         let arrived = self.arrived(estimates)?;
-        let window = window(load.request_seconds, &self.goal).max(seconds);
+        let window = window(load.request_seconds, &self.goal).max(seconds + estimates.source_lag());
         self.rate += (arrived - self.rate * seconds) / window;
         let excess = (self.rate - self.usual.rate()) * window;
         let chance = self.usual.deviation(window);
@@ -122,26 +122,34 @@ impl Watch {
         self.sight = Spell::default();
     }
 
-    /// Since the last look. Pods that have just begun to serve have no rates yet, and are waited for.
+    /// Since the last look. While the pods show no rates, requests are taken to end as they did.
     fn arrived(&mut self, estimates: &Estimates<'_>) -> Option<f64> {
-        let Estimates { workload, flow, seconds, held, .. } = *estimates;
-        let is_heard = workload.gateway.is_none_or(|gateway| gateway.is_all_heard());
-        let departures = match flow.rates {
-            _ if !is_heard || !workload.ledger.is_whole() => None,
+        let Estimates { workload, flow, seconds, held, refused, .. } = *estimates;
+        let is_seen =
+            workload.ledger.is_whole() && workload.gateway.is_none_or(|it| it.is_all_heard());
+        let completions = match flow.rates {
             _ if workload.pods.is_empty() => workload.gateway.map(|_| 0.0),
-            rates => rates.map(|rates| rates.completions + estimates.refused / seconds),
+            rates => rates.map(|rates| rates.completions),
         };
-        if self.blind.note(departures.is_none(), seconds) > tuning().lasting {
+        // A slow source takes two samples to give a new pod's rates.
+        let has_new_pods = workload.pods.iter().any(|pod| pod.serving_for < tuning().study);
+        let is_blind = !is_seen || (completions.is_none() && !has_new_pods);
+        if self.blind.note(is_blind, seconds) > tuning().lasting {
             self.lose_sight();
             return None;
         }
         self.sight.note(true, seconds);
-        let Some(departures) = departures else {
+        if is_blind || (estimates.pods.is_empty() && !workload.pods.is_empty()) {
             return self.in_flight.map(|_| self.departures * seconds);
-        };
-        self.departures = departures + held.dropped;
-        let in_flight = flow.running + flow.waiting;
-        let before = self.in_flight.replace(in_flight)?;
-        Some(self.departures * seconds + in_flight - before).filter(|it| it.is_finite())
+        }
+        if let Some(completions) = completions {
+            self.departures = completions + refused / seconds + held.dropped;
+        }
+        // What ends is spread over the time between two samples, so the growth must be too.
+        let shown = flow.running + flow.waiting;
+        let in_flight = self.in_flight.get_or_insert(shown);
+        let growth = (shown - *in_flight) * seconds / (seconds + estimates.source_lag() / 2.0);
+        *in_flight += growth;
+        Some(self.departures * seconds + growth)
     }
 }
