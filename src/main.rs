@@ -67,7 +67,7 @@ enum Command {
     /// Turn HPAs of autoscaling/v2beta1 and v2beta2 into autoscaling/v2
     Migrate(migrate::Arguments),
     /// Compare gpuscale's policy with the usual autoscalers on a log of requests
-    Replay(replay::Arguments),
+    Replay(Box<replay::Arguments>),
     /// Show what the GPUs cost, what was idle and what would be saved, from Prometheus' history
     Report(Box<report::Arguments>),
     /// Print the completions for a shell

@@ -28,9 +28,9 @@ pub fn decide(
     let needed = demand.map_or(0, |demand| (demand.steady + demand.backlog).ceil() as u32);
     // Where pods are unseen, some that it takes for lost may be gone, and replaced already.
     let replaced = |pods| if ledger.is_whole() { ledger.with_replacements(pods) } else { pods };
-    // A pod that went now could not be back in time. No hold keeps these afterwards.
-    let for_burst =
-        burst.map(|it| replaced(it.pods)).map_or(0, |it| before.clamp(it, it.saturating_add(1)));
+    // One more may stay, since a pod that went now could not be back in time. No hold keeps these.
+    let for_burst = burst.map(|burst| replaced(burst.pods));
+    let for_burst = for_burst.map_or(0, |pods| before.clamp(pods, pods.saturating_add(1)));
     let for_load = replaced(needed).max(kept);
     let wanted = for_load.max(for_burst);
     let Bounds { min, max, is_scheduled } = bounds;

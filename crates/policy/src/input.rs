@@ -5,8 +5,8 @@ use gpuscale_core::parse::{Counters, GatewayPage};
 use gpuscale_core::store::Heard;
 use gpuscale_fleet::{Ledger, State};
 
-use crate::cold_start::Lead;
 use crate::goal::Bounds;
+use crate::lead::Lead;
 
 /// What the policy has found out by itself. A new one can start from these.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -19,12 +19,12 @@ mod guard;
 mod hold;
 mod input;
 mod late;
+mod lead;
 mod shortage;
 mod traffic;
 
 use gpuscale_fleet::tuning;
 
-pub use crate::cold_start::{Lead, Supply};
 pub use crate::decision::{Basis, Course, Decision, DueBurst, Obstacle, Timeliness};
 use crate::demand::Sizer;
 pub use crate::demand::{
@@ -35,6 +35,7 @@ pub use crate::goal::{Bounds, Goal, Measure, Objective};
 pub use crate::hold::{Hold, seconds as hold_seconds};
 pub use crate::input::{Gateway, GatewayPod, Learned, Load, Pace, Pod, Start, Workload};
 pub use crate::late::Count;
+pub use crate::lead::{Lead, Supply};
 
 pub struct Policy {
     goal: Goal,

@@ -1,5 +1,6 @@
 //! One step: observe the pods, ask the policy, advance the plan, and say what to write.
 
+mod edits;
 mod sleep;
 
 use std::time::Duration;
@@ -8,8 +9,7 @@ use gpuscale_api::autoscaler::ConditionKind::*;
 use gpuscale_api::autoscaler::ConditionReason::{self, InvalidSpec, NoReadings, Scaling};
 use gpuscale_api::autoscaler::{GpuAutoscaler, LearnedFrom, Mode, Phase, Spec, Starts};
 use gpuscale_policy::{
-    Basis, Bounds, Burst, BurstMemory, Course, Decision, Lead, Learned, Policy, Supply, Timeliness,
-    Workload,
+    Basis, Bounds, Burst, Course, Decision, Lead, Policy, Supply, Timeliness, Workload,
 };
 
 use self::sleep::sleep;
@@ -331,37 +331,6 @@ impl Controller {
         let replicas = replicas.and_then(|_| conditions::replaced(self.planner.replacer.failure()));
         self.status.set_condition(now, ReplicasAvailable, Some(replicas));
         self.status.set_condition(now, WithinLimits, Some(conditions::within_limits(decision)));
-    }
-
-    /// An edit is no rise, and forgets only what no longer applies (safety rules 2 and 3).
-    fn follow_edits(&mut self, autoscaler: &GpuAutoscaler) {
-        let spec = &autoscaler.spec;
-        if self.uid != autoscaler.metadata.uid {
-            *self = Self::new(autoscaler, self.options);
-        }
-        self.status.set_generation(autoscaler.metadata.generation);
-        if self.spec == *spec {
-            return;
-        }
-        let old = std::mem::replace(&mut self.spec, spec.clone());
-        if (&old.schedules, old.max_replicas) != (&spec.schedules, spec.max_replicas) {
-            self.schedules = Schedules::new(spec);
-        }
-        let (learned, bursts) = match &self.policy {
-            _ if old.scale_target_ref != spec.scale_target_ref => {
-                self.template = None;
-                self.planner = Planner::default();
-                self.observer.starts = Starts::default();
-                self.status.forget_target();
-                Default::default()
-            }
-            _ if old.objective == spec.objective && old.target == spec.target => return,
-            // A debt was run up against the goal of its time.
-            Ok(policy) => (Learned { debt: None, ..policy.learned(true) }, policy.burst_memory()),
-            Err(_) => (Learned::default(), BurstMemory::default()),
-        };
-        self.policy = goal(spec).map(|goal| Policy::new(goal, learned, bursts));
-        self.score = Score::new(None);
     }
 
     fn may_set_costs(&self) -> bool {

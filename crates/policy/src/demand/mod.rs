@@ -15,10 +15,10 @@ use self::average::ByAverage;
 pub use self::bursts::{Burst, BurstMemory, BurstOutlook, Rhythm, Sight, Size, UsualTraffic};
 use self::in_flight::ByArrivals;
 use self::objective::ByObjective;
-use crate::cold_start::Lead;
 use crate::decision::{Basis, Decision, DueBurst};
 use crate::estimates::Estimates;
 use crate::goal::Goal;
+use crate::lead::Lead;
 
 /// In working pods.
 #[derive(Clone, Copy)]

@@ -25,10 +25,10 @@ use self::strays::Strays;
 pub use self::usual::UsualTraffic;
 use self::watch::Watch;
 use super::debt::Debt;
-use crate::cold_start::Lead;
 use crate::decision::DueBurst;
 use crate::estimates::Estimates;
 use crate::goal::Objective;
+use crate::lead::Lead;
 
 const MOST_RHYTHMS: usize = 4;
 
