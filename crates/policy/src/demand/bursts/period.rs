@@ -45,10 +45,13 @@ fn follow_back(starts: &[f64], before: usize) -> Option<Series> {
         let chance = 2.0 * error.abs().max(LEAST_ERROR) * each_second;
         -chance.min(1.0).ln() - COST_OF_A_RUN
     };
-    // People choose these, so such a gap with nothing in it is evidence by itself.
+    // People choose these, so such a gap is evidence by itself, unless they also come more often.
+    let has_closer =
+        starts[..before].last().is_some_and(|it| starts[before] - it < (1.0 - TOLERANCE) * gap);
+    let is_alone = before + 1 == newest && !has_closer;
     let as_chosen = [HOUR, DAY / 4.0, DAY / 2.0, DAY]
         .map(|period| score_of_run(before, gap - period) + COST_OF_A_RUN);
-    let mut score = as_chosen.into_iter().filter(|_| before + 1 == newest).fold(0.0, f64::max);
+    let mut score = as_chosen.into_iter().filter(|_| is_alone).fold(0.0, f64::max);
     let mut runs = vec![newest, before];
     let mut best = Series { period: gap, runs: runs.clone(), score };
     let mut period = gap;
@@ -95,6 +98,7 @@ mod tests {
     #[test]
     fn a_job_every_half_hour_is_not_taken_for_two_hourly_ones() {
         assert!(find(&[0.0, 1812.0, 3600.0]).is_none());
+        assert!(find(&[0.0, 1827.0, 5420.0]).is_none());
     }
 
     #[test]
