@@ -4,6 +4,7 @@ use gpuscale_fleet::rates::Spell;
 use gpuscale_fleet::tuning;
 
 use super::burst::{Burst, Sight, Size};
+use crate::capacity::AtCapacity;
 use crate::estimates::Estimates;
 use crate::goal::Objective;
 use crate::shortage::Shortage;
@@ -37,10 +38,11 @@ struct Moment {
     excess: f64,
 }
 
-/// The seconds within which arrivals add up: a request's time, or the allowed wait if that is much
-/// longer.
-pub fn window(request_seconds: Option<f64>, goal: &Objective) -> f64 {
-    request_seconds.unwrap_or(tuning().brief).hypot(goal.allowed_wait()).max(1.0)
+/// The seconds within which arrivals add up: a lone request's time, or the allowed wait if that is
+/// much longer. A batch takes longer, but its prompts must be read as they come.
+pub fn window(request_seconds: Option<f64>, load: &AtCapacity, goal: &Objective) -> f64 {
+    let alone = request_seconds.map_or(tuning().brief, |seconds| seconds / load.slowing);
+    alone.hypot(goal.allowed_wait()).max(1.0)
 }
 
 impl Ongoing {
@@ -110,7 +112,7 @@ impl Ongoing {
         // Its requests may be longer than others, or take no time at all.
         let own_length = self.work * load.seconds_per_work / self.completed;
         let length = if self.completed >= 1.0 { Some(own_length) } else { load.request_seconds };
-        let window = window(length, goal);
+        let window = window(length, load, goal);
         let by_arrivals = self.most_within(window) * length.unwrap_or(0.0) / window / load.capacity;
         // Routing at random, or a flood of prompts, takes more than the arrivals say. But requests
         // that are late for another cause must not add pods without end.

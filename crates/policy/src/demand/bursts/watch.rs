@@ -66,7 +66,8 @@ impl Watch {
             self.begin_anew(estimates, gap);
         }
         let arrived = self.arrived(estimates)?;
-        let window = window(load.request_seconds, &self.goal).max(seconds + estimates.source_lag());
+        let window =
+            window(load.request_seconds, &load, &self.goal).max(seconds + estimates.source_lag());
         self.rate += (arrived - self.rate * seconds) / window;
         let excess = (self.rate - self.usual.rate()) * window;
         let chance = self.usual.deviation(window);
