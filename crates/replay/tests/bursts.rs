@@ -98,7 +98,9 @@ fn pods_that_need_new_nodes_are_ordered_in_time_for_those() {
 
 #[test]
 fn it_does_not_go_to_sleep_when_it_would_have_to_wake_at_once_for_a_node() {
-    let trace = trace(4, 0.0, Job { period: 480, requests: 20 }, of_ten_seconds);
+    // Its node goes in the first pause.
+    let times = [0].into_iter().chain((0..30).map(|job| 3000 + 480 * job));
+    let trace = Trace::new(times.map(|time| Row::lasting(time.into(), 2.0)).collect()).unwrap();
     let setup = Setup {
         cold_start: 60_000,
         routing: Routing::Gateway,
@@ -107,9 +109,8 @@ fn it_does_not_go_to_sleep_when_it_would_have_to_wake_at_once_for_a_node() {
         nodes: Some(NodeGroup { gpus: 1, start: 420_000, removal: Removal::Empty }),
         ..SLOTS
     };
-    let pods = PolicyName::Gpuscale.run(&trace, &setup, &|| ()).outcome.pods;
-    let sleeps = pods[2 * 3600..].split(|pods| *pods > 0).map(<[u32]>::len);
-    assert_eq!(sleeps.filter(|seconds| (1..20).contains(seconds)).count(), 0);
+    let outcome = PolicyName::Gpuscale.run(&trace, &setup, &|| ()).outcome;
+    assert!(outcome.pod_starts < 10, "{} starts for 30 jobs", outcome.pod_starts);
 }
 
 #[test]

@@ -216,11 +216,11 @@ fn a_job_that_stops_is_forgotten_though_another_comes_at_its_time() {
 fn runs_that_come_while_nothing_is_read_do_not_end_it() {
     let mut site = learned();
     site.run(120);
-    site.world.outages.set(Outage::Pages, true);
+    site.world.outages.0.extend([Outage::Pages, Outage::GatewayPage(0)]);
     site.job_after(PERIOD - 120, JOB);
     site.jobs(5, PERIOD);
     site.run(300);
-    site.world.outages.set(Outage::Pages, false);
+    site.world.outages.0.clear();
     site.run(60);
     assert!(site.bursts().expected[0].contains("due at 12:45"), "{:?}", site.bursts());
 }
@@ -229,10 +229,12 @@ fn runs_that_come_while_nothing_is_read_do_not_end_it() {
 fn a_burst_whose_answers_all_end_at_once_is_counted_in_full() {
     let mut site = busy(Routing::Gateway);
     site.edit_spec(|spec| spec.min_replicas = 20);
+    site.run(300);
+    site.rate = 0.0;
     site.run(600);
-    (0..100).for_each(|_| site.world.send(site.world.now, Size::lasting(5.0)));
+    (0..160).for_each(|_| site.world.send(site.world.now, Size::lasting(5.0)));
     site.run(120);
-    assert!((80.0..120.0).contains(&site.bursts().strays[0].requests), "{:?}", site.bursts());
+    assert!((140.0..180.0).contains(&site.bursts().strays[0].requests), "{:?}", site.bursts());
 }
 
 #[test]
