@@ -227,7 +227,7 @@ fn runs_that_come_while_nothing_is_read_do_not_end_it() {
 
 #[test]
 fn a_burst_whose_answers_all_end_at_once_is_counted_in_full() {
-    let mut site = busy(Routing::Gateway);
+    let mut site = busy(Routing::LeastRequests);
     site.edit_spec(|spec| spec.min_replicas = 20);
     site.run(300);
     site.rate = 0.0;

@@ -7,7 +7,7 @@ use gpuscale_sim::fault::Faults;
 use gpuscale_sim::{Outage, SECOND, World};
 
 use super::judge::{Judge, has_mark, open_requests};
-use super::scenario::{IDLE_TIMEOUT, LAST_EVENT, LAST_RUN, LENGTH, Scenario};
+use super::scenario::{IDLE_TIMEOUT, LAST_EVENT, LAST_RUN, Scenario};
 
 pub struct Run {
     /// The first thing that was.
@@ -41,7 +41,7 @@ pub fn run(scenario: &Scenario) -> Run {
     let mut log = Log::default();
     let mut is_paused = false;
     let mut verdict = Ok(());
-    while world.now < u64::from(LENGTH) * SECOND && verdict.is_ok() {
+    while world.now < u64::from(scenario.length()) * SECOND && verdict.is_ok() {
         bursts.send(scenario, &mut world);
         faults.apply(&mut world);
         pause_or_resume(scenario, &mut world, &mut is_paused);

@@ -17,9 +17,7 @@ use crate::ahead::{Floor, Job};
 pub const IDLE_TIMEOUT: u32 = 30;
 /// Then all is quiet and well, until the end.
 pub const LAST_EVENT: u32 = 1800;
-/// A job that stops is still waited for a few times.
 pub const LAST_RUN: u32 = 1500;
-pub const LENGTH: u32 = 2400;
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -91,6 +89,12 @@ impl Scenario {
             job: None,
             floor: None,
         }
+    }
+
+    /// A job that has stopped is still waited for, up to four times. Where every other run has been
+    /// missed, that is at twice its period.
+    pub fn length(&self) -> u32 {
+        self.job.map_or(LAST_EVENT + 600, |job| LAST_RUN + 10 * job.period)
     }
 
     /// Its pods have no preStop, so one that goes cuts what it has.
