@@ -101,7 +101,7 @@ fn with_a_learned_limit_engines_that_batch_meet_their_goal_too() {
 #[test]
 fn a_workload_that_is_busy_for_10_minutes_an_hour_sleeps_for_35_and_a_fifth_of_its_requests_are_cold()
  {
-    let minutes = [0, 71, 124, 199, 240, 327, 369, 443, 481, 555, 622, 660];
+    let minutes = [0, 71, 124, 199, 240, 336, 369, 447, 481, 562, 624, 660];
     let times = minutes
         .into_iter()
         .flat_map(|it| (0..100).map(move |request| f64::from(60 * it + 6 * request)));

@@ -29,13 +29,16 @@ fn log(form: &str) -> String {
     REQUESTS.map(|it| line(form, it, ["POST", "/v1/chat/completions", "curl/8"])).concat()
 }
 
+/// The samples are of different days.
 fn read_with(text: &str, columns: &[&str], upstreams: &[&str]) -> Result<Trace, String> {
     let options = Options {
         columns: columns.iter().map(|it| it.parse().unwrap()).collect(),
         upstreams: upstreams.iter().map(|it| it.to_string()).collect(),
         ..Options::new(SIZES)
     };
-    Log::read(text.as_bytes(), &options).map(|log| log.trace).map_err(|error| error.to_string())
+    Log::read(text.as_bytes(), &options)
+        .map(|log| Trace { beginning: 0, ..log.trace })
+        .map_err(|error| error.to_string())
 }
 
 fn read(text: &str) -> Result<Trace, String> {

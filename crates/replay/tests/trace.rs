@@ -15,8 +15,9 @@ fn read_with(bytes: impl AsRef<[u8]>, options: &Options) -> Result<Log, String> 
     Log::read(bytes.as_ref(), options).map_err(|error| error.to_string())
 }
 
+/// The samples are of different days.
 fn read(bytes: impl AsRef<[u8]>) -> Result<Trace, String> {
-    Ok(read_with(bytes, &Options::new(SIZES))?.trace)
+    Ok(Trace { beginning: 0, ..read_with(bytes, &Options::new(SIZES))?.trace })
 }
 
 fn log(name: &str) -> Vec<u8> {
@@ -118,7 +119,7 @@ fn each_tools_log_reads_as_its_plain_twin_and_says_what_it_took() {
     ] {
         let Log { trace, description } = read_with(log(name), &Options::new(SIZES)).unwrap();
         let twin = format!("{}.plain.csv", name.split('.').next().unwrap());
-        assert_eq!(Ok(trace), read(log(&twin)), "{name}");
+        assert_eq!(Ok(Trace { beginning: 0, ..trace }), read(log(&twin)), "{name}");
         assert!(description.contains(said), "{description}");
     }
 }
@@ -211,5 +212,18 @@ fn the_gateways_access_log_is_read_without_the_time_held_and_among_its_messages(
     let from_a_store = log.replace(":61.5", ":\"61.5\"").replace("\"pod\":null,", "");
     for log in [log, from_a_store] {
         assert_eq!(read(log), read("timestamp,duration\n0,1.5\n10.25,2\n400,2\n"));
+    }
+}
+
+#[test]
+fn a_trace_begins_at_the_moment_of_its_first_request() {
+    for (first, last) in [
+        ("2026-01-01T01:00:00+01:00", "2026-01-01T02:00:00+01:00"),
+        ("2026-01-01 00:00:00", "2026-01-01 01:00:00"),
+        ("1767225600000", "1767229200000"),
+    ] {
+        let text = format!("timestamp,duration\n{last},1\n{first},1\n");
+        let trace = read_with(text, &Options::new(SIZES)).unwrap().trace;
+        assert_eq!(trace.beginning, 1_767_225_600_000, "{first}");
     }
 }
