@@ -77,8 +77,11 @@ impl ColdStart {
         self.on_free_gpu = Latest::new(None);
     }
 
+    pub fn guess(&mut self, apparent: Option<f64>) {
+        self.guess = apparent.or(self.guess);
+    }
+
     pub fn learn(&mut self, workload: &Workload<'_>, seconds: f64) {
-        self.guess = workload.apparent_cold_start.or(self.guess);
         self.on_free_gpu.age += seconds;
         self.on_new_node.age += seconds;
         // No nodes come here, or no longer.

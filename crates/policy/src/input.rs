@@ -52,8 +52,6 @@ pub struct Workload<'a> {
     pub ledger: &'a Ledger,
     /// The serving ones, in order of id.
     pub pods: &'a [Pod<'a>],
-    /// What the times on the pods suggest, for want of a start that was watched.
-    pub apparent_cold_start: Option<f64>,
     /// The further pods that would find a free GPU, if that is known.
     pub room: Option<u32>,
     /// Of the pods that find no node, if there are any.

@@ -79,6 +79,11 @@ impl Policy {
         self.estimator.cold_start.on_new_node.median()
     }
 
+    /// By what the times on the pods suggest. It stands in until a start has been watched.
+    pub fn guess_cold_start(&mut self, apparent: Option<f64>) {
+        self.estimator.cold_start.guess(apparent);
+    }
+
     pub fn lead(&self, supply: Supply) -> Lead {
         self.estimator.cold_start.lead(supply, self.sizer.pods_needed())
     }

@@ -90,7 +90,6 @@ impl Scene {
                 bounds,
                 ledger,
                 pods,
-                apparent_cold_start: None,
                 room: None,
                 longest_wait: (ledger.count(|it| it == State::Unplaced) > 0).then_some(*now),
                 gateway: None,

@@ -169,10 +169,9 @@ impl Controller {
                 Decision::for_cause(replicas, Course::Wake, "by its gateway, or by hand");
             self.status.add_scaling(now, &Rescale { from: 0, decision });
         }
-        let limits = self.limits(now, target);
         let action = match replicas {
-            0 => self.act_at_zero(now, target, limits),
-            _ => self.act_awake(now, target, limits),
+            0 => self.act_at_zero(now, target),
+            _ => self.act_awake(now, target),
         };
         let undrained = self
             .planner
@@ -196,13 +195,10 @@ impl Controller {
         Limits { bounds: self.schedules.bounds(now, &self.spec, lead), lead }
     }
 
-    fn act_awake(
-        &mut self,
-        now: Now,
-        target: &Snapshot,
-        limits: Limits,
-    ) -> Result<Action, Trouble> {
-        let (seen, decision) = self.decide(now, target, limits)?;
+    fn act_awake(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
+        let seen = self.observe(now, target)?;
+        let limits = self.limits(now, target);
+        let decision = self.decide(now, target, &seen, limits)?;
         self.note_decision(now, decision);
         self.check_conditions(now, target, &seen, &decision);
         let is_idle = self.idleness.has_timed_out(now, &self.spec, target, &seen);
@@ -261,12 +257,7 @@ impl Controller {
         Decision::for_cause(to, course, cause)
     }
 
-    fn decide<'a>(
-        &mut self,
-        now: Now,
-        target: &'a Snapshot,
-        limits: Limits,
-    ) -> Result<(Observation<'a>, Decision), Trouble> {
+    fn observe<'a>(&mut self, now: Now, target: &'a Snapshot) -> Result<Observation<'a>, Trouble> {
         let pods = target.pods.as_ref().map_err(|unknown| Trouble::new(InvalidSpec, unknown))?;
         let policy = self.policy.as_mut().map_err(|why| Trouble::new(InvalidSpec, why))?;
         let seen = self.observer.observe(now.wall, pods, target.replicas, policy.cold_start());
@@ -275,6 +266,18 @@ impl Controller {
         {
             policy.doubt_what_was_learned();
         }
+        policy.guess_cold_start(seen.apparent_cold_start);
+        Ok(seen)
+    }
+
+    fn decide(
+        &mut self,
+        now: Now,
+        target: &Snapshot,
+        seen: &Observation<'_>,
+        limits: Limits,
+    ) -> Result<Decision, Trouble> {
+        let policy = self.policy.as_mut().map_err(|why| Trouble::new(InvalidSpec, why))?;
         // A recommendation goes on from the last one, so that it does not echo whatever else scales
         // the target.
         let recommended =
@@ -287,14 +290,13 @@ impl Controller {
             lead: limits.lead,
             ledger: &seen.ledger,
             pods: &seen.serving,
-            apparent_cold_start: seen.apparent_cold_start,
             room: target.room,
             longest_wait: seen.longest_wait(now.wall),
             gateway: target.gateway.as_ref(),
         };
         let decision = policy.decide(now.seconds(), &workload);
         self.status.set_learned(policy.learned(target.gateway.is_some()));
-        Ok((seen, decision))
+        Ok(decision)
     }
 
     fn note_decision(&mut self, now: Now, decision: Decision) {

@@ -14,12 +14,8 @@ pub fn sleep() -> Decision {
 }
 
 impl Controller {
-    pub(super) fn act_at_zero(
-        &mut self,
-        now: Now,
-        target: &Snapshot,
-        limits: Limits,
-    ) -> Result<Action, Trouble> {
+    pub(super) fn act_at_zero(&mut self, now: Now, target: &Snapshot) -> Result<Action, Trouble> {
+        let limits = self.limits(now, target);
         self.idleness = Idleness::default();
         if self.planner.asleep_since().is_none() {
             let message = "the target has 0 replicas; it is left alone until someone raises that";

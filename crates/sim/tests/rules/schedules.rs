@@ -183,3 +183,14 @@ fn a_bad_schedule_is_named_and_the_others_go_on() {
         assert!(site.status().holds(&ConditionKind::SchedulesValid));
     }
 }
+
+#[test]
+fn its_very_first_step_goes_by_the_starts_that_the_pods_show() {
+    let mut site = site(target(4.0), "2027-01-04T07:59:20Z", &[floor("0 8 * * *", "5 8 * * *", 4)]);
+    let pod = &mut site.world.kubernetes.workload.pods[0];
+    pod.edit(|it| it.created = it.ready_changed.unwrap() - 10_000);
+    site.run(20);
+    assert_eq!(site.scalings(), [0_u32; 0]);
+    site.run(5);
+    assert_eq!(site.scalings(), [4]);
+}
