@@ -2,12 +2,13 @@
 
 use std::io::{Write, stderr, stdout};
 
+use gpuscale_gateway::Routing;
 use gpuscale_ops::Cluster;
 use gpuscale_ops::expose::{Exposure, Options, expose};
 
 use crate::connection::Namespaced;
 use crate::gateway::path;
-use crate::process::object_name;
+use crate::process::{object_name, one_of};
 
 #[derive(clap::Args)]
 #[command(
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// The gateway's passive paths, in place of the usual ones
     #[arg(long, value_name = "PATH", value_delimiter = ',', value_parser = path)]
     passive_paths: Vec<String>,
+    /// How the gateway finds a request's pod [default: prefix]
+    #[arg(long, value_parser = one_of::<Routing>())]
+    routing: Option<Routing>,
     /// Have the gateway print one line for each request
     #[arg(long)]
     access_log: bool,
@@ -38,9 +42,10 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { name, service, image, passive_paths, access_log, place } = arguments;
+    let Arguments { name, service, image, passive_paths, routing, access_log, place } = arguments;
     let paths = passive_paths.iter().map(|path| format!("--passive-paths={path}"));
-    let arguments = paths.chain(access_log.then(|| "--access-log".into())).collect();
+    let routing = routing.map(|routing| format!("--routing={routing}"));
+    let arguments = paths.chain(routing).chain(access_log.then(|| "--access-log".into())).collect();
     let (client, namespace) = place.connect().await?;
     let cluster = Cluster::reach(client, Some(namespace.clone())).await?;
     let Exposure { manifests, steps } =

@@ -4,10 +4,14 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use gpuscale_api::gateway::USUAL_PORT;
-use gpuscale_gateway::{Backends, Limits, Settings, TargetPort, Workload, usual_passive_paths};
+use gpuscale_gateway::{
+    Backends, Limits, Routing, Settings, TargetPort, Workload, usual_passive_paths,
+};
 
 use crate::connection::Namespaced;
-use crate::process::{WrongUsage, duration_within, object_name, start_logging, told_to_stop};
+use crate::process::{
+    WrongUsage, duration_within, object_name, one_of, start_logging, told_to_stop,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "In a cluster, `gpuscale expose` prints its manifests.
@@ -31,6 +35,9 @@ pub struct Arguments {
     /// With --backend: the requests that one gets at once [default: no limit]
     #[arg(long, value_name = "N", conflicts_with = "name", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
+    /// prefix sends a prompt to the pod that has most of it cached, as far as its load allows
+    #[arg(long, default_value = "prefix", value_parser = one_of::<Routing>())]
+    routing: Routing,
     /// Where to serve /metrics, /healthz and /readyz [default: with NAME, port 9410 on all addresses]
     #[arg(long, value_name = "IP:PORT")]
     admin_listen: Option<SocketAddr>,
@@ -83,6 +90,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             bytes: (arguments.max_held_mib as usize) << 20,
             time: arguments.hold_timeout,
         },
+        routing: arguments.routing,
         passive_paths: arguments.passive_paths,
         access_log: arguments.access_log,
         shutdown_delay: arguments.shutdown_delay.unwrap_or(usual_delay),

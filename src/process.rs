@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io::{IsTerminal, Read};
 use std::path::Path;
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gpuscale_server::Url;
+use strum::VariantNames;
 use tracing_subscriber::EnvFilter;
 
 /// An error in the arguments that shows only after they are parsed. The exit status is 2.
@@ -110,4 +113,12 @@ where
     };
     let name = || if is_file { path.display().to_string() } else { "standard input".into() };
     parse(&read().with_context(name)?).with_context(name)
+}
+
+/// A parser for the names of an enum's variants.
+pub fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS.iter().copied()).try_map(|name| name.parse())
 }

@@ -4,12 +4,10 @@ mod engine;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::ArgPredicate::IsPresent;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gpuscale_api::autoscaler::Schedule;
 use gpuscale_control::check_schedule;
 use gpuscale_replay::setup::{GatewaySetup, Setup};
@@ -20,9 +18,9 @@ use gpuscale_sim::front::Routing;
 use gpuscale_sim::kubernetes::nodes::{NodeGroup, Removal};
 use indicatif::ProgressBar;
 use serde_json::{Map, Value, json};
-use strum::{VariantArray, VariantNames};
+use strum::VariantArray;
 
-use crate::process::{duration_within, read_input};
+use crate::process::{duration_within, one_of, read_input};
 use crate::table::{self, Format, Output};
 
 #[derive(clap::Args)]
@@ -30,6 +28,7 @@ use crate::table::{self, Format, Output};
   gpuscale replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99
   gpuscale replay tokens.csv --engine batching --first-token 2.5s --time-per-token 50ms
   gpuscale replay requests.csv --routing gateway --min-replicas 0 --idle-timeout 15m
+  gpuscale replay hashes.jsonl --engine batching --first-token 10s --routing prefix
   gpuscale replay examples/trace.csv.gz --slots 8 --gpus-per-node 8
   gpuscale replay access.jsonl --column time=start --column duration=elapsed:ms
   gpuscale replay requests.jsonl --routing random --policy gpuscale,hpa-requests --report replay.html")]
@@ -75,9 +74,13 @@ pub struct Arguments {
     /// For gpuscale, an entry of spec.schedules, in YAML. It goes by the trace's own timestamps
     #[arg(long, value_name = "ENTRY", value_parser = schedule)]
     schedule: Vec<Schedule>,
-    /// How a request finds its pod. A plain Service is random
+    /// How a request finds its pod. A plain Service is random. gateway is gpuscale's with --routing
+    /// least-requests, and prefix is gpuscale's by default
     #[arg(long, default_value = "least-requests", value_parser = one_of::<Routing>())]
     routing: Routing,
+    /// Behind a gateway: the requests that one pod gets at once [default: --slots, or learned with batching]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    concurrency: Option<u32>,
     /// Simulate nodes of this many GPUs, and show the hours that they are billed for
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     gpus_per_node: Option<u32>,
@@ -112,12 +115,16 @@ impl Arguments {
         } = *self;
         ensure!(min_replicas <= max_replicas, "--min-replicas is over --max-replicas");
         ensure!(
-            min_replicas > 0 || routing == Routing::Gateway,
-            "--min-replicas 0 needs --routing gateway, since nothing else wakes a workload"
+            min_replicas > 0 || routing.has_gateway(),
+            "--min-replicas 0 needs --routing gateway or prefix, since nothing else wakes a workload"
         );
         ensure!(
             min_replicas == 0 || self.idle_timeout.is_none(),
             "--idle-timeout needs --min-replicas 0"
+        );
+        ensure!(
+            self.concurrency.is_none() || routing.has_gateway(),
+            "--concurrency needs --routing gateway or prefix"
         );
         for schedule in &self.schedule {
             check_schedule(schedule, max_replicas).map_err(|why| anyhow!("--schedule: {why}"))?;
@@ -142,6 +149,7 @@ impl Arguments {
             routing,
             gateway: GatewaySetup {
                 idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
+                concurrency: self.concurrency,
                 ..usual
             },
             nodes: self.gpus_per_node.map(|gpus| NodeGroup {
@@ -151,13 +159,6 @@ impl Arguments {
             }),
         })
     }
-}
-
-fn one_of<T>() -> impl TypedValueParser<Value = T>
-where
-    T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(T::VARIANTS.iter().copied()).try_map(|name| name.parse())
 }
 
 fn schedule(text: &str) -> anyhow::Result<Schedule> {
@@ -228,8 +229,12 @@ fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Resu
                 "coldPercent": round(outcome.cold_percent),
                 "podStarts": outcome.pod_starts,
             });
-            if let Some(billed) = outcome.billed_gpu_hours {
-                result["billedGpuHours"] = round(billed).into();
+            for (name, figure) in [
+                ("billedGpuHours", outcome.billed_gpu_hours),
+                ("cachedPercent", outcome.cached_percent),
+                ("warmPercent", outcome.warm_percent),
+            ] {
+                figure.into_iter().for_each(|figure| result[name] = round(figure).into());
             }
             result
         };
@@ -240,27 +245,22 @@ fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Resu
             json!({"results": runs.iter().map(result).collect::<Vec<_>>()})
         );
     }
-    let row = |Run { policy, setting, meets_goal, outcome, .. }: &Run| {
-        let late =
-            format!("{:.2}%{}", outcome.late_percent, if *meets_goal { "" } else { " (missed)" });
-        let cold = may_sleep.then(|| format!("{:.2}%", outcome.cold_percent));
-        let hours = [Some(outcome.gpu_hours), outcome.billed_gpu_hours].into_iter().flatten();
-        let hours = hours.map(|hours| format!("{hours:.1}"));
-        let cells = [policy.to_string()].into_iter().chain(hours).chain([late]);
-        Vec::from_iter(cells.chain(cold).chain([outcome.pod_starts.to_string(), setting.clone()]))
+    let cells = |Run { policy, setting, meets_goal, outcome, .. }: &Run| {
+        let missed = if *meets_goal { "" } else { " (missed)" };
+        [
+            ("POLICY", Some(policy.to_string())),
+            ("GPU-HOURS", Some(format!("{:.1}", outcome.gpu_hours))),
+            ("BILLED", outcome.billed_gpu_hours.map(|hours| format!("{hours:.1}"))),
+            ("LATE", Some(format!("{:.2}%{missed}", outcome.late_percent))),
+            ("COLD", may_sleep.then(|| format!("{:.2}%", outcome.cold_percent))),
+            ("CACHED", outcome.cached_percent.map(|percent| format!("{percent:.0}%"))),
+            ("POD STARTS", Some(outcome.pod_starts.to_string())),
+            ("BEST TARGET, IN HINDSIGHT", Some(setting.clone())),
+        ]
     };
+    let shown = |run| cells(run).into_iter().filter_map(|(title, cell)| Some((title, cell?)));
+    let header = Vec::from_iter(runs.iter().take(1).flat_map(shown).map(|(title, _)| title));
+    let row = |run| Vec::from_iter(shown(run).map(|(_, cell)| cell));
     writeln!(out, "{scope}\n")?;
-    let mut header = vec![
-        "POLICY",
-        "GPU-HOURS",
-        "BILLED",
-        "LATE",
-        "COLD",
-        "POD STARTS",
-        "BEST TARGET, IN HINDSIGHT",
-    ];
-    header.retain(|title| may_sleep || *title != "COLD");
-    let has_nodes = runs.iter().any(|run| run.outcome.billed_gpu_hours.is_some());
-    header.retain(|title| has_nodes || *title != "BILLED");
-    table::write(&mut out, &header, &runs.iter().map(row).collect::<Vec<_>>())
+    table::write(&mut out, &header, &Vec::from_iter(runs.iter().map(row)))
 }

@@ -1,7 +1,7 @@
 //! A gateway's page, written and read.
 #![allow(clippy::unwrap_used)]
 
-use gpuscale_core::parse::{Backend, GatewayPage, Models, Verdict, Verdicts};
+use gpuscale_core::parse::{Backend, GatewayPage, Models, Verdict, Verdicts, Warmth};
 
 fn page() -> GatewayPage {
     let mut verdicts = Verdicts::default();
@@ -14,6 +14,7 @@ fn page() -> GatewayPage {
         is_resting: true,
     };
     GatewayPage {
+        warmth: Warmth { prompts: 9.0, warm_prompts: 7.0, bytes: 9e4, warm_bytes: 6e4 },
         held: 3.0,
         taken_back: 1.0,
         arrived: 12.0,

@@ -5,19 +5,21 @@
 //!             └────► upstream ─► a pod           admin: the page, health, and the peers' links
 //! ```
 //!
-//! Each module imports only those before it. These have no I/O and no clock: `time`, `request`,
-//! `outcome`, `tokens`, `tally`, `pool`, `kind`. Around them are `wire`, `upstream`, `refusal`,
-//! `listings`, `access_log`, `switchboard`, `proxy`, `cluster` and `admin`.
+//! Each module imports only those before it. These have no I/O and no clock: `time`, `prompt`,
+//! `request`, `outcome`, `tokens`, `tally`, `pool`, `kind`. Around them are `wire`, `upstream`, `refusal`,
+//! `listings`, `access_log`, `switchboard`, `proxy`, `caches`, `cluster` and `admin`.
 #![forbid(unsafe_code)]
 
 pub mod outcome;
 pub mod pool;
+pub mod prompt;
 pub mod request;
 pub mod time;
 pub mod tokens;
 
 mod access_log;
 mod admin;
+mod caches;
 mod cluster;
 mod kind;
 mod listings;
@@ -34,6 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use ring::rand::SystemRandom;
 use tokio::task::JoinSet;
 
 use crate::access_log::AccessLog;
@@ -41,8 +44,9 @@ use crate::admin::Admin;
 pub use crate::cluster::{TargetPort, Workload};
 pub use crate::kind::{is_passive_by_default, usual_passive_paths};
 use crate::pool::Orders;
-pub use crate::proxy::Limits;
+use crate::prompt::Key;
 use crate::proxy::Proxy;
+pub use crate::proxy::{Limits, Routing};
 use crate::switchboard::Switchboard;
 use crate::upstream::Backend;
 use crate::wire::socket;
@@ -52,6 +56,7 @@ pub struct Settings {
     pub listen: Vec<SocketAddr>,
     pub admin_listen: Option<SocketAddr>,
     pub limits: Limits,
+    pub routing: Routing,
     /// The paths whose requests neither wake the workload nor keep it awake.
     pub passive_paths: Vec<String>,
     pub access_log: bool,
@@ -79,7 +84,10 @@ pub async fn run(
         settings.listen.into_iter().map(socket::bind).collect::<Result<_, _>>()?;
     let admin_listener = settings.admin_listen.map(socket::bind).transpose()?;
     let board = Arc::new(Switchboard::new(settings.access_log.then(AccessLog::start)));
-    let proxy = Arc::new(Proxy::new(board.clone(), settings.limits, settings.passive_paths));
+    let key = ring::rand::generate(&SystemRandom::new()).ok().context("there is no randomness")?;
+    board.edit(|pool, _| pool.set_key(Key(u64::from_le_bytes(key.expose()))));
+    let Settings { limits, routing, passive_paths, .. } = settings;
+    let proxy = Arc::new(Proxy::new(board.clone(), limits, routing, passive_paths));
 
     let mut tasks = JoinSet::new();
     let membership = match backends {
@@ -90,6 +98,7 @@ pub async fn run(
         }
     };
     tasks.spawn(board.clone().keep_time());
+    tasks.spawn(caches::keep_reading(board.clone(), listeners.len()));
     if let Some(listener) = admin_listener {
         tasks.spawn(Admin { proxy: proxy.clone(), membership }.serve(listener));
     }

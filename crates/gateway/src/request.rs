@@ -9,6 +9,8 @@
 
 use std::sync::Arc;
 
+use crate::prompt::Prompt;
+
 pub type PodName = Arc<str>;
 /// Each gateway pod counts its own.
 pub type RequestId = u64;
@@ -23,6 +25,7 @@ pub struct Request {
     pub is_body_awaited: bool,
     /// What its body names, where that has been looked for.
     pub model: Option<Box<str>>,
+    pub prompt: Prompt,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -57,6 +57,17 @@ pub fn page(
         )?;
     }
     page += "</table>\n";
+    for Run { policy, outcome, .. } in runs {
+        let Some(cached) = outcome.cached_percent else { continue };
+        let warm = outcome
+            .warm_percent
+            .map(|it| format!("{it:.0}% of the prompts went to a warm pod, and "));
+        let warm = warm.unwrap_or_default();
+        writeln!(
+            page,
+            "<p>Under {policy}, {warm}{cached:.0}% of the prompts' tokens were cached."
+        )?;
+    }
     let bursts = Vec::from_iter(runs.iter().flat_map(|run| &run.outcome.bursts));
     if !bursts.is_empty() {
         writeln!(

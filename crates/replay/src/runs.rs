@@ -3,8 +3,6 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use gpuscale_sim::front::Routing;
-
 use crate::search::{PolicyName, Run};
 use crate::setup::Setup;
 use crate::trace::Trace;
@@ -65,7 +63,7 @@ pub fn run_all(
 }
 
 fn threads(policies: usize, trace: &Trace, setup: &Setup) -> Result<usize, RunError> {
-    let each = if setup.routing == Routing::Gateway { AT_GATEWAY } else { RUNNING }.bytes(trace);
+    let each = if setup.routing.has_gateway() { AT_GATEWAY } else { RUNNING }.bytes(trace);
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let most = policies.min(cores).min(MOST_AT_ONCE / each).max(1);
     let bytes = |threads: usize| threads * each + policies * KEPT.bytes(trace);

@@ -65,7 +65,7 @@ impl PolicyName {
 
     pub fn run(self, trace: &Trace, setup: &Setup, tick: &(dyn Fn() + Sync)) -> Run {
         let trial = Trial { policy: self, trace, setup, tick };
-        let slots = f64::from(setup.model.slots());
+        let slots = setup.model.most_running(trace.requests.iter().map(|request| request.size));
         let requests = Span { safe: 0.02 * slots, bold: 4.0 * slots, steps: STEPS };
         match self {
             Self::Gpuscale => trial.run(0.0, String::new(), controller()),

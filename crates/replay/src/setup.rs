@@ -32,19 +32,38 @@ pub struct Setup {
 pub struct GatewaySetup {
     pub pods: usize,
     pub idle_timeout: Duration,
+    pub concurrency: Option<u32>,
 }
 
 impl GatewaySetup {
-    pub const USUAL: Self = Self { pods: 2, idle_timeout: Duration::from_secs(15 * 60) };
+    pub const USUAL: Self =
+        Self { pods: 2, idle_timeout: Duration::from_secs(15 * 60), concurrency: None };
 }
 
 impl Setup {
+    /// The defaults of `gpuscale replay`.
+    pub const USUAL: Self = Self {
+        model: Model::Slots(8),
+        cold_start: 60_000,
+        step: gpuscale_sim::SECOND,
+        limits: Limits {
+            queue_wait: Some(Duration::from_secs(2)),
+            first_token: None,
+            time_per_token: None,
+        },
+        percentile: 99.0,
+        min_replicas: 1,
+        max_replicas: 64,
+        schedules: Vec::new(),
+        routing: Routing::LeastRequests,
+        gateway: GatewaySetup::USUAL,
+        nodes: None,
+    };
+
     /// What a user would tell a gateway. How many requests a batch holds depends on their lengths.
     pub fn concurrency(&self) -> Option<u32> {
-        match self.model {
-            Model::Slots(slots) if self.routing == Routing::Gateway => Some(slots),
-            _ => None,
-        }
+        let slots = if let Model::Slots(slots) = self.model { Some(slots) } else { None };
+        self.gateway.concurrency.or(slots).filter(|_| self.routing.has_gateway())
     }
 
     /// The seconds of one pod that a request takes up.

@@ -22,6 +22,10 @@ pub struct Outcome {
     pub late_percent: f64,
     pub cold_percent: f64,
     pub pod_starts: u64,
+    /// Where prompts share blocks: their tokens that the engines had cached, and by prefix routing the
+    /// prompts that went to a warm pod.
+    pub cached_percent: Option<f64>,
+    pub warm_percent: Option<f64>,
     /// And these of the whole trace, as in the world's `Record`.
     pub strains: Vec<f32>,
     pub cold: Vec<u32>,
@@ -62,6 +66,32 @@ impl Outcome {
     }
 }
 
+/// A world's counters at one time.
+#[derive(Default)]
+struct Counts {
+    pod_starts: u32,
+    prompt_tokens: f64,
+    cached_tokens: f64,
+    prompts: f64,
+    warm_prompts: f64,
+}
+
+impl Counts {
+    fn of(world: &World) -> Self {
+        let warmth =
+            world.front.gateway().into_iter().flat_map(|it| it.pools()).map(|it| it.warmth());
+        let (prompts, warm_prompts) =
+            warmth.fold((0.0, 0.0), |(all, warm), it| (all + it.prompts, warm + it.warm_prompts));
+        Self {
+            pod_starts: world.kubernetes.workload.created,
+            prompt_tokens: world.record.prompt_tokens as f64,
+            cached_tokens: world.record.cached_tokens as f64,
+            prompts,
+            warm_prompts,
+        }
+    }
+}
+
 /// gpuscale's own controller, on what vLLM publishes.
 pub fn controller() -> Leader {
     Leader::new(Some(Signal::Requests))
@@ -76,26 +106,33 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
     let mut world = new_world(setup, trace.beginning, first_fleet(trace, end, setup));
     world.record.strains.reserve_exact(trace.requests.len());
     let mut requests = trace.requests.iter().peekable();
-    let mut unscored_starts = 0;
+    let mut unscored = Counts::default();
     loop {
         if world.now < trace.warm_up() {
-            unscored_starts = world.kubernetes.workload.created;
+            unscored = Counts::of(&world);
         }
         while let Some(request) = requests.next_if(|request| request.time < world.next_tick()) {
-            world.send(request.time, request.size);
+            let blocks = request.prompt.map(|prompt| trace.prefixes.blocks(prompt));
+            world.send_prompt(request.time, request.size, blocks);
         }
         if world.next_tick() >= end {
             break;
         }
         world.tick(scaler);
     }
-    let pod_starts = (world.kubernetes.workload.created - unscored_starts).into();
+    let all = Counts::of(&world);
+    let percent = |part: fn(&Counts) -> f64, whole: fn(&Counts) -> f64| {
+        let whole = Some(whole(&all) - whole(&unscored)).filter(|whole| *whole > 0.0)?;
+        (!trace.prefixes.is_empty()).then(|| 100.0 * (part(&all) - part(&unscored)) / whole)
+    };
     let record = world.finish();
     let billed = record.billed.iter().skip((trace.warm_up() / SECOND) as usize);
     let billed: f64 = billed.copied().map(f64::from).sum();
     let outcome = Outcome {
         billed_gpu_hours: setup.nodes.map(|_| billed / 3600.0),
-        pod_starts,
+        pod_starts: (all.pod_starts - unscored.pod_starts).into(),
+        cached_percent: percent(|it| it.cached_tokens, |it| it.prompt_tokens),
+        warm_percent: percent(|it| it.warm_prompts, |it| it.prompts),
         strains: record.strains,
         cold: record.cold,
         pods: record.pods,

@@ -55,7 +55,7 @@ fn trace(seconds: f64, traffic: impl Fn(f64) -> (f64, f64)) -> Trace {
         time += exponential() / rate;
         let mut tokens =
             |mean: f64| (size * mean * (exponential() + exponential()) / 2.0) as u32 + 2;
-        rows.push(Row { time, size: Size::of_tokens(tokens(PROMPT), tokens(ANSWER)) });
+        rows.push(Row::new(time, Size::of_tokens(tokens(PROMPT), tokens(ANSWER))));
     }
     Trace::new(rows).unwrap()
 }
@@ -104,7 +104,7 @@ fn peak(outcome: &Outcome) -> u32 {
 #[test]
 fn a_lone_request_takes_its_prefills_and_then_a_step_for_each_token() {
     let mut engine = Engine::new(Model::Batching(LLAMA));
-    engine.accept(Request { id: 0, arrived: 0, size: Size::of_tokens(3000, 101) });
+    engine.accept(Request::new(0, 0, Size::of_tokens(3000, 101)));
     let mut all = Vec::new();
     engine.advance(60 * SECOND, |ended| all.push(*ended));
     let first_token = 2.0 * 16.442e-3 + 3000.0 * 47.84e-6;
@@ -117,7 +117,7 @@ fn a_lone_request_takes_its_prefills_and_then_a_step_for_each_token() {
 fn requests_wait_for_room_in_the_cache_and_one_too_large_for_it_runs_alone() {
     let mut engine = Engine::new(Model::Batching(Batching { cache_tokens: 1000, ..LLAMA }));
     for (id, prompt) in [(0, 300), (1, 300), (2, 5000), (3, 300)] {
-        engine.accept(Request { id, arrived: 0, size: Size::of_tokens(prompt, 100) });
+        engine.accept(Request::new(id, 0, Size::of_tokens(prompt, 100)));
     }
     engine.advance(SECOND, |_| ());
     assert_eq!((engine.running(), engine.waiting()), (2, 2));

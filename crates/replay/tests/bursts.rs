@@ -44,7 +44,7 @@ fn trace(hours: u32, rate: f64, job: Job, size: fn(f64, f64) -> Size) -> Trace {
         times.extend((0..job.requests).map(|_| f64::from(start) + 30.0 * random.f64()));
     }
     let mut length = || -((1.0 - random.f64()) * (1.0 - random.f64())).ln() / 2.0;
-    let rows = times.into_iter().map(|time| Row { time, size: size(length(), length()) });
+    let rows = times.into_iter().map(|time| Row::new(time, size(length(), length())));
     Trace::new(rows.collect()).unwrap()
 }
 

@@ -37,7 +37,7 @@ fn trace(hours: f64, rate: impl Fn(f64) -> f64, size: impl Fn(f64) -> Size) -> T
     let mut rows = Vec::new();
     let mut time = 0.0;
     while time < hours * 3600.0 {
-        rows.push(Row { time, size: size(exponential()) });
+        rows.push(Row::new(time, size(exponential())));
         time += exponential() / rate(time);
     }
     Trace::new(rows).unwrap()

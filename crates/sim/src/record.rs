@@ -13,6 +13,9 @@ pub struct Record {
     pub strains: Vec<f32>,
     /// The positions of the requests that found no Ready pod.
     pub cold: Vec<u32>,
+    /// Of the requests that have ended.
+    pub prompt_tokens: u64,
+    pub cached_tokens: u64,
     /// For each second, the pods that are paid for.
     pub pods: Vec<u32>,
     /// The same of the GPUs in nodes, where there are such.
@@ -48,5 +51,7 @@ impl Record {
 
     pub(crate) fn note(&mut self, ended: &Ended) {
         self.strains[ended.id as usize] = self.limits.strain(ended);
+        self.prompt_tokens += u64::from(ended.prompt_tokens);
+        self.cached_tokens += u64::from(ended.cached_tokens);
     }
 }

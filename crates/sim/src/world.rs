@@ -1,5 +1,7 @@
 //! The parts of the world, and the order in which they move.
 
+use std::sync::Arc;
+
 use crate::engine::{self, MILLISECOND, Size};
 use crate::front::Front;
 use crate::kubernetes::Kubernetes;
@@ -38,12 +40,17 @@ impl World {
 
     /// Requests come in order of time, before the next tick.
     pub fn send(&mut self, time: u64, size: Size) {
+        self.send_prompt(time, size, None);
+    }
+
+    /// See `Request::block_ids`.
+    pub fn send_prompt(&mut self, time: u64, size: Size, block_ids: Option<Arc<[u32]>>) {
         let id = self.record.strains.len() as u32;
         self.record.strains.push(f32::INFINITY);
         if !self.kubernetes.workload.pods.iter().any(|pod| pod.is_ready()) {
             self.record.cold.push(id);
         }
-        let request = engine::Request { id, arrived: time * MILLISECOND, size };
+        let request = engine::Request { id, arrived: time * MILLISECOND, size, block_ids };
         self.front.route(request, &mut self.kubernetes, &mut self.record);
     }
 

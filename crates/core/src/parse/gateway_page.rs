@@ -41,6 +41,27 @@ pub struct GatewayPage {
     pub models: Option<Models>,
     /// By the pod's name.
     pub backends: BTreeMap<String, Backend>,
+    pub warmth: Warmth,
+}
+
+/// Counters of the prompts that pods have answered. The gateway pod that hands out the slots has all.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Warmth {
+    pub prompts: f64,
+    /// Those whose pod had lately been given over half of them.
+    pub warm_prompts: f64,
+    pub bytes: f64,
+    /// Those in prefixes that the pod had lately been given.
+    pub warm_bytes: f64,
+}
+
+impl Warmth {
+    pub fn add(&mut self, size: u32, uncached: u32) {
+        self.prompts += f64::from(size > 0);
+        self.warm_prompts += f64::from(uncached < size / 2);
+        self.bytes += f64::from(size);
+        self.warm_bytes += f64::from(size.saturating_sub(uncached));
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -148,6 +169,10 @@ impl GatewayPage {
                     page.verdicts.get_or_insert_default()[word::<Verdict>(&series, "verdict")?] =
                         value
                 }
+                "prompts_total" => page.warmth.prompts = value,
+                "warm_prompts_total" => page.warmth.warm_prompts = value,
+                "prompt_bytes_total" => page.warmth.bytes = value,
+                "warm_prompt_bytes_total" => page.warmth.warm_bytes = value,
                 "plan" => page.plan = Some((value as i64, word(&series, "stage")?)),
                 "model" => models.extend(label(&series, "model")),
                 _ => drop(figures.insert(name, value)),
@@ -233,7 +258,12 @@ impl fmt::Display for GatewayPage {
         let is_private = self.models.as_ref().map(|models| f64::from(*models == Models::Private));
         let is_private =
             is_private.map(|it| ("models_private", "Whether the list needs a key.", it));
+        let Warmth { prompts, warm_prompts, bytes, warm_bytes } = self.warmth;
         for (name, help, value) in is_private.into_iter().chain([
+            ("prompts_total", "Prompts that were routed by prefix, and answered.", prompts),
+            ("warm_prompts_total", "Those whose pod had lately had most of them.", warm_prompts),
+            ("prompt_bytes_total", "The size of those prompts.", bytes),
+            ("warm_prompt_bytes_total", "The part that their pods had lately had.", warm_bytes),
             ("protocol", "The version of what it says to the server.", GATEWAY_PROTOCOL.into()),
             ("requests_taken_back", "Held requests that a pod has refused.", self.taken_back),
             ("requests_total", "Requests that have arrived, without passive ones.", self.arrived),

@@ -8,6 +8,7 @@
 //! wanted: any one metric of a pod's own page
 //! page_values: the short way, for a page that differs from the last only in its values
 //! stored: a series in a store's history, known by its labels alone
+//! kv_cache: the size of an engine's cache, for a gateway
 //! gateway_page: a gateway's, which has nothing of the above
 //! ```
 
@@ -19,6 +20,7 @@ pub mod exposition;
 mod gateway_page;
 mod gpu_series;
 mod identity;
+mod kv_cache;
 mod page;
 mod page_values;
 mod reading;
@@ -34,10 +36,11 @@ pub use self::engine::pattern::Pattern;
 pub use self::engine::ports::Likeness;
 pub(crate) use self::engine::{BriefRequests, EngineReadings};
 pub use self::gateway_page::{
-    Backend, GatewayPage, Models, Stage, Verdict, Verdicts, write_gateway_head,
+    Backend, GatewayPage, Models, Stage, Verdict, Verdicts, Warmth, write_gateway_head,
 };
 pub use self::identity::Device;
 pub(crate) use self::identity::Identity;
+pub use self::kv_cache::KvCache;
 pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};
 pub use self::page_values::PageValues;
 pub(crate) use self::reading::{DeviceReadings, Reading};

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::pool::{LinkId, Message, Pool};
+use crate::prompt::MOST_BLOCKS;
 use crate::switchboard::Switchboard;
 use crate::time::Moment;
 use crate::wire::http1::Connection;
@@ -18,7 +19,8 @@ use crate::wire::http1::Connection;
 /// A side with nothing to say sends an empty line, since a node that dies closes nothing.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
-const LINE_LIMIT: usize = 1024;
+/// The longest has a prompt, with up to 18 characters for each block.
+const LINE_LIMIT: usize = 1024 + 18 * MOST_BLOCKS;
 
 /// Until either side ends it, and says why. `join` tells the pool what the link is.
 pub async fn run(

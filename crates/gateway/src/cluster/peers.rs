@@ -22,7 +22,7 @@ use crate::wire::{Client, Head, Side};
 
 pub const LINK_PATH: &str = "/queue";
 /// Pods of releases that differ in it share no queue, and split the slots.
-const PROTOCOL: &str = "gpuscale-queue/2";
+const PROTOCOL: &str = "gpuscale-queue/3";
 const SEARCH_PERIOD: Duration = Duration::from_millis(100);
 const HANDSHAKE_LIMIT: Duration = Duration::from_millis(500);
 

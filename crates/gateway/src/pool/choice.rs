@@ -1,8 +1,17 @@
-//! Which pod a request goes to: the one with the fewest, among those that have room.
+//! Which pod a request goes to, among those that have room: the cheapest for its prompt, or with no
+//! prompt the one with the fewest requests.
 
 use std::collections::BTreeMap;
 
+use super::cost::Offer;
+use super::prefixes::Index;
+use crate::prompt::Prompt;
 use crate::request::PodName;
+use crate::time::Moment;
+
+/// The blocks of all pods' indexes, and of one. Each takes about 50 bytes.
+const MOST_BLOCKS: usize = 1 << 19;
+const MOST_BLOCKS_OF_POD: usize = 1 << 14;
 
 /// The gateway pod that has a request's connection.
 pub type Owner = u64;
@@ -13,22 +22,50 @@ pub type Owner = u64;
 pub enum Standing {
     Trusted,
     /// It may be empty only because it ends requests without serving them. So it waits for its turn,
-    /// as behind a Service, while another has room.
+    /// as behind a Service, while another has room and is about as warm.
     Doubted,
+}
+
+/// A request's place at a pod.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub pod: PodName,
+    pub prompt: Prompt,
+    /// What the pod has to compute of the prompt. `None` once it has.
+    pub uncached: Option<u32>,
+}
+
+pub struct Pick<'a> {
+    pub pod: &'a PodName,
+    /// A full pod that has far more of the prompt, and for how long it is worth waiting for.
+    pub warmer: Option<(&'a PodName, Moment)>,
 }
 
 #[derive(Default)]
 pub struct Choice {
     pods: BTreeMap<PodName, Load>,
     grants: u64,
+    /// For each pod. `None` is no limit.
+    pub limit: Option<u32>,
 }
 
 #[derive(Default)]
 struct Load {
     requests: u32,
+    /// The sum of its slots' `uncached`.
+    pending: u64,
+    index: Index,
     /// Each gateway pod judges for itself.
     standings: Vec<(Owner, Standing)>,
     /// Counted in grants.
+    last_grant: Option<u64>,
+}
+
+struct Candidate<'a> {
+    pod: &'a PodName,
+    offer: Offer,
+    has_room: bool,
+    is_out_of_turn: bool,
     last_grant: Option<u64>,
 }
 
@@ -38,11 +75,16 @@ impl Load {
     }
 }
 
+/// The pods.
 impl Choice {
+    /// One that no gateway pod will use is failing, draining or restarting, and loses its index.
     pub fn set_standing(&mut self, owner: Owner, pod: &PodName, standing: Option<Standing>) {
         self.edit(pod, |load| {
             load.standings.retain(|(other, _)| *other != owner);
             load.standings.extend(standing.map(|standing| (owner, standing)));
+            if load.standings.is_empty() {
+                load.index.clear();
+            }
         });
     }
 
@@ -58,41 +100,106 @@ impl Choice {
         self.pods.get(pod).map_or(0, |load| load.requests)
     }
 
-    pub fn take_slot(&mut self, pod: &PodName) {
-        self.grants += 1;
-        let grant = Some(self.grants);
-        self.edit(pod, |load| {
-            load.requests += 1;
-            load.last_grant = grant;
-        });
+    pub fn indexes(&mut self) -> impl Iterator<Item = (&PodName, &mut Index)> {
+        self.pods.iter_mut().map(|(pod, load)| (pod, &mut load.index))
     }
 
-    pub fn free_slot(&mut self, pod: &PodName) {
-        self.edit(pod, |load| load.requests -= 1);
-    }
-
-    /// Equally busy pods take turns.
-    pub fn pick(&self, owner: Owner, limit: Option<u32>) -> Option<&PodName> {
-        let round = self.pods.len() as u64;
-        let has_had_its_turn = |load: &Load| {
-            load.standing(owner) == Some(Standing::Doubted)
-                && load.last_grant.is_some_and(|last| self.grants + 1 - last < round)
-        };
-        (self.pods.iter())
-            .filter(|(_, load)| load.requests < limit.unwrap_or(u32::MAX))
-            .filter(|(_, load)| load.standing(owner).is_some())
-            .min_by_key(|(_, load)| match has_had_its_turn(load) {
-                false => (false, load.requests, load.last_grant),
-                true => (true, 0, load.last_grant),
-            })
-            .map(|(pod, _)| pod)
-    }
-
-    fn edit(&mut self, pod: &PodName, change: impl FnOnce(&mut Load)) {
+    fn edit<T>(&mut self, pod: &PodName, change: impl FnOnce(&mut Load) -> T) -> T {
         let load = self.pods.entry(pod.clone()).or_default();
-        change(load);
+        let outcome = change(load);
         if load.requests == 0 && load.standings.is_empty() {
             self.pods.remove(pod);
         }
+        outcome
+    }
+}
+
+/// A slot's life.
+impl Choice {
+    pub fn take_slot(&mut self, pod: PodName, prompt: Prompt) -> Slot {
+        self.grants += 1;
+        let grant = Some(self.grants);
+        let most_blocks = MOST_BLOCKS_OF_POD.min(MOST_BLOCKS / self.pods.len().max(1));
+        let uncached = self.edit(&pod, |load| {
+            let uncached = load.index.uncached(&prompt);
+            load.index.add(&prompt, most_blocks);
+            load.requests += 1;
+            load.pending += u64::from(uncached);
+            load.last_grant = grant;
+            uncached
+        });
+        Slot { pod, prompt, uncached: Some(uncached) }
+    }
+
+    /// Its pod has begun to serve it. Gives what that had to compute of the prompt.
+    pub fn note_answer(&mut self, slot: &mut Slot) -> Option<u32> {
+        let uncached = slot.uncached.take()?;
+        self.edit(&slot.pod, |load| {
+            load.pending -= u64::from(uncached);
+            load.index.note_answer(&slot.prompt);
+        });
+        Some(uncached)
+    }
+
+    /// A pod that has not served a prompt must not look warm for it, or it would get it again.
+    pub fn free_slot(&mut self, slot: &Slot, is_served: bool) {
+        self.edit(&slot.pod, |load| {
+            load.requests -= 1;
+            load.pending -= u64::from(slot.uncached.unwrap_or(0));
+            if !is_served {
+                load.index.forget(&slot.prompt);
+            }
+        });
+    }
+}
+
+/// The choice.
+impl Choice {
+    pub fn has_room(&self, owner: Owner) -> bool {
+        self.pods.values().any(|load| load.standing(owner).is_some() && self.has_room_at(load))
+    }
+
+    /// Whether it has no room, and is otherwise fit.
+    pub fn is_full(&self, owner: Owner, pod: &str) -> bool {
+        self.pods.get(pod).is_some_and(|it| it.standing(owner).is_some() && !self.has_room_at(it))
+    }
+
+    /// Pods that are equally cheap and equally busy take turns.
+    pub fn pick(&self, owner: Owner, prompt: &Prompt) -> Option<Pick<'_>> {
+        let candidates = Vec::from_iter(self.candidates(owner, prompt));
+        let with_room = candidates.iter().filter(|it| it.has_room);
+        let in_turn = with_room.clone().filter(|it| !it.is_out_of_turn);
+        let fewest = in_turn.clone().map(|it| it.offer.requests).min().unwrap_or(u32::MAX / 4);
+        let rank = |Candidate { offer, last_grant, .. }: &&Candidate<'_>| {
+            let cost = if prompt.size == 0 { 0 } else { offer.cost() };
+            (offer.is_crowded(fewest), cost, offer.requests, *last_grant)
+        };
+        let free = in_turn.min_by_key(rank).or_else(|| with_room.min_by_key(|it| it.last_grant))?;
+        let best = candidates.iter().min_by_key(rank)?;
+        Some(match best.offer.worth_over(&free.offer, prompt.size) {
+            Some(_) if best.has_room => Pick { pod: best.pod, warmer: None },
+            worth => Pick { pod: free.pod, warmer: worth.map(|span| (best.pod, span)) },
+        })
+    }
+
+    fn candidates(&self, owner: Owner, prompt: &Prompt) -> impl Iterator<Item = Candidate<'_>> {
+        let round = self.pods.len() as u64;
+        self.pods.iter().filter_map(move |(pod, load)| {
+            let Load { requests, pending, last_grant, .. } = *load;
+            let is_out_of_turn = load.standing(owner)? == Standing::Doubted
+                && last_grant.is_some_and(|last| self.grants + 1 - last < round);
+            let offer = Offer { requests, pending, uncached: load.index.uncached(prompt) };
+            Some(Candidate {
+                pod,
+                offer,
+                has_room: self.has_room_at(load),
+                is_out_of_turn,
+                last_grant,
+            })
+        })
+    }
+
+    fn has_room_at(&self, load: &Load) -> bool {
+        load.requests < self.limit.unwrap_or(u32::MAX)
     }
 }

@@ -4,6 +4,7 @@
 use std::fmt;
 
 use super::choice::Standing;
+use crate::prompt::{Key, Prompt};
 use crate::request::{PodName, RequestId};
 use crate::time::Moment;
 
@@ -16,15 +17,22 @@ pub enum Message {
     Waiting {
         request: RequestId,
         age: Moment,
+        prompt: Prompt,
     },
     Running {
         request: RequestId,
         pod: PodName,
     },
-    Ended {
+    /// Its pod has begun to serve it.
+    Answered {
         request: RequestId,
     },
+    Ended {
+        request: RequestId,
+        is_served: bool,
+    },
     /// From the granter.
+    Key(Key),
     Granted {
         request: RequestId,
         pod: PodName,
@@ -40,9 +48,15 @@ impl Message {
         Some(match kind {
             "open" => Self::Open(first.into(), words.next()?.parse().ok()?),
             "closed" => Self::Closed(first.into()),
-            "waiting" => Self::Waiting { request: request()?, age: words.next()?.parse().ok()? },
+            "waiting" => Self::Waiting {
+                request: request()?,
+                age: words.next()?.parse().ok()?,
+                prompt: Prompt::parse(words.next()?)?,
+            },
             "running" => Self::Running { request: request()?, pod: words.next()?.into() },
-            "ended" => Self::Ended { request: request()? },
+            "answered" => Self::Answered { request: request()? },
+            "ended" => Self::Ended { request: request()?, is_served: words.next()?.parse().ok()? },
+            "key" => Self::Key(Key(first.parse().ok()?)),
             "granted" => Self::Granted { request: request()?, pod: words.next()?.into() },
             _ => return None,
         })
@@ -54,9 +68,11 @@ impl fmt::Display for Message {
         match self {
             Self::Open(pod, standing) => write!(f, "open {pod} {standing}"),
             Self::Closed(pod) => write!(f, "closed {pod}"),
-            Self::Waiting { request, age } => write!(f, "waiting {request} {age}"),
+            Self::Waiting { request, age, prompt } => write!(f, "waiting {request} {age} {prompt}"),
             Self::Running { request, pod } => write!(f, "running {request} {pod}"),
-            Self::Ended { request } => write!(f, "ended {request}"),
+            Self::Answered { request } => write!(f, "answered {request}"),
+            Self::Ended { request, is_served } => write!(f, "ended {request} {is_served}"),
+            Self::Key(Key(key)) => write!(f, "key {key}"),
             Self::Granted { request, pod } => write!(f, "granted {request} {pod}"),
         }
     }

@@ -2,24 +2,26 @@
 //! no clock, so the gateway, `replay` and the simulations run this same code.
 //!
 //! ```text
-//! waiting, choice ─► message ─► peers ─┐      who is next, where it goes, and one queue for all
-//!                              roster ─┤      which pods there are, and what the controller says
-//!                              health ─┼─► Pool
-//!                             retries ─┤
-//!                phases, hidden_queue ─┘
+//! prefixes, cost ─► choice ─► waiting, message ─► peers ─┐      where each goes, and one queue for all
+//!                                                 roster ─┤      the pods, and what the controller says
+//!                                                 health ─┼─► Pool
+//!                                                retries ─┤
+//!                                   phases, hidden_queue ─┘
 //! ```
 
 mod choice;
+mod cost;
 mod health;
 mod hidden_queue;
 mod message;
 mod peers;
 mod phases;
+mod prefixes;
 mod retries;
 mod roster;
 mod waiting;
 
-use gpuscale_core::parse::GatewayPage;
+use gpuscale_core::parse::{GatewayPage, KvCache, Warmth};
 
 use self::health::Health;
 use self::hidden_queue::HiddenQueue;
@@ -31,12 +33,15 @@ use self::retries::Retries;
 use self::roster::Roster;
 pub use self::roster::{AtZero, Orders, Scale};
 use crate::outcome::{Answer, Deadlines, Fate, Outcome};
+use crate::prompt::Key;
 use crate::request::{Phase, PodName, Request, RequestId};
 use crate::tally::Tally;
 use crate::time::{Moment, SECOND, seconds};
 
 /// A pod that has no other request and still answers 429 is limiting the caller, who must learn of that.
 const LONGEST_RATE_LIMIT: Moment = 30 * SECOND;
+/// With no objective, the longest that a request waits for its warm pod while another has room.
+const USUAL_PATIENCE: Moment = 2 * SECOND;
 
 pub struct Pool {
     queue: SharedQueue,
@@ -108,7 +113,8 @@ impl Pool {
         if self.health.take_news() {
             self.judge_pods(now);
         }
-        let action = self.queue.next_action(now)?;
+        let patience = self.deadlines.and_then(|it| it.held).map_or(USUAL_PATIENCE, |it| it / 2);
+        let action = self.queue.next_action(now, patience)?;
         if let Action::Start { request, pod } = &action {
             self.phases.enter(now, *request, Phase::Granted(pod.clone()));
             self.health.note_grant(now, pod);
@@ -136,9 +142,9 @@ impl Pool {
 
     /// It asks for a slot. One that had a slot gives it back, and has its old place among the others.
     pub fn line_up(&mut self, now: Moment, request: RequestId) {
-        let Some(arrived) = self.arrival_of(request) else { return };
+        let Some(record) = self.phases.get(request) else { return };
+        self.queue.wait(now, request, record.arrived, record.request.prompt.clone());
         self.phases.enter(now, request, Phase::Held);
-        self.queue.wait(now, request, arrived);
     }
 
     /// There is a connection to its pod.
@@ -164,32 +170,34 @@ impl Pool {
         if tries < self.queue.open_pods().count() {
             self.line_up(now, request);
         } else {
-            self.queue.end(request);
+            self.queue.end(request, false);
             self.retries.put_off(now, request);
         }
         true
     }
 
     /// The first byte of its answer's body has come.
-    pub fn begin_answer(&mut self, now: Moment, request: RequestId) {
+    pub fn begin_answer(&mut self, now: Moment, request: RequestId, status: u16) {
         let Some(record) = self.phases.get(request) else { return };
         let (Phase::Sent(pod), Some(sent)) = (record.phase.clone(), record.sent) else { return };
         self.health.note_first_byte(now, &pod, now - sent);
         self.hidden_queue.note_first_byte(now, &pod, sent);
         self.phases.enter(now, request, Phase::Answering(pod));
+        if status < 300 {
+            self.queue.note_answer(request);
+        }
     }
 
     pub fn end(&mut self, now: Moment, request: RequestId, answer: Answer) -> Option<Outcome> {
         let outcome = self.phases.end(now, request, answer)?;
-        self.queue.end(request);
+        let is_served = outcome.fate() == Fate::Served;
+        self.queue.end(request, is_served);
         self.retries.forget(request);
         self.health.note_outcome(&outcome);
         self.hidden_queue.note_outcome(now, &outcome);
         self.tally.add(&outcome, self.deadlines.as_ref());
         self.last_busy = now;
-        if outcome.fate() == Fate::Served
-            && let Some(next) = self.retries.note_served()
-        {
+        if is_served && let Some(next) = self.retries.note_served() {
             self.line_up(now, next);
         }
         Some(outcome)
@@ -283,6 +291,7 @@ impl Pool {
             idle_seconds: seconds(idle),
             would_wake: self.would_wake(),
             plan: Some(self.roster.echo()),
+            warmth: self.queue.warmth,
             ..GatewayPage::default()
         };
         for (pod, completed) in &self.tally.completed {
@@ -307,6 +316,35 @@ impl Pool {
             page.backends.entry(pod.to_string()).or_default().is_draining = true;
         }
         page
+    }
+}
+
+/// The prompts, and the pods' caches.
+impl Pool {
+    /// It holds until this gateway pod follows another.
+    pub fn set_key(&mut self, key: Key) {
+        self.queue.key = key;
+    }
+
+    pub fn key(&self) -> Key {
+        self.queue.key
+    }
+
+    pub fn warmth(&self) -> Warmth {
+        self.queue.warmth
+    }
+
+    /// Those whose pages should now be read, for `note_cache`. Only the granter knows all that they were sent.
+    pub fn take_pods_to_read(&mut self, now: Moment) -> Vec<PodName> {
+        let is_granter = self.is_granter();
+        let indexes = self.queue.indexes().filter(|_| is_granter);
+        indexes.filter_map(|(pod, index)| index.ask_for_page(now).then(|| pod.clone())).collect()
+    }
+
+    pub fn note_cache(&mut self, pod: &PodName, cache: KvCache) {
+        if let Some((_, index)) = self.queue.indexes().find(|(name, _)| *name == pod) {
+            index.note_page(cache);
+        }
     }
 }
 

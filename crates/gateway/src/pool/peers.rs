@@ -1,12 +1,18 @@
 //! Makes one queue of several gateway pods. One of them, the granter, keeps the others' requests
 //! beside its own, and hands out the slots. Each carries its own bytes, so a pod that dies takes only
 //! its own requests along. A pod that follows no granter is one.
+//!
+//! So only the granter's indexes know all prompts. A follower's have its own, for when it takes over.
 
 use std::collections::{BTreeMap, VecDeque};
 
+use gpuscale_core::parse::Warmth;
+
 use super::choice::{Choice, Owner, Standing};
 use super::message::Message;
-use super::waiting::{Place, Places};
+use super::prefixes::Index;
+use super::waiting::{Next, Place, Places};
+use crate::prompt::{Key, Prompt};
 use crate::request::{PodName, RequestId};
 use crate::time::{MILLISECOND, Moment};
 
@@ -28,6 +34,9 @@ pub enum Action {
 pub struct SharedQueue {
     /// For each pod. `None` is no limit.
     limit: Option<u32>,
+    /// The granter's, so that the hashes of all agree.
+    pub key: Key,
+    pub warmth: Warmth,
     gateway_pods: usize,
     choice: Choice,
     own: Places,
@@ -74,31 +83,47 @@ impl SharedQueue {
         self.choice.standing(OWN, pod).is_some()
     }
 
-    /// A request that had a slot gives it back.
-    pub fn wait(&mut self, now: Moment, request: RequestId, since: Moment) {
-        self.put(OWN, request, Some(Place::Waiting { since }));
-        self.tell_granter(|| Message::Waiting { request, age: now - since });
+    pub fn indexes(&mut self) -> impl Iterator<Item = (&PodName, &mut Index)> {
+        self.choice.indexes()
     }
 
-    pub fn end(&mut self, request: RequestId) {
-        self.put(OWN, request, None);
-        self.tell_granter(|| Message::Ended { request });
+    /// A request that had a slot gives it back.
+    pub fn wait(&mut self, now: Moment, request: RequestId, since: Moment, prompt: Prompt) {
+        self.tell_granter(|| Message::Waiting {
+            request,
+            age: now - since,
+            prompt: prompt.clone(),
+        });
+        self.put(OWN, request, Place::Waiting { since, prompt });
+    }
+
+    /// Its pod has begun to serve it, and so has computed its prompt.
+    pub fn note_answer(&mut self, request: RequestId) {
+        if self.note_answer_of(OWN, request).is_some() {
+            self.tell_granter(|| Message::Answered { request });
+        }
+    }
+
+    pub fn end(&mut self, request: RequestId, is_served: bool) {
+        self.take(OWN, request, is_served);
+        self.tell_granter(|| Message::Ended { request, is_served });
     }
 
     pub fn held(&self) -> usize {
         self.own.waiting()
     }
 
-    /// To be called after every change, until there is none.
-    pub fn next_action(&mut self, now: Moment) -> Option<Action> {
+    /// To be called after every change, until there is none. `patience` is the longest that a request
+    /// waits for its warm pod.
+    pub fn next_action(&mut self, now: Moment, patience: Moment) -> Option<Action> {
         if let Some(action) = self.actions.pop_front() {
             return Some(action);
         }
         if !self.is_granter() || self.regroups_until.is_some_and(|until| now < until) {
             return None;
         }
-        let (owner, request, pod) = self.next_grant()?;
-        self.put(owner, request, Some(Place::At(pod.clone())));
+        let (owner, Next { request, pod, .. }) = self.next_grant(now, patience)?;
+        self.give_slot(owner, request, pod.clone());
         Some(match owner {
             OWN => Action::Start { request, pod },
             link => Action::Send { link, message: Message::Granted { request, pod } },
@@ -106,15 +131,12 @@ impl SharedQueue {
     }
 
     /// The oldest request that can have a slot.
-    fn next_grant(&self) -> Option<(Owner, RequestId, PodName)> {
-        let followers = self.followers.iter().map(|(link, places)| (*link, places));
-        let candidates =
-            [(OWN, &self.own)].into_iter().chain(followers).filter_map(|(owner, it)| {
-                let (since, request) = it.next()?;
-                Some((since, owner, request, self.choice.pick(owner, self.share_of_limit())?))
-            });
-        let (_, owner, request, pod) = candidates.min_by_key(|(since, ..)| *since)?;
-        Some((owner, request, pod.clone()))
+    fn next_grant(&mut self, now: Moment, patience: Moment) -> Option<(Owner, Next)> {
+        self.choice.limit = self.share_of_limit();
+        let followers = self.followers.iter_mut().map(|(link, places)| (*link, places));
+        ([(OWN, &mut self.own)].into_iter().chain(followers))
+            .filter_map(|(owner, it)| Some((owner, it.next(now, owner, &self.choice, patience)?)))
+            .min_by_key(|(_, next)| next.since)
     }
 
     /// Gateway pods that cannot reach each other split each pod's slots.
@@ -123,17 +145,49 @@ impl SharedQueue {
         let all = together.max(self.gateway_pods as u64);
         self.limit.map(|limit| (u64::from(limit) * together).div_ceil(all) as u32)
     }
+}
 
-    fn put(&mut self, owner: Owner, request: RequestId, place: Option<Place>) {
+/// The places of any gateway pod's requests.
+impl SharedQueue {
+    fn places(&mut self, owner: Owner) -> Option<(&mut Places, &mut Choice)> {
         let places =
             if owner == OWN { Some(&mut self.own) } else { self.followers.get_mut(&owner) };
-        let Some(places) = places else { return };
-        if let Some(Place::At(pod)) = &place {
-            self.choice.take_slot(pod);
+        Some((places?, &mut self.choice))
+    }
+
+    fn put(&mut self, owner: Owner, request: RequestId, place: Place) {
+        self.take(owner, request, false);
+        if let Some((places, _)) = self.places(owner) {
+            places.put(request, place);
         }
-        if let Some(pod) = places.put(request, place) {
-            self.choice.free_slot(&pod);
+    }
+
+    fn take(&mut self, owner: Owner, request: RequestId, is_served: bool) -> Option<Prompt> {
+        let (places, choice) = self.places(owner)?;
+        let place = places.take(request)?;
+        if let Place::At(slot) = &place {
+            choice.free_slot(slot, is_served);
         }
+        Some(place.into_prompt())
+    }
+
+    fn give_slot(&mut self, owner: Owner, request: RequestId, pod: PodName) {
+        let prompt = self.take(owner, request, false).unwrap_or_default();
+        if let Some((places, choice)) = self.places(owner) {
+            places.put(request, Place::At(choice.take_slot(pod, prompt)));
+        }
+    }
+
+    /// `None` unless it has a prompt, and this is news.
+    fn note_answer_of(&mut self, owner: Owner, request: RequestId) -> Option<()> {
+        let (places, choice) = self.places(owner)?;
+        let Place::At(slot) = places.get_mut(request)? else { return None };
+        let size = Some(slot.prompt.size).filter(|size| *size > 0)?;
+        let uncached = choice.note_answer(slot)?;
+        if self.is_granter() {
+            self.warmth.add(size, uncached);
+        }
+        Some(())
     }
 }
 
@@ -153,8 +207,10 @@ impl SharedQueue {
         }
         self.granter = Some(link);
         let of_request = |(request, place): (RequestId, &Place)| match place {
-            Place::Waiting { since } => Message::Waiting { request, age: now - since },
-            Place::At(pod) => Message::Running { request, pod: pod.clone() },
+            Place::Waiting { since, prompt } => {
+                Message::Waiting { request, age: now - since, prompt: prompt.clone() }
+            }
+            Place::At(slot) => Message::Running { request, pod: slot.pod.clone() },
         };
         // The open pods come last, so that nothing is granted on a part of the counts.
         let open = self.choice.standings(OWN).map(|(pod, it)| Message::Open(pod.clone(), it));
@@ -170,6 +226,7 @@ impl SharedQueue {
     pub fn add_follower(&mut self, now: Moment, link: LinkId) {
         if self.is_granter() {
             self.followers.entry(link).or_default();
+            self.actions.push_back(Action::Send { link, message: Message::Key(self.key) });
             self.regroups_until = Some(now + REGROUPING);
         }
     }
@@ -191,29 +248,32 @@ impl SharedQueue {
             Message::Granted { request, pod } if self.granter == Some(link) => {
                 self.take_grant(now, request, pod);
             }
-            Message::Granted { .. } => {}
+            Message::Key(key) if self.granter == Some(link) => self.key = key,
+            Message::Granted { .. } | Message::Key(_) => {}
             _ if !self.followers.contains_key(&link) => {}
             Message::Open(pod, standing) => {
                 self.choice.set_standing(link, &pod, Some(standing));
                 self.regroups_until = self.regroups_until.filter(|_| !self.has_all_counts());
             }
             Message::Closed(pod) => self.choice.set_standing(link, &pod, None),
-            Message::Waiting { request, age } => {
-                self.put(link, request, Some(Place::Waiting { since: now.saturating_sub(age) }));
+            Message::Waiting { request, age, prompt } => {
+                self.put(link, request, Place::Waiting { since: now.saturating_sub(age), prompt });
             }
-            Message::Running { request, pod } => self.put(link, request, Some(Place::At(pod))),
-            Message::Ended { request } => self.put(link, request, None),
+            Message::Running { request, pod } => self.give_slot(link, request, pod),
+            Message::Answered { request } => _ = self.note_answer_of(link, request),
+            Message::Ended { request, is_served } => _ = self.take(link, request, is_served),
         }
     }
 
     /// The request may have ended, or the pod been closed, while the grant was on its way.
     fn take_grant(&mut self, now: Moment, request: RequestId, pod: PodName) {
-        let Some(&Place::Waiting { since }) = self.own.get(request) else { return };
-        if self.is_open(&pod) {
-            self.put(OWN, request, Some(Place::At(pod.clone())));
+        let Some(Place::Waiting { since, prompt }) = self.own.get_mut(request) else { return };
+        if self.choice.standing(OWN, &pod).is_some() {
+            self.give_slot(OWN, request, pod.clone());
             self.actions.push_back(Action::Start { request, pod });
         } else {
-            self.wait(now, request, since);
+            let message = Message::Waiting { request, age: now - *since, prompt: prompt.clone() };
+            self.tell_granter(|| message);
         }
     }
 
@@ -228,8 +288,8 @@ impl SharedQueue {
             self.choice.set_standing(follower, &pod, None);
         }
         for (_, place) in self.followers.remove(&follower).unwrap_or_default().all() {
-            if let Place::At(pod) = place {
-                self.choice.free_slot(pod);
+            if let Place::At(slot) = place {
+                self.choice.free_slot(slot, true);
             }
         }
     }

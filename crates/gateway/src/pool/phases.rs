@@ -12,7 +12,7 @@ pub struct Phases {
 }
 
 pub struct Record {
-    request: Request,
+    pub request: Request,
     pub phase: Phase,
     pub arrived: Moment,
     /// For the last time.

@@ -1,45 +1,68 @@
-//! Where one gateway pod's requests are, and which of those that wait is next: the oldest.
+//! Where one gateway pod's requests are, and which of those that wait is next: the oldest, unless it
+//! lets others pass while the pod with its prompt is full.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
+use super::choice::{Choice, Owner, Slot};
+use crate::prompt::Prompt;
 use crate::request::{PodName, RequestId};
 use crate::time::Moment;
 
-#[derive(Clone, Debug, PartialEq)]
+/// So many requests may let others pass at one time. The next takes any slot.
+const MOST_PASSED: usize = 256;
+
+#[derive(Debug)]
 pub enum Place {
-    Waiting { since: Moment },
-    At(PodName),
+    Waiting { since: Moment, prompt: Prompt },
+    At(Slot),
 }
 
 #[derive(Default)]
 pub struct Places {
     places: foldhash::HashMap<RequestId, Place>,
-    waiting: BTreeSet<(Moment, RequestId)>,
+    /// By the time since when each waits.
+    waiting: BTreeMap<(Moment, RequestId), Option<WarmPod>>,
+}
+
+/// Its time counts from the first slot that the request has declined.
+struct WarmPod {
+    pod: PodName,
+    until: Moment,
+}
+
+pub struct Next {
+    pub since: Moment,
+    pub request: RequestId,
+    pub pod: PodName,
+}
+
+impl Place {
+    pub fn into_prompt(self) -> Prompt {
+        match self {
+            Self::Waiting { prompt, .. } | Self::At(Slot { prompt, .. }) => prompt,
+        }
+    }
 }
 
 impl Places {
-    /// Adds or moves a request, or with `None` removes it. Gives the pod where it had a slot.
-    pub fn put(&mut self, request: RequestId, place: Option<Place>) -> Option<PodName> {
-        let waits_since = match place {
-            Some(Place::Waiting { since }) => Some(since),
-            _ => None,
-        };
-        let before = match place {
-            Some(place) => self.places.insert(request, place),
-            None => self.places.remove(&request),
-        };
-        if let Some(Place::Waiting { since }) = before {
-            self.waiting.remove(&(since, request));
+    /// It must have none yet.
+    pub fn put(&mut self, request: RequestId, place: Place) {
+        if let Place::Waiting { since, .. } = place {
+            self.waiting.insert((since, request), None);
         }
-        self.waiting.extend(waits_since.map(|since| (since, request)));
-        match before {
-            Some(Place::At(pod)) => Some(pod),
-            _ => None,
-        }
+        self.places.insert(request, place);
     }
 
-    pub fn get(&self, request: RequestId) -> Option<&Place> {
-        self.places.get(&request)
+    pub fn take(&mut self, request: RequestId) -> Option<Place> {
+        let place = self.places.remove(&request)?;
+        if let Place::Waiting { since, .. } = place {
+            self.waiting.remove(&(since, request));
+        }
+        Some(place)
+    }
+
+    pub fn get_mut(&mut self, request: RequestId) -> Option<&mut Place> {
+        self.places.get_mut(&request)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (RequestId, &Place)> {
@@ -50,8 +73,30 @@ impl Places {
         self.waiting.len()
     }
 
-    /// With the time since when it waits.
-    pub fn next(&self) -> Option<(Moment, RequestId)> {
-        self.waiting.first().copied()
+    /// `patience` is the longest that a request waits for its warm pod.
+    pub fn next(
+        &mut self,
+        now: Moment,
+        owner: Owner,
+        choice: &Choice,
+        patience: Moment,
+    ) -> Option<Next> {
+        if self.waiting.is_empty() || !choice.has_room(owner) {
+            return None;
+        }
+        for (passed, (&(since, request), awaited)) in self.waiting.iter_mut().enumerate() {
+            let may_wait = passed < MOST_PASSED && awaited.as_ref().is_none_or(|it| now < it.until);
+            if may_wait && awaited.as_ref().is_some_and(|it| choice.is_full(owner, &it.pod)) {
+                continue;
+            }
+            let Place::Waiting { prompt, .. } = self.places.get(&request)? else { continue };
+            let pick = choice.pick(owner, prompt)?;
+            let Some((pod, worth)) = pick.warmer.filter(|(_, worth)| may_wait && *worth > 0) else {
+                return Some(Next { since, request, pod: pick.pod.clone() });
+            };
+            let until = awaited.as_ref().map_or(now + worth.min(patience), |it| it.until);
+            *awaited = Some(WarmPod { pod: pod.clone(), until });
+        }
+        None
     }
 }

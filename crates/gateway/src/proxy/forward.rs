@@ -4,15 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
-use serde::Deserialize;
+use http::{Method, StatusCode};
 
 use super::ask::ask;
 use super::relay::Relay;
 use super::upload::Upload;
 use super::{Call, Proxy, Stop, grpc, headers};
 use crate::outcome::{Answer, Ending};
+use crate::prompt::{self, Body, Key};
 use crate::refusal::Refusal;
 use crate::request::Request;
 use crate::switchboard::Ticket;
@@ -22,13 +22,23 @@ use crate::wire::{AnswerHead, Client, Piece, UNSENT};
 
 /// A pod that accepts connections and closes them at once would be tried without end.
 const MOST_UNSENT: u32 = 5;
-const MODEL_NAME_LIMIT: usize = 256;
+
+/// How a request finds its pod.
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::VariantNames, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Routing {
+    Prefix,
+    LeastRequests,
+}
 
 impl Proxy {
     pub(super) async fn forward(&self, mut call: Call<'_>) -> Result<(), Stop> {
         let mut ticket = self.board.arrive(Request::default());
-        let found = self.find_answer(&mut call, &ticket).await;
-        self.note_model(&call.upload, &ticket);
+        let has_prompt = self.routing == Routing::Prefix && may_have_prompt(&call);
+        let found = self.find_answer(&mut call, &ticket, has_prompt).await;
+        if !has_prompt && self.board.access_log.is_some() {
+            read_body(&call.upload, &ticket, None);
+        }
         let Call { client, head, mut upload, .. } = call;
         // Its bytes lie beside the start of the prompt.
         drop(head);
@@ -58,9 +68,13 @@ impl Proxy {
         &self,
         call: &mut Call<'_>,
         ticket: &Ticket<'_>,
+        has_prompt: bool,
     ) -> Result<(Relay<'_>, AnswerHead), Stop> {
         let deadline = grpc::Deadline::of(&call.head.message, ticket.arrived);
-        self.receive(call, ticket).await?;
+        self.receive(call, ticket, has_prompt).await?;
+        if has_prompt {
+            read_body(&call.upload, ticket, Some(self.board.view(|pool| pool.key())));
+        }
         ticket.line_up();
         let mut unsent = 0;
         loop {
@@ -142,11 +156,11 @@ impl Proxy {
         let mut meter = kind.and_then(|kind| TokenMeter::for_content_type(kind.as_bytes()));
         let mut has_begun = status.is_informational();
         if has_begun {
-            ticket.begin_answer();
+            ticket.begin_answer(status.as_u16());
         }
         let watch = |piece: &Piece| {
             if !std::mem::replace(&mut has_begun, true) {
-                ticket.begin_answer();
+                ticket.begin_answer(status.as_u16());
             }
             let now = self.board.now();
             ticket.answer.last_byte = Some(now);
@@ -171,17 +185,24 @@ impl Proxy {
             ending => ending,
         };
     }
+}
 
-    /// Only the access log has a use for it.
-    fn note_model(&self, upload: &Upload, ticket: &Ticket<'_>) {
-        #[derive(Deserialize)]
-        struct Body {
-            model: Box<str>,
-        }
-        let body = self.board.access_log.as_ref().and_then(|_| upload.whole());
-        if let Some(Ok(Body { model })) = body.map(|body| serde_json::from_slice(&body)) {
-            ticket.edit(|it| it.model = Some(model).filter(|name| name.len() <= MODEL_NAME_LIMIT));
-        }
+/// A body of no stated length may be one side of a dialogue, so it must say that it is JSON.
+fn may_have_prompt(call: &Call<'_>) -> bool {
+    let request = &call.head.message;
+    let kind = request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    let is_json = || kind.and_then(|kind| kind.split(';').next()) == Some("application/json");
+    request.method() == Method::POST
+        && prompt::is_taken_at(request.uri().path())
+        && !request.headers().contains_key(CONTENT_ENCODING)
+        && !call.upload.is_dialogue()
+        && (call.head.length.is_some() || is_json())
+}
+
+/// Unless it is too large to hold. With no key it reads only the model, for the access log.
+fn read_body(upload: &Upload, ticket: &Ticket<'_>, key: Option<Key>) {
+    if let Some(Body { model, prompt }) = upload.whole().map(|bytes| Body::read(&bytes, key)) {
+        ticket.edit(|request| (request.model, request.prompt) = (model, prompt));
     }
 }
 

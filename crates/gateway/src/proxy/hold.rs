@@ -36,23 +36,26 @@ impl Call<'_> {
 }
 
 impl Proxy {
-    /// Before a request asks for one of a limited number of slots, so that a slow client does not
-    /// keep it idle. A body of no stated length may be one side of a dialogue, and is not waited for.
+    /// Before a request asks for a slot: for its prompt, or so that a slow client keeps none of a limited
+    /// number idle. Any other body of no stated length may be one side of a dialogue, and is not waited for.
     pub(super) async fn receive(
         &self,
         call: &mut Call<'_>,
         ticket: &Ticket<'_>,
+        has_prompt: bool,
     ) -> Result<(), Stop> {
         self.room.offer(&mut call.upload);
-        if call.head.length.is_none() || !call.upload.fits() {
+        if call.head.length.is_none() && !has_prompt {
             return Ok(());
         }
         poll_fn(|cx| {
-            if let Poll::Ready(outcome) = call.upload.poll_ahead(cx, call.client) {
-                return Poll::Ready(outcome);
+            while call.upload.poll_ahead(cx, call.client)?.is_ready() {
+                if !self.room.offer(&mut call.upload) {
+                    return Poll::Ready(Ok(()));
+                }
             }
-            let may_wait =
-                self.board.view(|pool| pool.has_limit()) && self.count_bytes(call, ticket).is_ok();
+            let may_wait = (has_prompt || self.board.view(|pool| pool.has_limit()))
+                && self.count_bytes(call, ticket).is_ok();
             if may_wait { Poll::Pending } else { Poll::Ready(Ok(())) }
         })
         .await

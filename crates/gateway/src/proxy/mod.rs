@@ -27,6 +27,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+pub use self::forward::Routing;
+pub use self::headers::needs;
 pub use self::hold::Limits;
 pub use self::passive::Passive;
 use self::upload::{Room, Upload};
@@ -42,6 +44,7 @@ pub struct Proxy {
     pub board: Arc<Switchboard>,
     pub passive: Arc<Passive>,
     limits: Limits,
+    routing: Routing,
     room: Room,
     /// One for each further connection that it may have.
     connections: Arc<Semaphore>,
@@ -82,11 +85,17 @@ impl From<Refusal> for Stop {
 }
 
 impl Proxy {
-    pub fn new(board: Arc<Switchboard>, limits: Limits, passive_paths: Vec<String>) -> Self {
+    pub fn new(
+        board: Arc<Switchboard>,
+        limits: Limits,
+        routing: Routing,
+        passive_paths: Vec<String>,
+    ) -> Self {
         Self {
             passive: Arc::new(Passive::new(board.clone(), passive_paths)),
             board,
             limits,
+            routing,
             room: Room::new(limits.bytes),
             connections: Arc::new(Semaphore::new(limits.requests + FURTHER_CONNECTIONS)),
             large_heads: Semaphore::new(limits.bytes / HEAD_LIMIT),

@@ -65,11 +65,7 @@ impl Passive {
         let head = Head { message, length: Some(0) };
         let answer = async {
             let (mut line, answer) = self.ask_pods(topic.port, &head, &[], HEAD_START).await?;
-            let mut body = Vec::new();
-            while let Piece::Data(data) = poll_fn(|cx| line.side().poll_piece(cx)).await.ok()? {
-                body.extend_from_slice(&data);
-                (body.len() <= ANSWER_LIMIT).then_some(())?;
-            }
+            let body = line.read_body(ANSWER_LIMIT).await?;
             Some(answer.message.map(|()| Bytes::from(body)))
         };
         let Ok(Some(answer)) = timeout(LONG_PATIENCE, answer).await else { return false };

@@ -47,13 +47,15 @@ impl Room {
         can_use_it && least > upload.room_bytes() as u64 && least <= self.largest_body as u64
     }
 
-    /// Only what is free. A body of no stated length gets it in steps.
-    pub fn offer(&self, upload: &mut Upload) {
-        if self.is_wanted_by(upload) {
-            upload.room = None;
-            let bytes = upload.length.map_or(2 * upload.size, |length| length as usize);
-            upload.room = self.kibibytes.clone().try_acquire_many_owned(self.permits(bytes)).ok();
+    /// Only what is free. A body of no stated length gets it in steps. Says whether it has got more.
+    pub fn offer(&self, upload: &mut Upload) -> bool {
+        if !self.is_wanted_by(upload) {
+            return false;
         }
+        upload.room = None;
+        let bytes = upload.length.map_or(2 * upload.size, |length| length as usize);
+        upload.room = self.kibibytes.clone().try_acquire_many_owned(self.permits(bytes)).ok();
+        upload.room.is_some()
     }
 
     /// For a held request, to be given to `Upload::take_room`. A body of no stated length waits for room
@@ -129,7 +131,7 @@ impl Upload {
     }
 
     /// Whether it can be read to its end and kept.
-    pub fn fits(&self) -> bool {
+    fn fits(&self) -> bool {
         !self.is_large() || self.room.is_some()
     }
 

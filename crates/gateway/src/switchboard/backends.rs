@@ -69,6 +69,14 @@ impl Switchboard {
         open
     }
 
+    /// Those whose pages should now be read, for the size of their caches.
+    pub fn backends_to_read(&self) -> Vec<Arc<Backend>> {
+        self.change(|state, now| {
+            let pods = state.pool.take_pods_to_read(now);
+            pods.iter().filter_map(|pod| Some(state.backends.get(pod)?.backend.clone())).collect()
+        })
+    }
+
     async fn redial(self: Arc<Self>, backend: Weak<Backend>) {
         loop {
             sleep(REDIAL).await;

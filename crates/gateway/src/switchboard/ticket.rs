@@ -51,8 +51,8 @@ impl Ticket<'_> {
         })
     }
 
-    pub fn begin_answer(&self) {
-        self.board.state.lock().pool.begin_answer(self.board.now(), self.request);
+    pub fn begin_answer(&self, status: u16) {
+        self.board.edit(|pool, now| pool.begin_answer(now, self.request, status));
     }
 }
 

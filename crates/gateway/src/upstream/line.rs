@@ -58,6 +58,16 @@ impl Line {
         poll_fn(|cx| self.poll_answer(cx)).await
     }
 
+    /// The rest of an answer. `None` if it is cut, or over the limit.
+    pub async fn read_body(&mut self, limit: usize) -> Option<Vec<u8>> {
+        let mut body = Vec::new();
+        while let Piece::Data(data) = poll_fn(|cx| self.side().poll_piece(cx)).await.ok()? {
+            body.extend_from_slice(&data);
+            (body.len() <= limit).then_some(())?;
+        }
+        Some(body)
+    }
+
     /// See `socket::limit_unacknowledged`. HTTP/2 has its own flow control, and always reads.
     pub fn limit_unacknowledged(&self, is_limited: bool) {
         if let Protocol::Http1(connection) = &self.protocol {

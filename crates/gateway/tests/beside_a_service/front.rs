@@ -19,7 +19,7 @@ pub trait Front {
     fn set_endpoint(&mut self, now: Moment, pod: usize, is_ready: bool);
     fn end(&mut self, _now: Moment, _request: usize, _answer: Answer) {}
     fn send(&mut self, _now: Moment, _request: usize) {}
-    fn begin_answer(&mut self, _now: Moment, _request: usize) {}
+    fn begin_answer(&mut self, _now: Moment, _request: usize, _status: u16) {}
     fn tick(&mut self, _now: Moment) {}
     /// These two say whether it takes the request back.
     fn cannot_connect(&mut self, _now: Moment, _request: usize, _pod: usize) -> bool {
@@ -151,8 +151,8 @@ impl Front for Gateway {
         self.with(request, |pool, id| pool.send(now, id));
     }
 
-    fn begin_answer(&mut self, now: Moment, request: usize) {
-        self.with(request, |pool, id| pool.begin_answer(now, id));
+    fn begin_answer(&mut self, now: Moment, request: usize, status: u16) {
+        self.with(request, |pool, id| pool.begin_answer(now, id, status));
     }
 
     fn tick(&mut self, now: Moment) {

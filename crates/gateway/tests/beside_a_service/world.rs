@@ -260,10 +260,10 @@ impl<'a> World<'a> {
             Step::NoConnection(_) | Step::Cut => self.end(request, cut),
             Step::FirstByte => {
                 self.clients[request].first_byte = Some(self.now);
-                self.front.begin_answer(self.now, request);
+                self.front.begin_answer(self.now, request, 200);
             }
             Step::Status(status) => {
-                self.front.begin_answer(self.now, request);
+                self.front.begin_answer(self.now, request, status);
                 self.end(request, Answer::whole(status));
             }
         }

@@ -18,7 +18,7 @@ fn streams_that_get_no_first_byte_behind_others_show_a_pods_hidden_queue() {
         requests.push(rig.ask().unwrap().0);
     }
     // The first has a long prompt, and the second has passed it.
-    rig.pool.begin_answer(rig.now, requests[1]);
+    rig.pool.begin_answer(rig.now, requests[1], 200);
     assert_eq!(queued(&rig), Some(0.0));
     rig.wait(2 * SECOND);
     assert_eq!(queued(&rig), Some(3.0));

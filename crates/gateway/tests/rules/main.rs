@@ -42,7 +42,7 @@ impl Rig {
     }
 
     fn answer(&mut self, request: RequestId, answer: Answer) {
-        self.pool.begin_answer(self.now, request);
+        self.pool.begin_answer(self.now, request, answer.status.unwrap_or(200));
         self.pool.end(self.now, request, answer);
     }
 

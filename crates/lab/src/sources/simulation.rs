@@ -114,10 +114,8 @@ impl Simulation {
     ) {
         let clock = || BEGAN.elapsed().as_nanos() as u64;
         let began = clock();
-        let request = |((time, size), id): ((f64, Size), u32)| Request {
-            id,
-            arrived: began + (time * SECOND as f64) as u64,
-            size,
+        let request = |((time, size), id): ((f64, Size), u32)| {
+            Request::new(id, began + (time * SECOND as f64) as u64, size)
         };
         let mut requests = requests.zip(0..).map(request).peekable();
         let mut engines = Vec::new();

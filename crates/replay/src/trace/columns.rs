@@ -24,6 +24,8 @@ pub(super) struct Layout {
     pub may_count_milliseconds: bool,
     /// Only a curve may have none.
     pub size: Option<SizeColumns>,
+    /// Only an engine that batches has a use for them.
+    pub block_hashes: Option<Column>,
     pub curve: Option<Curve>,
     pub http: HttpColumns,
 }
@@ -100,7 +102,18 @@ impl Layout {
             && matches!(moment, Moment::Start)
             && matches!(size, Some(SizeColumns::Tokens { .. }))
             && header.has_any(&["inputlength"]);
-        is_enough.then_some(Self { time, moment, may_count_milliseconds, size, curve, http })
+        let block_hashes = header.plain_names.iter().position(|it| it == names::BLOCK_HASHES);
+        let block_hashes =
+            block_hashes.filter(|_| options.sizes == Sizes::Tokens).map(|at| header.at(at, None));
+        is_enough.then_some(Self {
+            time,
+            moment,
+            may_count_milliseconds,
+            size,
+            block_hashes,
+            curve,
+            http,
+        })
     }
 
     pub fn size_columns(&self) -> impl Iterator<Item = &Column> {

@@ -15,6 +15,7 @@ mod json;
 mod lines;
 mod names;
 mod options;
+mod prefixes;
 mod rows;
 mod sieve;
 
@@ -25,6 +26,7 @@ use gpuscale_sim::engine::Size;
 
 pub use self::error::TraceError;
 pub use self::options::{Choice, Options, Sizes};
+pub use self::prefixes::{Prefixes, PromptId};
 
 pub const SIZE_LIMIT: usize = 2 << 30;
 const REQUEST_LIMIT: usize = 20_000_000;
@@ -42,6 +44,8 @@ pub struct Request {
     /// In milliseconds. The first request's is 0.
     pub time: u64,
     pub size: Size,
+    /// Among the trace's `prefixes`.
+    pub prompt: Option<PromptId>,
 }
 
 /// One row of a trace.
@@ -50,11 +54,17 @@ pub struct Row {
     /// In seconds.
     pub time: f64,
     pub size: Size,
+    pub prompt: Option<PromptId>,
 }
 
 impl Row {
+    /// It shares no prefix.
+    pub fn new(time: f64, size: Size) -> Self {
+        Self { time, size, prompt: None }
+    }
+
     pub fn lasting(time: f64, seconds: f64) -> Self {
-        Self { time, size: Size { milliseconds: millis(seconds).max(1) as u32, ..Size::default() } }
+        Self::new(time, Size { milliseconds: millis(seconds).max(1) as u32, ..Size::default() })
     }
 }
 
@@ -69,6 +79,7 @@ pub struct Trace {
     pub beginning: i64,
     /// In order of time.
     pub requests: Vec<Request>,
+    pub prefixes: Prefixes,
 }
 
 /// A trace that has been read from a file.
@@ -82,8 +93,8 @@ impl Log {
     pub fn read(bytes: &[u8], options: &Options) -> Result<Self, TraceError> {
         let text = decode(bytes, SIZE_LIMIT).map_err(TraceError::Unreadable)?;
         let rows = files::read(text, options)?;
-        let (rows, description) = rows.finish(options)?;
-        Ok(Self { trace: Trace::new(rows)?, description })
+        let (rows, prefixes, description) = rows.finish(options)?;
+        Ok(Self { trace: Trace { prefixes, ..Trace::new(rows)? }, description })
     }
 }
 
@@ -99,20 +110,22 @@ impl Trace {
         } else if last - first > SPAN_LIMIT_DAYS * 86_400.0 {
             return Err(TraceError::TooLong((last - first) / 86_400.0));
         }
-        let request = |Row { time, size }| Request { time: millis(time - first), size };
+        let request =
+            |Row { time, size, prompt }| Request { time: millis(time - first), size, prompt };
         let mut requests: Vec<Request> = rows.into_iter().map(request).collect();
         // A stable sort would take half as much memory again.
         requests.sort_unstable_by_key(|request| request.time);
         // Requests of one moment get an order that depends neither on the file's nor on their
         // length.
         for same in requests.chunk_by_mut(|a, b| a.time == b.time) {
-            same.sort_by_cached_key(|Request { time, size }| {
+            same.sort_by_cached_key(|Request { time, size, .. }| {
                 let mut hasher = DefaultHasher::new();
                 (time, size).hash(&mut hasher);
                 hasher.finish()
             });
         }
-        Ok(Self { beginning: millis(first.clamp(0.0, LATEST_BEGINNING)) as i64, requests })
+        let beginning = millis(first.clamp(0.0, LATEST_BEGINNING)) as i64;
+        Ok(Self { beginning, requests, prefixes: Prefixes::default() })
     }
 
     /// The end of the last request's second.

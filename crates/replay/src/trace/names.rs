@@ -59,6 +59,9 @@ pub const OUTPUTS: &[&str] = &[
     "responsetokens",
 ];
 
+/// Mooncake's.
+pub const BLOCK_HASHES: &str = "hashids";
+
 pub const COUNTS: &[&str] = &["requests", "requestcount"];
 pub const RATES: &[&str] = &["rate", "rps", "qps", "requestspersecond", "requestrate"];
 /// A query with these is about how long requests take.

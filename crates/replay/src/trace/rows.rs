@@ -10,6 +10,7 @@ use super::columns::{Column, Curve, Layout, Moment, SizeColumns};
 use super::curve::{Points, is_regular};
 use super::error::TraceError;
 use super::options::{Options, Sizes};
+use super::prefixes::{HashColumn, Prefixes};
 use super::sieve::{Sieve, Verdict};
 use super::{REQUEST_LIMIT, Row};
 
@@ -42,6 +43,8 @@ pub(super) struct Rows {
     has_fractions: bool,
     /// The requests that failed before they had run.
     unrun: usize,
+    /// With its name, once a row has had it.
+    block_hashes: Option<(String, HashColumn)>,
 }
 
 pub(super) enum RowError {
@@ -133,7 +136,12 @@ impl Rows {
             return Err(RowError::OfTrace(TraceError::TooManyRequests));
         }
         self.rows.try_reserve(1).map_err(|_| RowError::OfTrace(TraceError::NoMemory))?;
-        self.rows.push(Row { time: time - elapsed, size });
+        let prompt = layout.block_hashes.as_ref().and_then(|column| {
+            let new = || (column.name.clone(), HashColumn::default());
+            let (_, hashes) = self.block_hashes.get_or_insert_with(new);
+            hashes.add(cell(column).ok()?.as_ref(), size.input_tokens)
+        });
+        self.rows.push(Row { time: time - elapsed, size, prompt });
         Ok(())
     }
 
@@ -167,8 +175,8 @@ impl Rows {
         seconds.ok_or_else(|| is_not(&format!("a duration in {unit}, from 0 to a day"), text))
     }
 
-    /// The requests, and the description.
-    pub fn finish(mut self, options: &Options) -> Result<(Vec<Row>, String), TraceError> {
+    /// The requests, what their prompts share, and the description.
+    pub fn finish(mut self, options: &Options) -> Result<(Vec<Row>, Prefixes, String), TraceError> {
         let layout =
             self.layout.take().ok_or_else(|| self.sieve.lack_of_requests(&options.upstreams))?;
         self.sieve.check_is_one_workload(&options.upstreams)?;
@@ -202,6 +210,12 @@ impl Rows {
                 &format!("\"{}\" has the requests {per}, spread at random. ", column.name);
         }
         description += &self.describe_sizes(&layout, options.sizes);
+        let hashes = self.block_hashes.take().map(|(name, hashes)| hashes.finish(&name));
+        let (prefixes, of_prefixes) = hashes.unwrap_or_default();
+        description += &of_prefixes;
+        if prefixes.is_empty() {
+            self.rows.iter_mut().for_each(|row| row.prompt = None);
+        }
         if self.unrun > 0 {
             description += &format!(
                 " {} that failed at once are taken to be like the one before.",
@@ -209,7 +223,7 @@ impl Rows {
             );
         }
         description += &self.sieve.describe();
-        Ok((self.rows, description))
+        Ok((self.rows, prefixes, description))
     }
 
     fn describe_sizes(&self, layout: &Layout, sizes: Sizes) -> String {

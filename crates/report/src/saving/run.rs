@@ -35,13 +35,13 @@ impl Run {
                 // An Erlang distribution of two stages: most are near the mean, and some far over.
                 let spread = -((1.0 - random.f64()) * (1.0 - random.f64())).ln() / 2.0;
                 let size = Size::lasting(minute.mean_seconds * spread);
-                requests.push(Request { time: start + random.u64(..60_000), size });
+                requests.push(Request { time: start + random.u64(..60_000), size, prompt: None });
             }
         }
         requests.sort_unstable_by_key(|request| request.time);
         let time = |minute: usize| (minute - first) as u64 * 60_000;
         Self {
-            trace: Trace { beginning: USUAL_BEGINNING, requests },
+            trace: Trace { beginning: USUAL_BEGINNING, requests, prefixes: Default::default() },
             scored: time(scored.start)..time(scored.end),
         }
     }

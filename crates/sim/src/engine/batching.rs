@@ -1,12 +1,15 @@
 //! Continuous batching with chunked prefill, as in vLLM: each step gives every answer one token and
 //! reads some of the new prompts, and takes longer the more it holds.
 //!
-//! A request reserves its whole KV cache when it begins, so none is preempted. No prefix is cached.
+//! A request reserves its whole KV cache when it begins, so none is preempted.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use super::request::{Ended, Request, Size, seconds};
+use gpuscale_core::parse::KvCache;
+
+use super::cache::Cache;
+use super::request::{Ended, Event, Request, Size, seconds};
 use super::tally::Tally;
 
 /// Times are nanoseconds.
@@ -37,18 +40,14 @@ impl Batching {
         let answer = f64::from(size.output_tokens);
         let own = seconds(self.for_prompt_token) * f64::from(size.input_tokens)
             + seconds(self.for_answer) * answer;
-        let share_of_batch =
-            (1.0 / f64::from(self.slots)).max(cached(size) as f64 / self.cache_tokens as f64);
+        let share_of_cache = (f64::from(size.input_tokens) + answer) / self.cache_tokens as f64;
+        let share_of_batch = (1.0 / f64::from(self.slots)).max(share_of_cache);
         let step = seconds(self.step);
         let when_full = own + step * answer * share_of_batch.min(1.0);
         // The steps' fixed time takes `step / limit` of a pod, and leaves the rest.
         let reachable = token_limit.filter(|limit| *limit > step);
         reachable.map_or(when_full, |limit| when_full.max(own / (1.0 - step / limit)))
     }
-}
-
-fn cached(size: Size) -> u64 {
-    u64::from(size.input_tokens) + u64::from(size.output_tokens)
 }
 
 pub(super) struct Batch {
@@ -58,8 +57,9 @@ pub(super) struct Batch {
     steps_done: u64,
     prompts: VecDeque<Prompt>,
     answers: BinaryHeap<Reverse<Answer>>,
-    cached: u64,
+    cache: Cache,
     left_waiting: usize,
+    prompt_tokens: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +73,7 @@ struct Prompt {
     began: u64,
     /// The tokens that no step has taken yet.
     unread: u32,
+    cached: u32,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +82,7 @@ struct Answer {
     request: Request,
     began: u64,
     first_token: u64,
+    cached: u32,
 }
 
 impl Batch {
@@ -91,8 +93,9 @@ impl Batch {
             steps_done: 0,
             prompts: VecDeque::new(),
             answers: BinaryHeap::new(),
-            cached: 0,
+            cache: Cache::new(model.cache_tokens),
             left_waiting: 0,
+            prompt_tokens: 0,
         }
     }
 
@@ -103,6 +106,13 @@ impl Batch {
     /// The requests that the present step had no room for.
     pub fn left_waiting(&self) -> usize {
         self.left_waiting
+    }
+
+    pub fn kv_cache(&self) -> KvCache {
+        KvCache {
+            tokens: self.model.cache_tokens as f64,
+            prompt_tokens: Some(self.prompt_tokens as f64),
+        }
     }
 
     pub fn wake(&mut self, now: u64, queue: &mut VecDeque<Request>) {
@@ -116,15 +126,15 @@ impl Batch {
         now: u64,
         queue: &mut VecDeque<Request>,
         tally: &mut Tally,
-        ended: &mut impl FnMut(&Ended),
+        watch: &mut impl FnMut(Event),
     ) {
         while let Some(Step { ends, length }) = self.step.filter(|step| step.ends <= now) {
             let repeats = self.repeats(queue).min((now - ends) / length);
             let ends = ends + repeats * length;
             self.steps_done += 1 + repeats;
             tally.tokens(((1 + repeats) * self.answers.len() as u64) as f64, seconds(length));
-            self.begin_answers(ends, tally);
-            self.end_answers(ends, tally, ended);
+            self.begin_answers(ends, tally, watch);
+            self.end_answers(ends, tally, watch);
             self.begin_step(ends, queue);
         }
     }
@@ -140,22 +150,31 @@ impl Batch {
         next.map_or(0, |next| next.0.last_step - self.steps_done - 1)
     }
 
-    fn begin_answers(&mut self, now: u64, tally: &mut Tally) {
-        while let Some(Prompt { request, began, .. }) =
+    fn begin_answers(&mut self, now: u64, tally: &mut Tally, watch: &mut impl FnMut(Event)) {
+        while let Some(Prompt { request, began, cached, .. }) =
             self.prompts.pop_front_if(|it| it.unread == 0)
         {
             tally.first_token(seconds(now.saturating_sub(request.arrived)));
+            self.prompt_tokens += u64::from(request.size.input_tokens);
+            watch(Event::FirstToken(request.id));
             let last_step =
                 self.steps_done + u64::from(request.size.output_tokens.saturating_sub(1));
-            self.answers.push(Reverse(Answer { last_step, request, began, first_token: now }));
+            self.answers.push(Reverse(Answer {
+                last_step,
+                request,
+                began,
+                first_token: now,
+                cached,
+            }));
         }
     }
 
-    fn end_answers(&mut self, now: u64, tally: &mut Tally, ended: &mut impl FnMut(&Ended)) {
+    fn end_answers(&mut self, now: u64, tally: &mut Tally, watch: &mut impl FnMut(Event)) {
         while self.answers.peek().is_some_and(|next| next.0.last_step <= self.steps_done)
-            && let Some(Reverse(Answer { request, began, first_token, .. })) = self.answers.pop()
+            && let Some(Reverse(Answer { request, began, first_token, cached, .. })) =
+                self.answers.pop()
         {
-            self.cached -= cached(request.size);
+            self.cache.release(&request);
             let since_arrival = |time: u64| seconds(time.saturating_sub(request.arrived));
             let later_tokens = request.size.output_tokens.saturating_sub(1).max(1);
             let seen = Ended {
@@ -164,9 +183,11 @@ impl Batch {
                 first_token: since_arrival(first_token),
                 time_per_token: seconds(now - first_token) / f64::from(later_tokens),
                 took: since_arrival(now),
+                prompt_tokens: request.size.input_tokens,
+                cached_tokens: cached,
             };
             tally.ended(&seen);
-            ended(&seen);
+            watch(Event::Ended(seen));
         }
     }
 
@@ -178,10 +199,11 @@ impl Batch {
             left -= unfinished.read(left);
         }
         while left > 0
-            && let Some(request) = queue.pop_front_if(|request| self.has_room_for(request.size))
+            && let Some(request) = queue.pop_front_if(|request| self.has_room_for(request))
         {
-            self.cached += cached(request.size);
-            let mut prompt = Prompt { request, began: now, unread: request.size.input_tokens };
+            let cached = self.cache.hold(&request);
+            let unread = request.size.input_tokens - cached;
+            let mut prompt = Prompt { request, began: now, unread, cached };
             left -= prompt.read(left);
             self.prompts.push_back(prompt);
         }
@@ -195,9 +217,9 @@ impl Batch {
     }
 
     /// One that is too large for the cache runs alone.
-    fn has_room_for(&self, size: Size) -> bool {
-        let fits = self.cached + cached(size) <= self.model.cache_tokens;
-        self.running() == 0 || (fits && self.running() < self.model.slots)
+    fn has_room_for(&self, request: &Request) -> bool {
+        self.running() == 0
+            || (self.running() < self.model.slots && self.cache.has_room_for(request))
     }
 }
 

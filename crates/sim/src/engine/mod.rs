@@ -2,17 +2,18 @@
 //! The lab uses it too.
 
 mod batching;
+mod cache;
 mod request;
 mod slots;
 mod tally;
 
 use std::collections::VecDeque;
 
-use gpuscale_core::parse::Counters;
+use gpuscale_core::parse::{Counters, KvCache};
 
 use self::batching::Batch;
 pub use self::batching::Batching;
-pub use self::request::{Ended, MILLISECOND, Request, SECOND, Size, seconds};
+pub use self::request::{BLOCK_TOKENS, Ended, Event, MILLISECOND, Request, SECOND, Size, seconds};
 use self::slots::Slots;
 use self::tally::Tally;
 
@@ -29,6 +30,15 @@ impl Model {
             Self::Slots(slots) => *slots,
             Self::Batching(batching) => batching.slots,
         }
+    }
+
+    /// Of such requests. With long prompts, the KV cache is full before the slots are.
+    pub fn most_running(&self, sizes: impl ExactSizeIterator<Item = Size>) -> f64 {
+        let Self::Batching(batching) = self else { return self.slots().into() };
+        let count = sizes.len() as f64;
+        let tokens = sizes.map(|it| f64::from(it.input_tokens) + f64::from(it.output_tokens));
+        let in_cache = batching.cache_tokens as f64 * count / tokens.sum::<f64>();
+        in_cache.max(1.0).min(batching.slots.into())
     }
 
     /// The seconds of one pod that a request takes up, where the pod is as full as it can be, or as
@@ -49,14 +59,16 @@ pub struct Engine {
 
 enum Running {
     Slots(Slots),
-    Batch(Batch),
+    Batch(Box<Batch>),
 }
 
 impl Engine {
     pub fn new(model: Model) -> Self {
         let (running, tally) = match model {
             Model::Slots(count) => (Running::Slots(Slots::new(count)), Tally::of_waits()),
-            Model::Batching(model) => (Running::Batch(Batch::new(model)), Tally::of_tokens()),
+            Model::Batching(model) => {
+                (Running::Batch(Batch::new(model).into()), Tally::of_tokens())
+            }
         };
         Self { running, queue: VecDeque::new(), tally }
     }
@@ -85,6 +97,10 @@ impl Engine {
         &self.tally.0
     }
 
+    pub fn kv_cache(&self) -> Option<KvCache> {
+        if let Running::Batch(batch) = &self.running { Some(batch.kv_cache()) } else { None }
+    }
+
     /// Counts a request that it has had no room for.
     pub fn refuse(&mut self) {
         *self.tally.0.refused.get_or_insert(0.0) += 1.0;
@@ -92,19 +108,29 @@ impl Engine {
 
     /// It must have been advanced to the request's arrival.
     pub fn accept(&mut self, request: Request) {
+        let now = request.arrived;
         self.queue.push_back(request);
         match &mut self.running {
-            Running::Slots(slots) => slots.fill(request.arrived, &mut self.queue),
-            Running::Batch(batch) => batch.wake(request.arrived, &mut self.queue),
+            Running::Slots(slots) => slots.fill(now, &mut self.queue),
+            Running::Batch(batch) => batch.wake(now, &mut self.queue),
         }
     }
 
     /// Hands each request that ends by then to `ended`.
     pub fn advance(&mut self, now: u64, mut ended: impl FnMut(&Ended)) {
+        self.watch_until(now, |event| {
+            if let Event::Ended(seen) = event {
+                ended(&seen);
+            }
+        });
+    }
+
+    /// The same, with their first tokens too.
+    pub fn watch_until(&mut self, now: u64, mut watch: impl FnMut(Event)) {
         let Self { running, queue, tally } = self;
         match running {
-            Running::Slots(slots) => slots.advance(now, queue, tally, &mut ended),
-            Running::Batch(batch) => batch.advance(now, queue, tally, &mut ended),
+            Running::Slots(slots) => slots.advance(now, queue, tally, &mut watch),
+            Running::Batch(batch) => batch.advance(now, queue, tally, &mut watch),
         }
     }
 

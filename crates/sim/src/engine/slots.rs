@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use super::request::{Ended, MILLISECOND, Request, seconds};
+use super::request::{Ended, Event, MILLISECOND, Request, seconds};
 use super::tally::Tally;
 
 pub(super) struct Slots {
@@ -46,7 +46,7 @@ impl Slots {
         now: u64,
         queue: &mut VecDeque<Request>,
         tally: &mut Tally,
-        ended: &mut impl FnMut(&Ended),
+        watch: &mut impl FnMut(Event),
     ) {
         while self.running.peek().is_some_and(|next| next.0.ends <= now)
             && let Some(Reverse(Started { ends, request, waited })) = self.running.pop()
@@ -57,9 +57,11 @@ impl Slots {
                 first_token: 0.0,
                 time_per_token: 0.0,
                 took: seconds(ends.saturating_sub(request.arrived)),
+                prompt_tokens: 0,
+                cached_tokens: 0,
             };
             tally.ended(&seen);
-            ended(&seen);
+            watch(Event::Ended(seen));
             self.fill(ends, queue);
         }
     }

@@ -8,18 +8,23 @@ use foldhash::fast::FixedState;
 use gpuscale_core::parse::GatewayPage;
 use gpuscale_gateway::outcome::{Answer, Ending, Tokens};
 use gpuscale_gateway::pool::{AtZero, Orders, Pool, Scale};
+use gpuscale_gateway::prompt::{Block, Prompt};
 use gpuscale_gateway::request::PodName;
 use gpuscale_gateway::time::{Moment, from_seconds};
 
 use super::network::{Network, Ticket};
 use super::watches::Watches;
-use crate::engine::{Ended, MILLISECOND, Request, seconds};
+use crate::engine::{Ended, Event, MILLISECOND, Request, seconds};
 use crate::kubernetes::{Kubernetes, Pod};
 use crate::outage::{Outage, Outages};
 use crate::record::{Record, Scaling};
 use crate::time::Timing;
 
+/// The pool is not told this.
+const TOKEN_BYTES: f64 = 3.7;
+
 pub struct Gateway {
+    reads_prompts: bool,
     network: Network,
     /// For each gateway pod.
     watches: Vec<Watches>,
@@ -37,8 +42,9 @@ struct Forwarded {
 }
 
 impl Gateway {
-    pub(super) fn new(pods: usize, seed: u64) -> Self {
+    pub(super) fn new(pods: usize, reads_prompts: bool, seed: u64) -> Self {
         Self {
+            reads_prompts,
             network: Network::new(pods),
             watches: Vec::from_iter((0..pods).map(|_| Watches::default())),
             forwarded: HashMap::default(),
@@ -103,6 +109,7 @@ impl Gateway {
                     pool.set_gateway_pods(now, running);
                 }
                 watches.redial(objects, pool, now);
+                read_caches(objects, pool, now);
                 pool.tick(now);
             });
         }
@@ -170,8 +177,10 @@ impl Gateway {
         let mut ready = (0..self.watches.len()).filter(|pod| self.watches[*pod].have_listed());
         let position = self.random.choice(0..ready.clone().count());
         if let Some(pod) = position.and_then(|position| ready.nth(position)) {
-            self.network.arrive(pod, request);
-            self.dispatch(request.arrived, objects, record);
+            let now = request.arrived;
+            let prompt = if self.reads_prompts { prompt_of(&request) } else { Prompt::default() };
+            self.network.arrive(pod, request, prompt);
+            self.dispatch(now, objects, record);
         }
     }
 
@@ -203,25 +212,31 @@ impl Gateway {
 
     fn run_engine(&mut self, pod: &mut Pod, now: u64, record: &mut Record) {
         let mut answered = 0;
-        pod.advance(now, |ended| {
-            let Some(Forwarded { ticket, held_seconds, .. }) = self.forwarded.remove(&ended.id)
-            else {
-                return;
-            };
-            answered += 1;
-            record.note(&Ended {
-                waited: ended.waited + held_seconds,
-                first_token: ended.first_token + held_seconds,
-                ..*ended
-            });
-            self.network.begin_answer(now, ticket);
-            self.network.end(
-                now,
-                ticket,
-                Answer { tokens: tokens(ended, now), ..Answer::whole(200) },
-            );
+        pod.watch_until(now, |event| match event {
+            Event::FirstToken(id) => {
+                if let Some(request) = self.forwarded.get(&id) {
+                    self.network.begin_answer(now, request.ticket);
+                }
+            }
+            Event::Ended(ended) => answered += u32::from(self.answer(now, &ended, record)),
         });
         pod.connections -= answered;
+    }
+
+    /// Says whether its client was still there.
+    fn answer(&mut self, now: u64, ended: &Ended, record: &mut Record) -> bool {
+        let Some(Forwarded { ticket, held_seconds, .. }) = self.forwarded.remove(&ended.id) else {
+            return false;
+        };
+        record.note(&Ended {
+            waited: ended.waited + held_seconds,
+            first_token: ended.first_token + held_seconds,
+            ..*ended
+        });
+        // An engine with slots gives its answer whole.
+        self.network.begin_answer(now, ticket);
+        self.network.end(now, ticket, Answer { tokens: tokens(ended, now), ..Answer::whole(200) });
+        true
     }
 
     /// Hands the requests that have a slot to their pods, and wakes the workload if need be.
@@ -237,11 +252,11 @@ impl Gateway {
             };
             self.run_engine(pod, now, record);
             self.network.forward(now, granted.ticket);
-            pod.engine.accept(Request { arrived: now, ..granted.request });
             pod.connections += 1;
             let held_seconds = seconds(now - granted.request.arrived);
             let forwarded = Forwarded { ticket: granted.ticket, pod: granted.pod, held_seconds };
             self.forwarded.insert(granted.request.id, forwarded);
+            pod.engine.accept(Request { arrived: now, ..granted.request });
         }
         (0..self.size()).for_each(|pod| self.wake(now, pod, objects, record));
     }
@@ -285,6 +300,24 @@ impl Gateway {
         let old = self.network.held_at(pod).take_while(|(_, it)| it.arrived < arrived_before);
         for ticket in Vec::from_iter(old.map(|(ticket, _)| ticket)) {
             self.network.end(now, ticket, Answer::default());
+        }
+    }
+}
+
+fn prompt_of(request: &Request) -> Prompt {
+    let bytes = |tokens: u32| (f64::from(tokens) * TOKEN_BYTES) as u32;
+    let blocks = request.blocks().scan(0, |end, (hash, tokens)| {
+        *end += tokens;
+        Some(Block { hash, end: bytes(*end) })
+    });
+    Prompt { size: bytes(request.size.input_tokens), blocks: blocks.collect() }
+}
+
+fn read_caches(objects: &Kubernetes, pool: &mut Pool, now: Moment) {
+    for name in pool.take_pods_to_read(now) {
+        let pod = objects.pods().find(|pod| *pod.object.name == *name);
+        if let Some(cache) = pod.and_then(|pod| pod.engine.kv_cache()) {
+            pool.note_cache(&name, cache);
         }
     }
 }

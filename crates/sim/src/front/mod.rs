@@ -18,7 +18,15 @@ use crate::record::Record;
 pub enum Routing {
     LeastRequests,
     Random,
+    /// A gateway with `--routing least-requests`, and one with its default.
     Gateway,
+    Prefix,
+}
+
+impl Routing {
+    pub fn has_gateway(self) -> bool {
+        matches!(self, Self::Gateway | Self::Prefix)
+    }
 }
 
 pub enum Front {
@@ -31,7 +39,9 @@ impl Front {
         match routing {
             Routing::LeastRequests => Self::Service(Service::to_the_emptiest(seed)),
             Routing::Random => Self::Service(Service::to_any(seed)),
-            Routing::Gateway => Self::Gateway(Gateway::new(gateway_pods, seed).into()),
+            Routing::Gateway | Routing::Prefix => {
+                Self::Gateway(Gateway::new(gateway_pods, routing == Routing::Prefix, seed).into())
+            }
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use gpuscale_gateway::outcome::Answer;
 use gpuscale_gateway::pool::{Action, LinkId, Message, Pool};
+use gpuscale_gateway::prompt::Prompt;
 use gpuscale_gateway::request::{self, PodName, RequestId};
 use gpuscale_gateway::time::Moment;
 
@@ -84,8 +85,11 @@ impl Network {
             match action {
                 Action::Start { request, pod: backend } => {
                     let ticket = Ticket { gateway_pod: pod, request };
-                    let grant =
-                        |request: &Request| Granted { ticket, request: *request, pod: backend };
+                    let grant = |request: &Request| Granted {
+                        ticket,
+                        request: request.clone(),
+                        pod: backend,
+                    };
                     self.granted.extend(held.get(&request).map(grant));
                 }
                 Action::Send { link, message } => {
@@ -116,11 +120,12 @@ impl Network {
 
 /// A request's phases.
 impl Network {
-    pub fn arrive(&mut self, gateway_pod: usize, request: Request) {
+    pub fn arrive(&mut self, gateway_pod: usize, request: Request, prompt: Prompt) {
         let Some(GatewayPod { pool, held }) = &mut self.pods[gateway_pod] else { return };
-        let id = pool.arrive(request.arrived as Moment, request::Request::default());
+        let now = request.arrived;
+        let id = pool.arrive(now as Moment, request::Request { prompt, ..Default::default() });
         held.insert(id, request);
-        self.edit(request.arrived, gateway_pod, |pool, now| pool.line_up(now, id));
+        self.edit(now, gateway_pod, |pool, now| pool.line_up(now, id));
     }
 
     /// The oldest first.
@@ -148,7 +153,7 @@ impl Network {
     }
 
     pub fn begin_answer(&mut self, now: u64, ticket: Ticket) {
-        self.edit(now, ticket.gateway_pod, |pool, now| pool.begin_answer(now, ticket.request));
+        self.edit(now, ticket.gateway_pod, |pool, now| pool.begin_answer(now, ticket.request, 200));
     }
 
     pub fn end(&mut self, now: u64, ticket: Ticket, answer: Answer) {

@@ -31,7 +31,8 @@ impl Service {
         objects: &mut Kubernetes,
         record: &mut Record,
     ) {
-        let advance = |pod: &mut Pod| pod.advance(request.arrived, |ended| record.note(ended));
+        let now = request.arrived;
+        let advance = |pod: &mut Pod| pod.advance(now, |ended| record.note(ended));
         match self.choose(objects, advance) {
             Some(pod) if pod.engine.in_flight() >= pod.template.most_requests => {
                 pod.engine.refuse()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gpuscale_core::cluster::{self, Phase};
 
-use crate::engine::{Ended, Engine, Model};
+use crate::engine::{Ended, Engine, Event, Model};
 use crate::outage::{Outage, Outages};
 use crate::time::{SECOND, USUAL_BEGINNING};
 
@@ -145,6 +145,12 @@ impl Pod {
     pub(crate) fn advance(&mut self, now: u64, ended: impl FnMut(&Ended)) {
         if !self.is_hung {
             self.engine.advance(now, ended);
+        }
+    }
+
+    pub(crate) fn watch_until(&mut self, now: u64, watch: impl FnMut(Event)) {
+        if !self.is_hung {
+            self.engine.watch_until(now, watch);
         }
     }
 

@@ -1,0 +1,41 @@
+//! The rule that weighs a pod's cache against its load. Sizes are bytes of prompts.
+
+use crate::time::{MILLISECOND, Moment};
+
+/// A prompt that is computed twice takes a GPU from all who come later, so it counts for more than a wait.
+const UNCACHED_WEIGHT: u64 = 4;
+/// The larger this is, the less a pod's requests count.
+const REQUESTS_OFFSET: u64 = 16;
+/// What a request costs with all of its prompt cached. With it, a few shared words do not outweigh the load.
+const ANSWER_SIZE: u64 = 4096;
+/// A pod may have this many requests over twice the emptiest one's. So a popular prompt spreads, and
+/// a new pod is not left empty.
+const SPREAD: u32 = 16;
+/// A request waits this long for each kilobyte that its warm pod would save it.
+const WAIT_FOR_KILOBYTE: Moment = 200 * MILLISECOND;
+
+/// One pod, for one request.
+#[derive(Clone, Copy)]
+pub struct Offer {
+    pub requests: u32,
+    /// Of its other requests that have had no answer yet.
+    pub pending: u64,
+    pub uncached: u32,
+}
+
+impl Offer {
+    pub fn cost(&self) -> u64 {
+        let work = ANSWER_SIZE + self.pending + UNCACHED_WEIGHT * u64::from(self.uncached);
+        work.saturating_mul(u64::from(self.requests) + REQUESTS_OFFSET)
+    }
+
+    pub fn is_crowded(&self, fewest_requests: u32) -> bool {
+        self.requests > 2 * fewest_requests + SPREAD
+    }
+
+    /// For how long it is worth waiting for, if the other would compute over half of the prompt more.
+    pub fn worth_over(&self, other: &Self, prompt_size: u32) -> Option<Moment> {
+        let saved = other.uncached.saturating_sub(self.uncached);
+        (saved > prompt_size / 2).then(|| Moment::from(saved / 1000) * WAIT_FOR_KILOBYTE)
+    }
+}
