@@ -524,6 +524,13 @@ spec:
                     format: double
                     nullable: true
                     type: number
+                  requestsInTime:
+                    description: >-
+                      The most that a pod can run with few enough late, where long prompts make that
+                      less than it has room for.
+                    format: double
+                    nullable: true
+                    type: number
                   tokenSeconds:
                     description: The time per token of a request that runs alone on its pod.
                     format: double

@@ -40,6 +40,7 @@ pub fn figures(autoscaler: &GpuAutoscaler) -> Learned {
             .map(|(alone, for_each_other)| Pace { alone, for_each_other }),
         is_pace_proven: (status.condition(&ConditionKind::ObjectiveMet))
             .is_some_and(|met| is_of_this_spec && met.reason == ConditionReason::TooSlowWhenIdle),
+        requests_in_time: figures.requests_in_time.filter(|_| is_of_this_spec),
         debt: figures.late_debt.filter(|_| is_of_this_spec),
     }
 }
@@ -67,6 +68,7 @@ pub fn figures_to_store(learned: Learned) -> LearnedFigures {
         answer_tokens: learned.answer_tokens.map(round),
         token_seconds: learned.pace.map(|pace| round_finely(pace.alone)),
         token_seconds_per_request: learned.pace.map(|pace| round_finely(pace.for_each_other)),
+        requests_in_time: learned.requests_in_time.map(round),
         late_debt: learned.debt.map(round),
     }
 }

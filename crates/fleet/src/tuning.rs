@@ -101,6 +101,8 @@ tuning! {
     margin_for_credit: 1.85,
     /// The hold keeps the highest need, which is a margin too. So this may be under 0.
     least_margin: -1.5,
+    /// The same while most of the prompts are cached.
+    least_warm_margin: 1.5,
     /// The part of the allowance that is spent. The rest is for a surge that cannot be made up for.
     aim: 0.87,
     /// The hours' worth of debt up to which the margin grows in step with it.
@@ -171,4 +173,10 @@ tuning! {
     trust_after_loss: 0.02,
     /// That line is believed this many times above or below what the pods have shown.
     reach: 3.0,
+    /// A pod whose tokens take this many times as long as that line says is reading a long prompt.
+    held_up: 2.0,
+    /// With each so many hours' worth of new debt, a pod is taken to manage 1/e as much in time.
+    capacity_debt: 1.0,
+    /// While most of the prompts are cached, this part of the pods stays for `recent`.
+    warm_pods_kept: 0.9,
 }

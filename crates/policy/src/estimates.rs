@@ -109,6 +109,7 @@ impl Estimator {
         let pods: Vec<&PodRecord> = self.traffic.read_pods().collect();
         self.engine.learn_slowdown(&pods, self.shortage.present() == Some(Shortage::Loss));
         self.engine.learn(&pods, &flow, workload.gateway, &held, seconds);
+        self.engine.learn_from_debt(debt, flow.running / workload.pods.len() as f64, seconds);
         let refused = pods.iter().filter_map(|pod| pod.new_interval).map(|it| it.refused()).sum();
         let timeliness =
             self.lateness.as_mut().map(|it| it.update(&pods, &self.engine, &held, seconds));

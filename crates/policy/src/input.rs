@@ -18,6 +18,8 @@ pub struct Learned {
     pub capacity: Option<f64>,
     /// The most that one has lately run, while none has been seen full.
     pub most_running: Option<f64>,
+    /// The most with which few enough are late, where that is less.
+    pub requests_in_time: Option<f64>,
     pub request_seconds: Option<f64>,
     /// Of an engine that times its tokens.
     pub answer_tokens: Option<f64>,

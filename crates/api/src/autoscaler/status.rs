@@ -134,6 +134,8 @@ pub struct LearnedFigures {
     pub pod_capacity: Option<f64>,
     /// The most that a pod has lately run, while none has been seen full.
     pub most_running: Option<f64>,
+    /// The most that a pod can run with few enough late, where long prompts make that less than it has room for.
+    pub requests_in_time: Option<f64>,
     pub request_seconds: Option<f64>,
     /// The mean length of an answer.
     pub answer_tokens: Option<f64>,

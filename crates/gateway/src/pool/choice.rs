@@ -54,6 +54,8 @@ struct Load {
     requests: u32,
     /// The sum of its slots' `uncached`.
     pending: u64,
+    /// When its latest answer to a prompt began.
+    last_answer: Moment,
     index: Index,
     /// Each gateway pod judges for itself.
     standings: Vec<(Owner, Standing)>,
@@ -132,10 +134,11 @@ impl Choice {
     }
 
     /// Its pod has begun to serve it. Gives what that had to compute of the prompt.
-    pub fn note_answer(&mut self, slot: &mut Slot) -> Option<u32> {
+    pub fn note_answer(&mut self, now: Moment, slot: &mut Slot) -> Option<u32> {
         let uncached = slot.uncached.take()?;
         self.edit(&slot.pod, |load| {
             load.pending -= u64::from(uncached);
+            load.last_answer = now;
             load.index.note_answer(&slot.prompt);
         });
         Some(uncached)
@@ -165,30 +168,47 @@ impl Choice {
     }
 
     /// Pods that are equally cheap and equally busy take turns.
-    pub fn pick(&self, owner: Owner, prompt: &Prompt) -> Option<Pick<'_>> {
-        let candidates = Vec::from_iter(self.candidates(owner, prompt));
-        let with_room = candidates.iter().filter(|it| it.has_room);
+    pub fn pick(&self, now: Moment, owner: Owner, prompt: &Prompt) -> Option<Pick<'_>> {
+        let all = Vec::from_iter(self.candidates(now, owner, prompt));
+        let with_room = all.iter().filter(|it| it.has_room);
         let in_turn = with_room.clone().filter(|it| !it.is_out_of_turn);
-        let fewest = in_turn.clone().map(|it| it.offer.requests).min().unwrap_or(u32::MAX / 4);
-        let rank = |Candidate { offer, last_grant, .. }: &&Candidate<'_>| {
-            let cost = if prompt.size == 0 { 0 } else { offer.cost() };
-            (offer.is_crowded(fewest), cost, offer.requests, *last_grant)
+        let keeping_up = in_turn.clone().filter(|it| it.offer.keeps_up(prompt.size));
+        let fewest = keeping_up.map(|it| it.offer.requests).min();
+        let is_crowded =
+            |it: &Candidate<'_>| fewest.is_some_and(|few| it.offer.is_crowded_beside(few));
+        let rank = |it: &&Candidate<'_>| {
+            let cost = if prompt.size == 0 { 0 } else { it.offer.cost() };
+            (is_crowded(it), cost, it.offer.requests, it.last_grant)
         };
-        let free = in_turn.min_by_key(rank).or_else(|| with_room.min_by_key(|it| it.last_grant))?;
-        let best = candidates.iter().min_by_key(rank)?;
-        Some(match best.offer.worth_over(&free.offer, prompt.size) {
-            Some(_) if best.has_room => Pick { pod: best.pod, warmer: None },
-            worth => Pick { pod: free.pod, warmer: worth.map(|span| (best.pod, span)) },
-        })
+        let next = in_turn
+            .min_by_key(rank)
+            .or_else(|| with_room.clone().min_by_key(|it| it.last_grant))?;
+        let far_warmer =
+            |other: &&Candidate<'_>| other.offer.worth_over(&next.offer, prompt.size).is_some();
+        // It has served this prompt, so its warmth is no illusion, though its emptiness may be.
+        let next = with_room.min_by_key(rank).filter(far_warmer).unwrap_or(next);
+
+        // Another request will take the slot, so only what this one would cost there counts.
+        let full = all.iter().filter(|it| !it.has_room && !is_crowded(it));
+        let warmer = full
+            .min_by_key(|it| (it.offer.uncached, it.offer.pending))
+            .and_then(|it| Some((it.pod, it.offer.worth_over(&next.offer, prompt.size)?)));
+        Some(Pick { pod: next.pod, warmer })
     }
 
-    fn candidates(&self, owner: Owner, prompt: &Prompt) -> impl Iterator<Item = Candidate<'_>> {
+    fn candidates(
+        &self,
+        now: Moment,
+        owner: Owner,
+        prompt: &Prompt,
+    ) -> impl Iterator<Item = Candidate<'_>> {
         let round = self.pods.len() as u64;
         self.pods.iter().filter_map(move |(pod, load)| {
             let Load { requests, pending, last_grant, .. } = *load;
             let is_out_of_turn = load.standing(owner)? == Standing::Doubted
                 && last_grant.is_some_and(|last| self.grants + 1 - last < round);
-            let offer = Offer { requests, pending, uncached: load.index.uncached(prompt) };
+            let uncached = load.index.uncached(prompt);
+            let offer = Offer { requests, pending, answer_age: now - load.last_answer, uncached };
             Some(Candidate {
                 pod,
                 offer,

@@ -184,7 +184,7 @@ impl Pool {
         self.hidden_queue.note_first_byte(now, &pod, sent);
         self.phases.enter(now, request, Phase::Answering(pod));
         if status < 300 {
-            self.queue.note_answer(request);
+            self.queue.note_answer(now, request);
         }
     }
 

@@ -98,8 +98,8 @@ impl SharedQueue {
     }
 
     /// Its pod has begun to serve it, and so has computed its prompt.
-    pub fn note_answer(&mut self, request: RequestId) {
-        if self.note_answer_of(OWN, request).is_some() {
+    pub fn note_answer(&mut self, now: Moment, request: RequestId) {
+        if self.note_answer_of(now, OWN, request).is_some() {
             self.tell_granter(|| Message::Answered { request });
         }
     }
@@ -179,11 +179,11 @@ impl SharedQueue {
     }
 
     /// `None` unless it has a prompt, and this is news.
-    fn note_answer_of(&mut self, owner: Owner, request: RequestId) -> Option<()> {
+    fn note_answer_of(&mut self, now: Moment, owner: Owner, request: RequestId) -> Option<()> {
         let (places, choice) = self.places(owner)?;
         let Place::At(slot) = places.get_mut(request)? else { return None };
         let size = Some(slot.prompt.size).filter(|size| *size > 0)?;
-        let uncached = choice.note_answer(slot)?;
+        let uncached = choice.note_answer(now, slot)?;
         if self.is_granter() {
             self.warmth.add(size, uncached);
         }
@@ -260,7 +260,7 @@ impl SharedQueue {
                 self.put(link, request, Place::Waiting { since: now.saturating_sub(age), prompt });
             }
             Message::Running { request, pod } => self.give_slot(link, request, pod),
-            Message::Answered { request } => _ = self.note_answer_of(link, request),
+            Message::Answered { request } => _ = self.note_answer_of(now, link, request),
             Message::Ended { request, is_served } => _ = self.take(link, request, is_served),
         }
     }

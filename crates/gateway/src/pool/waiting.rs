@@ -90,7 +90,7 @@ impl Places {
                 continue;
             }
             let Place::Waiting { prompt, .. } = self.places.get(&request)? else { continue };
-            let pick = choice.pick(owner, prompt)?;
+            let pick = choice.pick(now, owner, prompt)?;
             let Some((pod, worth)) = pick.warmer.filter(|(_, worth)| may_wait && *worth > 0) else {
                 return Some(Next { since, request, pod: pick.pod.clone() });
             };

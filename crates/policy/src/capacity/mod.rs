@@ -1,5 +1,6 @@
 //! What one pod can do: how many requests it runs, how it slows down with them, and how long each is.
 
+mod in_time;
 mod request_length;
 mod slots;
 mod slowdown;
@@ -7,6 +8,7 @@ mod slowdown;
 use gpuscale_fleet::rates::Average;
 use gpuscale_fleet::tuning;
 
+use self::in_time::InTime;
 use self::request_length::RequestLength;
 use self::slots::Slots;
 use self::slowdown::Slowdown;
@@ -21,6 +23,7 @@ pub struct Engine {
     concurrency: Option<f64>,
     slots: Slots,
     slowdown: Slowdown,
+    in_time: InTime,
     work_per_token: Option<f64>,
     request_length: RequestLength,
     /// The requests that run, over the work that they do.
@@ -55,6 +58,7 @@ impl Engine {
             concurrency: None,
             slots: Slots::new(stored),
             slowdown,
+            in_time: InTime::new(stored.requests_in_time),
             work_per_token,
             request_length: RequestLength::new(
                 work_per_token.map_or(stored.request_seconds, |_| stored.answer_tokens),
@@ -76,6 +80,7 @@ impl Engine {
             most_running: self.slots.most_running(),
             request_seconds: length.map(|length| length * unit),
             answer_tokens: length.zip(self.work_per_token).map(|(length, each)| length / each),
+            requests_in_time: self.in_time.requests,
             pace: self.slowdown.pace(),
             is_pace_proven: self.slowdown.is_proven(),
             ..Learned::default()
@@ -86,6 +91,7 @@ impl Engine {
     pub fn doubt(&mut self) {
         self.slots.doubt();
         self.slowdown.doubt();
+        self.in_time = InTime::new(None);
         self.request_length.doubt();
     }
 
@@ -101,7 +107,7 @@ impl Engine {
         // The gateway gives a pod a little more than was learned. Were that taken for what the pod
         // runs, each would raise the other without end.
         let sees_queues = gateway.is_none_or(|gateway| !gateway.stands_in);
-        self.slots.learn(pods, sees_queues, seconds);
+        self.slots.learn(pods, sees_queues, self.slowdown.pace(), seconds);
         if held.is_lasting() && self.concurrency.is_none() && sees_queues {
             self.slots.learn_from_room(pods);
         }
@@ -117,17 +123,31 @@ impl Engine {
         }
     }
 
-    pub fn at_capacity(&self, pods: &[&PodRecord], flow: &Flow) -> AtCapacity {
-        let pace = self.slowdown.pace();
+    /// `running` is the mean of the pods.
+    pub fn learn_from_debt(&mut self, debt: Option<f64>, running: f64, seconds: f64) {
+        if let Some((debt, pace)) = debt.zip(self.slowdown.pace()) {
+            self.in_time.learn(debt, running, self.room(), pace, seconds);
+        }
+    }
+
+    /// A user's word stands until a pod has shown less.
+    fn stated(&self) -> Option<f64> {
+        self.concurrency.filter(|_| self.slots.last_shown().is_none())
+    }
+
+    /// The requests that a pod can run at once, with its mean token in time.
+    fn room(&self) -> f64 {
         let within_limit = self.token_limit.and_then(|limit| self.slowdown.most_within(limit));
-        // A user's word stands until a pod has shown less.
-        let stated = self.concurrency.filter(|_| self.slots.last_shown().is_none());
-        let shown = self.slots.assumed(pace).min(self.concurrency.unwrap_or(f64::INFINITY));
-        let assumed = stated.unwrap_or(shown);
-        let capacity = assumed.min(within_limit.unwrap_or(f64::INFINITY));
+        let shown = self.slots.assumed(self.slowdown.pace());
+        let assumed = self.stated().unwrap_or(shown.min(self.concurrency.unwrap_or(f64::INFINITY)));
+        assumed.min(within_limit.unwrap_or(f64::INFINITY))
+    }
+
+    pub fn at_capacity(&self, pods: &[&PodRecord], flow: &Flow) -> AtCapacity {
+        let capacity = self.room().min(self.in_time.requests.unwrap_or(f64::INFINITY));
         let unit = self.seconds_per_work_at(capacity);
         let work_at = |running: f64| running / self.seconds_per_work_at(running);
-        let proven = stated.or(self.slots.proven(pace));
+        let proven = self.stated().or(self.slots.proven(self.slowdown.pace()));
         AtCapacity {
             capacity,
             known: self.concurrency.or(self.slots.learned()).map(|_| capacity),

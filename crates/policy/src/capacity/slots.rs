@@ -67,7 +67,13 @@ impl Slots {
     }
 
     /// Pods of an earlier template say nothing of the present one's.
-    pub fn learn(&mut self, read: &[&PodRecord], sees_queues: bool, seconds: f64) {
+    pub fn learn(
+        &mut self,
+        read: &[&PodRecord],
+        sees_queues: bool,
+        pace: Option<Pace>,
+        seconds: f64,
+    ) {
         let read = || read.iter().copied();
         self.highest_now = read().map(|pod| pod.figures.running.believed()).fold(0.0, f64::max);
         self.most_running *= 1.0 - seconds / DAY;
@@ -81,7 +87,7 @@ impl Slots {
             self.most_running = self.most_running.max(running);
             self.most_since_rollout = self.most_since_rollout.map(|most| most.max(running));
             let is_over_learned = self.learned().is_some_and(|learned| running > learned);
-            if self.was_full(interval) || (is_over_learned && sees_queues) {
+            if self.was_full(interval, pace) || (is_over_learned && sees_queues) {
                 self.when_full.add(running, seconds, tuning().memory);
             }
         }
@@ -106,12 +112,16 @@ impl Slots {
     }
 
     /// Requests also wait for a moment at a pod that has room, as during a prefill. Such a pod runs
-    /// few, or takes on more.
-    fn was_full(&self, interval: &Interval) -> bool {
+    /// few, takes on more, or gives its tokens far more slowly than its requests explain.
+    fn was_full(&self, interval: &Interval, pace: Option<Pace>) -> bool {
         let Interval { before, after } = interval;
         let runs_many = after.running >= self.most_running / 2.0;
         let took_on_more = after.running > before.running;
-        (interval.kept_a_queue() || interval.refused() > 0.0) && runs_many && !took_on_more
+        let is_held_up = interval.token_times().zip(pace).is_some_and(|(times, pace)| {
+            times.seconds > tuning().held_up * pace.at(after.running) * times.count
+        });
+        let had_no_room = (interval.kept_a_queue() && !is_held_up) || interval.refused() > 0.0;
+        had_no_room && runs_many && !took_on_more
     }
 }
 

@@ -49,14 +49,15 @@ impl Debt {
         }
     }
 
-    /// The margin, in standard deviations of the forecast.
-    pub fn deviations(&self, cold_start: f64) -> f64 {
+    /// The margin, in standard deviations of the forecast. Credit hardly narrows it while most of the
+    /// prompts are cached: a fleet whose caches overflow has several times the work within a minute.
+    pub fn deviations(&self, Estimates { cold_start, held, .. }: &Estimates<'_>) -> f64 {
         let tuning = tuning();
         let for_strictness = tuning.margin_per_e * (0.01 / self.late_share).ln();
         let for_start = tuning.margin_for_start * (cold_start / tuning.recent).ln().max(0.0);
         let gain = if self.hours > 0.0 { tuning.margin_for_debt } else { tuning.margin_for_credit };
-        (tuning.margin + for_strictness + for_start + gain * self.pressure())
-            .max(tuning.least_margin)
+        let least = if held.is_warm { tuning.least_warm_margin } else { tuning.least_margin };
+        (tuning.margin + for_strictness + for_start + gain * self.pressure()).max(least)
     }
 
     /// The same for bursts that have this share of the requests. The smaller it is, the more of them

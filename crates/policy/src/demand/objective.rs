@@ -18,6 +18,7 @@ pub struct ByObjective {
     forecast: Forecast,
     running: Average,
     waiting: Average,
+    serving: Average,
     pub debt: Debt,
     pub bursts: Bursts,
     /// As of the last moment outside a burst that is provided for.
@@ -31,6 +32,7 @@ impl ByObjective {
             forecast: Forecast::new(goal.allowed_wait()),
             running: Average::default(),
             waiting: Average::default(),
+            serving: Average::default(),
             debt: Debt::new(goal.late_share, debt),
             bursts: Bursts::new(goal, bursts),
             between_bursts: None,
@@ -81,7 +83,7 @@ impl ByObjective {
 
         let basis = Basis::Forecast { expected, margin, waiting, capacity, cold_start };
         // After a rollout, pods go only as far as the others have shown that they can do their work.
-        let floor = (steady / at_capacity.proven_part).min(serving);
+        let floor = (steady / at_capacity.proven_part).max(self.for_cache(estimates)).min(serving);
         let reserve = tuning.dead_band;
         let demand = Demand { backlog, reserve, floor, is_queueing, ..Demand::new(steady, basis) };
         let has_waited = self.waiting.add(waiting, seconds, tuning.moment) >= 1.0;
@@ -92,6 +94,13 @@ impl ByObjective {
         Demand { steady: 0.0, backlog: 0.0, reserve: demand.most(), ..demand }
     }
 
+    /// Each pod brings cache, so a smaller fleet has more to compute for the same requests. It shrinks
+    /// by small steps, and sees after each what a pod can still do.
+    fn for_cache(&mut self, Estimates { workload, held, seconds, .. }: &Estimates<'_>) -> f64 {
+        let lately = self.serving.add(workload.pods.len() as f64, *seconds, tuning().recent);
+        if held.is_warm { (tuning().warm_pods_kept * lately).floor() } else { 0.0 }
+    }
+
     fn is_queueing(&self, estimates: &Estimates<'_>) -> bool {
         let slots = estimates.workload.pods.len() as f64 * estimates.at_capacity.capacity;
         estimates.is_all_capped || queued_work(estimates) / slots > self.allowed_wait / 2.0
@@ -100,7 +109,7 @@ impl ByObjective {
     /// Where requests go to any pod, each pod needs room for its own chance excess. That room
     /// depends on the number of pods, and so on the margin itself. A few rounds settle it.
     fn for_error(&self, outlook: &Outlook, estimates: &Estimates<'_>) -> f64 {
-        let deviations = self.debt.deviations(estimates.cold_start);
+        let deviations = self.debt.deviations(estimates);
         let pods = outlook.expected / estimates.at_capacity.capacity;
         let unevenness = tuning().tail * estimates.blind_unevenness * pods;
         (0..4).fold(0.0, |margin: f64, _| {

@@ -24,6 +24,8 @@ pub struct Held {
     pub is_waking: bool,
     /// The new ones. `None` unless it judges the requests, and they come through it.
     pub verdicts: Option<Verdicts>,
+    /// Whether most of what the prompts lately held was in their pods' caches.
+    pub is_warm: bool,
 }
 
 impl Held {
@@ -41,6 +43,8 @@ pub struct GatewayTraffic {
     /// Requests that end each second, as the pods and as the gateway count them.
     ended_at_pods: Average,
     ended_at_gateway: Average,
+    /// Bytes of prompts a second: those that were cached, less the others.
+    warm_excess: Average,
 }
 
 /// One gateway pod's last page, and its requests a second before that.
@@ -50,6 +54,7 @@ struct Record {
     kept_back: f64,
     dropped: f64,
     ended: f64,
+    warm_excess: f64,
 }
 
 impl GatewayTraffic {
@@ -65,11 +70,17 @@ impl GatewayTraffic {
             is_waking: workload.pods.is_empty()
                 || (self.held.is_waking && self.held.requests > 0.0),
             verdicts: Some(self.read(gateway)).filter(|_| is_judging),
+            is_warm: self.warm_excess.value() > 0.0,
         };
         let heard = gateway.pods.iter().filter(|pod| pod.heard.is_ok());
         let records = heard.filter_map(|pod| self.records.get(&pod.id));
         let kept_back: f64 = records.clone().map(|record| record.kept_back).sum();
         self.held.dropped = records.clone().map(|record| record.dropped).sum();
+        self.warm_excess.add(
+            records.clone().map(|it| it.warm_excess).sum(),
+            seconds,
+            tuning().recent,
+        );
         if let Some(rates) = flow.rates {
             self.ended_at_gateway.add(records.map(|it| it.ended).sum(), seconds, tuning().recent);
             self.ended_at_pods.add(rates.completions, seconds, tuning().recent);
@@ -89,7 +100,13 @@ impl GatewayTraffic {
         let mut verdicts = Verdicts::default();
         for pod in &gateway.pods {
             let Ok(new) = &pod.heard else { continue };
-            let fresh = || Record { last: new.clone(), kept_back: 0.0, dropped: 0.0, ended: 0.0 };
+            let fresh = || Record {
+                last: new.clone(),
+                kept_back: 0.0,
+                dropped: 0.0,
+                ended: 0.0,
+                warm_excess: 0.0,
+            };
             let record = self.records.entry(pod.id).or_insert_with(fresh);
             if record.last.time == new.time {
                 continue;
@@ -103,6 +120,7 @@ impl GatewayTraffic {
                 record.kept_back = rate(|page| page.arrived - page.forwarded);
                 record.dropped = rate(|page| page.arrived - page.forwarded - page.held).max(0.0);
                 record.ended = rate(GatewayPage::ended).max(0.0);
+                record.warm_excess = rate(|page| 2.0 * page.warmth.warm_bytes - page.warmth.bytes);
                 if let Some((old, new)) = old.page.verdicts.zip(new.page.verdicts) {
                     verdicts.add_rise(&old, &new);
                 }
