@@ -4,26 +4,21 @@
 //! The control plane is real. There is one pod, whose address the engine listens on.
 
 use std::net::SocketAddr;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use gpuscale_api::autoscaler::{ConditionKind, Status};
-use gpuscale_api::gateway::LABEL;
 use gpuscale_lab::Lab;
-use gpuscale_lab::host::process::Process;
 use gpuscale_lab::host::wait::until;
-use gpuscale_lab::kubernetes::control_plane::HpaTiming;
-use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::readers::chat::MODEL;
 use gpuscale_lab::readers::client::client;
-use gpuscale_lab::sources::simulation::Exporter;
+use gpuscale_lab::readers::engines::{Engines, vllm};
 use serde_json::json;
 use tokio::time::sleep;
 
 const GPUSCALE: &str = env!("CARGO_BIN_EXE_gpuscale");
-const NAMESPACE: &str = "default";
-const APP: &str = "chat";
+const NAMESPACE: &str = Engines::NAMESPACE;
 const TOKENS: u32 = 16;
 /// In seconds. Both are bounds of vLLM's histograms.
 const FIRST_TOKEN: f64 = 2.5;
@@ -52,26 +47,25 @@ async fn ask(address: SocketAddr) -> Result<bool> {
 }
 
 async fn status(lab: &Lab) -> Result<Status> {
-    let path = format!("/apis/gpuscale.dev/v1alpha1/namespaces/{NAMESPACE}/gpuautoscalers/{APP}");
+    let path = format!("/apis/gpuscale.dev/v1alpha1/namespaces/{NAMESPACE}/gpuautoscalers/{MODEL}");
     Ok(serde_json::from_value(lab.api.get(&path).await?["status"].take())?)
 }
 
 /// Another `percentile` starts the attainment anew.
-async fn set_objective(lab: &Lab, percentile: f64) -> Result<()> {
+async fn set_objective(engines: &Engines, percentile: f64) -> Result<()> {
     let objective = json!({
         "firstToken": format!("{FIRST_TOKEN}s"),
         "timePerToken": format!("{TIME_PER_TOKEN}s"),
         "percentile": percentile,
     });
-    let spec = json!({"objective": objective, "maxReplicas": 1});
-    lab.api.apply(NAMESPACE, manifests::gpu_autoscaler(APP, spec)).await?;
-    until("a status", async || status(lab).await).await.map(drop)
+    engines.set_objective(objective).await?;
+    until("a status", async || status(&engines.lab).await).await.map(drop)
 }
 
 async fn measure(lab: &Lab, title: &str) -> Result<()> {
     println!("{title}");
     sleep(Duration::from_secs(10)).await;
-    let addresses = lab.api.endpoints(NAMESPACE, APP).await?;
+    let addresses = lab.api.endpoints(NAMESPACE, MODEL).await?;
     let mut verdicts = Vec::new();
     for (clients, each) in LOADS {
         let began = Instant::now();
@@ -100,46 +94,16 @@ async fn measure(lab: &Lab, title: &str) -> Result<()> {
     Ok(())
 }
 
-async fn start_engine(lab: &Lab, model: &str) -> Result<Process> {
-    let port = lab.plane.network.free_port()?;
-    let mut deployment = manifests::deployment(APP, "gpu", 1, 1);
-    let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
-    container["ports"] = json!([{"name": "http", "containerPort": port}]);
-    lab.api.apply(NAMESPACE, deployment).await?;
-    lab.api.apply(NAMESPACE, manifests::service(APP, port)).await?;
-    lab.api.wait_for_replicas(NAMESPACE, APP, 1, 1).await?;
-    let address = *lab.api.endpoints(NAMESPACE, APP).await?.first().context("it has no pod")?;
-
-    let mut command = Command::new("vllm");
-    command.args(["serve", model, "--max-model-len=512", "--max-num-seqs=4", "--enforce-eager"]);
-    command.args([format!("--host={}", address.ip()), format!("--port={port}")]);
-    command.envs([("VLLM_CPU_KVCACHE_SPACE", "1"), ("VLLM_NO_USAGE_STATS", "1")]);
-    command.envs([("VLLM_HOST_IP", "127.0.0.1"), ("GLOO_SOCKET_IFNAME", "lo")]);
-    let mut engine = Process::spawn(&mut command, &lab.plane.folder().join("vllm.log"))?;
-    while ask(address).await.is_err() {
-        engine.check_running()?;
-        sleep(Duration::from_secs(2)).await;
-    }
-    Ok(engine)
-}
-
 #[tokio::main]
 async fn main() -> Result<()> {
     let model = std::env::args().skip(1).find(|it| !it.starts_with('-'));
-    let model = model.as_deref().unwrap_or("HuggingFaceTB/SmolLM2-135M-Instruct");
-    let timing =
-        HpaTiming { period: Duration::from_secs(15), scale_down_window: Duration::from_secs(300) };
-    let lab = Lab::start(timing).await?;
-    lab.add_nodes("gpu", 1, 1, Exporter::None).await?;
-    lab.define_gpu_autoscalers().await?;
-    let _server = lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
-    let mut engine = start_engine(&lab, model).await?;
+    let engines = Engines::start(1, |address| Ok(vllm(model.as_deref(), address))).await?;
+    let _server = engines.lab.start_server(GPUSCALE.as_ref(), &["--controller"]).await?;
 
-    set_objective(&lab, 99.0).await?;
-    measure(&lab, "By the engine's page").await?;
-    lab.deploy_gateway(GPUSCALE.as_ref(), NAMESPACE, APP, "gpu").await?;
-    lab.api.point_service(NAMESPACE, APP, json!({LABEL: APP})).await?;
-    set_objective(&lab, 98.0).await?;
-    measure(&lab, "Behind a gateway").await?;
-    engine.terminate().await.map(drop)
+    set_objective(&engines, 99.0).await?;
+    measure(&engines.lab, "By the engine's page").await?;
+    engines.put_behind_gateway(GPUSCALE.as_ref()).await?;
+    set_objective(&engines, 98.0).await?;
+    measure(&engines.lab, "Behind a gateway").await?;
+    engines.stop().await
 }

@@ -9,7 +9,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, interval_at};
 
-/// Every body ends with this, and every event has it once.
+pub const CHAT_PATH: &str = "/v1/chat/completions";
+/// Every body but a chat's ends with this, and every event has it once.
 pub const END: u8 = b'~';
 pub const EVENTS: usize = 150;
 const EVENT_GAP: Duration = Duration::from_millis(20);
@@ -21,17 +22,24 @@ const EVENT: &str = concat!(
     "\n\n"
 );
 
+const PAGE: &str = "vllm:cache_config_info{block_size=\"16\",num_gpu_blocks=\"29205\"} 1\n";
+
 fn body(size: usize) -> String {
     "x".repeat(size - 1) + "~"
 }
 
 /// `path` is `/small`, `/stream`, `/endless` or `/never`.
 pub fn request(path: &str, size: usize) -> Vec<u8> {
+    request_with(path, &body(size))
+}
+
+pub fn request_with(path: &str, body: &str) -> Vec<u8> {
+    let size = body.len();
     let head = format!(
         "POST {path} HTTP/1.1\r\nHost: chat.test\r\nUser-Agent: OpenAI/Python 1.99.0\r\nAccept: application/json\r\n\
          Authorization: Bearer 0123456789abcdef\r\nContent-Type: application/json\r\nContent-Length: {size}\r\n\r\n"
     );
-    (head + &body(size)).into_bytes()
+    (head + body).into_bytes()
 }
 
 pub async fn start(network: &Network) -> Result<SocketAddr> {
@@ -54,13 +62,20 @@ fn head(rest: &str) -> String {
 async fn serve(mut socket: TcpStream) -> Result<()> {
     socket.set_nodelay(true)?;
     let small = head("Content-Type: application/json\r\nContent-Length: 200") + &body(200);
+    // For the routers' checks, and for the gateway's look at the cache.
+    let page = head(&format!("Content-Length: {}", PAGE.len())) + PAGE;
     let mut request = Vec::with_capacity(4096);
     while socket.read_buf(&mut request).await? > 0 {
-        if request.last() != Some(&END) {
+        if request.starts_with(b"GET ") && request.ends_with(b"\r\n\r\n") {
+            socket.write_all(page.as_bytes()).await?;
+            request.clear();
+            continue;
+        }
+        if request.last() != Some(&END) && !is_whole_chat(&request) {
             request.reserve(64 << 10);
             continue;
         }
-        if request.starts_with(b"POST /small") {
+        if request.starts_with(b"POST /small") || request.starts_with(b"POST /v1/") {
             socket.write_all(small.as_bytes()).await?;
         } else if request.starts_with(b"POST /stream") {
             stream(&mut socket).await?;
@@ -71,6 +86,16 @@ async fn serve(mut socket: TcpStream) -> Result<()> {
         request.clear();
     }
     Ok(())
+}
+
+/// The routers rewrite a chat, so only its length tells.
+fn is_whole_chat(request: &[u8]) -> bool {
+    let start = String::from_utf8_lossy(&request[..request.len().min(1000)]).to_lowercase();
+    let whole = start.split_once("\r\n\r\n").and_then(|(head, _)| {
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "))?;
+        Some(head.len() + 4 + length.parse::<usize>().ok()?)
+    });
+    whole == Some(request.len())
 }
 
 fn stream_head() -> String {

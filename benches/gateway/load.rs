@@ -17,13 +17,13 @@ pub struct Latency {
     pub p99: f64,
 }
 
-async fn connect(address: SocketAddr) -> Result<TcpStream> {
+pub async fn connect(address: SocketAddr) -> Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     Ok(socket)
 }
 
-async fn read_bodies(socket: &mut TcpStream, mut bodies: usize) -> Result<()> {
+pub async fn read_bodies(socket: &mut TcpStream, mut bodies: usize) -> Result<()> {
     let mut buffer = [0; 4096];
     while bodies > 0 {
         let length = socket.read(&mut buffer).await?;

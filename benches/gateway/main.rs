@@ -1,11 +1,14 @@
-//! The gateway beside HAProxy and nginx: `cargo bench --bench gateway [-- proxies|waking]`.
+//! The gateway beside HAProxy and nginx, and beside the LLM routers:
+//! `cargo bench --bench gateway [-- proxies|routers|waking]`.
 //!
-//! It needs two cores, `taskset`, and `haproxy` and `nginx` on the PATH. Each proxy has core 0 to
-//! itself, and the clients and the backend share core 1.
+//! It needs two cores, `taskset`, and on the PATH `haproxy`, `nginx` and a `python3` that has
+//! `sglang-router` and `vllm-router`. Each proxy has core 0 to itself,
+//! and the clients and the backend share core 1.
 
 mod backend;
 mod load;
 mod proxies;
+mod routers;
 mod waking;
 
 use std::process::Command;
@@ -40,17 +43,20 @@ fn median(figures: &[f64]) -> f64 {
 async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(1 << 16)?;
     let is_chosen = |part: &str| {
-        std::env::args().all(|it| it == part || !["proxies", "waking"].contains(&it.as_str()))
+        std::env::args()
+            .all(|it| it == part || !["proxies", "routers", "waking"].contains(&it.as_str()))
     };
     if is_chosen("waking") {
         waking::measure().await?;
     }
+    let pinned =
+        Command::new("taskset").args(["-apc", "1", &std::process::id().to_string()]).output()?;
+    ensure!(pinned.status.success(), "it needs two cores");
     if is_chosen("proxies") {
-        let pinned = Command::new("taskset")
-            .args(["-apc", "1", &std::process::id().to_string()])
-            .output()?;
-        ensure!(pinned.status.success(), "it needs two cores");
         compare().await?;
+    }
+    if is_chosen("routers") {
+        routers::compare().await?;
     }
     Ok(())
 }
@@ -60,7 +66,7 @@ async fn compare() -> Result<()> {
     let backend = backend::start(&network).await?;
     let mut proxies = Vec::new();
     for kind in Kind::ALL {
-        proxies.push((Proxy::start(kind, &network, backend, 1000).await?, Rounds::default()));
+        proxies.push((Proxy::start(kind, &network, &[backend], 1000).await?, Rounds::default()));
     }
     let idle = proxies
         .iter()
@@ -82,13 +88,13 @@ async fn compare() -> Result<()> {
     // nginx has no queue.
     let mut held = Vec::new();
     for kind in [Kind::Gpuscale, Kind::Haproxy] {
-        let proxy = Proxy::start(kind, &network, backend, 1).await?;
+        let proxy = Proxy::start(kind, &network, &[backend], 1).await?;
         let _clients = load::hold(proxy.address, HELD).await?;
         held.push(proxy.settled_memory().await?);
     }
     let mut streaming = Vec::new();
     for kind in [Kind::Gpuscale, Kind::Haproxy, Kind::Nginx] {
-        let proxy = Proxy::start(kind, &network, backend, 2 * HELD as u32).await?;
+        let proxy = Proxy::start(kind, &network, &[backend], 2 * HELD as u32).await?;
         let before = proxy.settled_memory().await?;
         let _clients = load::open_streams(proxy.address, HELD).await?;
         streaming.push((proxy.settled_memory().await? - before) * 1024.0 / HELD as f64);

@@ -1,4 +1,4 @@
-//! The three, set up alike: one thread, least requests with a limit for the backend, kept-alive
+//! The proxies, set up alike: one thread, least requests with a limit for the backend, kept-alive
 //! connections, forwarding headers, no buffering of bodies and no access log.
 
 use std::fs;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use gpuscale_lab::host::network::Network;
 use gpuscale_lab::host::process::{Process, until_unless_ended};
+use gpuscale_lab::readers::engines::router;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
@@ -22,6 +23,9 @@ pub enum Kind {
     CorkedHaproxy,
     /// With `--access-log`, to a file.
     LoggingGpuscale,
+    /// With `--policy cache_aware`.
+    SglangRouter,
+    VllmRouter,
 }
 
 impl Kind {
@@ -39,7 +43,7 @@ impl Proxy {
     pub async fn start(
         kind: Kind,
         network: &Network,
-        backend: SocketAddr,
+        backends: &[SocketAddr],
         concurrency: u32,
     ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
@@ -50,21 +54,28 @@ impl Proxy {
         match kind {
             Kind::Gpuscale | Kind::LoggingGpuscale => {
                 command.args([env!("CARGO_BIN_EXE_gpuscale"), "gateway"]);
-                command.args([
-                    format!("--listen={address}"),
-                    format!("--backend={backend}"),
-                    format!("--concurrency={concurrency}"),
-                ]);
+                command
+                    .args([format!("--listen={address}"), format!("--concurrency={concurrency}")]);
+                command.args(backends.iter().map(|backend| format!("--backend={backend}")));
                 command.args(matches!(kind, Kind::LoggingGpuscale).then_some("--access-log"));
             }
             Kind::Haproxy | Kind::CorkedHaproxy => {
                 let option =
                     if matches!(kind, Kind::Haproxy) { "option http-no-delay\n" } else { "" };
-                fs::write(&settings, haproxy(address, backend, concurrency) + option)?;
+                fs::write(&settings, haproxy(address, backends, concurrency) + option)?;
                 command.args(["haproxy", "-db", "-f"]).arg(&settings);
             }
+            Kind::SglangRouter | Kind::VllmRouter => {
+                let package = if matches!(kind, Kind::SglangRouter) {
+                    "sglang_router"
+                } else {
+                    "vllm_router"
+                };
+                let router = router(package, network, address, backends)?;
+                command.arg(router.get_program()).args(router.get_args());
+            }
             Kind::Nginx => {
-                fs::write(&settings, nginx(address, backend, concurrency))?;
+                fs::write(&settings, nginx(address, backends[0], concurrency))?;
                 command.args(["nginx", "-e", "stderr", "-p", "./", "-c"]).arg(&settings);
             }
         }
@@ -97,7 +108,9 @@ impl Proxy {
     }
 }
 
-fn haproxy(address: SocketAddr, backend: SocketAddr, concurrency: u32) -> String {
+fn haproxy(address: SocketAddr, backends: &[SocketAddr], concurrency: u32) -> String {
+    let server = |at: &SocketAddr| format!("server pod{} {at} maxconn {concurrency}\n", at.port());
+    let servers = String::from_iter(backends.iter().map(server));
     format!(
         "global
            nbthread 1
@@ -114,7 +127,7 @@ fn haproxy(address: SocketAddr, backend: SocketAddr, concurrency: u32) -> String
            http-request set-header X-Forwarded-Host %[req.hdr(host)]
            http-reuse always
            balance leastconn
-           server pod {backend} maxconn {concurrency}\n"
+           {servers}"
     )
 }
 

@@ -6,6 +6,7 @@ mod failing;
 mod http2;
 mod measuring;
 mod passive;
+mod prompts;
 mod protocols;
 mod queueing;
 mod stopping;

@@ -184,10 +184,30 @@ impl Wire {
     }
 
     pub async fn take(&mut self, length: usize) -> String {
+        String::from_utf8(self.take_bytes(length).await).unwrap()
+    }
+
+    /// Of the message with this head, without the framing of its chunks.
+    pub async fn body(&mut self, head: &str) -> Vec<u8> {
+        if let Some(length) = head.lines().find_map(|line| line.strip_prefix("content-length: ")) {
+            return self.take_bytes(length.parse().unwrap()).await;
+        }
+        let mut body = Vec::new();
+        loop {
+            let size = usize::from_str_radix(self.until("\r\n").await.trim(), 16).unwrap();
+            body.extend(self.take_bytes(size).await);
+            self.skip(2).await;
+            if size == 0 {
+                return body;
+            }
+        }
+    }
+
+    async fn take_bytes(&mut self, length: usize) -> Vec<u8> {
         while self.unread.len() < length {
             assert!(self.read_more().await, "it ended early");
         }
-        String::from_utf8(self.unread.drain(..length).collect()).unwrap()
+        self.unread.drain(..length).collect()
     }
 
     /// Reads so many bytes, and keeps none.

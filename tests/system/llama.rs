@@ -8,6 +8,8 @@ use gpuscale_lab::host::pki::http_client;
 use gpuscale_lab::host::process::{Process, until_unless_ended};
 use gpuscale_lab::host::wait::until;
 use gpuscale_lab::nodes::manifests;
+use gpuscale_lab::readers::chat::LaterTurns;
+use gpuscale_lab::readers::engines::{Engines, llama_server};
 use gpuscale_lab::sources::simulation::Exporter;
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -94,4 +96,17 @@ pub async fn asleep_it_is_not_woken_and_five_requests_read_2_running_and_3_waiti
     cluster
         .run("kubectl delete service/gpuscale deployment/llama node/llama-0 --ignore-not-found")
         .map(drop)
+}
+
+pub async fn through_two_gateway_pods_nine_of_ten_later_turns_hit_its_cache(
+    cluster: &Cluster,
+) -> Result<()> {
+    let program = PathBuf::from(std::env::var("GPUSCALE_LLAMA_BIN")?).join("llama-server");
+    let model = write_model(cluster)?;
+    let engines = Engines::start(3, |address| Ok(llama_server(&program, &model, address))).await?;
+    engines.set_objective(json!({"firstToken": "10s"})).await?;
+    let gateways = engines.put_behind_gateway(env!("CARGO_BIN_EXE_gpuscale").as_ref()).await?;
+    let hit_share = LaterTurns::through(&gateways).await?.hit_share();
+    ensure!(gateways.len() == 2 && hit_share >= 0.9, "{hit_share} through {gateways:?}");
+    engines.stop().await
 }

@@ -73,6 +73,7 @@ fn main() -> Result<ExitCode> {
         install::beside_another_adapter_it_waits_its_turn,
         forwarding::no_request_fails_while_helm_hands_the_api_over_and_back,
         llama::asleep_it_is_not_woken_and_five_requests_read_2_running_and_3_waiting,
+        llama::through_two_gateway_pods_nine_of_ten_later_turns_hit_its_cache,
     ];
     // The tests share one release of the chart.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

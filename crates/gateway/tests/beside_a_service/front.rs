@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use gpuscale_gateway::outcome::Answer;
 use gpuscale_gateway::pool::{Action, Orders, Pool};
+use gpuscale_gateway::prompt::{Block, Prompt};
 use gpuscale_gateway::request::{PodName, Request, RequestId};
 use gpuscale_gateway::time::Moment;
 
@@ -66,16 +67,19 @@ pub struct Gateway {
     /// By request: its gateway pod, and its id there. And the reverse.
     tickets: Vec<(usize, RequestId)>,
     requests: HashMap<(usize, RequestId), usize>,
+    /// The prompts that the requests begin with. With 0 they have none.
+    prefixes: u32,
     random: fastrand::Rng,
 }
 
 impl Gateway {
-    pub fn new(setting: &Setting, seed: u64) -> Self {
+    pub fn new(setting: &Setting, prefixes: u32, seed: u64) -> Self {
         let mut gateway = Self {
             pools: (0..setting.gateway_pods).map(|_| Pool::new(0)).collect(),
             names: (0..setting.pods).map(|pod| pod.to_string().into()).collect(),
             tickets: Vec::new(),
             requests: HashMap::new(),
+            prefixes,
             random: fastrand::Rng::with_seed(!seed),
         };
         let orders = Orders { limit: setting.limit, ..Orders::default() };
@@ -110,6 +114,16 @@ impl Gateway {
         (granted != slots).then(|| format!("{granted} of {slots} slots are given out"))
     }
 
+    /// 20 kB that it shares, and a hundredth of its size of its own.
+    fn prompt(&mut self, request: usize, size: u32) -> Prompt {
+        if self.prefixes == 0 || size == 0 {
+            return Prompt::default();
+        }
+        let shared = Block { hash: self.random.u32(..self.prefixes), end: 20_000 };
+        let own = Block { hash: self.prefixes + request as u32, end: shared.end + size / 100 };
+        Prompt { size: own.end, blocks: [shared, own].into() }
+    }
+
     fn with<T>(&mut self, request: usize, step: impl FnOnce(&mut Pool, RequestId) -> T) -> T {
         let (pool, id) = self.tickets[request];
         step(&mut self.pools[pool], id)
@@ -119,7 +133,8 @@ impl Gateway {
 impl Front for Gateway {
     fn arrive(&mut self, now: Moment, request: usize, size: usize) {
         let pool = self.random.usize(..self.pools.len());
-        let id = self.pools[pool].arrive(now, Request { size, ..Request::default() });
+        let prompt = self.prompt(request, size as u32);
+        let id = self.pools[pool].arrive(now, Request { size, prompt, ..Request::default() });
         self.pools[pool].line_up(now, id);
         self.tickets.push((pool, id));
         self.requests.insert((pool, id), request);

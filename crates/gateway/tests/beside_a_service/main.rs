@@ -30,7 +30,8 @@ struct Comparison {
     worse_share: f64,
 }
 
-fn compare(mix: Mix, seeds: Range<u64>) -> Comparison {
+/// `prefixes` gives for each seed how many different ones its prompts have.
+fn compare(mix: Mix, prefixes: fn(u64) -> u32, seeds: Range<u64>) -> Comparison {
     let mut requests = 0;
     let mut by_pool = 0;
     let mut by_service = 0;
@@ -39,7 +40,7 @@ fn compare(mix: Mix, seeds: Range<u64>) -> Comparison {
         let plan = Plan::of(seed, mix);
         let setting = &plan.setting;
         let theirs = World::run(&plan, &mut Service::new(setting, seed)).lost;
-        let mut gateway = Gateway::new(setting, seed);
+        let mut gateway = Gateway::new(setting, prefixes(seed), seed);
         let World { lost: ours, now, .. } = World::run(&plan, &mut gateway);
         if ours as f64 > theirs as f64 + DEVIATIONS * ((ours + theirs) as f64).sqrt() {
             worse.push(format!("seed {seed}: {ours} are lost against {theirs}: {setting:?}"));
@@ -60,7 +61,14 @@ fn compare(mix: Mix, seeds: Range<u64>) -> Comparison {
 
 #[test]
 fn the_pool_never_loses_more_than_a_service_and_in_all_at_most_a_fifth_as_many() {
-    let Comparison { ratio, worse, .. } = compare(Mix::Usual, seeds(0..10_000));
+    let Comparison { ratio, worse, .. } = compare(Mix::Usual, |_| 0, seeds(0..10_000));
+    assert!(worse.is_empty() && ratio <= 0.2, "{ratio}: {worse:#?}");
+}
+
+#[test]
+fn with_prompts_that_share_prefixes_it_never_loses_more_either() {
+    let prefixes = |seed| [1, 3, 30, 1000][seed as usize % 4];
+    let Comparison { ratio, worse, .. } = compare(Mix::Usual, prefixes, seeds(0..2000));
     assert!(worse.is_empty() && ratio <= 0.2, "{ratio}: {worse:#?}");
 }
 
@@ -68,6 +76,6 @@ fn the_pool_never_loses_more_than_a_service_and_in_all_at_most_a_fifth_as_many()
 /// only those at its slow pod.
 #[test]
 fn in_harsh_mixes_it_loses_under_half_as_many_and_more_in_hardly_any_seed() {
-    let Comparison { ratio, worse, worse_share } = compare(Mix::Harsh, seeds(0..3000));
+    let Comparison { ratio, worse, worse_share } = compare(Mix::Harsh, |_| 0, seeds(0..3000));
     assert!(worse_share <= 0.001 && ratio < 0.5, "{ratio}: {worse:#?}");
 }

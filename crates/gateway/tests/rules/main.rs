@@ -3,6 +3,7 @@
 
 mod answers;
 mod plans;
+mod prefixes;
 mod routing;
 
 use gpuscale_core::parse::{Stage, Verdict};
