@@ -27,17 +27,14 @@ fn in_chunks(body: &[u8], size: usize) -> Vec<u8> {
 
 /// Gives the position of the pod that got it, and the body that this one read.
 async fn pass(gateway: &Gateway, pods: &[Pod; 2], request: &[u8]) -> (usize, Vec<u8>) {
-    let serve = async |position: usize| loop {
-        let (mut served, head) = pods[position].next().await;
-        // The gateway asks for the page too, and gets no answer.
-        if head.starts_with("post ") {
-            let body = served.body(&head).await;
-            served.send(OK).await;
-            return (position, body);
-        }
-    };
     let serve = async {
-        tokio::select! { first = serve(0) => first, second = serve(1) => second }
+        let (position, (mut served, head)) = tokio::select! {
+            first = pods[0].next_post() => (0, first),
+            second = pods[1].next_post() => (1, second),
+        };
+        let body = served.body(&head).await;
+        served.send(OK).await;
+        (position, body)
     };
     let (mut client, served) = tokio::join!(gateway.send(request), serve);
     client.expect_ok().await;
@@ -108,6 +105,33 @@ async fn it_reads_the_size_of_a_pods_cache_and_takes_nothing_for_cached_where_th
     };
     serve(100).await;
     until("a prompt to be cold again", is_cold).await.unwrap();
+}
+
+#[tokio::test]
+async fn bodies_at_a_slow_pod_make_room_for_a_held_prompt_which_is_then_read() {
+    let (gateway, pod) = Gateway::before_a_pod("--max-held-mib 1 --concurrency 3").await;
+    let request = with_length(chat(1, 220_000).as_bytes());
+    let mut running = Vec::new();
+    for _ in 0..3 {
+        let serve = async {
+            let (mut served, head) = pod.next().await;
+            served.body(&head).await;
+            served
+        };
+        running.push(tokio::join!(gateway.send(&request), serve));
+    }
+    let mut held = gateway.send(&request).await;
+    let is_read = async || {
+        anyhow::ensure!(gateway.figure("held_bytes").await? > 220_000);
+        Ok(())
+    };
+    until("its body to be read", is_read).await.unwrap();
+    running[0].1.send(OK).await;
+    let (mut served, head) = pod.next_post().await;
+    served.body(&head).await;
+    served.send(OK).await;
+    held.expect_ok().await;
+    gateway.wait_for("prompts_total", 2).await;
 }
 
 /// Good JSON, the same with some bytes changed or cut off, and any bytes.

@@ -135,6 +135,16 @@ impl Pod {
         }
     }
 
+    /// The same, but for the gateway's own reads of the page.
+    pub async fn next_post(&self) -> (Wire, String) {
+        loop {
+            let (wire, head) = self.next().await;
+            if head.starts_with("post ") {
+                return (wire, head);
+            }
+        }
+    }
+
     /// Answers the next request, and gives its path.
     pub async fn answer(&self) -> String {
         let (mut wire, head) = self.next().await;

@@ -118,10 +118,10 @@ fn with_nothing_shared_it_leaves_under_half_as_many_late_by_minding_the_prompts_
 
 #[test]
 fn under_long_prompts_the_policy_finds_the_load_that_is_in_time() {
-    let trace = long_prompts().trace(12.0, 4.0 * 3600.0, 1, |_| 1.0);
+    let trace = long_prompts().trace(12.0, 10.0 * 3600.0, 1, |_| 1.0);
     let setup = setup(Routing::Prefix);
     let outcome = simulate(&trace, &setup, &mut controller());
-    let mean_pods = outcome.gpu_hours / 4.0;
+    let mean_pods = outcome.gpu_hours / 9.5;
     assert!(outcome.late_percent <= 1.0, "{}", outcome.late_percent);
     let fewer = on_fixed((0.8 * mean_pods) as u32, &trace, setup);
     assert!(fewer.late_percent > 1.0, "{} at a fifth under {mean_pods}", fewer.late_percent);

@@ -39,12 +39,15 @@ pub struct Pick<'a> {
     pub pod: &'a PodName,
     /// A full pod that has far more of the prompt, and for how long it is worth waiting for.
     pub warmer: Option<(&'a PodName, Moment)>,
+    pub is_idle: bool,
 }
 
 #[derive(Default)]
 pub struct Choice {
     pods: BTreeMap<PodName, Load>,
     grants: u64,
+    /// Those of them whose pod had under half of the prompt. Only these give a request another warm pod.
+    pub cold_grants: u64,
     /// For each pod. `None` is no limit.
     pub limit: Option<u32>,
 }
@@ -68,10 +71,23 @@ struct Candidate<'a> {
     offer: Offer,
     has_room: bool,
     is_out_of_turn: bool,
+    is_crowded: bool,
     last_grant: Option<u64>,
 }
 
 impl Load {
+    fn is_unused(&self) -> bool {
+        self.requests == 0 && self.standings.is_empty() && self.index.is_empty()
+    }
+
+    /// The slot's prompt is no longer to be computed. Gives the bytes that were.
+    fn settle(&mut self, slot: &mut Slot) -> Option<u32> {
+        let uncached = slot.uncached.take()?;
+        self.pending -= u64::from(uncached);
+        self.index.stop_expecting(slot.prompt.blocks_behind(slot.prompt.size - uncached));
+        Some(uncached)
+    }
+
     fn standing(&self, owner: Owner) -> Option<Standing> {
         self.standings.iter().find(|(other, _)| *other == owner).map(|(_, standing)| *standing)
     }
@@ -79,14 +95,10 @@ impl Load {
 
 /// The pods.
 impl Choice {
-    /// One that no gateway pod will use is failing, draining or restarting, and loses its index.
     pub fn set_standing(&mut self, owner: Owner, pod: &PodName, standing: Option<Standing>) {
         self.edit(pod, |load| {
             load.standings.retain(|(other, _)| *other != owner);
             load.standings.extend(standing.map(|standing| (owner, standing)));
-            if load.standings.is_empty() {
-                load.index.clear();
-            }
         });
     }
 
@@ -106,10 +118,23 @@ impl Choice {
         self.pods.iter_mut().map(|(pod, load)| (pod, &mut load.index))
     }
 
+    pub fn pending_at(&self, pod: &str) -> u64 {
+        self.pods.get(pod).map_or(0, |load| load.pending)
+    }
+
+    pub fn clear_indexes(&mut self, is_lost: impl Fn(&str) -> bool) {
+        self.pods.retain(|pod, load| {
+            if !load.index.is_empty() && is_lost(pod) {
+                load.index.clear();
+            }
+            !load.is_unused()
+        });
+    }
+
     fn edit<T>(&mut self, pod: &PodName, change: impl FnOnce(&mut Load) -> T) -> T {
         let load = self.pods.entry(pod.clone()).or_default();
         let outcome = change(load);
-        if load.requests == 0 && load.standings.is_empty() {
+        if load.is_unused() {
             self.pods.remove(pod);
         }
         outcome
@@ -121,36 +146,36 @@ impl Choice {
     pub fn take_slot(&mut self, pod: PodName, prompt: Prompt) -> Slot {
         self.grants += 1;
         let grant = Some(self.grants);
-        let most_blocks = MOST_BLOCKS_OF_POD.min(MOST_BLOCKS / self.pods.len().max(1));
         let uncached = self.edit(&pod, |load| {
             let uncached = load.index.uncached(&prompt);
-            load.index.add(&prompt, most_blocks);
+            load.index.expect(prompt.blocks_behind(prompt.size - uncached));
             load.requests += 1;
             load.pending += u64::from(uncached);
             load.last_grant = grant;
             uncached
         });
+        self.cold_grants += u64::from(uncached > prompt.size / 2);
         Slot { pod, prompt, uncached: Some(uncached) }
     }
 
     /// Its pod has begun to serve it. Gives what that had to compute of the prompt.
     pub fn note_answer(&mut self, now: Moment, slot: &mut Slot) -> Option<u32> {
-        let uncached = slot.uncached.take()?;
-        self.edit(&slot.pod, |load| {
-            load.pending -= u64::from(uncached);
-            load.last_answer = now;
-            load.index.note_answer(&slot.prompt);
-        });
+        let most_blocks = MOST_BLOCKS_OF_POD.min(MOST_BLOCKS / self.pods.len().max(1));
+        let load = self.pods.get_mut(&slot.pod)?;
+        let uncached = load.settle(slot)?;
+        load.last_answer = now;
+        load.index.add(&slot.prompt, most_blocks);
         Some(uncached)
     }
 
-    /// A pod that has not served a prompt must not look warm for it, or it would get it again.
-    pub fn free_slot(&mut self, slot: &Slot, is_served: bool) {
-        self.edit(&slot.pod, |load| {
+    /// A pod that has failed a prompt loses the second half of it, or it would get it again out of turn.
+    /// The first half may be what many others share.
+    pub fn free_slot(&mut self, slot: &mut Slot, has_failed: bool) {
+        self.edit(&slot.pod.clone(), |load| {
             load.requests -= 1;
-            load.pending -= u64::from(slot.uncached.unwrap_or(0));
-            if !is_served {
-                load.index.forget(&slot.prompt);
+            load.settle(slot);
+            if has_failed {
+                load.index.forget(slot.prompt.blocks_behind(slot.prompt.size / 2));
             }
         });
     }
@@ -167,33 +192,16 @@ impl Choice {
         self.pods.get(pod).is_some_and(|it| it.standing(owner).is_some() && !self.has_room_at(it))
     }
 
-    /// Pods that are equally cheap and equally busy take turns.
     pub fn pick(&self, now: Moment, owner: Owner, prompt: &Prompt) -> Option<Pick<'_>> {
-        let all = Vec::from_iter(self.candidates(now, owner, prompt));
-        let with_room = all.iter().filter(|it| it.has_room);
-        let in_turn = with_room.clone().filter(|it| !it.is_out_of_turn);
-        let keeping_up = in_turn.clone().filter(|it| it.offer.keeps_up(prompt.size));
-        let fewest = keeping_up.map(|it| it.offer.requests).min();
-        let is_crowded =
-            |it: &Candidate<'_>| fewest.is_some_and(|few| it.offer.is_crowded_beside(few));
-        let rank = |it: &&Candidate<'_>| {
-            let cost = if prompt.size == 0 { 0 } else { it.offer.cost() };
-            (is_crowded(it), cost, it.offer.requests, it.last_grant)
-        };
-        let next = in_turn
-            .min_by_key(rank)
-            .or_else(|| with_room.clone().min_by_key(|it| it.last_grant))?;
-        let far_warmer =
-            |other: &&Candidate<'_>| other.offer.worth_over(&next.offer, prompt.size).is_some();
-        // It has served this prompt, so its warmth is no illusion, though its emptiness may be.
-        let next = with_room.min_by_key(rank).filter(far_warmer).unwrap_or(next);
-
+        let mut all = Vec::from_iter(self.candidates(now, owner, prompt));
+        mark_crowded(&mut all, prompt);
+        let best = best_with_room(&all, prompt)?;
         // Another request will take the slot, so only what this one would cost there counts.
-        let full = all.iter().filter(|it| !it.has_room && !is_crowded(it));
+        let full = all.iter().filter(|it| !it.has_room && !it.is_crowded);
         let warmer = full
             .min_by_key(|it| (it.offer.uncached, it.offer.pending))
-            .and_then(|it| Some((it.pod, it.offer.worth_over(&next.offer, prompt.size)?)));
-        Some(Pick { pod: next.pod, warmer })
+            .and_then(|it| Some((it.pod, it.offer.worth_over(&best.offer, prompt.size)?)));
+        Some(Pick { pod: best.pod, warmer, is_idle: best.offer.requests == 0 })
     }
 
     fn candidates(
@@ -214,6 +222,7 @@ impl Choice {
                 offer,
                 has_room: self.has_room_at(load),
                 is_out_of_turn,
+                is_crowded: false,
                 last_grant,
             })
         })
@@ -222,4 +231,26 @@ impl Choice {
     fn has_room_at(&self, load: &Load) -> bool {
         load.requests < self.limit.unwrap_or(u32::MAX)
     }
+}
+
+fn mark_crowded(all: &mut [Candidate<'_>], prompt: &Prompt) {
+    let could_take_it =
+        |it: &&Candidate<'_>| it.has_room && !it.is_out_of_turn && it.offer.keeps_up(prompt.size);
+    if let Some(fewest) = all.iter().filter(could_take_it).map(|it| it.offer.requests).min() {
+        all.iter_mut().for_each(|it| it.is_crowded = it.offer.is_crowded_beside(fewest));
+    }
+}
+
+/// Pods that are equally cheap and equally busy take turns. One that is out of turn may have it for being
+/// far warmer, and never for being empty.
+fn best_with_room<'a, 'p>(all: &'a [Candidate<'p>], prompt: &Prompt) -> Option<&'a Candidate<'p>> {
+    let rank = |it: &&Candidate<'_>| {
+        let cost = if prompt.size == 0 { 0 } else { it.offer.cost() };
+        (it.is_crowded, cost, it.offer.requests, it.last_grant)
+    };
+    let with_room = || all.iter().filter(|it| it.has_room);
+    let in_turn = with_room().filter(|it| !it.is_out_of_turn).min_by_key(rank);
+    let in_turn = in_turn.or_else(|| with_room().min_by_key(|it| it.last_grant))?;
+    let cheapest = with_room().min_by_key(rank)?;
+    Some(cheapest.offer.worth_over(&in_turn.offer, prompt.size).map_or(in_turn, |_| cheapest))
 }

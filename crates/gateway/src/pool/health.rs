@@ -119,6 +119,11 @@ impl Health {
         self.pods.remove(pod);
     }
 
+    /// Whether it rests for requests that it has ended unserved, and not only for being silent or full.
+    pub fn is_failing(&self, pod: &str) -> bool {
+        self.pods.get(pod).is_some_and(|pod| pod.is_on_trial && pod.unserved_in_a_row > 0)
+    }
+
     pub fn take_news(&mut self) -> bool {
         std::mem::take(&mut self.has_news)
     }
@@ -172,12 +177,13 @@ impl Health {
         times.slowest = (times.slowest * SLOWEST_KEPT).max(took);
     }
 
-    pub fn note_outcome(&mut self, outcome: &Outcome) {
+    /// Says whether it is a loss of its pod's.
+    pub fn note_outcome(&mut self, outcome: &Outcome) -> bool {
         let fate = outcome.fate();
-        let Some(name) = &outcome.pod else { return };
+        let Some(name) = &outcome.pod else { return false };
         let waited = (outcome.duration - outcome.held) as f64;
         let is_hasty = self.answer_times.is_some_and(|times| waited < times.usual);
-        let Some(pod) = self.pods.get_mut(name) else { return };
+        let Some(pod) = self.pods.get_mut(name) else { return false };
         self.has_news |= pod.doubted_for > 0 || fate != Fate::Served;
         match fate {
             Fate::Served => pod.serve(),
@@ -187,11 +193,14 @@ impl Health {
             Fate::Failed | Fate::GivenUp => {
                 pod.leave_unserved();
                 pod.lose();
+                return true;
             }
         }
+        false
     }
 
-    /// `unanswered` are the requests that wait for a first byte: each one's pod, and when it was sent.
+    /// `unanswered` are the requests that wait for a first byte: each one's pod, and since when that could
+    /// have given one.
     pub fn look_for_hangs<'a>(
         &mut self,
         now: Moment,

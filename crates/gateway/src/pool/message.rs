@@ -29,7 +29,7 @@ pub enum Message {
     },
     Ended {
         request: RequestId,
-        is_served: bool,
+        has_failed: bool,
     },
     /// From the granter.
     Key(Key),
@@ -55,7 +55,7 @@ impl Message {
             },
             "running" => Self::Running { request: request()?, pod: words.next()?.into() },
             "answered" => Self::Answered { request: request()? },
-            "ended" => Self::Ended { request: request()?, is_served: words.next()?.parse().ok()? },
+            "ended" => Self::Ended { request: request()?, has_failed: words.next()?.parse().ok()? },
             "key" => Self::Key(Key(first.parse().ok()?)),
             "granted" => Self::Granted { request: request()?, pod: words.next()?.into() },
             _ => return None,
@@ -71,7 +71,7 @@ impl fmt::Display for Message {
             Self::Waiting { request, age, prompt } => write!(f, "waiting {request} {age} {prompt}"),
             Self::Running { request, pod } => write!(f, "running {request} {pod}"),
             Self::Answered { request } => write!(f, "answered {request}"),
-            Self::Ended { request, is_served } => write!(f, "ended {request} {is_served}"),
+            Self::Ended { request, has_failed } => write!(f, "ended {request} {has_failed}"),
             Self::Key(Key(key)) => write!(f, "key {key}"),
             Self::Granted { request, pod } => write!(f, "granted {request} {pod}"),
         }

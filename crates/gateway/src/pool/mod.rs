@@ -42,6 +42,9 @@ use crate::time::{Moment, SECOND, seconds};
 const LONGEST_RATE_LIMIT: Moment = 30 * SECOND;
 /// With no objective, the longest that a request waits for its warm pod while another has room.
 const USUAL_PATIENCE: Moment = 2 * SECOND;
+/// A pod that has prompts to read may be silent for this much longer. An A100 takes a quarter of that.
+const TIME_FOR_BYTE: Moment = 50_000;
+const LONGEST_READING: Moment = 20 * SECOND;
 
 pub struct Pool {
     queue: SharedQueue,
@@ -100,7 +103,11 @@ impl Pool {
 
     /// To be called ten times a second.
     pub fn tick(&mut self, now: Moment) {
-        self.health.look_for_hangs(now, self.phases.unanswered());
+        let reading = |pod: &str| {
+            (TIME_FOR_BYTE * self.queue.pending_at(pod).cast_signed()).min(LONGEST_READING)
+        };
+        let unanswered = self.phases.unanswered().map(|(pod, sent)| (pod, sent + reading(pod)));
+        self.health.look_for_hangs(now, unanswered);
         for request in self.retries.take_due(now) {
             self.line_up(now, request);
         }
@@ -125,6 +132,7 @@ impl Pool {
     fn judge_pods(&mut self, now: Moment) {
         let standings = self.health.standings(now, &self.roster.open_pods());
         self.queue.set_standings(&standings);
+        self.queue.clear_indexes(|pod| !self.roster.is_open(pod) || self.health.is_failing(pod));
     }
 }
 
@@ -170,7 +178,7 @@ impl Pool {
         if tries < self.queue.open_pods().count() {
             self.line_up(now, request);
         } else {
-            self.queue.end(request, false);
+            self.queue.end(request, true);
             self.retries.put_off(now, request);
         }
         true
@@ -190,14 +198,14 @@ impl Pool {
 
     pub fn end(&mut self, now: Moment, request: RequestId, answer: Answer) -> Option<Outcome> {
         let outcome = self.phases.end(now, request, answer)?;
-        let is_served = outcome.fate() == Fate::Served;
-        self.queue.end(request, is_served);
+        self.queue.end(request, self.health.note_outcome(&outcome));
         self.retries.forget(request);
-        self.health.note_outcome(&outcome);
         self.hidden_queue.note_outcome(now, &outcome);
         self.tally.add(&outcome, self.deadlines.as_ref());
         self.last_busy = now;
-        if is_served && let Some(next) = self.retries.note_served() {
+        if outcome.fate() == Fate::Served
+            && let Some(next) = self.retries.note_served()
+        {
             self.line_up(now, next);
         }
         Some(outcome)

@@ -83,6 +83,14 @@ impl SharedQueue {
         self.choice.standing(OWN, pod).is_some()
     }
 
+    pub fn pending_at(&self, pod: &str) -> u64 {
+        self.choice.pending_at(pod)
+    }
+
+    pub fn clear_indexes(&mut self, is_lost: impl Fn(&str) -> bool) {
+        self.choice.clear_indexes(is_lost);
+    }
+
     pub fn indexes(&mut self) -> impl Iterator<Item = (&PodName, &mut Index)> {
         self.choice.indexes()
     }
@@ -104,9 +112,9 @@ impl SharedQueue {
         }
     }
 
-    pub fn end(&mut self, request: RequestId, is_served: bool) {
-        self.take(OWN, request, is_served);
-        self.tell_granter(|| Message::Ended { request, is_served });
+    pub fn end(&mut self, request: RequestId, has_failed: bool) {
+        self.take(OWN, request, has_failed);
+        self.tell_granter(|| Message::Ended { request, has_failed });
     }
 
     pub fn held(&self) -> usize {
@@ -155,18 +163,19 @@ impl SharedQueue {
         Some((places?, &mut self.choice))
     }
 
+    /// A slot that it gives back is one that has failed it.
     fn put(&mut self, owner: Owner, request: RequestId, place: Place) {
-        self.take(owner, request, false);
+        self.take(owner, request, true);
         if let Some((places, _)) = self.places(owner) {
             places.put(request, place);
         }
     }
 
-    fn take(&mut self, owner: Owner, request: RequestId, is_served: bool) -> Option<Prompt> {
+    fn take(&mut self, owner: Owner, request: RequestId, has_failed: bool) -> Option<Prompt> {
         let (places, choice) = self.places(owner)?;
-        let place = places.take(request)?;
-        if let Place::At(slot) = &place {
-            choice.free_slot(slot, is_served);
+        let mut place = places.take(request)?;
+        if let Place::At(slot) = &mut place {
+            choice.free_slot(slot, has_failed);
         }
         Some(place.into_prompt())
     }
@@ -261,7 +270,7 @@ impl SharedQueue {
             }
             Message::Running { request, pod } => self.give_slot(link, request, pod),
             Message::Answered { request } => _ = self.note_answer_of(now, link, request),
-            Message::Ended { request, is_served } => _ = self.take(link, request, is_served),
+            Message::Ended { request, has_failed } => _ = self.take(link, request, has_failed),
         }
     }
 
@@ -287,9 +296,9 @@ impl SharedQueue {
         for pod in Vec::from_iter(self.choice.standings(follower).map(|(pod, _)| pod.clone())) {
             self.choice.set_standing(follower, &pod, None);
         }
-        for (_, place) in self.followers.remove(&follower).unwrap_or_default().all() {
-            if let Place::At(slot) = place {
-                self.choice.free_slot(slot, true);
+        for place in self.followers.remove(&follower).unwrap_or_default().into_places() {
+            if let Place::At(mut slot) = place {
+                self.choice.free_slot(&mut slot, false);
             }
         }
     }

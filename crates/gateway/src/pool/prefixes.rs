@@ -1,10 +1,12 @@
-//! What one pod's prefix cache probably holds: the blocks of the latest prompts that it was given, as
+//! What one pod's prefix cache probably holds: the blocks of the latest prompts that it has served, as
 //! many as its KV cache has room for.
+
+use std::collections::hash_map::Entry;
 
 use gpuscale_core::parse::KvCache;
 use hashlink::LinkedHashMap;
 
-use crate::prompt::Prompt;
+use crate::prompt::{Block, Prompt};
 use crate::time::{Moment, SECOND};
 
 /// For an engine that does not say.
@@ -29,6 +31,9 @@ pub struct Index {
     /// Each block's own size, by its hash. The least recently used is first, and of one prompt the end.
     blocks: LinkedHashMap<u32, u32, foldhash::fast::RandomState>,
     bytes: u64,
+    /// The further blocks of the prompts that it has not answered yet, and how many have each. They
+    /// displace nothing, since the engine may refuse them.
+    coming: foldhash::HashMap<u32, u32>,
     room: Room,
 }
 
@@ -47,11 +52,30 @@ struct Room {
 impl Index {
     /// The bytes behind its longest known prefix.
     pub fn uncached(&self, prompt: &Prompt) -> u32 {
-        let known = prompt.blocks.partition_point(|block| self.blocks.contains_key(&block.hash));
-        prompt.size.saturating_sub(prompt.blocks[..known].last().map_or(0, |block| block.end))
+        let is_known = |Block { hash, .. }: &Block| {
+            self.blocks.contains_key(hash) || self.coming.contains_key(hash)
+        };
+        let known = &prompt.blocks[..prompt.blocks.partition_point(is_known)];
+        prompt.size.saturating_sub(known.last().map_or(0, |block| block.end))
     }
 
-    /// It displaces nothing yet, but for the limit on memory. The engine may refuse it.
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
+    pub fn expect(&mut self, blocks: &[Block]) {
+        blocks.iter().for_each(|block| *self.coming.entry(block.hash).or_default() += 1);
+    }
+
+    pub fn stop_expecting(&mut self, blocks: &[Block]) {
+        for block in blocks {
+            match self.coming.entry(block.hash) {
+                Entry::Occupied(count) if *count.get() == 1 => drop(count.remove_entry()),
+                count => drop(count.and_modify(|count| *count -= 1)),
+            }
+        }
+    }
+
     pub fn add(&mut self, prompt: &Prompt, most_blocks: usize) {
         for (at, block) in prompt.blocks.iter().enumerate().rev() {
             let start = at.checked_sub(1).map_or(0, |before| prompt.blocks[before].end);
@@ -59,30 +83,24 @@ impl Index {
             self.bytes += u64::from(size);
             self.bytes -= u64::from(self.blocks.insert(block.hash, size).unwrap_or(0));
         }
-        self.shrink_to(most_blocks, u64::MAX);
-    }
-
-    pub fn note_answer(&mut self, prompt: &Prompt) {
         self.room.new_bytes += u64::from(prompt.size);
-        self.shrink_to(usize::MAX, self.room.bytes());
+        let most_bytes = self.room.bytes();
+        while (self.blocks.len() > most_blocks || self.bytes > most_bytes)
+            && let Some((_, size)) = self.blocks.pop_front()
+        {
+            self.bytes -= u64::from(size);
+        }
     }
 
-    pub fn forget(&mut self, prompt: &Prompt) {
-        for block in prompt.blocks.iter() {
+    pub fn forget(&mut self, blocks: &[Block]) {
+        for block in blocks {
             self.bytes -= u64::from(self.blocks.remove(&block.hash).unwrap_or(0));
         }
     }
 
     pub fn clear(&mut self) {
-        *self = Self { room: std::mem::take(&mut self.room), ..Self::default() };
-    }
-
-    fn shrink_to(&mut self, blocks: usize, bytes: u64) {
-        while (self.blocks.len() > blocks || self.bytes > bytes)
-            && let Some((_, size)) = self.blocks.pop_front()
-        {
-            self.bytes -= u64::from(size);
-        }
+        self.blocks = LinkedHashMap::default();
+        self.bytes = 0;
     }
 }
 

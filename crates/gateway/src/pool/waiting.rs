@@ -28,6 +28,8 @@ pub struct Places {
 struct WarmPod {
     pod: PodName,
     until: Moment,
+    /// `Choice::cold_grants`, when no pod with room was as warm.
+    as_of: u64,
 }
 
 pub struct Next {
@@ -65,6 +67,10 @@ impl Places {
         self.places.get_mut(&request)
     }
 
+    pub fn into_places(self) -> impl Iterator<Item = Place> {
+        self.places.into_values()
+    }
+
     pub fn all(&self) -> impl Iterator<Item = (RequestId, &Place)> {
         self.places.iter().map(|(request, place)| (*request, place))
     }
@@ -84,18 +90,23 @@ impl Places {
         if self.waiting.is_empty() || !choice.has_room(owner) {
             return None;
         }
+        let last = self.waiting.len() - 1;
         for (passed, (&(since, request), awaited)) in self.waiting.iter_mut().enumerate() {
             let may_wait = passed < MOST_PASSED && awaited.as_ref().is_none_or(|it| now < it.until);
-            if may_wait && awaited.as_ref().is_some_and(|it| choice.is_full(owner, &it.pod)) {
+            let is_as_it_was =
+                |it: &WarmPod| it.as_of == choice.cold_grants && choice.is_full(owner, &it.pod);
+            if may_wait && passed < last && awaited.as_ref().is_some_and(is_as_it_was) {
                 continue;
             }
             let Place::Waiting { prompt, .. } = self.places.get(&request)? else { continue };
             let pick = choice.pick(now, owner, prompt)?;
+            // A whole pod does not stand idle for the sake of a cache.
+            let may_wait = may_wait && !(pick.is_idle && passed == last);
             let Some((pod, worth)) = pick.warmer.filter(|(_, worth)| may_wait && *worth > 0) else {
                 return Some(Next { since, request, pod: pick.pod.clone() });
             };
             let until = awaited.as_ref().map_or(now + worth.min(patience), |it| it.until);
-            *awaited = Some(WarmPod { pod: pod.clone(), until });
+            *awaited = Some(WarmPod { pod: pod.clone(), until, as_of: choice.cold_grants });
         }
         None
     }

@@ -5,7 +5,8 @@ use std::hash::Hasher;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 
-/// A secret of the gateway's pods. Without it, a hash cannot be checked against a guess at a prompt.
+/// A random secret of the gateway's pods, so that no client can work out a hash. The hash is a fast one,
+/// and not cryptographic.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Key(pub u64);
 

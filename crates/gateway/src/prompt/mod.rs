@@ -19,10 +19,10 @@ pub use self::digest::Key;
 /// Of one prompt. It takes one of about 50 MB to have so many.
 pub const MOST_BLOCKS: usize = 1024;
 
-/// How the paths end that OpenAI's, Anthropic's, Ollama's and the engines' own APIs take prompts on.
+/// How the paths end that OpenAI's, Anthropic's, Ollama's and llama.cpp's APIs take prompts on.
 /// Others, such as `/tokenize` and `/v1/embeddings`, have the same fields and fill no cache.
 const PATH_ENDINGS: [&str; 6] =
-    ["/completions", "/completion", "/responses", "/messages", "/api/chat", "/generate"];
+    ["/completions", "/completion", "/responses", "/messages", "/api/chat", "/api/generate"];
 
 /// The default stands for a request that has none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +38,13 @@ pub struct Block {
     pub hash: u32,
     /// In bytes from the prompt's start.
     pub end: u32,
+}
+
+impl Prompt {
+    /// Those that end behind so many bytes.
+    pub fn blocks_behind(&self, bytes: u32) -> &[Block] {
+        &self.blocks[self.blocks.partition_point(|block| block.end <= bytes)..]
+    }
 }
 
 pub fn is_taken_at(path: &str) -> bool {

@@ -66,6 +66,10 @@ async fn ask_patiently(
         if call.client.has_left() {
             return Err(Stop::ClientLeft);
         }
+        // A pod that refuses a request does so at once, and later prompts need the room.
+        if relay.room.is_scarce() {
+            call.upload.let_go();
+        }
         if probed_at.elapsed() >= PROBE_PERIOD {
             is_limited = socket::connect(relay.line.address(), None).await.is_err();
             relay.line.limit_unacknowledged(is_limited);

@@ -34,9 +34,10 @@ pub enum Routing {
 impl Proxy {
     pub(super) async fn forward(&self, mut call: Call<'_>) -> Result<(), Stop> {
         let mut ticket = self.board.arrive(Request::default());
-        let has_prompt = self.routing == Routing::Prefix && may_have_prompt(&call);
-        let found = self.find_answer(&mut call, &ticket, has_prompt).await;
-        if !has_prompt && self.board.access_log.is_some() {
+        let may_have_prompt = self.routing == Routing::Prefix && may_have_prompt(&call);
+        call.awaits_prompt = may_have_prompt;
+        let found = self.find_answer(&mut call, &ticket).await;
+        if !may_have_prompt && self.board.access_log.is_some() {
             read_body(&call.upload, &ticket, None);
         }
         let Call { client, head, mut upload, .. } = call;
@@ -68,17 +69,15 @@ impl Proxy {
         &self,
         call: &mut Call<'_>,
         ticket: &Ticket<'_>,
-        has_prompt: bool,
     ) -> Result<(Relay<'_>, AnswerHead), Stop> {
         let deadline = grpc::Deadline::of(&call.head.message, ticket.arrived);
-        self.receive(call, ticket, has_prompt).await?;
-        if has_prompt {
-            read_body(&call.upload, ticket, Some(self.board.view(|pool| pool.key())));
-        }
+        self.receive(call, ticket).await?;
+        self.read_prompt(call, ticket);
         ticket.line_up();
         let mut unsent = 0;
         loop {
             let backend = self.hold(call, ticket).await?;
+            call.awaits_prompt = false;
             let line = match backend.connect(call.port, headers::needs(&call.head.message)).await {
                 Ok(line) => line,
                 Err(error) => {
@@ -110,6 +109,16 @@ impl Proxy {
             }
             call.upload.rewind();
         }
+    }
+
+    /// Once its body is all there. Says whether it has read it now.
+    pub(super) fn read_prompt(&self, call: &mut Call<'_>, ticket: &Ticket<'_>) -> bool {
+        let is_due = call.awaits_prompt && call.upload.is_read();
+        if is_due {
+            call.awaits_prompt = false;
+            read_body(&call.upload, ticket, Some(self.board.view(|pool| pool.key())));
+        }
+        is_due
     }
 
     /// Whether the pod has only refused it, and it will be sent again.

@@ -42,10 +42,9 @@ impl Proxy {
         &self,
         call: &mut Call<'_>,
         ticket: &Ticket<'_>,
-        has_prompt: bool,
     ) -> Result<(), Stop> {
         self.room.offer(&mut call.upload);
-        if call.head.length.is_none() && !has_prompt {
+        if call.head.length.is_none() && !call.awaits_prompt {
             return Ok(());
         }
         poll_fn(|cx| {
@@ -54,7 +53,7 @@ impl Proxy {
                     return Poll::Ready(Ok(()));
                 }
             }
-            let may_wait = (has_prompt || self.board.view(|pool| pool.has_limit()))
+            let may_wait = (call.awaits_prompt || self.board.view(|pool| pool.has_limit()))
                 && self.count_bytes(call, ticket).is_ok();
             if may_wait { Poll::Pending } else { Poll::Ready(Ok(())) }
         })
@@ -87,6 +86,11 @@ impl Proxy {
             }
             if let Poll::Ready(stop) = reader.poll(cx, self, call) {
                 return Poll::Ready(Err(stop));
+            }
+            // Its body has had to wait for room. It keeps its place.
+            if self.read_prompt(call, ticket) {
+                ticket.line_up();
+                cx.waker().wake_by_ref();
             }
             // The request that goes over the limit is refused, and the earlier ones stay.
             if std::mem::replace(&mut counted, call.size()) < counted {

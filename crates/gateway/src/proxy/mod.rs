@@ -70,6 +70,8 @@ struct Call<'a> {
     head: RequestHead,
     upload: Upload,
     port: usize,
+    /// Whether its body may have a prompt that is yet to be read.
+    awaits_prompt: bool,
 }
 
 /// Why a request gets no answer of a pod's.
@@ -127,7 +129,7 @@ impl Proxy {
         headers::prepare_request(&mut head.message, &origin.address);
         let kind = self.passive.kind_of(&head.message);
         let upload = Upload::new(head.length, is_grpc);
-        let call = Call { client, head, upload, port: origin.port };
+        let call = Call { client, head, upload, port: origin.port, awaits_prompt: false };
         let outcome = match kind {
             Kind::Work => self.forward(call).await,
             kind => Box::pin(self.answer_passive(call, kind)).await,

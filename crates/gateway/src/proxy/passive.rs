@@ -140,7 +140,7 @@ impl Proxy {
         call: &mut Call<'_>,
         kind: Kind,
     ) -> Result<Option<Answered>, Stop> {
-        let Call { client, head, upload, port } = call;
+        let Call { client, head, upload, port, .. } = call;
         poll_fn(|cx| upload.poll_ahead(cx, *client)).await?;
         let too_large = Refusal::BadRequest("a request that takes no slot has a large body");
         let body = upload.whole().ok_or(too_large)?;
@@ -159,7 +159,7 @@ impl Proxy {
 
     /// A poll's answer is kept for when no pod can be asked.
     async fn pass_passive_answer(&self, call: Call<'_>, kind: Kind, (line, mut head): Answered) {
-        let Call { client, head: request, mut upload, port } = call;
+        let Call { client, head: request, mut upload, port, .. } = call;
         let is_kept = kind == Kind::Poll && Topic::may_be_kept(&request.message);
         headers::prepare_answer(&mut head.message);
         let mut copy = is_kept.then(|| head.message.clone().map(|()| Vec::new()));

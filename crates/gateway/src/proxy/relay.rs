@@ -18,7 +18,7 @@ const LONGEST_FINISH: Duration = Duration::from_secs(600);
 
 pub struct Relay<'a> {
     pub line: Line,
-    room: &'a Room,
+    pub room: &'a Room,
     sending: Sending,
     /// Whether it is the client's reading that the answer waits for.
     pub is_client_behind: bool,

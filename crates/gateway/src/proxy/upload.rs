@@ -40,6 +40,10 @@ impl Room {
         Self { kibibytes: Arc::new(Semaphore::new(limit / 4 * 3 / 1024)), largest_body: limit / 4 }
     }
 
+    pub fn is_scarce(&self) -> bool {
+        self.kibibytes.available_permits() * 1024 < self.largest_body
+    }
+
     /// Whether it needs room, or more of it, and could have that.
     fn is_wanted_by(&self, upload: &Upload) -> bool {
         let least = upload.length.unwrap_or(upload.size as u64 + 1);

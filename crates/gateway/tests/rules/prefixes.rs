@@ -109,11 +109,18 @@ fn a_request_lets_others_pass_until_its_warm_pod_has_room() {
     assert_eq!(rig.sent(), [(warm, "a".into())]);
 }
 
+/// Pod `a` is full of one prompt, and `b` has room for one more request.
+fn with_full_warm_pod(kilobytes: u32) -> Rig {
+    let mut rig = Rig::new(&["a", "b"], None).with_first_token(2, 10);
+    let prompts = [chat(1, kilobytes), chat(2, 1), chat(1, kilobytes)];
+    assert_eq!(prompts.map(|prompt| rig.begin(prompt).1), ["a", "b", "a"]);
+    rig
+}
+
 #[test]
 fn it_waits_for_half_of_its_limit_at_most_and_less_for_a_short_prompt() {
     for (kilobytes, tenths) in [(100, 50), (5, 10)] {
-        let mut rig = Rig::new(&["a", "b"], None).with_first_token(1, 10);
-        rig.begin(chat(1, kilobytes));
+        let mut rig = with_full_warm_pod(kilobytes);
         let request = rig.offer(chat(1, kilobytes));
         assert!(rig.sent().is_empty() && rig.wait((tenths - 1) * 100 * MILLISECOND).is_empty());
         assert_eq!(rig.wait(100 * MILLISECOND), [(request, "b".into())]);
@@ -122,12 +129,58 @@ fn it_waits_for_half_of_its_limit_at_most_and_less_for_a_short_prompt() {
 
 #[test]
 fn it_waits_no_longer_for_a_pod_that_has_gone() {
-    let mut rig = Rig::new(&["a", "b"], Some(1));
-    rig.begin(chat(1, 100));
+    let mut rig = with_full_warm_pod(100);
     let request = rig.offer(chat(1, 100));
     assert!(rig.sent().is_empty());
     rig.pool.remove_pod(0, "a");
     assert_eq!(rig.sent(), [(request, "b".into())]);
+}
+
+#[test]
+fn a_burst_of_one_prompt_fills_idle_pods_at_once() {
+    let mut rig = Rig::new(&["a", "b", "c"], Some(4));
+    (0..12).for_each(|_| _ = rig.offer(chat(1, 20)));
+    assert_eq!(rig.sent().len(), 12);
+}
+
+#[test]
+fn a_pod_that_is_silent_while_it_reads_does_not_rest_and_one_that_rests_for_silence_stays_warm() {
+    for (kilobytes, rests) in [(300, false), (1, true)] {
+        let mut rig = Rig::new(&["a", "b"], None);
+        assert_eq!([1, 2].map(|user| rig.serve(chat(user, 10))), ["a", "b"]);
+        let slow = rig.offer(chat(3, kilobytes));
+        assert_eq!(rig.sent(), [(slow, "a".into())]);
+        rig.wait(4700 * MILLISECOND);
+        assert_eq!(rig.pool.is_open("a"), !rests);
+        rig.answer(slow, Answer::whole(200));
+        rig.wait(100 * MILLISECOND);
+        assert!(rig.is_warm(chat(1, 11)));
+    }
+}
+
+#[test]
+fn a_pod_that_rests_for_failing_has_lost_its_index() {
+    let mut rig = Rig::new(&["a", "b"], None);
+    assert_eq!(rig.serve(chat(1, 10)), "a");
+    rig.run(2, |pod| if pod == "a" { 500 } else { 200 });
+    rig.run(40, |_| 200);
+    assert!(rig.pool.is_open("a") && !rig.is_warm(chat(1, 10)));
+}
+
+#[test]
+fn a_request_that_is_cancelled_or_too_long_costs_no_conversation_its_pod() {
+    for answer in [Answer::default(), Answer::whole(400)] {
+        let mut rig = Rig::new(&["a"], None);
+        let first = rig.offer(chat(1, 100));
+        rig.sent();
+        rig.now += SECOND;
+        rig.answer(first, Answer::whole(200));
+        let unserved = rig.offer(chat(1, 1000));
+        rig.sent();
+        rig.serve(chat(2, 1));
+        rig.pool.end(rig.now, unserved, answer);
+        assert!(rig.is_warm(chat(1, 101)) && !rig.is_warm(chat(1, 1000)));
+    }
 }
 
 #[test]
