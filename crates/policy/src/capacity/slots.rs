@@ -91,7 +91,7 @@ impl Slots {
                 self.when_full.add(running, seconds, tuning().memory);
             }
         }
-        if let Some(shown) = shown_by_lasting_queues(&pods)
+        if let Some(shown) = shown_by_lasting_queues(&pods, pace)
             && shown < tuning().refuted_under * self.assumed(None)
         {
             self.when_full = Average::starting_at(Some(shown), tuning().lasting);
@@ -112,14 +112,13 @@ impl Slots {
     }
 
     /// Requests also wait for a moment at a pod that has room, as during a prefill. Such a pod runs
-    /// few, takes on more, or gives its tokens far more slowly than its requests explain.
+    /// few, takes on more, or is held up.
     fn was_full(&self, interval: &Interval, pace: Option<Pace>) -> bool {
         let Interval { before, after } = interval;
         let runs_many = after.running >= self.most_running / 2.0;
         let took_on_more = after.running > before.running;
-        let is_held_up = interval.token_times().zip(pace).is_some_and(|(times, pace)| {
-            times.seconds > tuning().held_up * pace.at(after.running) * times.count
-        });
+        let token_seconds = interval.token_times().map(|times| times.seconds / times.count);
+        let is_held_up = is_held_up(token_seconds, after.running, pace);
         let had_no_room = (interval.kept_a_queue() && !is_held_up) || interval.refused() > 0.0;
         had_no_room && runs_many && !took_on_more
     }
@@ -132,6 +131,12 @@ fn guess(most: f64, pace: Option<Pace>) -> f64 {
     (tuning().headroom * most * slowing + 0.5).max(1.0)
 }
 
+/// Whether a pod's tokens take far longer than its requests explain. It is then reading long prompts, and
+/// its queue says nothing of its slots.
+fn is_held_up(token_seconds: Option<f64>, running: f64, pace: Option<Pace>) -> bool {
+    pace.is_some_and(|pace| token_seconds > Some(tuning().held_up * pace.at(running)))
+}
+
 /// One pod that goes on claiming far more than all others does not speak for them.
 fn support(pods: &[&PodRecord]) -> f64 {
     let running = pods.iter().map(|pod| pod.figures.running.highest_lately());
@@ -140,9 +145,13 @@ fn support(pods: &[&PodRecord]) -> f64 {
 
 /// Safety rule 3: what the pods run that have had a queue for a while. If those are few, they may
 /// have unusual requests, and the others have their say.
-fn shown_by_lasting_queues(pods: &[&PodRecord]) -> Option<f64> {
-    let queueing = pods.iter().filter(|pod| pod.has_lasting_queue()).count();
-    let witnesses = pods.iter().filter(|pod| pod.has_lasting_queue() || queueing * 2 < pods.len());
+fn shown_by_lasting_queues(pods: &[&PodRecord], pace: Option<Pace>) -> Option<f64> {
+    let is_full = |pod: &&&PodRecord| {
+        pod.has_lasting_queue()
+            && !is_held_up(pod.pace.recent(), pod.figures.running.believed(), pace)
+    };
+    let queueing = pods.iter().filter(is_full).count();
+    let witnesses = pods.iter().filter(|pod| is_full(pod) || queueing * 2 < pods.len());
     let running = witnesses.map(|pod| pod.figures.running.highest_lately());
     running.reduce(f64::max).filter(|running| queueing > 0 && *running > 0.0)
 }
