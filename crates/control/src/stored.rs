@@ -27,9 +27,8 @@ pub fn starts(autoscaler: &GpuAutoscaler) -> Starts {
 pub fn figures(autoscaler: &GpuAutoscaler) -> Learned {
     let Some(status) = status(autoscaler) else { return Learned::default() };
     let figures = status.learned.unwrap_or_default();
-    // A debt was run up against the spec of its time.
     let is_of_this_spec = status.observed_generation == autoscaler.metadata.generation;
-    Learned {
+    let learned = Learned {
         cold_start: figures.cold_start_seconds,
         new_node_start: figures.new_node_start_seconds,
         capacity: figures.pod_capacity,
@@ -40,9 +39,10 @@ pub fn figures(autoscaler: &GpuAutoscaler) -> Learned {
             .map(|(alone, for_each_other)| Pace { alone, for_each_other }),
         is_pace_proven: (status.condition(&ConditionKind::ObjectiveMet))
             .is_some_and(|met| is_of_this_spec && met.reason == ConditionReason::TooSlowWhenIdle),
-        requests_in_time: figures.requests_in_time.filter(|_| is_of_this_spec),
-        debt: figures.late_debt.filter(|_| is_of_this_spec),
-    }
+        requests_in_time: figures.requests_in_time,
+        debt: figures.late_debt,
+    };
+    if is_of_this_spec { learned } else { learned.for_another_goal() }
 }
 
 /// With its time. After an edit it may be of another objective.

@@ -3,7 +3,7 @@
 use gpuscale_fleet::rates::{Average, Spell};
 use gpuscale_fleet::{State, tuning};
 
-use crate::capacity::{AtCapacity, Engine};
+use crate::capacity::{Account, AtCapacity, Engine};
 use crate::cold_start::ColdStart;
 use crate::decision::Timeliness;
 use crate::goal::Objective;
@@ -109,7 +109,10 @@ impl Estimator {
         let pods: Vec<&PodRecord> = self.traffic.read_pods().collect();
         self.engine.learn_slowdown(&pods, self.shortage.present() == Some(Shortage::Loss));
         self.engine.learn(&pods, &flow, workload.gateway, &held, seconds);
-        self.engine.learn_from_debt(debt, flow.running / workload.pods.len() as f64, seconds);
+        if let Some((debt, lateness)) = debt.zip(self.lateness.as_ref()) {
+            let account = Account { debt, late_starts: lateness.late_starts() };
+            self.engine.learn_from_lateness(account, &pods, seconds);
+        }
         let refused = pods.iter().filter_map(|pod| pod.new_interval).map(|it| it.refused()).sum();
         let timeliness =
             self.lateness.as_mut().map(|it| it.update(&pods, &self.engine, &held, seconds));
@@ -125,7 +128,10 @@ impl Estimator {
         let are_gpus_overdue = self.cold_start.are_gpus_overdue(workload);
         let shortage =
             self.shortage.update(workload.ledger, are_gpus_overdue, needed, has_queue, seconds);
-        if workload.pods.iter().all(|pod| pod.state == State::Serving) {
+        // A gateway minds the load, though it may fill pods unevenly for their caches.
+        if workload.gateway.is_some_and(|gateway| gateway.is_in_path) {
+            self.routing = Routing::default();
+        } else if workload.pods.iter().all(|pod| pod.state == State::Serving) {
             self.routing.learn(&pods, seconds);
         }
         let usual = self.usual_queue.add(flow.waiting, seconds, tuning().lasting);

@@ -30,6 +30,13 @@ pub struct Learned {
     pub debt: Option<f64>,
 }
 
+impl Learned {
+    /// Without what was learned against the goal of its time.
+    pub fn for_another_goal(self) -> Self {
+        Self { debt: None, requests_in_time: None, ..self }
+    }
+}
+
 /// The seconds that a token takes on one pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {

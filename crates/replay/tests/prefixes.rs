@@ -87,7 +87,7 @@ fn block_hashes_are_read_from_json_and_csv_and_others_are_named_and_left_out() {
     assert_eq!(read(&format!("timestamp,input_length,output_length,hash_ids\n{csv}")).trace, trace);
 
     for (hashes, cause) in
-        [("[5, 6, 7, 8, 9]", "one for each 512 tokens"), ("[\"a\"]", "whole numbers")]
+        [("[5, 6, 7]", "has 3 for a prompt of 1000 tokens"), ("[\"a\"]", "whole numbers")]
     {
         let Log { trace, description } = read(&json.replace("[5, 8]", hashes));
         assert!(description.contains(cause), "{description}");
@@ -146,4 +146,15 @@ fn the_page_says_how_many_prompts_went_to_a_warm_pod() {
     let run = PolicyName::Gpuscale.run(&trace, &setup, &|| ());
     let page = report::page("hot", &trace, &setup, &[run]).unwrap();
     assert!(page.contains("100% of the prompts went to a warm pod, and 85%"), "{}", &page[..2000]);
+}
+
+#[test]
+fn a_light_paced_load_with_one_prompt_takes_about_as_many_pods_as_by_fewest_requests() {
+    let mut trace = Traffic::of_system_prompts(1).trace(1.0, 4.0 * 3600.0, 1, |_| 1.0);
+    for (request, second) in trace.requests.iter_mut().zip(0..) {
+        (request.time, request.size.output_tokens) = (1000 * second, 300);
+    }
+    let hours = |routing| simulate(&trace, &setup(routing), &mut controller()).gpu_hours;
+    let (by_load, by_prefix) = (hours(Routing::Gateway), hours(Routing::Prefix));
+    assert!(by_prefix <= 1.2 * by_load, "{by_prefix} against {by_load}");
 }

@@ -33,8 +33,7 @@ impl Controller {
                 Default::default()
             }
             _ if old.objective == spec.objective && old.target == spec.target => return,
-            // A debt was run up against the goal of its time.
-            Ok(policy) => (Learned { debt: None, ..policy.learned(true) }, policy.burst_memory()),
+            Ok(policy) => (policy.learned(true).for_another_goal(), policy.burst_memory()),
             Err(_) => (Learned::default(), BurstMemory::default()),
         };
         self.policy = goal(spec).map(|goal| Policy::new(goal, learned, bursts));

@@ -215,12 +215,7 @@ impl SharedQueue {
             self.forget(follower);
         }
         self.granter = Some(link);
-        let of_request = |(request, place): (RequestId, &Place)| match place {
-            Place::Waiting { since, prompt } => {
-                Message::Waiting { request, age: now - since, prompt: prompt.clone() }
-            }
-            Place::At(slot) => Message::Running { request, pod: slot.pod.clone() },
-        };
+        let of_request = |(request, place)| report(now, request, place);
         // The open pods come last, so that nothing is granted on a part of the counts.
         let open = self.choice.standings(OWN).map(|(pod, it)| Message::Open(pod.clone(), it));
         let messages = self.own.all().map(of_request).chain(open);
@@ -274,15 +269,19 @@ impl SharedQueue {
         }
     }
 
-    /// The request may have ended, or the pod been closed, while the grant was on its way.
+    /// The request may have ended or had another grant, or the pod been closed, while the grant was on its way.
     fn take_grant(&mut self, now: Moment, request: RequestId, pod: PodName) {
-        let Some(Place::Waiting { since, prompt }) = self.own.get_mut(request) else { return };
-        if self.choice.standing(OWN, &pod).is_some() {
-            self.give_slot(OWN, request, pod.clone());
-            self.actions.push_back(Action::Start { request, pod });
-        } else {
-            let message = Message::Waiting { request, age: now - *since, prompt: prompt.clone() };
-            self.tell_granter(|| message);
+        let is_open = self.is_open(&pod);
+        match self.own.get_mut(request) {
+            Some(Place::Waiting { .. }) if is_open => {
+                self.give_slot(OWN, request, pod.clone());
+                self.actions.push_back(Action::Start { request, pod });
+            }
+            Some(place) => {
+                let message = report(now, request, place);
+                self.tell_granter(|| message);
+            }
+            None => {}
         }
     }
 
@@ -307,5 +306,15 @@ impl SharedQueue {
         if let Some(link) = self.granter {
             self.actions.push_back(Action::Send { link, message: message() });
         }
+    }
+}
+
+/// Tells the granter where a request is.
+fn report(now: Moment, request: RequestId, place: &Place) -> Message {
+    match place {
+        Place::Waiting { since, prompt } => {
+            Message::Waiting { request, age: now - since, prompt: prompt.clone() }
+        }
+        Place::At(slot) => Message::Running { request, pod: slot.pod.clone() },
     }
 }

@@ -66,8 +66,8 @@ async fn ask_patiently(
         if call.client.has_left() {
             return Err(Stop::ClientLeft);
         }
-        // A pod that refuses a request does so at once, and later prompts need the room.
-        if relay.room.is_scarce() {
+        // Most pods that refuse a request do so at once, so its copy is of less use by now.
+        if relay.room.is_missed_by_prompts() {
             call.upload.let_go();
         }
         if probed_at.elapsed() >= PROBE_PERIOD {

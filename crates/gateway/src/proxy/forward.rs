@@ -72,7 +72,9 @@ impl Proxy {
     ) -> Result<(Relay<'_>, AnswerHead), Stop> {
         let deadline = grpc::Deadline::of(&call.head.message, ticket.arrived);
         self.receive(call, ticket).await?;
-        self.read_prompt(call, ticket);
+        if !self.read_prompt(call, ticket) && call.awaits_prompt {
+            self.room.note_unread_prompt();
+        }
         ticket.line_up();
         let mut unsent = 0;
         loop {

@@ -4,6 +4,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -32,16 +33,27 @@ const SLOWEST_RATE: u32 = 500;
 pub struct Room {
     kibibytes: Arc<Semaphore>,
     largest_body: usize,
+    /// Whether a prompt has found none, since there last was plenty.
+    is_missed: AtomicBool,
 }
 
 impl Room {
     /// A quarter of the limit is left for heads and first parts.
     pub fn new(limit: usize) -> Self {
-        Self { kibibytes: Arc::new(Semaphore::new(limit / 4 * 3 / 1024)), largest_body: limit / 4 }
+        Self {
+            kibibytes: Arc::new(Semaphore::new(limit / 4 * 3 / 1024)),
+            largest_body: limit / 4,
+            is_missed: AtomicBool::new(false),
+        }
     }
 
-    pub fn is_scarce(&self) -> bool {
-        self.kibibytes.available_permits() * 1024 < self.largest_body
+    pub fn note_unread_prompt(&self) {
+        self.is_missed.store(true, Relaxed);
+    }
+
+    pub fn is_missed_by_prompts(&self) -> bool {
+        let is_scarce = self.kibibytes.available_permits() * 1024 < self.largest_body;
+        self.is_missed.fetch_and(is_scarce, Relaxed) && is_scarce
     }
 
     /// Whether it needs room, or more of it, and could have that.

@@ -299,3 +299,16 @@ fn two_gateway_pods_have_one_key_and_one_index() {
     );
     assert_eq!(rigs.map(|rig| rig.pool.warmth().warm_prompts), [4.0, 0.0]);
 }
+
+#[test]
+fn a_follower_that_gets_a_second_grant_says_where_the_request_runs() {
+    let mut rig = Rig::new(&["a", "b"], Some(1));
+    rig.pool.follow(0, 1);
+    let request = rig.offer(chat(1, 10));
+    for pod in ["a", "b"] {
+        rig.pool.receive(0, 1, Message::Granted { request, pod: pod.into() });
+    }
+    let last = std::iter::from_fn(|| rig.pool.next_action(0)).last();
+    let message = Message::Running { request, pod: "a".into() };
+    assert_eq!(last, Some(Action::Send { link: 1, message }));
+}

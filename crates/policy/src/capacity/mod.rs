@@ -8,6 +8,7 @@ mod slowdown;
 use gpuscale_fleet::rates::Average;
 use gpuscale_fleet::tuning;
 
+pub use self::in_time::Account;
 use self::in_time::InTime;
 use self::request_length::RequestLength;
 use self::slots::Slots;
@@ -91,7 +92,6 @@ impl Engine {
     pub fn doubt(&mut self) {
         self.slots.doubt();
         self.slowdown.doubt();
-        self.in_time = InTime::new(None);
         self.request_length.doubt();
     }
 
@@ -123,10 +123,11 @@ impl Engine {
         }
     }
 
-    /// `running` is the mean of the pods.
-    pub fn learn_from_debt(&mut self, debt: Option<f64>, running: f64, seconds: f64) {
-        if let Some((debt, pace)) = debt.zip(self.slowdown.pace()) {
-            self.in_time.learn(debt, running, self.room(), pace, seconds);
+    pub fn learn_from_lateness(&mut self, account: Account, pods: &[&PodRecord], seconds: f64) {
+        let running: f64 = pods.iter().map(|pod| pod.figures.running.believed()).sum();
+        if let Some(pace) = self.token_limit.and(self.slowdown.pace()) {
+            let mean = running / pods.len().max(1) as f64;
+            self.in_time.learn(account, mean, self.room(), pace, seconds);
         }
     }
 

@@ -53,6 +53,12 @@ impl Lateness {
         Timeliness { obstacle: obstacle.or(self.too_slow(engine)), ..timeliness }
     }
 
+    /// The requests that lately began too late at the pods, as a part of all that may be late.
+    pub fn late_starts(&self) -> f64 {
+        let shares = [Measure::FirstToken, Measure::QueueWait].map(|it| self.share_at_pods(it));
+        shares.into_iter().flatten().fold(0.0, f64::max) / self.objective.late_share
+    }
+
     /// The share of the requests that pass a limit at the pods. `None` where the engine does not say.
     fn share_at_pods(&self, measure: Measure) -> Option<f64> {
         let limit = self.limits.iter().find(|it| it.measure == measure && it.is_shown);

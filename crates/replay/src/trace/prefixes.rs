@@ -4,6 +4,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use gpuscale_core::text::excerpt;
 use gpuscale_sim::engine::BLOCK_TOKENS;
 
 /// In one trace. While it is read, each takes about 40 bytes.
@@ -43,7 +44,7 @@ pub(super) struct HashColumn {
     prefixes: Prefixes,
     ids: foldhash::HashMap<(Option<PromptId>, i128), Option<PromptId>>,
     /// Why the column is of no use.
-    fault: Option<&'static str>,
+    fault: Option<String>,
 }
 
 impl HashColumn {
@@ -51,30 +52,35 @@ impl HashColumn {
         if self.fault.is_some() || matches!(cell.trim(), "" | "null" | "[]") {
             return None;
         }
-        self.try_add(cell, input_tokens).inspect_err(|fault| self.fault = Some(fault)).ok()?
+        self.try_add(cell, input_tokens).map_err(|fault| self.fault = Some(fault)).ok()?
     }
 
-    fn try_add(&mut self, cell: &str, tokens: u32) -> Result<Option<PromptId>, &'static str> {
-        let hashes: Vec<i128> =
-            serde_json::from_str(cell).or(Err("a row's are not a list of whole numbers"))?;
-        if hashes.len().abs_diff(tokens.div_ceil(BLOCK_TOKENS) as usize) > 1 {
-            return Err("a row's are not one for each 512 tokens");
+    /// The last block may be a part of one, or be left out.
+    fn try_add(&mut self, cell: &str, tokens: u32) -> Result<Option<PromptId>, String> {
+        let hashes: Vec<i128> = serde_json::from_str(cell)
+            .map_err(|_| format!("has \"{}\", which is no list of whole numbers", excerpt(cell)))?;
+        let count = hashes.len();
+        if !(tokens / BLOCK_TOKENS..=tokens.div_ceil(BLOCK_TOKENS)).contains(&(count as u32)) {
+            return Err(format!(
+                "has {count} for a prompt of {tokens} tokens, and each must stand for 512"
+            ));
         }
-        if self.ids.len() > BLOCK_LIMIT || self.ids.try_reserve(hashes.len()).is_err() {
-            return Err("there are too many different ones to hold");
+        if self.ids.len() > BLOCK_LIMIT || self.ids.try_reserve(count).is_err() {
+            return Err("has too many different ones to hold".into());
         }
         Ok(hashes.into_iter().fold(None, |parent, hash| {
             *self.ids.entry((parent, hash)).or_insert_with(|| self.prefixes.extend(parent))
         }))
     }
 
-    /// With a sentence for the description.
-    pub fn finish(self, name: &str) -> (Prefixes, String) {
-        match self.fault {
-            None => (self.prefixes, format!(" Prompts share the blocks in \"{name}\".")),
-            Some(fault) => {
-                (Prefixes::default(), format!(" No prefix is cached, since in \"{name}\" {fault}."))
-            }
-        }
+    /// With a sentence for the description. A curve's row stands for many requests.
+    pub fn finish(self, name: &str, is_of_curve: bool) -> (Prefixes, String) {
+        let fault = match self.fault {
+            _ if is_of_curve => "is in a curve".into(),
+            Some(fault) => fault,
+            None if self.prefixes.is_empty() => "is empty".into(),
+            None => return (self.prefixes, format!(" Prompts share the blocks in \"{name}\".")),
+        };
+        (Prefixes::default(), format!(" No prefix is cached, since \"{name}\" {fault}."))
     }
 }

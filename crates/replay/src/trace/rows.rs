@@ -199,8 +199,8 @@ impl Rows {
         // A log of requests may have a column such as `rate` too.
         let is_meant =
             |curve: &&Curve| curve.is_chosen || layout.size.is_none() || is_regular(&self.rows);
-        if let Some(curve @ Curve { column, is_rate, .. }) = layout.curve.as_ref().filter(is_meant)
-        {
+        let curve = layout.curve.as_ref().filter(is_meant);
+        if let Some(curve @ Curve { column, is_rate, .. }) = curve {
             if layout.size.is_none() && options.duration.is_none() {
                 return Err(TraceError::CurveWithoutDuration(column.name.clone()));
             }
@@ -210,7 +210,8 @@ impl Rows {
                 &format!("\"{}\" has the requests {per}, spread at random. ", column.name);
         }
         description += &self.describe_sizes(&layout, options.sizes);
-        let hashes = self.block_hashes.take().map(|(name, hashes)| hashes.finish(&name));
+        let hashes =
+            self.block_hashes.take().map(|(name, hashes)| hashes.finish(&name, curve.is_some()));
         let (prefixes, of_prefixes) = hashes.unwrap_or_default();
         description += &of_prefixes;
         if prefixes.is_empty() {

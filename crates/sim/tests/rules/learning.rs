@@ -202,3 +202,17 @@ fn after_a_rollout_pods_go_only_as_far_as_the_new_ones_have_borne_out() {
     roll_out(&mut stage, 6.0);
     assert!(stage.run(900) >= 7, "{:?}", stage.asked_for());
 }
+
+#[test]
+fn the_requests_in_time_outlast_a_leader_and_not_a_goal() {
+    let mut stage = after_a_backlog();
+    let mut status = stage.status().clone();
+    status.learned.as_mut().unwrap().requests_in_time = Some(5.0);
+    stage.world.kubernetes.set_status(status);
+    stage.leader.hand_over();
+    stage.run(40);
+    assert_eq!(learned(&stage).requests_in_time, Some(5.0));
+    stage.spec().objective.as_mut().unwrap().percentile = 95.0;
+    stage.run(2);
+    assert_eq!(learned(&stage).requests_in_time, None);
+}
