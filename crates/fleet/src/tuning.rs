@@ -101,8 +101,6 @@ tuning! {
     margin_for_credit: 1.85,
     /// The hold keeps the highest need, which is a margin too. So this may be under 0.
     least_margin: -1.5,
-    /// The same while most of the prompts are cached.
-    least_warm_margin: 1.5,
     /// The part of the allowance that is spent. The rest is for a surge that cannot be made up for.
     aim: 0.87,
     /// The hours' worth of debt up to which the margin grows in step with it.
@@ -177,6 +175,14 @@ tuning! {
     held_up: 2.0,
     /// With each so many hours' worth of new debt, a pod is taken to manage 1/e as much in time.
     capacity_debt: 1.0,
-    /// While most of the prompts are cached, this part of the pods stays for `recent`.
+
+    // While most of the prompts are cached. A fleet whose caches overflow has several times the work
+    // within a minute, so it keeps away from that edge.
+    /// In place of `aim` and `least_margin`.
+    warm_aim: 0.5,
+    least_warm_margin: 1.5,
+    /// The least room over the load, once a pod has been seen full.
+    warm_headroom: 0.2,
+    /// The part of the pods that stays for `recent`.
     warm_pods_kept: 0.9,
 }

@@ -62,7 +62,12 @@ mod tests {
     use super::*;
 
     /// An hour in which the debt grows by so many hours' worth, on pods with room for 35.
-    fn after_an_hour(stored: Option<f64>, debt: f64, running: f64, late_starts: f64) -> Option<f64> {
+    fn after_an_hour(
+        stored: Option<f64>,
+        debt: f64,
+        running: f64,
+        late_starts: f64,
+    ) -> Option<f64> {
         let pace = Pace { alone: 0.02, for_each_other: 0.001 };
         let mut in_time = InTime::new(stored);
         for second in 0..=3600 {

@@ -27,7 +27,8 @@ impl Debt {
         let Estimates { timeliness: requests, seconds, workload, .. } = *estimates;
         let rate = self.judged_rate.add(requests.judged / seconds, seconds, DAY).max(0.01);
         let late = requests.late - requests.failed;
-        let excess = late - tuning().aim * self.late_share * requests.judged;
+        let aim = if estimates.held.is_warm { tuning().warm_aim } else { tuning().aim };
+        let excess = late - aim * self.late_share * requests.judged;
 
         let pods = workload.ledger.existing();
         let was_followed = |it: &Decision| pods.abs_diff(it.replicas) <= (it.replicas / 10).max(1);
@@ -49,8 +50,7 @@ impl Debt {
         }
     }
 
-    /// The margin, in standard deviations of the forecast. Credit hardly narrows it while most of the
-    /// prompts are cached: a fleet whose caches overflow has several times the work within a minute.
+    /// The margin, in standard deviations of the forecast.
     pub fn deviations(&self, Estimates { cold_start, held, .. }: &Estimates<'_>) -> f64 {
         let tuning = tuning();
         let for_strictness = tuning.margin_per_e * (0.01 / self.late_share).ln();

@@ -68,6 +68,9 @@ impl ByObjective {
             forecast.unwrap_or(Outlook { expected: running, variance: running, present: running });
         let expected = outlook.expected;
         let margin = self.for_error(&outlook, estimates).max(self.for_burst(&outlook, estimates));
+        // A pod that comes or goes moves prompts, which are then computed again.
+        let is_warm = estimates.held.is_warm && at_capacity.known.is_some();
+        let margin = if is_warm { margin.max(tuning.warm_headroom * expected) } else { margin };
 
         let waiting = flow.waiting;
         // A new leader knows the requests' length, and not what has left the queue.
