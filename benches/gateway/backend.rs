@@ -65,7 +65,8 @@ async fn serve(mut socket: TcpStream) -> Result<()> {
     // For the routers' checks, and for the gateway's look at the cache.
     let page = head(&format!("Content-Length: {}", PAGE.len())) + PAGE;
     let mut request = Vec::with_capacity(4096);
-    while socket.read_buf(&mut request).await? > 0 {
+    // sglang-router first tries gRPC.
+    while socket.read_buf(&mut request).await? > 0 && !request.starts_with(b"PRI ") {
         if request.starts_with(b"GET ") && request.ends_with(b"\r\n\r\n") {
             socket.write_all(page.as_bytes()).await?;
             request.clear();

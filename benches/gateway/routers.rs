@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::future::try_join_all;
 use gpuscale_lab::host::network::Network;
+use gpuscale_lab::host::wait::until;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::time::interval;
@@ -79,9 +80,7 @@ async fn send(address: SocketAddr, gap: Duration, requests: &[Vec<Vec<u8>>]) -> 
         }
         anyhow::Ok(requests.len())
     };
-    let count: usize = try_join_all(requests.iter().map(in_turn)).await?.into_iter().sum();
-    ensure!(count > 0, "there was no request");
-    Ok(count)
+    Ok(try_join_all(requests.iter().map(in_turn)).await?.into_iter().sum())
 }
 
 pub async fn compare() -> Result<()> {
@@ -89,7 +88,11 @@ pub async fn compare() -> Result<()> {
     let backends = try_join_all((0..BACKENDS).map(|_| backend::start(&network))).await?;
     let mut proxies = Vec::new();
     for kind in KINDS {
-        proxies.push(Proxy::start(kind, &network, &backends, 1000).await?);
+        let proxy = Proxy::start(kind, &network, &backends, 1000).await?;
+        // A router listens before it has found its backends.
+        let first = [turns(1000)];
+        until("a first answer", async || send(proxy.address, LOADS[0].gap, &first).await).await?;
+        proxies.push(proxy);
     }
     let memory = async || try_join_all(proxies.iter().map(Proxy::settled_memory)).await;
     println!(
