@@ -39,7 +39,7 @@ struct User {
 
 fn message(words: usize) -> Value {
     let words = Vec::from_iter((0..words).filter_map(|_| fastrand::choice(WORDS)));
-    json!({"role": "user", "content": words.join(" ")})
+    json!({"role": "user", "content": words.join(",")})
 }
 
 impl User {
