@@ -37,8 +37,8 @@ pub fn print(workload: &Workload, arguments: &Arguments) {
         let mut runs = Vec::new();
         if !arguments.skip_hpa {
             runs.push(run(PolicyName::HpaRequests, Routing::LeastRequests));
-            runs.push(run(PolicyName::Gpuscale, Routing::LeastRequests));
         }
+        runs.push(run(PolicyName::Gpuscale, Routing::LeastRequests));
         runs.push(run(PolicyName::Gpuscale, Routing::Prefix));
         (removal, runs)
     };

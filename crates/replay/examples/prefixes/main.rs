@@ -40,7 +40,7 @@ struct Arguments {
     /// For a day, only the first counts
     #[arg(long, value_delimiter = ',', default_value = "1,2,3")]
     seeds: Vec<u64>,
-    /// For a day: run only gpuscale, with prefix routing
+    /// For a day: leave out the HPA, whose search takes most of the time
     #[arg(long)]
     skip_hpa: bool,
 }
