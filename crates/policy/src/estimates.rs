@@ -7,7 +7,7 @@ use crate::capacity::{Account, AtCapacity, Engine};
 use crate::cold_start::ColdStart;
 use crate::decision::Timeliness;
 use crate::goal::Objective;
-use crate::input::{Learned, Workload};
+use crate::input::{Gateway, Learned, Workload};
 use crate::late::Lateness;
 use crate::shortage::{Shortage, ShortageWatch};
 use crate::traffic::{Flow, GatewayTraffic, Held, PodRecord, Routing, Traffic};
@@ -128,8 +128,8 @@ impl Estimator {
         let are_gpus_overdue = self.cold_start.are_gpus_overdue(workload);
         let shortage =
             self.shortage.update(workload.ledger, are_gpus_overdue, needed, has_queue, seconds);
-        // A gateway minds the load, though it may fill pods unevenly for their caches.
-        if workload.gateway.is_some_and(|gateway| gateway.is_in_path) {
+        // Routing by prefix minds the load, though it fills pods unevenly for their caches.
+        if workload.gateway.is_some_and(Gateway::routes_prompts) {
             self.routing = Routing::default();
         } else if workload.pods.iter().all(|pod| pod.state == State::Serving) {
             self.routing.learn(&pods, seconds);

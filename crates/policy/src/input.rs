@@ -145,6 +145,10 @@ impl Gateway {
         self.pods.iter().all(|pod| pod.heard.is_ok())
     }
 
+    pub fn routes_prompts(&self) -> bool {
+        self.is_in_path && self.pages().any(|page| page.warmth.prompts > 0.0)
+    }
+
     pub fn held(&self) -> f64 {
         self.pages().map(|page| page.held).sum()
     }

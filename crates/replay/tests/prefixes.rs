@@ -152,7 +152,7 @@ fn the_page_says_how_many_prompts_went_to_a_warm_pod() {
 fn a_light_paced_load_with_one_prompt_takes_about_as_many_pods_as_by_fewest_requests() {
     let mut trace = Traffic::of_system_prompts(1).trace(1.0, 4.0 * 3600.0, 1, |_| 1.0);
     for (request, second) in trace.requests.iter_mut().zip(0..) {
-        (request.time, request.size.output_tokens) = (1000 * second, 300);
+        (request.time, request.size) = (1000 * second, Size::of_tokens(2048, 100));
     }
     let hours = |routing| simulate(&trace, &setup(routing), &mut controller()).gpu_hours;
     let (by_load, by_prefix) = (hours(Routing::Gateway), hours(Routing::Prefix));

@@ -312,3 +312,14 @@ fn a_follower_that_gets_a_second_grant_says_where_the_request_runs() {
     let message = Message::Running { request, pod: "a".into() };
     assert_eq!(last, Some(Action::Send { link: 1, message }));
 }
+
+#[test]
+fn a_request_waits_no_longer_once_a_pod_with_room_has_its_prompt_too() {
+    let mut rig = Rig::new(&["a", "b"], None).with_first_token(3, 10);
+    let prompts = [chat(1, 100), chat(2, 1), chat(1, 100), chat(1, 100)];
+    assert_eq!(prompts.map(|prompt| rig.begin(prompt).1), ["a", "b", "a", "a"]);
+    rig.offer(chat(1, 100));
+    assert!(rig.wait(2 * SECOND).is_empty());
+    let [second, _] = [(); 2].map(|()| rig.offer(chat(1, 100)));
+    assert_eq!(rig.wait(3100 * MILLISECOND)[1], (second, "b".into()));
+}
