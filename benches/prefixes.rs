@@ -20,11 +20,11 @@ const PODS: u64 = 3;
 async fn measure(title: &str, addresses: &[SocketAddr]) -> Result<()> {
     let turns = LaterTurns::through(addresses).await?;
     println!(
-        "{title:32}{:3.0}% hit, {:3.0}% of tokens cached; first token {:.0?} in the median, {:.0?} at p90",
+        "{title:34}{:3.0}% hit, {:3.0}% of tokens cached; first token {} ms in the median, {} at p90",
         100.0 * turns.hit_share(),
         100.0 * turns.cached_share(),
-        turns.first_token(50),
-        turns.first_token(90),
+        turns.first_token(50).as_millis(),
+        turns.first_token(90).as_millis(),
     );
     Ok(())
 }
