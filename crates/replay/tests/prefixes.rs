@@ -86,8 +86,10 @@ fn block_hashes_are_read_from_json_and_csv_and_others_are_named_and_left_out() {
     assert_eq!(Vec::from_iter(blocks), [vec![1, 2], vec![1, 2, 3], vec![4, 5]]);
     assert_eq!(read(&format!("timestamp,input_length,output_length,hash_ids\n{csv}")).trace, trace);
 
+    assert_eq!(read(&json.replace("[5, 8]", r#"["c0ffee", 8.0]"#)).trace, trace);
+
     for (hashes, cause) in
-        [("[5, 6, 7]", "has 3 for a prompt of 1000 tokens"), ("[\"a\"]", "whole numbers")]
+        [("[5, 6, 7]", "has 3 for a prompt of 1000 tokens"), ("58", "is no list")]
     {
         let Log { trace, description } = read(&json.replace("[5, 8]", hashes));
         assert!(description.contains(cause), "{description}");

@@ -1,11 +1,14 @@
 //! Which requests begin alike. A trace gives each prompt as a list of block hashes; here they are one
 //! tree, so that a conversation's many turns take the memory of its longest.
 
+use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use gpuscale_core::text::excerpt;
 use gpuscale_sim::engine::BLOCK_TOKENS;
+use serde_json::value::RawValue;
 
 /// In one trace. While it is read, each takes about 40 bytes.
 const BLOCK_LIMIT: usize = 50_000_000;
@@ -38,11 +41,11 @@ impl Prefixes {
     }
 }
 
-/// Builds them from a column of lists such as `[0, 14, 15]`.
+/// Builds them from a column of lists such as `[0, 14, 15]`. A hash is any value, as it is written.
 #[derive(Default)]
 pub(super) struct HashColumn {
     prefixes: Prefixes,
-    ids: foldhash::HashMap<(Option<PromptId>, i128), Option<PromptId>>,
+    ids: foldhash::HashMap<(Option<PromptId>, u64), Option<PromptId>>,
     /// Why the column is of no use.
     fault: Option<String>,
 }
@@ -57,8 +60,8 @@ impl HashColumn {
 
     /// The last block may be a part of one, or be left out.
     fn try_add(&mut self, cell: &str, tokens: u32) -> Result<Option<PromptId>, String> {
-        let hashes: Vec<i128> = serde_json::from_str(cell)
-            .map_err(|_| format!("has \"{}\", which is no list of whole numbers", excerpt(cell)))?;
+        let hashes: Vec<&RawValue> = serde_json::from_str(cell)
+            .map_err(|_| format!("has \"{}\", which is no list", excerpt(cell)))?;
         let count = hashes.len();
         if !(tokens / BLOCK_TOKENS..=tokens.div_ceil(BLOCK_TOKENS)).contains(&(count as u32)) {
             return Err(format!(
@@ -69,6 +72,7 @@ impl HashColumn {
             return Err("has too many different ones to hold".into());
         }
         Ok(hashes.into_iter().fold(None, |parent, hash| {
+            let hash = FixedState::default().hash_one(hash.get());
             *self.ids.entry((parent, hash)).or_insert_with(|| self.prefixes.extend(parent))
         }))
     }
