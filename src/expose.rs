@@ -4,7 +4,7 @@ use std::io::{Write, stderr, stdout};
 
 use gpuscale_gateway::Routing;
 use gpuscale_ops::Cluster;
-use gpuscale_ops::expose::{Exposure, Options, expose};
+use gpuscale_ops::expose::{Exposure, Options, expose, expose_shared};
 
 use crate::connection::Namespaced;
 use crate::gateway::path;
@@ -15,16 +15,21 @@ use crate::process::{object_name, one_of};
     after_help = "It changes nothing. The manifests go to standard output, and the next steps to standard error.
 
 Examples:
+  gpuscale expose --shared models -n llm | kubectl apply -f -
   gpuscale expose chat --service chat -n llm | kubectl apply -f -
   gpuscale expose chat --service chat -n llm > gateway.yaml"
 )]
 pub struct Arguments {
     /// The workload's GpuAutoscaler
-    #[arg(value_parser = object_name)]
-    name: String,
+    #[arg(required_unless_present = "shared", requires = "service", value_parser = object_name)]
+    name: Option<String>,
     /// The Service through which clients reach the workload
     #[arg(long, value_name = "NAME", value_parser = object_name)]
-    service: String,
+    service: Option<String>,
+    /// In place of those two: a gateway with a Service of its own, for every GpuAutoscaler of the
+    /// namespace that has this spec.gateway.name
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["name", "service"], value_parser = object_name)]
+    shared: Option<String>,
     /// gpuscale's image [default: the one that the server runs]
     #[arg(long)]
     image: Option<String>,
@@ -42,14 +47,18 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { name, service, image, passive_paths, routing, access_log, place } = arguments;
+    let Arguments { name, service, shared, image, passive_paths, routing, access_log, place } =
+        arguments;
     let paths = passive_paths.iter().map(|path| format!("--passive-paths={path}"));
     let routing = routing.map(|routing| format!("--routing={routing}"));
     let arguments = paths.chain(routing).chain(access_log.then(|| "--access-log".into())).collect();
     let (client, namespace) = place.connect().await?;
     let cluster = Cluster::reach(client, Some(namespace.clone())).await?;
-    let Exposure { manifests, steps } =
-        expose(&cluster, &namespace, &name, &service, Options { image, arguments }).await?;
+    let options = Options { image, arguments };
+    let Exposure { manifests, steps } = match name.zip(service) {
+        Some((name, service)) => expose(&cluster, &namespace, &name, &service, options).await?,
+        None => expose_shared(&cluster, &namespace, &shared.unwrap_or_default(), options).await?,
+    };
     stdout().write_all(manifests.as_bytes())?;
     Ok(stderr().write_all(steps.as_bytes())?)
 }

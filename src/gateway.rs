@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuscale_api::gateway::USUAL_PORT;
 use gpuscale_gateway::{
-    Backends, Limits, Routing, Settings, TargetPort, Workload, usual_passive_paths,
+    Backends, FixedBackend, InCluster, Limits, Routing, Settings, TargetPort, usual_passive_paths,
 };
 
 use crate::connection::Namespaced;
@@ -18,27 +18,32 @@ use crate::process::{
 
 Examples:
   gpuscale gateway chat -n llm --listen 0.0.0.0:8000 --target-port 8000
+  gpuscale gateway --shared llm -n llm --listen 0.0.0.0:8000
+  gpuscale gateway --backend chat=127.0.0.1:8001 --backend embed=127.0.0.1:8002 --listen 127.0.0.1:8000
   gpuscale gateway --backend 127.0.0.1:8001 --backend 127.0.0.1:8002 --listen 127.0.0.1:8000 --concurrency 4")]
 pub struct Arguments {
     /// The GpuAutoscaler whose target's pods get the requests
-    #[arg(required_unless_present = "backend", requires = "target_port", value_parser = object_name)]
+    #[arg(required_unless_present_any = ["backend", "shared"], requires = "target_port", value_parser = object_name)]
     name: Option<String>,
+    /// In place of NAME: serve every GpuAutoscaler of the namespace that has this spec.gateway.name
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["name", "backend", "target_port", "concurrency"], value_parser = object_name)]
+    shared: Option<String>,
     /// Where to take requests. With NAME it can be repeated, once for each --target-port
     #[arg(long, value_name = "IP:PORT", required = true)]
     listen: Vec<SocketAddr>,
     /// The pods' port, by number or name
     #[arg(long, value_name = "PORT", conflicts_with = "backend")]
     target_port: Vec<TargetPort>,
-    /// Fixed servers, in place of NAME. It then needs no cluster
-    #[arg(long, value_name = "IP:PORT", conflicts_with = "name", num_args = 1.., value_delimiter = ',')]
-    backend: Vec<SocketAddr>,
+    /// Fixed servers, in place of NAME. It then needs no cluster. One with no MODEL takes all other requests
+    #[arg(long, value_name = "[MODEL=]IP:PORT", conflicts_with = "name", num_args = 1.., value_delimiter = ',')]
+    backend: Vec<FixedBackend>,
     /// With --backend: the requests that one gets at once [default: no limit]
     #[arg(long, value_name = "N", conflicts_with = "name", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
     /// prefix sends a prompt to the pod that has most of it cached, as far as its load allows
     #[arg(long, default_value = "prefix", value_parser = one_of::<Routing>())]
     routing: Routing,
-    /// Where to serve /metrics, /healthz and /readyz [default: with NAME, port 9410 on all addresses]
+    /// Where to serve /metrics, /healthz and /readyz [default: in a cluster, port 9410 on all addresses]
     #[arg(long, value_name = "IP:PORT")]
     admin_listen: Option<SocketAddr>,
     /// The requests that it holds at most
@@ -57,7 +62,7 @@ pub struct Arguments {
     /// Print one line of JSON for each request, with no prompt and no credential
     #[arg(long)]
     access_log: bool,
-    /// After SIGTERM, how long to go on accepting [default: 5s with NAME, and else 0s]
+    /// After SIGTERM, how long to go on accepting [default: 5s in a cluster, and else 0s]
     #[arg(long, value_name = "DURATION", value_parser = duration_within(0.0, 3600.0))]
     shutdown_delay: Option<Duration>,
     #[command(flatten)]
@@ -71,15 +76,19 @@ pub fn path(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if arguments.listen.len() != arguments.target_port.len().max(1) {
-        let rule = "give one --listen for each --target-port, or just one with --backend";
+        let rule =
+            "give one --listen for each --target-port, or just one with --backend or --shared";
         return Err(WrongUsage(rule.into()).into());
     }
-    if let Some(own) = arguments.backend.iter().find(|it| arguments.listen.contains(it)) {
+    if let Some(own) =
+        arguments.backend.iter().map(|it| it.address).find(|it| arguments.listen.contains(it))
+    {
         return Err(WrongUsage(format!("--backend {own} is the gateway's own address")).into());
     }
     start_logging();
     let stop = told_to_stop()?;
-    let is_in_cluster = arguments.name.is_some();
+    let name = arguments.name.or(arguments.shared);
+    let is_in_cluster = name.is_some();
     let usual_admin = is_in_cluster.then_some((Ipv6Addr::UNSPECIFIED, USUAL_PORT).into());
     let usual_delay = Duration::from_secs(if is_in_cluster { 5 } else { 0 });
     let settings = Settings {
@@ -95,10 +104,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         access_log: arguments.access_log,
         shutdown_delay: arguments.shutdown_delay.unwrap_or(usual_delay),
     };
-    let backends = match arguments.name {
-        None => {
-            Backends::Fixed { addresses: arguments.backend, concurrency: arguments.concurrency }
-        }
+    let backends = match name {
+        None => Backends::Fixed { backends: arguments.backend, concurrency: arguments.concurrency },
         Some(name) => {
             let (client, namespace) = arguments.place.connect().await?;
             let pod_name = std::env::var("POD_NAME").ok();
@@ -107,7 +114,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
                     "POD_NAME is not set, so it shares no queue with an older gateway pod"
                 );
             }
-            Backends::OfWorkload(Workload {
+            Backends::InCluster(InCluster {
                 client,
                 namespace,
                 name,

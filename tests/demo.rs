@@ -64,6 +64,16 @@ fn a_sleeping_model_is_woken_grows_and_sleeps_again() {
     assert_eq!((processes_in(folder.path()), fs::read_dir(folder.path()).unwrap().count()), (0, 0));
 }
 
+#[test]
+fn five_models_share_two_gpus() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = demo(folder.path()).arg("models").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(text.contains("simulated") && text.contains("All 10 answers came in full"), "{text}");
+    assert_eq!((processes_in(folder.path()), fs::read_dir(folder.path()).unwrap().count()), (0, 0));
+}
+
 #[tokio::test]
 async fn no_process_outlives_an_interrupted_or_killed_demo() {
     for signal in ["-INT", "-KILL"] {

@@ -1,5 +1,5 @@
 //! The gateway beside HAProxy and nginx, and beside the LLM routers:
-//! `cargo bench --bench gateway [-- proxies|routers|waking]`.
+//! `cargo bench --bench gateway [-- proxies|routers|waking|models]`.
 //!
 //! It needs two cores, `taskset`, and on the PATH `haproxy`, `nginx` and a `python3` that has
 //! `sglang-router` and `vllm-router`. Each proxy has core 0 to itself,
@@ -7,6 +7,7 @@
 
 mod backend;
 mod load;
+mod models;
 mod proxies;
 mod routers;
 mod waking;
@@ -44,10 +45,13 @@ async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(1 << 16)?;
     let is_chosen = |part: &str| {
         std::env::args()
-            .all(|it| it == part || !["proxies", "routers", "waking"].contains(&it.as_str()))
+            .all(|it| it == part || !["proxies", "routers", "waking", "models"].contains(&it.as_str()))
     };
     if is_chosen("waking") {
         waking::measure().await?;
+    }
+    if is_chosen("models") {
+        models::measure().await?;
     }
     let pinned =
         Command::new("taskset").args(["-apc", "1", &std::process::id().to_string()]).output()?;

@@ -1,6 +1,7 @@
 //! `gpuscale demo`.
 
 mod hpa;
+mod models;
 mod sleep;
 
 use std::time::Duration;
@@ -19,6 +20,8 @@ pub enum Story {
     Hpa,
     /// A request wakes a sleeping model, load grows it, and it goes back to sleep
     Sleep,
+    /// Five models share two GPUs behind one address
+    Models,
 }
 
 pub async fn run(story: Story) -> anyhow::Result<()> {
@@ -34,6 +37,7 @@ pub async fn run(story: Story) -> anyhow::Result<()> {
         let show = async {
             match story {
                 Story::Hpa => hpa::show().await,
+                Story::Models => models::show().await,
                 Story::Sleep => sleep::show().await,
             }
         };

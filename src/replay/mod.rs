@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::ArgPredicate::IsPresent;
 use gpuscale_api::autoscaler::Schedule;
 use gpuscale_control::check_schedule;
-use gpuscale_replay::setup::{GatewaySetup, Setup};
+use gpuscale_replay::setup::{BatchSetup, GatewaySetup, Setup};
 use gpuscale_replay::trace::{Choice, Log, Options, SIZE_LIMIT};
 use gpuscale_replay::{PolicyName, Run, report, run_all};
 use gpuscale_sim::Limits;
@@ -81,6 +81,12 @@ pub struct Arguments {
     /// Behind a gateway: the requests that one pod gets at once [default: --slots, or learned with batching]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     concurrency: Option<u32>,
+    /// Behind a gateway, for gpuscale: take so many in a hundred of the requests for batch requests
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    batch_percent: Option<u32>,
+    /// How long those may be held
+    #[arg(long, value_name = "DURATION", default_value = "5m", requires = "batch_percent", value_parser = duration_within(1.0, 86_400.0))]
+    batch_wait: Duration,
     /// Simulate nodes of this many GPUs, and show the hours that they are billed for
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     gpus_per_node: Option<u32>,
@@ -126,6 +132,10 @@ impl Arguments {
             self.concurrency.is_none() || routing.has_gateway(),
             "--concurrency needs --routing gateway or prefix"
         );
+        ensure!(
+            self.batch_percent.is_none() || routing.has_gateway(),
+            "--batch-percent needs --routing gateway or prefix"
+        );
         for schedule in &self.schedule {
             check_schedule(schedule, max_replicas).map_err(|why| anyhow!("--schedule: {why}"))?;
         }
@@ -150,6 +160,10 @@ impl Arguments {
             gateway: GatewaySetup {
                 idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
                 concurrency: self.concurrency,
+                batch: self.batch_percent.map(|percent| BatchSetup {
+                    share: f64::from(percent) / 100.0,
+                    wait: self.batch_wait,
+                }),
                 ..usual
             },
             nodes: self.gpus_per_node.map(|gpus| NodeGroup {
@@ -231,6 +245,7 @@ fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Resu
             });
             for (name, figure) in [
                 ("billedGpuHours", outcome.billed_gpu_hours),
+                ("batchLatePercent", outcome.batch_late_percent),
                 ("cachedPercent", outcome.cached_percent),
                 ("warmPercent", outcome.warm_percent),
             ] {
@@ -245,6 +260,7 @@ fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Resu
             json!({"results": runs.iter().map(result).collect::<Vec<_>>()})
         );
     }
+    let has_batch = runs.iter().any(|run| run.outcome.batch_late_percent.is_some());
     let cells = |Run { policy, setting, meets_goal, outcome, .. }: &Run| {
         let missed = if *meets_goal { "" } else { " (missed)" };
         [
@@ -252,6 +268,12 @@ fn print(runs: &[Run], scope: &str, may_sleep: bool, output: Output) -> io::Resu
             ("GPU-HOURS", Some(format!("{:.1}", outcome.gpu_hours))),
             ("BILLED", outcome.billed_gpu_hours.map(|hours| format!("{hours:.1}"))),
             ("LATE", Some(format!("{:.2}%{missed}", outcome.late_percent))),
+            (
+                "BATCH LATE",
+                has_batch.then(|| {
+                    outcome.batch_late_percent.map_or("-".into(), |it| format!("{it:.2}%"))
+                }),
+            ),
             ("COLD", may_sleep.then(|| format!("{:.2}%", outcome.cold_percent))),
             ("CACHED", outcome.cached_percent.map(|percent| format!("{percent:.0}%"))),
             ("POD STARTS", Some(outcome.pod_starts.to_string())),

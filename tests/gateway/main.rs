@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod abuse;
+mod classes;
 mod failing;
 mod http2;
 mod measuring;
+mod models;
 mod passive;
 mod prompts;
 mod protocols;

@@ -30,6 +30,11 @@ pub fn post(length: usize) -> String {
     format!("POST /v1/chat HTTP/1.1\r\nHost: chat\r\nContent-Length: {length}\r\n\r\n")
 }
 
+/// `headers` each end with their line.
+pub fn post_with(headers: &str, body: &str) -> String {
+    post(body.len()).replace("Host", &format!("{headers}Host")) + body
+}
+
 pub fn chunk(text: &str) -> String {
     format!("{:x}\r\n{text}\r\n", text.len())
 }
@@ -45,11 +50,16 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn start(backends: usize, flags: &str) -> Self {
+        Self::of_models(&vec![""; backends], flags).await
+    }
+
+    /// With a backend for each, such as `chat=`. One with no name takes any.
+    pub async fn of_models(models: &[&str], flags: &str) -> Self {
         let network = Network::claim().unwrap();
         let folder = tempfile::tempdir().unwrap();
         let free = || SocketAddr::from((network.host(), network.free_port().unwrap()));
         let (address, admin) = (free(), free());
-        let backends = Vec::from_iter((0..backends).map(|_| free()));
+        let backends = Vec::from_iter(models.iter().map(|_| free()));
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpuscale"));
         command.args([
             "gateway",
@@ -57,12 +67,12 @@ impl Gateway {
             &format!("--admin-listen={admin}"),
         ]);
         command
-            .args(backends.iter().map(|it| format!("--backend={it}")))
+            .args(models.iter().zip(&backends).map(|(model, it)| format!("--backend={model}{it}")))
             .args(flags.split_whitespace());
         let process =
             Process::spawn(command.env_clear(), &folder.path().join("gateway.log")).unwrap();
         let gateway = Self { process, address, backends, admin, _kept: (network, folder) };
-        gateway.wait_for("requests_held", 0).await;
+        gateway.wait_for("held_bytes", 0).await;
         gateway
     }
 

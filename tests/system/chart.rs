@@ -68,7 +68,8 @@ pub async fn the_right_to_patch_pods_comes_only_with_its_policy(cluster: &Cluste
     ] {
         let values = format!("{} --set image.repository=r {setting}", cluster.chart);
         let manifests = cluster.run(&format!("helm@3 template trial {values}"))?;
-        for part in ["[pods]\n    verbs: [patch]", "--pod-deletion-cost", "AdmissionPolicy"] {
+        for part in ["[pods]\n    verbs: [patch, delete]", "--pod-deletion-cost", "AdmissionPolicy"]
+        {
             assert_eq!(manifests.contains(part), is_on, "{part} with {setting}");
         }
     }

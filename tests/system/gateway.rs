@@ -23,7 +23,7 @@ const TOKENS: usize = 400;
 
 /// Without a `preStop`, so that only the gateway keeps its streams whole. The image has no more than
 /// a shell, so the program and its libraries are the node's.
-fn deployment(model: &Path) -> Result<Value> {
+pub fn deployment(name: &str, model: &Path) -> Result<Value> {
     let programs = std::env::var("GPUSCALE_LLAMA_BIN")?;
     let prefix = Path::new(&programs).parent().context("it has no parent")?;
     let mounts = [prefix, model, Path::new("/lib"), Path::new("/lib64")];
@@ -35,7 +35,7 @@ fn deployment(model: &Path) -> Result<Value> {
                 .map(|(path, name)| json!({"name": name, field: of(path)})),
         )
     };
-    let mut deployment = manifests::model("chat", "real", 1, 8080, 2);
+    let mut deployment = manifests::model(name, "real", 1, 8080, 2);
     let pod = &mut deployment["spec"]["template"]["spec"];
     pod["volumes"] = named("hostPath", |path| json!({"path": path}));
     let container = &mut pod["containers"][0];
@@ -251,7 +251,7 @@ async fn deploy_with(cluster: &Cluster, lifecycle: Value) -> Result<String> {
     let api = &cluster.lab.api;
     install(cluster, "--set controller.enabled=true")?;
     api.namespace(NAMESPACE).await?;
-    let mut deployment = deployment(&write_model(cluster)?)?;
+    let mut deployment = deployment("chat", &write_model(cluster)?)?;
     deployment["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = lifecycle;
     api.apply(NAMESPACE, deployment).await?;
     let service = api.apply(NAMESPACE, manifests::service("chat", 8080)).await?;

@@ -10,6 +10,7 @@ mod forwarding;
 mod gateway;
 mod install;
 mod llama;
+mod models;
 mod outcomes;
 mod tools;
 
@@ -68,6 +69,7 @@ fn main() -> Result<ExitCode> {
         install::the_controller_scales_with_the_charts_rights_and_may_patch_only_the_cost,
         gateway::llama_cpp_sleeps_wakes_grows_and_shrinks_and_no_request_fails,
         gateway::a_lone_replicas_node_is_cordoned_and_drained_and_no_request_fails,
+        models::five_models_share_two_gpus_behind_one_address_and_a_sixth_joins,
         outcomes::attainment_is_what_openais_client_has_seen_and_a_start_that_fails_is_told,
         install::uninstalling_leaves_nothing,
         install::beside_another_adapter_it_waits_its_turn,

@@ -81,6 +81,34 @@ spec:
                 x-kubernetes-validations:
                 - message: must be from 1s to 24h
                   rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
+              gateway:
+                description: Has this namespace's shared gateway of that name serve the workload.
+                nullable: true
+                properties:
+                  models:
+                    description: The names that lead to this workload. If left out, those in status.models.
+                    items:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    maxItems: 100
+                    type: array
+                  name:
+                    maxLength: 55
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  port:
+                    description: >-
+                      Where the pods serve. If left out, their only port, or else the one that their
+                      readiness probe asks.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                required:
+                - name
+                type: object
               idleTimeout:
                 description: >-
                   With minReplicas 0, the time without a request after which it sleeps. 15m if
@@ -123,6 +151,17 @@ spec:
                 description: How long requests may take at the inference servers.
                 nullable: true
                 properties:
+                  batchWait:
+                    description: >-
+                      How long a gateway may hold a batch request. Those are outside the other
+                      limits. 5m if left out.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+h)?([0-9]+m)?([0-9]+s)?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from 1s to 24h
+                      rule: duration(self) >= duration('1s') && duration(self) <= duration('24h')
                   firstToken:
                     description: From a request's arrival at its pod or its gateway until its first token.
                     maxLength: 32
@@ -493,6 +532,12 @@ spec:
                     format: double
                     nullable: true
                     type: number
+                  batchLimit:
+                    description: A gateway gives a pod a batch request while that has fewer requests than this.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   coldStartSeconds:
                     description: From a pod's creation until it is Ready, on a free GPU.
                     format: double
@@ -557,16 +602,16 @@ spec:
                 type: object
               models:
                 description: >-
-                  What the pods list to a caller with no key. A gateway lists them while the
-                  workload sleeps.
+                  What the pods list to a caller with no key, or behind a shared gateway what
+                  their pages name.
                 items:
                   type: string
                 nullable: true
                 type: array
               modelsArePrivate:
                 description: >-
-                  True where the pods list their models only to some callers. They are then not
-                  stored.
+                  True where the pods list their models only to some callers. No gateway then
+                  lists them to others.
                 nullable: true
                 type: boolean
               observedGeneration:

@@ -26,7 +26,7 @@ rules:
   {{- if include "gpuscale.setsDeletionCosts" . }}
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch]
+    verbs: [patch, delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -87,7 +87,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods]}
   matchConditions:
     - name: by-gpuscale
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
@@ -96,9 +96,14 @@ spec:
     - {name: after, expression: "object.metadata.?annotations.orValue({})"}
     - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
   validations:
+    - message: gpuscale may delete only a ReplicaSet's or a StatefulSet's pod
+      expression: >-
+        request.operation != "DELETE"
+        || oldObject.metadata.?ownerReferences.orValue([]).exists(it, it.kind in ["ReplicaSet", "StatefulSet"])
     - message: gpuscale may change only a pod's deletion cost
       expression: >-
-        object.spec == oldObject.spec
+        request.operation == "DELETE"
+        || object.spec == oldObject.spec
         && object.metadata.?labels == oldObject.metadata.?labels
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences

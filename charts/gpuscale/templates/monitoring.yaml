@@ -43,6 +43,24 @@ spec:
       # Any tenant can give a pod that label.
       metricRelabelings:
         - {action: keep, sourceLabels: [__name__], regex: gpuscale_gateway_.*}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ $name }}-shared-gateways
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ $labels }}
+spec:
+  namespaceSelector: {any: true}
+  selector:
+    matchExpressions:
+      - {key: gpuscale.dev/shared-gateway, operator: Exists}
+  # A model takes about 150, and has the label autoscaler already.
+  sampleLimit: 50000
+  podMetricsEndpoints:
+    - port: gpuscale
+      metricRelabelings:
+        - {action: keep, sourceLabels: [__name__], regex: gpuscale_gateway_.*}
 {{- end }}
 {{- if .Values.agent.enabled }}
 ---

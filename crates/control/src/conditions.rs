@@ -1,7 +1,8 @@
 //! Whether all is well with the target's pods and its gateway, and if not, why (safety rule 5).
 
 use gpuscale_api::autoscaler::ConditionReason::*;
-use gpuscale_api::autoscaler::Spec;
+use gpuscale_api::autoscaler::{SharedGateway, Spec};
+use gpuscale_core::sample::seconds;
 use gpuscale_fleet::{Loss, Sight, State, tuning};
 use gpuscale_policy::{Basis, Course, Decision, Gateway};
 
@@ -42,6 +43,12 @@ pub fn gateway_available(
     undrained: Option<Hindrance>,
 ) -> Option<Check> {
     let Some(gateway) = gateway else {
+        if let Some(SharedGateway { name, .. }) = &spec.gateway {
+            let message = format!(
+                "this namespace has no shared gateway {name}; gpuscale expose --shared {name} prints one"
+            );
+            return Some(Err(Trouble::new(NoGateway, message)));
+        }
         let message = "minReplicas 0 and concurrency take effect only behind a gateway; gpuscale \
                        expose prints one";
         let needs_one = spec.min_replicas == 0 || spec.concurrency.is_some();
@@ -59,6 +66,28 @@ pub fn gateway_available(
     } else {
         undrained.map_or(Ok(Heard), |why| Err(Trouble::new(CannotDrain, why)))
     })
+}
+
+/// Behind a shared gateway.
+pub fn models_routed(now: Now, target: &Snapshot, lacks_models: bool) -> Check {
+    let mut taken = target.gateway.iter().flat_map(Gateway::pages).flat_map(|it| &it.taken_models);
+    if let Some((model, by)) = taken.next() {
+        let message = format!(
+            "the older GpuAutoscaler {by} keeps the name {model:?}; give one of them other names in \
+             spec.gateway.models"
+        );
+        return Err(Trouble::new(NameTaken, message));
+    }
+    let ready_since = target.pods.iter().flatten().filter_map(|it| it.pod.became_ready()).min();
+    match ready_since.map(|since| seconds(now.wall - since)) {
+        _ if !lacks_models => Ok(Routed),
+        Some(age) if age >= tuning().settling => {
+            let message = "the gateway finds no model in the pods' list or on their pages, so no \
+                           request reaches them; give spec.gateway.models";
+            Err(Trouble::new(NoModels, message))
+        }
+        _ => Ok(NoReadings),
+    }
 }
 
 /// A part of `ReplicasAvailable`.

@@ -10,6 +10,8 @@ use gpuscale_core::selector::Selector;
 use gpuscale_fleet::Replicas;
 use gpuscale_policy::{Gateway, Load};
 
+use crate::exchange::Trade;
+
 pub struct Input<'a> {
     pub now: Now,
     pub autoscaler: &'a GpuAutoscaler,
@@ -70,6 +72,8 @@ pub struct Snapshot {
     pub(crate) is_gpu_busy: bool,
     /// The further pods that nodes like its own could take, if that is known.
     pub(crate) room: Option<u32>,
+    /// From its namespace's `Exchange`.
+    pub trade: Trade,
 }
 
 pub(crate) struct PodSnapshot {

@@ -7,7 +7,8 @@
 //! GpuAutoscaler ─► spec, stored ───┘
 //! ```
 //!
-//! `rank` orders the pods to remove, for a plan and for HPAs.
+//! `rank` orders the pods to remove, for a plan and for HPAs. `exchange` passes GPUs between the
+//! GpuAutoscalers of a namespace.
 //!
 //! Only taking the snapshot needs the store, so no lock is held while the policy runs.
 #![forbid(unsafe_code)]
@@ -15,6 +16,7 @@
 mod bounds;
 mod bursts;
 mod conditions;
+mod exchange;
 mod input;
 mod objective;
 mod observe;
@@ -30,8 +32,9 @@ mod step;
 mod stored;
 
 pub use crate::bounds::check_schedule;
+pub use crate::exchange::{Exchange, Gift, Stake, Trade};
 pub use crate::input::{Input, Now, Outcome, Scale, Snapshot};
-pub use crate::output::{CostChange, Event, Output, Rescale, Update};
+pub use crate::output::{CostChange, EmptyPod, Event, Output, Rescale, Update};
 pub use crate::rank::{HpaRanker, HpaTarget};
 pub use crate::snapshot::pages_needed;
 pub use crate::spec::reduce;

@@ -20,13 +20,24 @@ pub enum Output {
 pub struct Rescale {
     pub from: u32,
     pub decision: Decision,
+    /// To be deleted just before, with a short grace period. A kubelet does not shorten a preStop that
+    /// has begun.
+    pub empty_pods: Vec<EmptyPod>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EmptyPod {
+    pub name: String,
+    /// Its resourceVersion, so that no later pod of that name is meant.
+    pub version: u64,
 }
 
 impl Rescale {
-    pub const REASONS: [&str; 10] = [
+    pub const REASONS: [&str; 12] = [
         "Load",
         "Schedule",
         "Burst",
+        "Batch",
         "FailedPods",
         "Spare",
         "MinReplicas",
@@ -34,6 +45,7 @@ impl Rescale {
         "Sleep",
         "Wake",
         "Replace",
+        "GivenUp",
     ];
     /// A removal rests on pages that are at most this old, and is made within as long again or not at
     /// all. A gateway pod relies on that before it opens the pods by itself.
@@ -49,6 +61,7 @@ impl Rescale {
         match self.decision.course {
             Course::Sleep => "Sleep",
             Course::Wake => "Wake",
+            Course::GivenUp => "GivenUp",
             Course::Surge | Course::EndOfSurge => "Replace",
             Course::Scheduled if grows => "Schedule",
             Course::ForBurst(_) => "Burst",
@@ -56,6 +69,7 @@ impl Rescale {
             Course::AtMaximum { .. } if !grows => "MaxReplicas",
             _ if !grows => "Spare",
             _ if matches!(self.decision.basis, Basis::Strays { .. }) => "Burst",
+            _ if matches!(self.decision.basis, Basis::Batch { .. }) => "Batch",
             _ if self.decision.lost > 0 => "FailedPods",
             _ => "Load",
         }

@@ -86,6 +86,7 @@ impl Snapshot {
             first_ordinal: watched.map_or(0, |scale| scale.first_ordinal),
             failure: scale.failure.clone(),
             room: pods.as_ref().ok().and_then(|pods| room(view, pods)),
+            trade: Default::default(),
             pods,
             rival: objects.rival(name, &target).cloned(),
             is_gpu_busy: spec.min_replicas == 0 && seen.iter().any(|pod| is_gpu_busy(view, pod)),
@@ -104,7 +105,7 @@ fn hear_all(
     let hear = |pod: &&Pod| GatewayPod {
         id: id(pod),
         is_ready: pod.ready && !pod.terminating,
-        heard: view.store.hear(pod, view.now).cloned(),
+        heard: view.store.hear(gateway, pod, view.now).cloned(),
     };
     let is_counted = |pod: &&Pod| {
         measure_queue(view, pod).is_err_and(|why| view.store.is_counted_by(gateway, pod, &why))
@@ -233,7 +234,8 @@ fn measure_behind(view: View<'_>, pod: &Pod, gateway: &Gateway<'_>) -> Result<Lo
     // The gateway holds what a pod refuses, and sends it again.
     load.counters.refused.take_if(|_| gateway.is_in_path());
     if load.counters.completed.is_none() && gateway.is_in_path() {
-        let heard = gateway.running.iter().filter_map(|it| view.store.hear(it, view.now).ok());
+        let heard =
+            gateway.running.iter().filter_map(|it| view.store.hear(gateway, it, view.now).ok());
         let backends = heard.filter_map(|heard| heard.page.backends.get(&pod.name));
         load.counters.completed = backends.map(|it| it.completed).reduce(|a, b| a + b);
     }

@@ -20,6 +20,7 @@ pub fn reduce(autoscaler: &GpuAutoscaler) -> Autoscaler {
         target: target(spec),
         metrics: vec![question],
         min_replicas: 0,
+        shared_gateway: spec.gateway.as_ref().map(|gateway| gateway.name.clone()),
         acts: spec.mode == Mode::Auto,
         lacks_values: false,
         recommendation: autoscaler.status.as_ref().and_then(recommendation),

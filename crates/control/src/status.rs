@@ -6,11 +6,12 @@ use gpuscale_api::autoscaler::{
     Condition, ConditionKind, ConditionReason, ConditionStatus, GpuAutoscaler, LastDecision,
     Scaling, Status,
 };
-use gpuscale_core::parse::Models;
+use gpuscale_core::cluster::Digest;
+use gpuscale_core::parse::{GatewayPage, Models};
 use gpuscale_policy::{Decision, Learned};
 
 use crate::input::Now;
-use crate::output::{Event, Rescale, Update};
+use crate::output::{Event, Update};
 use crate::plan::Planner;
 use crate::stored::figures_to_store;
 
@@ -18,6 +19,7 @@ use crate::stored::figures_to_store;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const HISTORY_LENGTH: usize = 30;
+const REASON_LIMIT: usize = 500;
 
 /// Why a condition is False.
 pub struct Trouble {
@@ -42,6 +44,7 @@ pub struct StatusKeeper {
     written: Option<Written>,
     /// Whether it is to be written at once.
     is_urgent: bool,
+    is_batch_held: bool,
 }
 
 struct Written {
@@ -57,7 +60,8 @@ struct Gist {
     desired_replicas: Option<u32>,
     /// Only where there is a gateway to read it.
     pod_limit: Option<u32>,
-    models: (Option<usize>, Option<bool>),
+    batch_limit: Option<u32>,
+    models: (Option<Digest>, Option<bool>),
     reasons: Vec<(ConditionKind, ConditionReason)>,
 }
 
@@ -65,7 +69,14 @@ impl StatusKeeper {
     pub fn new(autoscaler: &GpuAutoscaler) -> Self {
         let stored = autoscaler.status.clone().unwrap_or_default();
         let status = Status { observed_generation: autoscaler.metadata.generation, ..stored };
-        Self { status, unreported: None, scalings: Vec::new(), written: None, is_urgent: false }
+        Self {
+            status,
+            unreported: None,
+            scalings: Vec::new(),
+            written: None,
+            is_urgent: false,
+            is_batch_held: false,
+        }
     }
 
     /// Of the last decision, which may be an earlier leader's.
@@ -87,17 +98,34 @@ impl StatusKeeper {
         self.status.models_are_private = None;
     }
 
-    /// Where the gateway's pods disagree, the list is not shown.
-    pub fn set_models<'a>(&mut self, said: impl Iterator<Item = &'a Models>) {
-        let (names, are_private) = match said.min_by_key(|models| **models != Models::Private) {
-            Some(Models::Public(names)) => (Some(names), None),
-            Some(Models::Private) => (None, Some(true)),
-            None => return,
+    /// Where the gateway's pods disagree, the list is not shown. A shared one needs names all the same.
+    pub fn set_models<'a>(
+        &mut self,
+        pages: impl Iterator<Item = &'a GatewayPage> + Clone,
+        is_shared: bool,
+    ) {
+        let said = pages.clone().filter_map(|page| page.models.as_ref());
+        let said = said.min_by_key(|models| **models != Models::Private);
+        let unlisted = pages.map(|page| &page.unlisted_models).max_by_key(|names| names.len());
+        let unlisted = unlisted.filter(|names| is_shared && !names.is_empty());
+        let Status { models, models_are_private, .. } = &mut self.status;
+        let names = match (said, unlisted) {
+            (Some(Models::Public(names)), _) if !names.is_empty() => Some(names),
+            (_, Some(names)) => Some(names),
+            (Some(Models::Public(none)), None) => Some(none),
+            (Some(Models::Private), None) => models.as_ref().filter(|_| is_shared),
+            (None, None) => return,
         };
-        if (self.status.models.as_ref(), self.status.models_are_private) != (names, are_private) {
-            self.status.models = names.cloned();
-            self.status.models_are_private = are_private;
+        if models.as_ref() != names {
+            *models = names.cloned();
         }
+        if let Some(said) = said {
+            *models_are_private = (*said == Models::Private).then_some(true);
+        }
+    }
+
+    pub fn has_models(&self) -> bool {
+        self.status.models.as_ref().is_some_and(|names| !names.is_empty())
     }
 
     pub fn set_current_replicas(&mut self, replicas: u32) {
@@ -108,23 +136,45 @@ impl StatusKeeper {
         self.unreported = Some((now, decision));
     }
 
-    pub fn set_learned(&mut self, learned: Learned) {
+    pub fn set_learned(&mut self, learned: Learned, is_batch_held: bool) {
+        self.is_batch_held = is_batch_held;
         self.status.learned = Some(figures_to_store(learned));
     }
 
     /// It is written at once, or a leader that died now would take it along.
-    pub fn add_scaling(&mut self, now: Now, rescale: &Rescale) {
-        self.set_current_replicas(rescale.to());
-        let history = &mut self.status.history;
-        history.push(Scaling {
+    /// `takers` are the GpuAutoscalers for which it gives pods up.
+    pub fn add_scaling(&mut self, now: Now, from: u32, decision: Decision, takers: &[String]) {
+        self.set_current_replicas(decision.replicas);
+        let by =
+            if takers.is_empty() { String::new() } else { format!(" by {}", takers.join(", ")) };
+        self.scalings.push(Event::Scaled { note: format!("From {from}, {decision}{by}") });
+        let (from, to) = (from as i32, decision.replicas as i32);
+        self.add_to_history(Scaling {
             time: now.timestamp(),
-            from: rescale.from as i32,
-            to: rescale.to() as i32,
-            reason: rescale.decision.to_string(),
+            from,
+            to,
+            reason: format!("{decision}{by}"),
         });
+    }
+
+    /// They are named in the entry that has added the pods, if that is the last.
+    pub fn add_givers(&mut self, now: Now, givers: &[String]) {
+        for giver in givers {
+            let note = format!("{giver} has given up GPUs for it");
+            let count = self.status.current_replicas.unwrap_or(0);
+            let growth =
+                self.status.history.pop_if(|it| it.to > it.from && it.reason.len() < REASON_LIMIT);
+            self.add_to_history(match growth {
+                Some(growth) => Scaling { reason: format!("{}; {note}", growth.reason), ..growth },
+                None => Scaling { time: now.timestamp(), from: count, to: count, reason: note },
+            });
+        }
+    }
+
+    fn add_to_history(&mut self, entry: Scaling) {
+        let history = &mut self.status.history;
+        history.push(entry);
         history.drain(..history.len().saturating_sub(HISTORY_LENGTH));
-        let note = format!("From {}, {}", rescale.from, rescale.decision);
-        self.scalings.push(Event::Scaled { note });
         self.is_urgent = true;
     }
 
@@ -218,7 +268,12 @@ impl StatusKeeper {
             desired_replicas: self.desired_replicas(),
             pod_limit: (self.status.condition(&ConditionKind::GatewayAvailable))
                 .and_then(|_| self.status.learned?.pod_limit()),
-            models: (self.status.models.as_ref().map(Vec::len), self.status.models_are_private),
+            batch_limit: self
+                .status
+                .learned
+                .filter(|_| self.is_batch_held)
+                .and_then(|it| it.batch_limit),
+            models: (self.status.models.as_ref().map(Digest::of), self.status.models_are_private),
             reasons: self
                 .status
                 .conditions

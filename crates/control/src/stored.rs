@@ -40,6 +40,7 @@ pub fn figures(autoscaler: &GpuAutoscaler) -> Learned {
         is_pace_proven: (status.condition(&ConditionKind::ObjectiveMet))
             .is_some_and(|met| is_of_this_spec && met.reason == ConditionReason::TooSlowWhenIdle),
         requests_in_time: figures.requests_in_time,
+        batch_limit: None,
         debt: figures.late_debt,
     };
     if is_of_this_spec { learned } else { learned.for_another_goal() }
@@ -69,6 +70,7 @@ pub fn figures_to_store(learned: Learned) -> LearnedFigures {
         token_seconds: learned.pace.map(|pace| round_finely(pace.alone)),
         token_seconds_per_request: learned.pace.map(|pace| round_finely(pace.for_each_other)),
         requests_in_time: learned.requests_in_time.map(round),
+        batch_limit: learned.batch_limit,
         late_debt: learned.debt.map(round),
     }
 }

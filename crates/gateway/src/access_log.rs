@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::outcome::Outcome;
+use crate::request::Class;
 use crate::tally::NO_STATUS;
 use crate::time::{Moment, seconds};
 
@@ -34,6 +35,8 @@ struct Line<'a> {
     status: u16,
     ending: &'static str,
     model: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    class: Option<&'static str>,
     pod: Option<&'a str>,
     held_seconds: f64,
     first_byte_seconds: Option<f64>,
@@ -90,6 +93,7 @@ impl<'a> Line<'a> {
             status: outcome.answer.status.unwrap_or(NO_STATUS),
             ending: outcome.answer.ending.into(),
             model: outcome.request.model.as_deref(),
+            class: (outcome.request.caller.class == Class::Batch).then_some("batch"),
             pod: outcome.pod.as_deref(),
             held_seconds: rounded(outcome.held),
             first_byte_seconds: outcome.first_byte.map(rounded),

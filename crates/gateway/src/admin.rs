@@ -1,13 +1,13 @@
 //! The port named `gpuscale`: the page, the health checks, and the other gateway pods' links.
 
-use std::fmt::{self, Write};
 use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_core::parse::{GatewayPage, write_gateway_head};
-use http::StatusCode;
+use gpuscale_api::gateway::SERVERS_PATH;
+use gpuscale_core::parse::{GatewayPage, GatewaySheet};
+use http::{StatusCode, Uri};
 use tokio::net::TcpListener;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
@@ -16,6 +16,7 @@ use crate::cluster::{LINK_PATH, Membership};
 use crate::proxy::Proxy;
 use crate::wire::http1::{Arrival, Connection};
 use crate::wire::{Reply, socket};
+use crate::workload::{Sight, Workload};
 
 /// Past this the oldest is closed, so a flood cannot keep the server or the kubelet out.
 const CONNECTION_LIMIT: usize = 256;
@@ -57,7 +58,7 @@ impl Admin {
                         Err((status, why)) => text(status, why),
                     }
                 }
-                (path, _) => self.answer(path),
+                _ => self.answer(head.message.uri()),
             };
             if reply.send(&mut connection).await.is_err() {
                 return;
@@ -66,19 +67,11 @@ impl Admin {
         connection.part().await;
     }
 
-    fn answer(&self, path: &str) -> Reply {
-        match (path, &self.membership) {
-            // The server must not take its figures for the new target's.
-            ("/metrics", Some(membership)) if let Some(why) = membership.why_astray() => {
-                text(StatusCode::SERVICE_UNAVAILABLE, &why)
-            }
-            ("/metrics", _) => {
-                let mut page = String::new();
-                let _ = self.write_page(&mut page);
-                Reply::new(StatusCode::OK, "text/plain; version=0.0.4", page)
-            }
-            ("/healthz" | "/livez", _) => text(StatusCode::OK, "ok"),
-            ("/readyz", _) => match self.obstacle() {
+    fn answer(&self, target: &Uri) -> Reply {
+        match target.path() {
+            "/metrics" => self.page(target == SERVERS_PATH),
+            "/healthz" | "/livez" => text(StatusCode::OK, "ok"),
+            "/readyz" => match self.obstacle() {
                 None => text(StatusCode::OK, "ok"),
                 Some(why) => text(StatusCode::SERVICE_UNAVAILABLE, &why),
             },
@@ -93,26 +86,53 @@ impl Admin {
         self.membership.as_ref()?.obstacle()
     }
 
-    fn write_page(&self, page: &mut String) -> fmt::Result {
-        let board = &self.proxy.board;
-        write_gateway_head(page, "refusals_total", "Requests that it answered with an error.")?;
+    fn page(&self, is_brief: bool) -> Reply {
+        let directory = &self.proxy.directory;
+        let mut sheet = GatewaySheet::default();
+        self.add_own_figures(&mut sheet);
+        for workload in directory.all() {
+            sheet.autoscaler = directory.is_shared.then(|| workload.name.to_string());
+            let sight = workload.sight.lock().clone();
+            match (&sight, sight.obstacle()) {
+                (_, Some(why)) if directory.is_shared => sheet.add_obstacle(why),
+                // The server must not take its figures for the new target's.
+                (Sight::Astray(why), _) => return text(StatusCode::SERVICE_UNAVAILABLE, why),
+                _ => self.add_workload(&mut sheet, &workload, is_brief),
+            }
+        }
+        Reply::new(StatusCode::OK, "text/plain; version=0.0.4", sheet.to_string())
+    }
+
+    fn add_own_figures(&self, sheet: &mut GatewaySheet) {
         for (cause, count) in self.proxy.refusals() {
-            writeln!(page, "gpuscale_gateway_refusals_total{{cause=\"{cause}\"}} {count}")?;
+            let help = "Requests that it answered with an error.";
+            sheet.add("refusals_total", help, &[("cause", cause)], count as f64);
         }
-        let dropped = board.access_log.as_ref().map_or(0, |log| log.dropped() as usize);
-        for (name, help, value) in [
-            ("links", "Its connections to other gateway pods.", board.links()),
-            ("held_bytes", "The memory of the held requests.", board.view(|it| it.held_bytes())),
-            ("log_lines_dropped_total", "Those that standard output did not take.", dropped),
-        ] {
-            write_gateway_head(page, name, help)?;
-            writeln!(page, "gpuscale_gateway_{name} {value}")?;
-        }
-        let models = self.proxy.passive.listings.lock().models();
-        let now = board.now();
-        board.view(|pool| {
-            write!(page, "{}{}", pool.tally(), GatewayPage { models, ..pool.page(now) })
-        })
+        let links = self.membership.as_ref().map_or(0, |it| it.peers.links());
+        let dropped = self.proxy.directory.access_log.as_ref().map_or(0, |log| log.dropped());
+        sheet.add_plain([
+            ("links", "Its connections to other gateway pods.", links as f64),
+            ("held_bytes", "The memory of the held requests.", self.proxy.hold.bytes() as f64),
+            ("log_lines_dropped_total", "Those that standard output did not take.", dropped as f64),
+        ]);
+    }
+
+    fn add_workload(&self, sheet: &mut GatewaySheet, workload: &Workload, is_brief: bool) {
+        let directory = &self.proxy.directory;
+        let claimed = directory.claimed_by(workload).into_iter();
+        let taken = claimed.filter(|(_, owner)| *owner != workload.name);
+        let taken_models = taken.map(|(model, owner)| (model, owner.to_string())).collect();
+        let listings = workload.listings.lock();
+        let (models, unlisted_models) = (listings.models(), listings.on_pages.clone());
+        let now = workload.board.now();
+        workload.board.view(|pool| {
+            let page = GatewayPage { models, unlisted_models, taken_models, ..pool.page(now) };
+            sheet.add_page(&page);
+            let is_unused = directory.is_shared && page.arrived == 0.0;
+            if !is_brief && !is_unused {
+                pool.tally().write(sheet);
+            }
+        });
     }
 }
 

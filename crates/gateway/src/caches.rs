@@ -9,34 +9,39 @@ use http::Request;
 use http::header::USER_AGENT;
 use tokio::time::{sleep, timeout};
 
+use crate::directory::Directory;
 use crate::kind::OWN_AGENT;
-use crate::proxy::needs;
 use crate::switchboard::Switchboard;
-use crate::upstream::Backend;
+use crate::upstream::{Backend, Needs};
 use crate::wire::Head;
+use crate::workload::Workload;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
-const PAGE_LIMIT: usize = 4 << 20;
+pub const PAGE_LIMIT: usize = 4 << 20;
 const AT_ONCE: usize = 4;
 
-pub async fn keep_reading(board: Arc<Switchboard>, ports: usize) {
+pub async fn keep_reading(directory: Arc<Directory>, ports: usize) {
     loop {
         sleep(PERIOD).await;
-        let read = async |backend: Arc<Backend>| {
+        let mut due = Vec::new();
+        for Workload { board, .. } in directory.all().iter().map(Arc::as_ref) {
+            due.extend(board.backends_to_read().into_iter().map(|it| (board.clone(), it)));
+        }
+        let read = async |(board, backend): (Arc<Switchboard>, Arc<Backend>)| {
             for port in 0..ports {
                 if let Ok(Some(cache)) = timeout(PATIENCE, read_page(&backend, port)).await {
                     return board.edit(|pool, _| pool.note_cache(&backend.name, cache));
                 }
             }
         };
-        futures::stream::iter(board.backends_to_read()).for_each_concurrent(AT_ONCE, read).await;
+        futures::stream::iter(due).for_each_concurrent(AT_ONCE, read).await;
     }
 }
 
 async fn read_page(backend: &Backend, port: usize) -> Option<KvCache> {
     let message = Request::get("/metrics").header(USER_AGENT, OWN_AGENT).body(()).ok()?;
-    let mut line = backend.connect(port, needs(&message)).await.ok()?;
+    let mut line = backend.connect(port, Needs::of(&message)).await.ok()?;
     line.call(&Head { message, length: Some(0) }, &[]).await.ok()?;
     KvCache::read(&line.read_body(PAGE_LIMIT).await?)
 }

@@ -1,9 +1,12 @@
 //! Which requests are work for a GPU. The others take no slot, and most neither wake the workload
 //! nor keep it awake.
 
-use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE, USER_AGENT};
-use http::{HeaderValue, Method, Request, Version};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, UPGRADE, USER_AGENT};
+use http::{HeaderName, HeaderValue, Method, Request, Version};
 
+/// Where OpenAI's, Anthropic's and Azure's clients put their keys.
+pub static CREDENTIALS: [HeaderName; 3] =
+    [AUTHORIZATION, HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key")];
 pub const GRPC_WATCH: &str = "/grpc.health.v1.Health/Watch";
 /// A `*` stands for anything.
 const HEALTH_PATHS: [&str; 16] = [

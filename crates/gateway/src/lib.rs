@@ -1,19 +1,21 @@
 //! `gpuscale gateway`: holds a workload's requests until a pod has room, and wakes the workload.
 //!
 //! ```text
-//! client ─► proxy ─► switchboard ─► pool         cluster: pods, orders, peers, waking
-//!             └────► upstream ─► a pod           admin: the page, health, and the peers' links
+//! client ─► proxy ─► directory ─► workload ─► switchboard ─► pool     cluster: pods, orders, peers, waking
+//!             └────► upstream ─► a pod                                admin: the page, health, and the peers' links
 //! ```
 //!
 //! Each module imports only those before it. These have no I/O and no clock: `time`, `prompt`,
-//! `request`, `outcome`, `tokens`, `tally`, `pool`, `kind`. Around them are `wire`, `upstream`, `refusal`,
-//! `listings`, `access_log`, `switchboard`, `proxy`, `caches`, `cluster` and `admin`.
+//! `request`, `outcome`, `tokens`, `tally`, `pool`, `shares`, `models`, `kind`. Around them are `wire`,
+//! `upstream`, `refusal`, `listings`, `access_log`, `switchboard`, `workload`, `directory`, `fixed`,
+//! `proxy`, `caches`, `cluster` and `admin`.
 #![forbid(unsafe_code)]
 
 pub mod outcome;
 pub mod pool;
 pub mod prompt;
 pub mod request;
+pub mod shares;
 pub mod time;
 pub mod tokens;
 
@@ -21,14 +23,18 @@ mod access_log;
 mod admin;
 mod caches;
 mod cluster;
+mod directory;
+mod fixed;
 mod kind;
 mod listings;
+mod models;
 mod proxy;
 mod refusal;
 mod switchboard;
 mod tally;
 mod upstream;
 mod wire;
+mod workload;
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -41,14 +47,13 @@ use tokio::task::JoinSet;
 
 use crate::access_log::AccessLog;
 use crate::admin::Admin;
-pub use crate::cluster::{TargetPort, Workload};
+pub use crate::cluster::{InCluster, TargetPort};
+use crate::directory::Directory;
+pub use crate::fixed::FixedBackend;
 pub use crate::kind::{is_passive_by_default, usual_passive_paths};
-use crate::pool::Orders;
 use crate::prompt::Key;
 use crate::proxy::Proxy;
 pub use crate::proxy::{Limits, Routing};
-use crate::switchboard::Switchboard;
-use crate::upstream::Backend;
 use crate::wire::socket;
 
 pub struct Settings {
@@ -65,8 +70,17 @@ pub struct Settings {
 }
 
 pub enum Backends {
-    Fixed { addresses: Vec<SocketAddr>, concurrency: Option<u32> },
-    OfWorkload(Workload),
+    Fixed { backends: Vec<FixedBackend>, concurrency: Option<u32> },
+    InCluster(InCluster),
+}
+
+impl Backends {
+    fn is_shared(&self) -> bool {
+        match self {
+            Self::Fixed { backends, .. } => backends.iter().any(|it| it.model.is_some()),
+            Self::InCluster(place) => place.ports.is_empty(),
+        }
+    }
 }
 
 /// Serves until `stop` completes and every request has been answered, the held ones too.
@@ -83,22 +97,23 @@ pub async fn run(
     let listeners: Vec<_> =
         settings.listen.into_iter().map(socket::bind).collect::<Result<_, _>>()?;
     let admin_listener = settings.admin_listen.map(socket::bind).transpose()?;
-    let board = Arc::new(Switchboard::new(settings.access_log.then(AccessLog::start)));
     let key = ring::rand::generate(&SystemRandom::new()).ok().context("there is no randomness")?;
-    board.edit(|pool, _| pool.set_key(Key(u64::from_le_bytes(key.expose()))));
+    let key = Key(u64::from_le_bytes(key.expose()));
+    let access_log = settings.access_log.then(AccessLog::start);
+    let directory = Arc::new(Directory::new(backends.is_shared(), key, access_log));
     let Settings { limits, routing, passive_paths, .. } = settings;
-    let proxy = Arc::new(Proxy::new(board.clone(), limits, routing, passive_paths));
+    let proxy = Arc::new(Proxy::new(directory.clone(), limits, routing, passive_paths));
 
     let mut tasks = JoinSet::new();
     let membership = match backends {
-        Backends::OfWorkload(workload) => Some(cluster::start(workload, &proxy, &mut tasks)),
-        Backends::Fixed { addresses, concurrency } => {
-            use_fixed(&board, &addresses, concurrency);
+        Backends::InCluster(place) => Some(cluster::start(place, &proxy, &mut tasks)),
+        Backends::Fixed { backends, concurrency } => {
+            fixed::add_all(&directory, &backends, concurrency);
             None
         }
     };
-    tasks.spawn(board.clone().keep_time());
-    tasks.spawn(caches::keep_reading(board.clone(), listeners.len()));
+    tasks.spawn(directory.clone().keep_time());
+    tasks.spawn(caches::keep_reading(directory.clone(), listeners.len()));
     if let Some(listener) = admin_listener {
         tasks.spawn(Admin { proxy: proxy.clone(), membership }.serve(listener));
     }
@@ -116,7 +131,7 @@ pub async fn run(
         tokio::time::sleep(settings.shutdown_delay).await;
         accepting.shutdown().await;
         proxy.finish().await;
-        board.access_log.iter().for_each(AccessLog::finish);
+        directory.access_log.iter().for_each(|log| log.finish());
     });
     tokio::select! {
         () = stopped => Ok(()),
@@ -124,17 +139,6 @@ pub async fn run(
             ended.context("a background task failed")?;
             bail!("a background task ended")
         }
-    }
-}
-
-fn use_fixed(board: &Switchboard, addresses: &[SocketAddr], concurrency: Option<u32>) {
-    board.edit(|pool, now| {
-        pool.set_orders(now, &Orders { limit: concurrency, ..Orders::default() })
-    });
-    for address in addresses {
-        let backend = Arc::new(Backend::new(address.to_string().into(), [Some(*address)]));
-        board.add_backend(&backend);
-        board.set_fit(&backend, true);
     }
 }
 

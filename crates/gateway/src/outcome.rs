@@ -3,8 +3,8 @@
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_core::parse::Verdict;
 
-use crate::request::{PodName, Request};
-use crate::time::{MILLISECOND, Moment, SECOND, from_seconds};
+use crate::request::{Class, PodName, Request};
+use crate::time::{MILLISECOND, Moment, SECOND, from_seconds, parse_span};
 
 /// Even a request that is not held waits for the granter's answer.
 const SHORTEST_HOLD: Moment = 10 * MILLISECOND;
@@ -115,7 +115,7 @@ impl Outcome {
         tokens.mean_gap().max((self.answer.ending == Ending::Left).then_some(with_next))
     }
 
-    /// `None` for a client's error, which no objective is about.
+    /// `None` for a batch request and for a client's error, which no objective is about.
     pub fn verdict(&self, deadlines: &Deadlines) -> Option<Verdict> {
         let passes = |span: Option<Moment>, limit: Option<Moment>| {
             span.zip(limit).is_some_and(|(span, limit)| span > limit)
@@ -127,6 +127,7 @@ impl Outcome {
         let is_early =
             deadlines.first_token.or(deadlines.held).is_some_and(|it| self.duration <= it);
         Some(match self.fate() {
+            _ if self.request.caller.class == Class::Batch => return None,
             Fate::ClientError => return None,
             Fate::Failed if self.pod.is_some() && !is_late => Verdict::Failed,
             Fate::GivenUp if is_early && !is_late => Verdict::Failed,
@@ -144,10 +145,7 @@ impl Outcome {
 impl Deadlines {
     pub fn of(autoscaler: &GpuAutoscaler) -> Option<Self> {
         let objective = autoscaler.spec.objective.as_ref()?;
-        let span = |text: &Option<String>| {
-            let duration: jiff::SignedDuration = text.as_deref()?.parse().ok()?;
-            Moment::try_from(duration.as_nanos()).ok()
-        };
+        let span = |text: &Option<String>| parse_span(text.as_deref()?);
         let first_token = span(&objective.first_token);
         let before_pod = |wait: Moment| wait - wait_at_full_pod(autoscaler).unwrap_or(0);
         let held = span(&objective.queue_wait).map(before_pod).into_iter().chain(first_token).min();

@@ -31,6 +31,15 @@ pub enum Refusal {
     NoPods,
     #[error("the pods show this only to a caller with a key")]
     NeedsKey,
+    #[error("the model {0:?} does not exist; /v1/models lists those that do")]
+    ModelNotFound(Box<str>),
+    #[error(
+        "this gateway serves several models, so name one as `model` in a JSON body that is not \
+         compressed, in a multipart form or in the query"
+    )]
+    ModelRequired,
+    #[error("a body of over {0} KiB must name its model in its first 32 KiB")]
+    BodyTooLarge(usize),
     #[error("{0}")]
     BadRequest(&'static str),
     #[error("{}", BadHead::TooLarge)]
@@ -53,7 +62,9 @@ impl From<BadHead> for Refusal {
 impl Refusal {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::BadRequest(_) => StatusCode::BAD_REQUEST,
+            Self::BadRequest(_) | Self::ModelRequired => StatusCode::BAD_REQUEST,
+            Self::ModelNotFound(_) => StatusCode::NOT_FOUND,
+            Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::NeedsKey => StatusCode::UNAUTHORIZED,
             Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::SlowBody => StatusCode::REQUEST_TIMEOUT,
@@ -76,7 +87,7 @@ impl Refusal {
             Reply::new(status, "application/json", format!("{error}\n"))
         };
         let (name, value) = match status {
-            StatusCode::BAD_GATEWAY => return reply,
+            StatusCode::BAD_GATEWAY | StatusCode::NOT_FOUND => return reply,
             StatusCode::SERVICE_UNAVAILABLE => (RETRY_AFTER, "5"),
             StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
             // What follows a bad request on its connection may be a part of it.

@@ -15,12 +15,40 @@ pub type PodName = Arc<str>;
 /// Each gateway pod counts its own.
 pub type RequestId = u64;
 
+/// The first is the first to be refused.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Class {
+    Batch,
+    #[default]
+    Interactive,
+}
+
+/// Whose turn a request waits for. Someone's batch requests count as another caller's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Caller {
+    pub class: Class,
+    /// A keyed hash. All who have none are one caller.
+    pub credentials: u64,
+}
+
 /// What is known of a request without its pod. It stays with the request through every phase, and
 /// is given back in its `Outcome`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
-    /// The bytes of its head and its body that are in the gateway's memory.
-    pub size: usize,
+    pub caller: Caller,
     /// Whether its pod waits for the client to send more, and so cannot be blamed for its silence.
     pub is_body_awaited: bool,
     /// What its body names, where that has been looked for.

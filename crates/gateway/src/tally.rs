@@ -1,12 +1,11 @@
 //! What a gateway pod has counted since it started.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use gpuscale_core::parse::{Verdicts, write_gateway_head};
+use gpuscale_core::parse::{GatewaySheet, Verdicts};
 
 use crate::outcome::{Deadlines, Ending, Outcome};
-use crate::request::PodName;
+use crate::request::{Class, PodName};
 use crate::time::{Moment, seconds};
 
 /// In seconds.
@@ -22,9 +21,12 @@ pub struct Tally {
     pub arrived: u64,
     pub forwarded: u64,
     pub completed: foldhash::HashMap<PodName, u64>,
+    pub batch_arrived: u64,
+    pub batch_completed: u64,
     pub verdicts: Verdicts,
     /// By status.
     endings: BTreeMap<(u16, Ending), u64>,
+    /// These are without batch requests.
     waits: Histogram,
     first_bytes: Histogram,
     times_per_token: Histogram,
@@ -39,6 +41,11 @@ struct Histogram {
 }
 
 impl Tally {
+    /// A request's body may lower its class, and nothing raises it.
+    pub fn count_class(&mut self, before: Class, now: Class) {
+        self.batch_arrived += u64::from(now < before);
+    }
+
     pub fn add(&mut self, outcome: &Outcome, deadlines: Option<&Deadlines>) {
         let Outcome { answer, pod, .. } = outcome;
         *self.endings.entry((answer.status.unwrap_or(NO_STATUS), answer.ending)).or_default() += 1;
@@ -47,6 +54,10 @@ impl Tally {
         }
         if let Some(verdict) = deadlines.and_then(|deadlines| outcome.verdict(deadlines)) {
             self.verdicts[verdict] += 1.0;
+        }
+        if outcome.request.caller.class == Class::Batch {
+            self.batch_completed += u64::from(pod.is_some());
+            return;
         }
         if answer.ending == Ending::Refused && pod.is_none() {
             self.waits.add_endless();
@@ -70,31 +81,26 @@ impl Histogram {
         self.counts[BOUNDS.len()] += 1;
     }
 
-    fn write(&self, f: &mut fmt::Formatter<'_>, name: &str, help: &str) -> fmt::Result {
-        let name = format!("gpuscale_gateway_{name}");
-        writeln!(f, "# HELP {name} {help}\n# TYPE {name} histogram")?;
+    fn write(&self, sheet: &mut GatewaySheet, name: &'static str, help: &str) {
         let bounds = BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]);
-        let mut all = 0;
-        for (bound, count) in bounds.zip(self.counts) {
-            all += count;
-            writeln!(f, "{name}_bucket{{le=\"{bound}\"}} {all}")?;
-        }
-        writeln!(f, "{name}_sum {}\n{name}_count {all}", self.sum)
+        let counts = self.counts.iter().scan(0.0, |all, count| {
+            *all += *count as f64;
+            Some(*all)
+        });
+        sheet.add_histogram(name, help, &Vec::from_iter(bounds.zip(counts)), self.sum);
     }
 }
 
-/// The part of the page that is for people. The server reads none of it.
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_gateway_head(f, "answers_total", "Requests that have ended.")?;
+impl Tally {
+    /// The part of the page that is for people. The server reads none of it.
+    pub fn write(&self, sheet: &mut GatewaySheet) {
         for ((status, ending), count) in &self.endings {
-            let ending: &str = ending.into();
-            let labels = format!("status=\"{status}\",ending=\"{ending}\"");
-            writeln!(f, "gpuscale_gateway_answers_total{{{labels}}} {count}")?;
+            let labels = [("status", &*status.to_string()), ("ending", ending.into())];
+            sheet.add("answers_total", "Requests that have ended.", &labels, *count as f64);
         }
-        self.waits.write(f, "wait_seconds", "The time for which requests were held.")?;
-        self.first_bytes.write(f, "first_byte_seconds", "From arrival until an answer's body.")?;
-        self.times_per_token.write(f, "token_seconds", "A stream's mean time for a token.")?;
-        self.durations.write(f, "duration_seconds", "From a request's arrival until its end.")
+        self.waits.write(sheet, "wait_seconds", "The time for which requests were held.");
+        self.first_bytes.write(sheet, "first_byte_seconds", "From arrival until an answer's body.");
+        self.times_per_token.write(sheet, "token_seconds", "A stream's mean time for a token.");
+        self.durations.write(sheet, "duration_seconds", "From a request's arrival until its end.");
     }
 }

@@ -12,3 +12,8 @@ pub fn seconds(span: Moment) -> f64 {
 pub fn from_seconds(seconds: f64) -> Moment {
     (seconds * SECOND as f64) as Moment
 }
+
+/// Of a duration in a GpuAutoscaler.
+pub fn parse_span(text: &str) -> Option<Moment> {
+    text.parse::<jiff::SignedDuration>().ok()?.as_nanos().try_into().ok()
+}

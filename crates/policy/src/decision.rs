@@ -10,6 +10,8 @@ use crate::goal::{HOUR, Measure};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub replicas: u32,
+    /// Those of them that it would keep with no hold.
+    pub needed: u32,
     pub course: Course,
     pub basis: Basis,
     pub serving: u32,
@@ -85,6 +87,7 @@ pub enum Course {
     Wake,
     Surge,
     EndOfSurge,
+    GivenUp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,6 +106,10 @@ pub enum Basis {
         pods: f64,
     },
     Burst(DueBurst),
+    Batch {
+        held: f64,
+        at_once: f64,
+    },
     /// For a course that does not follow from the load.
     Cause(&'static str),
     /// In requests at once.
@@ -120,6 +127,7 @@ impl Decision {
     pub fn for_cause(replicas: u32, course: Course, cause: &'static str) -> Self {
         Self {
             replicas,
+            needed: replicas,
             course,
             basis: Basis::Cause(cause),
             serving: 0,
@@ -177,6 +185,8 @@ impl fmt::Display for Decision {
             Course::Wake => write!(f, "woken to {replicas}"),
             Course::Surge => write!(f, "up to {replicas} for a while"),
             Course::EndOfSurge => write!(f, "back to {replicas}"),
+            Course::GivenUp if *replicas == 0 => write!(f, "asleep"),
+            Course::GivenUp => write!(f, "down to {replicas}"),
             Course::AtMinimum => write!(f, "at minReplicas, {replicas}"),
             Course::Scheduled => return write!(f, "at {replicas}, for a schedule"),
             Course::ForBurst(burst) => return write!(f, "at {replicas}, for {burst}"),
@@ -197,6 +207,10 @@ impl fmt::Display for Decision {
                 )
             }
             Basis::Burst(burst) => write!(f, ": {burst}"),
+            Basis::Batch { held, at_once } => write!(
+                f,
+                ": {held:.0} batch requests are held, and {at_once:.1} must run at once to keep batchWait"
+            ),
             Basis::Cause(cause) => write!(f, ": {cause}"),
             Basis::Total { total, target } => {
                 write!(f, ": the total is {total:.2}, at a target of {target} for each pod")

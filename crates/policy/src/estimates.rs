@@ -36,7 +36,7 @@ pub struct Estimates<'a> {
     pub restart: f64,
     /// Those that are read.
     pub pods: Vec<&'a PodRecord>,
-    /// With what a gateway holds.
+    /// With what a gateway holds, and under an objective without batch requests.
     pub flow: Flow,
     pub held: Held,
     /// Since the last moment.
@@ -67,7 +67,7 @@ impl Estimator {
             objective,
             cold_start: ColdStart::new(&learned),
             traffic: Traffic::default(),
-            gateway: GatewayTraffic::default(),
+            gateway: GatewayTraffic::new(objective.is_some()),
             engine: Engine::new(objective.and_then(|it| it.time_per_token), &learned),
             routing: Routing::default(),
             lateness: objective.map(Lateness::new),
@@ -109,6 +109,7 @@ impl Estimator {
         let pods: Vec<&PodRecord> = self.traffic.read_pods().collect();
         self.engine.learn_slowdown(&pods, self.shortage.present() == Some(Shortage::Loss));
         self.engine.learn(&pods, &flow, workload.gateway, &held, seconds);
+        let flow = held.without_batch(flow);
         if let Some((debt, lateness)) = debt.zip(self.lateness.as_ref()) {
             let account = Account { debt, late_starts: lateness.late_starts() };
             self.engine.learn_from_lateness(account, &pods, seconds);

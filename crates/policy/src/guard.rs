@@ -55,8 +55,13 @@ pub fn decide(
         }
         _ => Course::Enough,
     };
+    let unheld = match demand.filter(|_| doubt.is_none() && !is_queueing) {
+        Some(it) => replaced(ledger.with_hidden_load(it.most().max(it.unconfirmed)).ceil() as u32),
+        None => replicas,
+    };
     Decision {
         replicas,
+        needed: unheld.max(for_burst).max(min).min(replicas),
         course,
         basis: demand.map_or(Basis::Nothing, |demand| demand.basis),
         serving: ledger.serving(),

@@ -1,7 +1,7 @@
 //! What the policy is told.
 
 use gpuscale_core::catalog::Absence;
-use gpuscale_core::parse::{Counters, GatewayPage};
+use gpuscale_core::parse::{Batch, Counters, GatewayPage};
 use gpuscale_core::store::Heard;
 use gpuscale_fleet::{Ledger, State};
 
@@ -20,6 +20,8 @@ pub struct Learned {
     pub most_running: Option<f64>,
     /// The most with which few enough are late, where that is less.
     pub requests_in_time: Option<f64>,
+    /// A pod may get a batch request while it has fewer.
+    pub batch_limit: Option<u32>,
     pub request_seconds: Option<f64>,
     /// Of an engine that times its tokens.
     pub answer_tokens: Option<f64>,
@@ -151,6 +153,16 @@ impl Gateway {
 
     pub fn held(&self) -> f64 {
         self.pages().map(|page| page.held).sum()
+    }
+
+    pub fn batch(&self) -> Batch {
+        self.pages().map(|page| page.batch).fold(Batch::default(), |all, one| Batch {
+            held: all.held + one.held,
+            in_flight: all.in_flight + one.in_flight,
+            arrived: all.arrived + one.arrived,
+            completed: all.completed + one.completed,
+            due_rate: all.due_rate + one.due_rate,
+        })
     }
 
     pub fn in_flight_at(&self, pod: &str) -> f64 {

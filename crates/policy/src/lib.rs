@@ -61,8 +61,9 @@ impl Policy {
     pub fn learned(&self, has_gateway: bool) -> Learned {
         let learned = Learned { debt: self.sizer.debt(), ..self.estimator.learned() };
         match self.goal {
-            Goal::Objective(_) => learned,
-            Goal::InFlight(_) if has_gateway => learned,
+            Goal::Objective(_) if has_gateway => learned,
+            Goal::Objective(_) => Learned { batch_limit: None, ..learned },
+            Goal::InFlight(_) if has_gateway => Learned { batch_limit: None, ..learned },
             _ => {
                 let Learned { cold_start, new_node_start, .. } = learned;
                 Learned { cold_start, new_node_start, ..Learned::default() }

@@ -213,7 +213,7 @@ proptest! {
         };
         let ([cold_start, capacity, request_seconds, debt], max) = (learned, min + room);
         let pace = cold_start.zip(debt).map(|(alone, for_each_other)| Pace { alone, for_each_other });
-        let learned = Learned { cold_start, new_node_start: cold_start, capacity, most_running: capacity, requests_in_time: capacity, request_seconds, answer_tokens: capacity, pace, is_pace_proven: false, debt };
+        let learned = Learned { cold_start, new_node_start: cold_start, capacity, most_running: capacity, requests_in_time: capacity, batch_limit: None, request_seconds, answer_tokens: capacity, pace, is_pace_proven: false, debt };
         let mut it = Scene { bounds: Bounds { min, max, is_scheduled: false }, ..scene(goal, learned) };
         for (elapsed, replicas, pods) in steps {
             let decision = it.decide(elapsed, replicas, pods.into_iter().map(any_actor).collect());

@@ -5,7 +5,7 @@ use gpuscale_sim::kubernetes::Pod;
 use gpuscale_sim::scaler::hpa::{DEFAULT_WINDOW, Hpa, ThroughPrometheus};
 use gpuscale_sim::scaler::{Fixed, Knative, Scaler};
 
-use crate::setup::Setup;
+use crate::setup::{GatewaySetup, Setup};
 use crate::simulation::{Outcome, controller, simulate};
 use crate::trace::Trace;
 
@@ -64,6 +64,8 @@ impl PolicyName {
     }
 
     pub fn run(self, trace: &Trace, setup: &Setup, tick: &(dyn Fn() + Sync)) -> Run {
+        let batch = setup.gateway.batch.filter(|_| self == Self::Gpuscale);
+        let setup = &Setup { gateway: GatewaySetup { batch, ..setup.gateway }, ..setup.clone() };
         let trial = Trial { policy: self, trace, setup, tick };
         let slots = setup.model.most_running(trace.requests.iter().map(|request| request.size));
         let requests = Span { safe: 0.02 * slots, bold: 4.0 * slots, steps: STEPS };

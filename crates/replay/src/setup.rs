@@ -33,11 +33,31 @@ pub struct GatewaySetup {
     pub pods: usize,
     pub idle_timeout: Duration,
     pub concurrency: Option<u32>,
+    /// Only gpuscale tells them from the others.
+    pub batch: Option<BatchSetup>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BatchSetup {
+    /// Of the requests.
+    pub share: f64,
+    pub wait: Duration,
+}
+
+impl BatchSetup {
+    /// By chance, and the same in each run.
+    pub fn includes(&self, position: usize) -> bool {
+        fastrand::Rng::with_seed(position as u64).f64() < self.share
+    }
 }
 
 impl GatewaySetup {
-    pub const USUAL: Self =
-        Self { pods: 2, idle_timeout: Duration::from_secs(15 * 60), concurrency: None };
+    pub const USUAL: Self = Self {
+        pods: 2,
+        idle_timeout: Duration::from_secs(15 * 60),
+        concurrency: None,
+        batch: None,
+    };
 }
 
 impl Setup {

@@ -10,7 +10,7 @@ use gpuscale_sim::kubernetes::{Kind, Kubernetes, Template, Workload};
 use gpuscale_sim::scaler::{Leader, Scaler, Signal};
 use gpuscale_sim::{SECOND, Timing, World};
 
-use crate::setup::Setup;
+use crate::setup::{BatchSetup, Setup};
 use crate::trace::Trace;
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,8 @@ pub struct Outcome {
     pub billed_gpu_hours: Option<f64>,
     pub late_percent: f64,
     pub cold_percent: f64,
+    /// Those that waited for longer than they may. The two before are then of the other requests.
+    pub batch_late_percent: Option<f64>,
     pub pod_starts: u64,
     /// Where prompts share blocks: their tokens that the engines had cached, and by prefix routing the
     /// prompts that went to a warm pod.
@@ -29,6 +31,7 @@ pub struct Outcome {
     /// And these of the whole trace, as in the world's `Record`.
     pub strains: Vec<f32>,
     pub cold: Vec<u32>,
+    pub batch: Vec<u32>,
     pub pods: Vec<u32>,
     pub bursts: Vec<Range<u64>>,
 }
@@ -59,7 +62,7 @@ impl Outcome {
         let paid = self.pods.iter().skip((start / SECOND) as usize);
         Score {
             pod_seconds: paid.copied().map(u64::from).sum(),
-            requests: scored.len(),
+            requests: scored.len() - self.batch.iter().filter(|it| **it as usize >= first).count(),
             late: scored.iter().filter(|strain| **strain > 1.0).count(),
             cold: self.cold.iter().filter(|position| **position as usize >= first).count(),
         }
@@ -105,15 +108,18 @@ pub fn simulate(trace: &Trace, setup: &Setup, scaler: &mut impl Scaler) -> Outco
 pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl Scaler) -> Outcome {
     let mut world = new_world(setup, trace.beginning, first_fleet(trace, end, setup));
     world.record.strains.reserve_exact(trace.requests.len());
-    let mut requests = trace.requests.iter().peekable();
+    let mut requests = trace.requests.iter().enumerate().peekable();
     let mut unscored = Counts::default();
     loop {
         if world.now < trace.warm_up() {
             unscored = Counts::of(&world);
         }
-        while let Some(request) = requests.next_if(|request| request.time < world.next_tick()) {
+        while let Some((position, request)) =
+            requests.next_if(|(_, it)| it.time < world.next_tick())
+        {
             let blocks = request.prompt.map(|prompt| trace.prefixes.blocks(prompt));
-            world.send_prompt(request.time, request.size, blocks);
+            let is_batch = setup.gateway.batch.is_some_and(|batch| batch.includes(position));
+            world.send_prompt(request.time, request.size, blocks, is_batch);
         }
         if world.next_tick() >= end {
             break;
@@ -125,7 +131,13 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
         let whole = Some(whole(&all) - whole(&unscored)).filter(|whole| *whole > 0.0)?;
         (!trace.prefixes.is_empty()).then(|| 100.0 * (part(&all) - part(&unscored)) / whole)
     };
-    let record = world.finish();
+    let mut record = world.finish();
+    let batch = Vec::from_iter(record.batch_waits.iter().map(|(position, _)| *position));
+    batch.iter().for_each(|position| record.strains[*position as usize] = 0.0);
+    let batch_late_percent = setup.gateway.batch.map(|BatchSetup { wait, .. }| {
+        let late = record.batch_waits.iter().filter(|(_, waited)| *waited > wait.as_secs_f32());
+        100.0 * late.count() as f64 / batch.len().max(1) as f64
+    });
     let billed = record.billed.iter().skip((trace.warm_up() / SECOND) as usize);
     let billed: f64 = billed.copied().map(f64::from).sum();
     let outcome = Outcome {
@@ -133,6 +145,8 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
         pod_starts: (all.pod_starts - unscored.pod_starts).into(),
         cached_percent: percent(|it| it.cached_tokens, |it| it.prompt_tokens),
         warm_percent: percent(|it| it.warm_prompts, |it| it.prompts),
+        batch_late_percent,
+        batch,
         strains: record.strains,
         cold: record.cold,
         pods: record.pods,
@@ -174,6 +188,7 @@ fn new_world(setup: &Setup, beginning: i64, replicas: u32) -> World {
             queue_wait: text(setup.limits.queue_wait),
             first_token: text(setup.limits.first_token),
             time_per_token: text(setup.limits.time_per_token),
+            batch_wait: text(setup.gateway.batch.map(|batch| batch.wait)),
             percentile: setup.percentile,
         });
         spec.idle_timeout = text(Some(setup.gateway.idle_timeout));

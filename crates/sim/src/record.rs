@@ -13,6 +13,8 @@ pub struct Record {
     pub strains: Vec<f32>,
     /// The positions of the requests that found no Ready pod.
     pub cold: Vec<u32>,
+    /// The positions of the batch requests, in order, each with the seconds that it has waited.
+    pub batch_waits: Vec<(u32, f32)>,
     /// Of the requests that have ended.
     pub prompt_tokens: u64,
     pub cached_tokens: u64,
@@ -51,6 +53,9 @@ impl Record {
 
     pub(crate) fn note(&mut self, ended: &Ended) {
         self.strains[ended.id as usize] = self.limits.strain(ended);
+        if let Ok(at) = self.batch_waits.binary_search_by_key(&ended.id, |(id, _)| *id) {
+            self.batch_waits[at].1 = ended.waited as f32;
+        }
         self.prompt_tokens += u64::from(ended.prompt_tokens);
         self.cached_tokens += u64::from(ended.cached_tokens);
     }

@@ -40,17 +40,26 @@ impl World {
 
     /// Requests come in order of time, before the next tick.
     pub fn send(&mut self, time: u64, size: Size) {
-        self.send_prompt(time, size, None);
+        self.send_prompt(time, size, None, false);
     }
 
-    /// See `Request::block_ids`.
-    pub fn send_prompt(&mut self, time: u64, size: Size, block_ids: Option<Arc<[u32]>>) {
+    /// See `Request`.
+    pub fn send_prompt(
+        &mut self,
+        time: u64,
+        size: Size,
+        block_ids: Option<Arc<[u32]>>,
+        is_batch: bool,
+    ) {
         let id = self.record.strains.len() as u32;
         self.record.strains.push(f32::INFINITY);
-        if !self.kubernetes.workload.pods.iter().any(|pod| pod.is_ready()) {
+        if is_batch {
+            self.record.batch_waits.push((id, f32::INFINITY));
+        } else if !self.kubernetes.workload.pods.iter().any(|pod| pod.is_ready()) {
             self.record.cold.push(id);
         }
-        let request = engine::Request { id, arrived: time * MILLISECOND, size, block_ids };
+        let request =
+            engine::Request { id, arrived: time * MILLISECOND, size, block_ids, is_batch };
         self.front.route(request, &mut self.kubernetes, &mut self.record);
     }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod outages;
 mod rollouts;
+mod shared;
 mod signals;
 mod sleeping;
 

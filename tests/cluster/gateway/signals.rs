@@ -1,6 +1,6 @@
 //! The gateway's page as a source.
 
-use gpuscale_core::parse::{Backend, GatewayPage};
+use gpuscale_core::parse::{Backend, GatewayPage, GatewaySheet};
 use gpuscale_lab::nodes::manifests::{NO_PAGE, PAGE, per_pod};
 
 use super::*;
@@ -59,8 +59,10 @@ async fn a_forged_page_moves_no_workload_in_another_namespace(scene: Scene) -> R
 
     let victim = scene.pod_names(APP).await?.remove(0);
     let backends = [(victim, Backend { in_flight: 500.0, ..Backend::default() })].into();
-    let page = GatewayPage { held: 500.0, backends, ..GatewayPage::default() }.to_string();
-    let page = page.replace("{backend", &format!("{{namespace=\"{}\",backend", scene.name));
+    let mut sheet = GatewaySheet::default();
+    sheet.add_page(&GatewayPage { held: 500.0, backends, ..GatewayPage::default() });
+    let page =
+        sheet.to_string().replace("{backend", &format!("{{namespace=\"{}\",backend", scene.name));
     // The lab serves a fixed page from any pod with an exporter's image.
     let ports = json!([{"name": "gpuscale", "containerPort": scene.port()?}]);
     let spec = json!({"nodeName": format!("{}-0", thief.name), "containers": [{"name": "a", "image": "dcgm-exporter", "ports": ports}]});

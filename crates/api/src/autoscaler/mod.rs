@@ -9,7 +9,7 @@ mod vocabulary;
 
 pub use self::bursts::{Bursts, Rhythm, Stray, UsualTraffic};
 pub use self::schedule::Schedule;
-pub use self::spec::{GpuAutoscaler, Mode, Objective, Spec, Target, TargetRef};
+pub use self::spec::{GpuAutoscaler, Mode, Objective, SharedGateway, Spec, Target, TargetRef};
 pub use self::status::{
     Attainment, Condition, ConditionKind, ConditionReason, ConditionStatus, LastDecision,
     LearnedFigures, LearnedFrom, Phase, Plan, PlanReason, Scaling, StartPhases, Starts, Status,

@@ -111,6 +111,23 @@ pub struct Spec {
     #[schemars(range(min = 1))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<i32>,
+    /// Has this namespace's shared gateway of that name serve the workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<SharedGateway>,
+}
+
+#[derive(Clone, Debug, PartialEq, JsonSchema, Deserialize, Serialize)]
+pub struct SharedGateway {
+    #[schemars(length(max = 55), pattern(r"^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The names that lead to this workload. If left out, those in status.models.
+    #[schemars(length(max = 100), inner(length(min = 1, max = 253)))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
+    /// Where the pods serve. If left out, their only port, or else the one that their readiness probe asks.
+    #[schemars(range(min = 1, max = 65535))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
 }
 
 const DURATION: &str = r"^([0-9]+m)?([0-9]+(\.[0-9]+)?(s|ms))?$";
@@ -164,6 +181,13 @@ pub struct Objective {
     ).message("must be from 1ms to 1m"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_per_token: Option<String>,
+    /// How long a gateway may hold a batch request. Those are outside the other limits. 5m if left out.
+    #[schemars(length(max = 32), pattern(LONG_DURATION))]
+    #[x_kube(validation = Rule::new(
+        "duration(self) >= duration('1s') && duration(self) <= duration('24h')"
+    ).message("must be from 1s to 24h"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_wait: Option<String>,
     /// The percentage of requests that must keep all of these limits.
     #[serde(default = "ninety_nine")]
     #[schemars(range(min = 50, max = 99.99))]

@@ -28,9 +28,9 @@ pub struct Status {
     pub draining: Option<Vec<String>>,
     /// Set just before the workload is taken to 0 replicas. Only then does a gateway wake it.
     pub asleep_since: Option<String>,
-    /// What the pods list to a caller with no key. A gateway lists them while the workload sleeps.
+    /// What the pods list to a caller with no key, or behind a shared gateway what their pages name.
     pub models: Option<Vec<String>>,
-    /// True where the pods list their models only to some callers. They are then not stored.
+    /// True where the pods list their models only to some callers. No gateway then lists them to others.
     pub models_are_private: Option<bool>,
     /// The last 30 scalings, oldest first.
     #[serde(default)]
@@ -136,6 +136,8 @@ pub struct LearnedFigures {
     pub most_running: Option<f64>,
     /// The most that a pod can run with few enough late, where long prompts make that less than it has room for.
     pub requests_in_time: Option<f64>,
+    /// A gateway gives a pod a batch request while that has fewer requests than this.
+    pub batch_limit: Option<u32>,
     pub request_seconds: Option<f64>,
     /// The mean length of an answer.
     pub answer_tokens: Option<f64>,
@@ -167,6 +169,7 @@ vocabulary! {
         GatewayAvailable,
         GpusAvailable,
         MetricsAvailable,
+        ModelsRouted,
         ObjectiveMet,
         ReplicasAvailable,
         SchedulesValid,
@@ -208,6 +211,10 @@ vocabulary! {
         // MetricsAvailable
         Read,
         NoReadings,
+        // ModelsRouted
+        Routed,
+        NameTaken,
+        NoModels,
         // ObjectiveMet, which also has PendingForGpus, NoReadings and AtMaxReplicas
         InTime,
         NoRequests,

@@ -8,7 +8,7 @@ use gpuscale_policy::{Gateway, GatewayPod};
 
 use super::{Hindrance, Plan, Planner, WATCH_LAG, Wish, leaving};
 use crate::observe::Observed;
-use crate::output::Rescale;
+use crate::output::{EmptyPod, Rescale};
 use crate::spec::max_replicas;
 
 pub enum Progress {
@@ -29,6 +29,21 @@ impl Planner {
             Progress::None if self.replacer.shown().is_some() => Progress::Replacing,
             progress => progress,
         }
+    }
+
+    /// Of the plan that is about to be written: those that surely go, are empty, and would linger.
+    pub fn empty_pods(&self, wish: &Wish<'_>) -> Vec<EmptyPod> {
+        let plan = self.plan.as_ref().filter(|plan| plan.shown.phase == Phase::Write);
+        let is_exact =
+            |plan: &&Plan| plan.own(wish).count() as u32 == plan.shown.from - plan.shown.to;
+        let pods = plan.filter(is_exact).into_iter().flat_map(|plan| plan.own(wish));
+        let is_empty = |pod: &&Observed<'_>| {
+            let gateway = wish.target.gateway.as_ref();
+            pod.requests() < 1.0
+                && gateway.is_some_and(|it| it.in_flight_at(&pod.object.name) == 0.0)
+        };
+        let lingering = pods.filter(is_empty).map(|pod| pod.object).filter(|pod| pod.has_pre_stop);
+        lingering.map(|pod| EmptyPod { name: pod.name.clone(), version: pod.version }).collect()
     }
 
     fn bring_about(&mut self, wish: &Wish<'_>) -> Progress {
@@ -65,7 +80,7 @@ impl Planner {
 
     fn try_to_advance(&mut self, wish: &Wish<'_>) -> Result<Progress, Hindrance> {
         let Some(plan) = &mut self.plan else {
-            if wish.now.seconds() < self.rests_until {
+            if self.is_resting(wish.now) {
                 return Ok(Progress::None);
             }
             self.plan = Some(propose(wish, &[])?);

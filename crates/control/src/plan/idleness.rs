@@ -1,13 +1,11 @@
-//! When a workload has been idle for long enough to sleep.
+//! For how long a workload has been idle.
 
 use std::time::Duration;
 
-use gpuscale_api::autoscaler::Spec;
 use gpuscale_fleet::{Loss, State};
 
 use crate::input::{Now, Snapshot};
 use crate::observe::Observation;
-use crate::spec::idle_timeout;
 
 /// Work may outlive its request, as in ComfyUI, and a start may be slow. A GPU that is still busy
 /// after this long is more likely shared or spinning, and a pod that is not up yet will not come.
@@ -25,18 +23,17 @@ pub struct Idleness {
 }
 
 impl Idleness {
-    /// To be asked at each step that finds replicas.
-    pub fn has_timed_out(
+    /// To be asked at each step that finds replicas. `None` unless it is sure enough to sleep.
+    pub fn measure(
         &mut self,
         now: Now,
-        spec: &Spec,
         target: &Snapshot,
         seen: &Observation<'_>,
-    ) -> bool {
+    ) -> Option<Duration> {
         let is_busy = self.pods_are_busy(now, seen);
         let Some(gateway) = target.gateway.as_ref().filter(|gateway| gateway.is_in_path) else {
             self.quiet_since = None;
-            return false;
+            return None;
         };
         let idle = gateway.pages().map(|page| page.idle_seconds).fold(f64::INFINITY, f64::min);
         let idle = Duration::try_from_secs_f64(idle).unwrap_or(Duration::MAX);
@@ -45,10 +42,10 @@ impl Idleness {
         let quiet_since =
             self.quiet_since.unwrap_or(now.steady).max(now.steady.saturating_sub(idle));
         self.quiet_since = Some(quiet_since);
-        now.steady - quiet_since >= idle_timeout(spec)
-            && gateway.is_all_heard()
+        let is_sure = gateway.is_all_heard()
             && gateway.pods.iter().any(|pod| pod.is_ready)
-            && seen.ledger.is_whole()
+            && seen.ledger.is_whole();
+        is_sure.then(|| now.steady - quiet_since)
     }
 
     /// With requests that went past the gateway, or with a start that nobody has had the use of. A

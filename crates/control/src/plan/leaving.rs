@@ -28,9 +28,24 @@ pub fn choose(wish: &Wish<'_>, emptying: &[String]) -> Result<Vec<String>, Hindr
     leaving(wish, cost, wish.to)
 }
 
+/// Those of which any one could be made to go.
+pub fn removable(wish: &Wish<'_>) -> Vec<String> {
+    let one_less = wish.target.replicas.due.saturating_sub(1);
+    let Ok(next) = leaving(wish, |pod| pod.deletion_cost, one_less) else { return Vec::new() };
+    let can_be_chosen = |pod: &Pod| pod.ready && is_controlled_by(pod, "ReplicaSet");
+    if wish.may_set_costs && wish.pods.iter().all(|pod| can_be_chosen(pod.object)) {
+        let pods = wish.pods.iter().map(|pod| pod.object);
+        return pods
+            .filter(|pod| costs::anothers(pod).is_none())
+            .map(|pod| pod.name.clone())
+            .collect();
+    }
+    if next.len() == 1 { next } else { Vec::new() }
+}
+
 fn candidate<'a>(wish: &Wish<'_>, pod: &Observed<'a>, emptying: &[String]) -> Candidate<'a> {
     let urgency = Urgency {
-        is_replaced: wish.replaces(pod),
+        is_replaced: wish.replaces(pod) || wish.gives_up(pod),
         is_emptying: emptying.contains(&pod.object.name),
         is_hung: pod.state == State::Lost(Loss::Hung),
     };

@@ -10,6 +10,7 @@
 //! which nothing wakes. So the mark stays for as long as a 0 may be ours. Times are seconds.
 
 mod advance;
+mod bypass;
 mod idleness;
 mod leaving;
 mod surge;
@@ -19,8 +20,9 @@ use gpuscale_api::autoscaler::{self as api, Phase, PlanReason, Status};
 use gpuscale_core::parse::Stage;
 
 pub use self::advance::Progress;
+pub use self::bypass::Bypass;
 pub use self::idleness::Idleness;
-pub use self::leaving::cost_changes;
+pub use self::leaving::{cost_changes, removable};
 use self::surge::Replacer;
 pub use self::wish::Wish;
 use crate::input::{Now, Outcome, Snapshot};
@@ -193,6 +195,11 @@ impl Planner {
     pub fn adopt_sleep(&mut self, now: Now) {
         let plan = self.plan.insert(Plan::new(now, PlanReason::Sleep, 0, 0, Vec::new()));
         plan.enter(Phase::Done, now);
+    }
+
+    /// After a plan has failed.
+    pub fn is_resting(&self, now: Now) -> bool {
+        now.seconds() < self.rests_until
     }
 
     /// A write cannot be taken back.

@@ -25,6 +25,10 @@ impl Wish<'_> {
         self.replaced.is_some_and(|pods| pods.contains(&pod.object.name))
     }
 
+    pub(super) fn gives_up(&self, pod: &Observed<'_>) -> bool {
+        self.target.trade.gift.as_ref().is_some_and(|gift| gift.pods.contains(&pod.object.name))
+    }
+
     pub(super) fn sees_all_pods(&self) -> bool {
         self.target.replicas.sight == Sight::Whole
     }

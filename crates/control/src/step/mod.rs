@@ -2,6 +2,7 @@
 
 mod edits;
 mod sleep;
+mod trade;
 
 use std::time::Duration;
 
@@ -16,12 +17,13 @@ use self::sleep::sleep;
 use crate::bounds::Schedules;
 use crate::bursts;
 use crate::conditions::{self, ReplicaCheck};
+use crate::exchange::{Gift, Stake};
 use crate::input::{Input, Now, Outcome, Snapshot};
 use crate::objective::{Circumstances, Score};
 use crate::observe::{Observation, Observer};
-use crate::output::{Output, Rescale, Update};
-use crate::plan::{Idleness, Planner, Progress, Wish, cost_changes};
-use crate::spec::{describe_target, goal};
+use crate::output::{EmptyPod, Output, Rescale, Update};
+use crate::plan::{Bypass, Idleness, Planner, Progress, Wish, cost_changes};
+use crate::spec::{describe_target, goal, idle_timeout};
 use crate::status::{Check, StatusKeeper, Trouble};
 use crate::stored;
 
@@ -29,7 +31,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Whether to give the pods that should go a deletion cost, before a Deployment shrinks.
+    /// Whether to give the pods that should go a deletion cost before a Deployment shrinks, and to
+    /// delete those that have been drained.
     pub deletion_cost: bool,
 }
 
@@ -45,12 +48,15 @@ pub struct Controller {
     template: Option<String>,
     observer: Observer,
     idleness: Idleness,
+    bypass: Bypass,
     planner: Planner,
     replica_check: ReplicaCheck,
     score: Score,
     status: StatusKeeper,
-    /// Of the present step.
+    /// These are of the present step.
     decision: Option<Decision>,
+    stake: Stake,
+    gift: Option<Gift>,
 }
 
 /// They are worked out once in a step, so that the policy and sleep go by the same.
@@ -64,7 +70,7 @@ struct Limits {
 enum Action {
     /// With the condition `Active`.
     Keep(Check),
-    Write(Decision),
+    Write(Decision, Vec<EmptyPod>),
 }
 
 impl Controller {
@@ -81,11 +87,14 @@ impl Controller {
             template: stored::template(autoscaler),
             observer: Observer::new(stored::starts(autoscaler)),
             idleness: Idleness::default(),
+            bypass: Bypass::default(),
             planner: Planner::new(stored::status(autoscaler)),
             replica_check: ReplicaCheck::default(),
             score: Score::new(stored::attainment(autoscaler)),
             status: StatusKeeper::new(autoscaler),
             decision: None,
+            stake: Stake::default(),
+            gift: None,
         }
     }
 
@@ -93,6 +102,7 @@ impl Controller {
         let Input { now, autoscaler, .. } = *input;
         self.follow_edits(autoscaler);
         self.decision = None;
+        self.stake = Stake::default();
         if let Ok(Snapshot { replicas, gateway: Some(_), .. }) = &input.target
             && replicas.due == 0
             && autoscaler.adopts_a_sleep()
@@ -111,9 +121,9 @@ impl Controller {
             );
         }
         let active = match action {
-            Ok(Action::Write(decision)) => {
+            Ok(Action::Write(decision, empty_pods)) => {
                 let from = input.target.as_ref().map_or(0, |target| target.replicas.due);
-                return Output::Rescale(Rescale { from, decision });
+                return Output::Rescale(Rescale { from, decision, empty_pods });
             }
             Ok(Action::Keep(active)) => active,
             Err(trouble) => {
@@ -129,7 +139,12 @@ impl Controller {
         self.planner.note_outcome(input.now, rescale.to(), &outcome);
         let active = match outcome {
             Outcome::Written => {
-                self.status.add_scaling(input.now, rescale);
+                let gift = self.gift.take().filter(|_| rescale.decision.course == Course::GivenUp);
+                let takers = gift.as_ref().map_or(&[][..], |gift| &gift.takers);
+                self.status.add_scaling(input.now, rescale.from, rescale.decision, takers);
+                // What it has offered is gone, or about to change.
+                let waiting = std::mem::take(&mut self.stake.waiting);
+                self.stake = Stake { waiting, has_given: gift, ..Stake::default() };
                 Ok(if rescale.to() == 0 { ConditionReason::Asleep } else { Scaling })
             }
             Outcome::Superseded => Ok(Scaling),
@@ -163,12 +178,17 @@ impl Controller {
             self.planner.replacer = Default::default();
         }
         let pages = target.gateway.iter().flat_map(|gateway| gateway.pages());
-        self.status.set_models(pages.filter_map(|page| page.models.as_ref()));
+        self.status.set_models(pages, self.spec.gateway.is_some());
+        let routed = || conditions::models_routed(now, target, self.lacks_models());
+        let routed = self.spec.gateway.as_ref().and(target.gateway.as_ref()).map(|_| routed());
+        self.status.set_condition(now, ModelsRouted, routed);
         if self.planner.follow(now, target) {
             let decision =
                 Decision::for_cause(replicas, Course::Wake, "by its gateway, or by hand");
-            self.status.add_scaling(now, &Rescale { from: 0, decision });
+            self.status.add_scaling(now, 0, decision, &[]);
         }
+        self.status.add_givers(now, &target.trade.givers);
+        self.gift.clone_from(&target.trade.gift);
         let action = match replicas {
             0 => self.act_at_zero(now, target),
             _ => self.act_awake(now, target),
@@ -201,8 +221,9 @@ impl Controller {
         let decision = self.decide(now, target, &seen, limits)?;
         self.note_decision(now, decision);
         self.check_conditions(now, target, &seen, &decision);
-        let is_idle = self.idleness.has_timed_out(now, &self.spec, target, &seen);
-        let may_sleep = is_idle && self.due_anyway(now, limits).is_none();
+        let idle = self.idleness.measure(now, target, &seen);
+        let idle = idle.filter(|idle| !idle.is_zero() && self.due_anyway(now, limits).is_none());
+        let is_bypassed = self.bypass.is_likely(now, target, &seen.pods);
         let keep = |reason| match decision.basis {
             Basis::Nothing => Action::Keep(Ok(ConditionReason::WaitingForReadings)),
             _ => Action::Keep(Ok(reason)),
@@ -215,8 +236,6 @@ impl Controller {
             let message = format!("{rival} has the same target; delete one, or use mode Recommend");
             return Err(Trouble::new(ConditionReason::OtherAutoscaler, message));
         }
-        let decision = if may_sleep { sleep() } else { decision };
-        self.status.set_decision(now, decision);
         let may_set_costs = self.may_set_costs();
         let wish = Wish {
             now,
@@ -228,10 +247,20 @@ impl Controller {
             may_set_costs,
             new_node_start: self.policy.as_ref().ok().and_then(Policy::new_node_start),
         };
+        self.stake = self.stake(&wish, &decision, idle);
+        let has_timed_out = idle >= Some(idle_timeout(&self.spec));
+        let decision = if has_timed_out { sleep() } else { self.give(target, decision) };
+        self.status.set_decision(now, decision);
+        let wish = Wish { to: decision.replicas, ..wish };
         let from = target.replicas.due;
         let grows = decision.replicas > from - self.planner.replacer.added(from);
         match (self.planner.advance(&wish), &self.planner.refusal) {
-            (Progress::Write(to), _) => Ok(Action::Write(self.explain(from, to, decision, grows))),
+            (Progress::Write(to), _) => {
+                let may_hurry = may_set_costs && !is_bypassed && to < from;
+                let empty_pods =
+                    if may_hurry { self.planner.empty_pods(&wish) } else { Vec::new() };
+                Ok(Action::Write(self.explain(from, to, decision, grows), empty_pods))
+            }
             (_, Some(why)) => {
                 Ok(Action::Keep(Err(Trouble::new(ConditionReason::CannotScale, why))))
             }
@@ -295,7 +324,8 @@ impl Controller {
             gateway: target.gateway.as_ref(),
         };
         let decision = policy.decide(now.seconds(), &workload);
-        self.status.set_learned(policy.learned(target.gateway.is_some()));
+        let is_batch_held = workload.gateway.is_some_and(|gateway| gateway.batch().held > 0.0);
+        self.status.set_learned(policy.learned(target.gateway.is_some()), is_batch_held);
         Ok(decision)
     }
 

@@ -36,7 +36,14 @@ impl Controller {
         for kind in [GpusAvailable, MetricsAvailable, ReplicasAvailable, WithinLimits] {
             self.status.set_condition(now, kind, None);
         }
-        Ok(waking.map_or(Action::Keep(Ok(ConditionReason::Asleep)), Action::Write))
+        Ok(waking
+            .map_or(Action::Keep(Ok(ConditionReason::Asleep)), |it| Action::Write(it, Vec::new())))
+    }
+
+    /// No request could then wake it.
+    pub(super) fn lacks_models(&self) -> bool {
+        let joined = self.spec.gateway.as_ref();
+        joined.is_some_and(|gateway| gateway.models.is_empty()) && !self.status.has_models()
     }
 
     /// The waking that it takes to have the replicas that are due, whether or not any request comes.
@@ -49,6 +56,9 @@ impl Controller {
             self.policy.as_mut().ok().and_then(|it| it.order_for_burst(now.since_epoch(), lead));
         let (replicas, basis) = match burst.filter(|burst| burst.pods > bounds.min) {
             Some(burst) => (burst.pods.min(bounds.max), Basis::Burst(burst)),
+            None if bounds.min == 0 && self.lacks_models() => {
+                (1, Basis::Cause("its shared gateway has yet to learn its models"))
+            }
             None if bounds.is_scheduled => (bounds.min, Basis::Cause("a schedule begins")),
             None => (bounds.min, Basis::Cause("minReplicas is no longer 0")),
         };

@@ -19,6 +19,8 @@ pub struct Autoscaler {
     pub recommendation: Option<Sample>,
     /// Whether a GpuAutoscaler has put its target to sleep.
     pub is_asleep: bool,
+    /// The one that a GpuAutoscaler has joined.
+    pub shared_gateway: Option<String>,
 }
 
 /// What an autoscaler asks again and again.
@@ -61,6 +63,7 @@ impl Autoscaler {
             lacks_values: false,
             recommendation: None,
             is_asleep: false,
+            shared_gateway: None,
         }
     }
 

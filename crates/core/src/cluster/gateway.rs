@@ -1,4 +1,5 @@
-//! The gateway of one GpuAutoscaler, as the watched objects show it.
+//! The gateway of one GpuAutoscaler, as the watched objects show it. While a workload moves from its own
+//! to a shared one, it is the pods of both.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,8 @@ use super::reference::Reference;
 const POD_LIMIT: usize = 32;
 
 pub struct Gateway<'a> {
+    /// The GpuAutoscaler's.
+    pub name: &'a str,
     /// The workload behind it, in the same namespace.
     pub target: &'a Reference,
     pub is_asleep: bool,
@@ -25,6 +28,7 @@ pub struct Gateway<'a> {
 impl<'a> Gateway<'a> {
     /// `None` if it has no pod left.
     pub(super) fn new(
+        name: &'a str,
         autoscaler: &'a Autoscaler,
         pods: impl Iterator<Item = &'a Pod>,
         groups: &'a BTreeMap<(GroupKind, String), Group>,
@@ -36,7 +40,14 @@ impl<'a> Gateway<'a> {
         let is_running = |pod: &&Pod| pod.ready || pod.all_containers_running;
         let running = pods.iter().copied().filter(is_running).collect();
         let Autoscaler { target, is_asleep, .. } = autoscaler;
-        (!pods.is_empty()).then_some(Self { target, is_asleep: *is_asleep, running, pods, groups })
+        (!pods.is_empty()).then_some(Self {
+            name,
+            target,
+            is_asleep: *is_asleep,
+            running,
+            pods,
+            groups,
+        })
     }
 
     /// The others stay unheard.

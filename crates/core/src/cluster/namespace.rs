@@ -4,7 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gpuscale_api::gateway::LABEL;
+use gpuscale_api::gateway::{LABEL, SHARED_LABEL};
 
 use super::autoscaler::Autoscaler;
 use super::gateway::Gateway;
@@ -23,8 +23,8 @@ const OWNER_DEPTH_LIMIT: usize = 8;
 pub struct Namespace {
     pods: PodSet,
     by_labels: LabelIndex,
-    /// The pods that have a gateway's label, by its value.
-    gateways: BTreeMap<String, PodSet>,
+    /// The pods that have a gateway's label, by that and its value.
+    gateways: BTreeMap<(&'static str, String), PodSet>,
     /// How many pods serve, by their own controller.
     serving: BTreeMap<Reference, usize>,
     /// The pods of LeaderWorkerSets.
@@ -34,8 +34,8 @@ pub struct Namespace {
     pub groups: BTreeMap<(GroupKind, String), Group>,
     /// By `KIND/NAME`.
     pub autoscalers: BTreeMap<String, Autoscaler>,
-    /// The keys of those that write replicas, by their target's name.
-    writers: BTreeMap<String, BTreeSet<String>>,
+    /// Their keys, by their target's name.
+    by_target: BTreeMap<String, BTreeSet<String>>,
 }
 
 pub struct Selected<'a> {
@@ -54,7 +54,7 @@ impl Namespace {
         gpu_claims: BTreeMap::new(),
         groups: BTreeMap::new(),
         autoscalers: BTreeMap::new(),
-        writers: BTreeMap::new(),
+        by_target: BTreeMap::new(),
     };
 
     pub(super) fn is_empty(&self) -> bool {
@@ -68,8 +68,8 @@ impl Namespace {
         let old = self.pods.named(name)?.clone();
         self.pods.remove(&old);
         self.by_labels.remove(&old);
-        if let Some(name) = old.labels.get(LABEL) {
-            remove_from(&mut self.gateways, name, &old);
+        if let Some(label) = gateway_label(&old) {
+            remove_from(&mut self.gateways, &label, &old);
         }
         if let Some(controller) = old.controller.as_ref().filter(|_| old.is_serving())
             && let Some(count) = self.serving.get_mut(controller)
@@ -89,8 +89,8 @@ impl Namespace {
         self.add_claimed_gpus(&mut pod);
         pod.workers = self.workers_of(&pod);
         let pod = self.by_labels.insert(pod);
-        if let Some(name) = pod.labels.get(LABEL) {
-            self.gateways.entry(name.clone()).or_default().insert(pod.clone());
+        if let Some(label) = gateway_label(&pod) {
+            self.gateways.entry(label).or_default().insert(pod.clone());
         }
         if let Some(controller) = pod.controller.as_ref().filter(|_| pod.is_serving()) {
             *self.serving.entry(controller.clone()).or_default() += 1;
@@ -131,14 +131,20 @@ impl Namespace {
 
     /// The key of another autoscaler that writes the replicas of this GpuAutoscaler's target.
     pub fn rival(&self, name: &str, target: &Reference) -> Option<&String> {
-        let keys = self.writers.get(&target.name)?.iter();
-        let mut others = keys.filter(|key| Autoscaler::own_name(key) != Some(name));
-        others.find(|key| self.autoscalers.get(*key).is_some_and(|it| it.target.is(target)))
+        let mut writers = self.autoscalers_of(target).filter(|(_, autoscaler)| autoscaler.acts);
+        writers.find(|(key, _)| Autoscaler::own_name(key) != Some(name)).map(|(key, _)| key)
+    }
+
+    /// Each with its key.
+    fn autoscalers_of(&self, target: &Reference) -> impl Iterator<Item = (&String, &Autoscaler)> {
+        let keys = self.by_target.get(&target.name).into_iter().flatten();
+        let autoscalers = keys.filter_map(|key| self.autoscalers.get_key_value(key));
+        autoscalers.filter(|(_, autoscaler)| autoscaler.target.is(target))
     }
 
     pub(super) fn set_autoscaler(&mut self, key: &str, autoscaler: Option<Autoscaler>) {
         if let Some(old) = self.autoscalers.remove(key)
-            && let Entry::Occupied(mut keys) = self.writers.entry(old.target.name)
+            && let Entry::Occupied(mut keys) = self.by_target.entry(old.target.name)
         {
             keys.get_mut().remove(key);
             if keys.get().is_empty() {
@@ -146,9 +152,7 @@ impl Namespace {
             }
         }
         if let Some(new) = autoscaler {
-            if new.acts {
-                self.writers.entry(new.target.name.clone()).or_default().insert(key.to_owned());
-            }
+            self.by_target.entry(new.target.name.clone()).or_default().insert(key.to_owned());
             self.autoscalers.insert(key.to_owned(), new);
         }
     }
@@ -161,27 +165,30 @@ impl Namespace {
         self.pods.iter().map(Arc::as_ref)
     }
 
-    /// Those that have a GpuAutoscaler, and a pod that has not finished.
+    /// For each GpuAutoscaler whose gateway has a pod that has not finished.
     pub fn gateways(&self) -> impl Iterator<Item = Gateway<'_>> {
-        self.gateways.keys().filter_map(|name| self.gateway(name))
+        let keys = self.autoscalers.keys().take_while(|_| !self.gateways.is_empty());
+        keys.filter_map(|key| self.gateway(Autoscaler::own_name(key)?))
     }
 
     /// By its GpuAutoscaler's name.
     pub fn gateway(&self, name: &str) -> Option<Gateway<'_>> {
-        let pods = self.gateways.get(name)?.iter().map(Arc::as_ref);
-        Gateway::new(self.autoscalers.get(&Autoscaler::own_key(name))?, pods, &self.groups)
+        if self.gateways.is_empty() {
+            return None;
+        }
+        let (key, autoscaler) = self.autoscalers.get_key_value(&Autoscaler::own_key(name))?;
+        let shared = autoscaler.shared_gateway.clone().map(|name| (SHARED_LABEL, name));
+        let labels = shared.into_iter().chain([(LABEL, name.to_owned())]);
+        let pods = labels.filter_map(|label| self.gateways.get(&label)).flat_map(PodSet::iter);
+        Gateway::new(Autoscaler::own_name(key)?, autoscaler, pods.map(Arc::as_ref), &self.groups)
     }
 
     pub fn gateway_before(&self, pod: &Pod) -> Option<Gateway<'_>> {
         if self.gateways.is_empty() {
             return None;
         }
-        let owners = Vec::from_iter(self.controllers(pod));
-        let is_before = |name: &&String| {
-            let autoscaler = self.autoscalers.get(&Autoscaler::own_key(name));
-            autoscaler.is_some_and(|it| owners.iter().any(|owner| owner.is(&it.target)))
-        };
-        self.gateways.keys().filter(is_before).find_map(|name| self.gateway(name))
+        let mut keys = self.controllers(pod).flat_map(|owner| self.autoscalers_of(owner));
+        keys.find_map(|(key, _)| self.gateway(Autoscaler::own_name(key)?))
     }
 
     pub fn group(&self, reference: &Reference) -> Option<&Group> {
@@ -247,6 +254,10 @@ impl Namespace {
         }
         self.controllers(pod).last().cloned().unwrap_or_else(|| Reference::new("Pod", &pod.name))
     }
+}
+
+fn gateway_label(pod: &Pod) -> Option<(&'static str, String)> {
+    [LABEL, SHARED_LABEL].into_iter().find_map(|key| Some((key, pod.labels.get(key)?.clone())))
 }
 
 /// A key goes with its last pod.

@@ -28,6 +28,17 @@ pub struct Node {
     pub pool: Digest,
     /// Keys and values.
     pub labels: Box<[(Digest, Digest)]>,
+    /// Of a node with GPUs: those values that are numbers.
+    pub numbers: Box<[(Digest, i64)]>,
+    pub taints: Box<[Taint]>,
+}
+
+/// One that keeps pods off its node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Taint {
+    pub key: Digest,
+    pub value: Digest,
+    pub effect: Digest,
 }
 
 /// A pod's topology spread constraint, or its anti-affinity to its like.
@@ -40,6 +51,10 @@ pub struct Spread {
 
 impl Node {
     pub fn domain(&self, spread: Spread) -> Option<Digest> {
-        self.labels.iter().find(|(key, _)| *key == spread.key).map(|(_, value)| *value)
+        self.label(spread.key)
+    }
+
+    pub fn label(&self, wanted: Digest) -> Option<Digest> {
+        self.labels.iter().find(|(key, _)| *key == wanted).map(|(_, value)| *value)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::node::Spread;
+use super::node::{Digest, Spread};
+use super::placement::Placement;
 use super::reference::Reference;
 use super::scrape_target::ScrapeTarget;
 use crate::catalog::sharing::Scheme;
@@ -21,6 +22,8 @@ pub struct Pod {
     /// The containers that ask for GPUs, each with how many. A claim for a GPU or a fraction of one
     /// counts as 0, for "some".
     pub gpus: Vec<(String, u32)>,
+    /// Of the names of those resources.
+    pub gpu_kind: Digest,
     /// Each container with a ResourceClaim that it uses. The cluster adds those for GPUs to `gpus`.
     pub claims: Box<[(String, String)]>,
     /// The devices that those have been given.
@@ -60,6 +63,8 @@ pub struct Pod {
     pub cannot_start: bool,
     /// Whether the scheduler finds no free GPU for it.
     pub lacks_gpus: bool,
+    /// Only while it does.
+    pub placement: Option<Box<Placement>>,
     /// While it is Pending: what the scheduler or its kubelet says.
     pub why_pending: Option<Box<str>>,
     /// Its `pod-deletion-cost`.

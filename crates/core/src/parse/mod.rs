@@ -9,6 +9,7 @@
 //! page_values: the short way, for a page that differs from the last only in its values
 //! stored: a series in a store's history, known by its labels alone
 //! kv_cache: the size of an engine's cache, for a gateway
+//! model_names: what an engine serves, for a gateway
 //! gateway_page: a gateway's, which has nothing of the above
 //! ```
 
@@ -21,6 +22,7 @@ mod gateway_page;
 mod gpu_series;
 mod identity;
 mod kv_cache;
+mod model_names;
 mod page;
 mod page_values;
 mod reading;
@@ -36,11 +38,13 @@ pub use self::engine::pattern::Pattern;
 pub use self::engine::ports::Likeness;
 pub(crate) use self::engine::{BriefRequests, EngineReadings};
 pub use self::gateway_page::{
-    Backend, GatewayPage, Models, Stage, Verdict, Verdicts, Warmth, write_gateway_head,
+    Backend, Batch, GatewayPage, GatewayPages, GatewaySheet, Models, Stage, Verdict, Verdicts,
+    Warmth, storable_names,
 };
 pub use self::identity::Device;
 pub(crate) use self::identity::Identity;
 pub use self::kv_cache::KvCache;
+pub use self::model_names::model_names;
 pub use self::page::{DISCOVERED_LIMIT, NAMED_LIMIT, Page, PageError};
 pub use self::page_values::PageValues;
 pub(crate) use self::reading::{DeviceReadings, Reading};

@@ -6,7 +6,7 @@ use super::scope::Scope;
 use super::sources::Store;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, field};
 use crate::cluster::{Cluster, Gateway, Pod};
-use crate::parse::GatewayPage;
+use crate::parse::GatewayPages;
 use crate::sample::Sample;
 
 /// A gateway pod is read every second, and is unheard after this long.
@@ -17,12 +17,12 @@ impl Store {
     pub fn record_gateway(
         &mut self,
         pod: &PodKey,
-        outcome: Result<GatewayPage, ReadFailure>,
+        outcome: Result<GatewayPages, ReadFailure>,
         now: i64,
     ) {
-        let source = self.gateways.entry(pod.clone()).or_insert_with(GatewaySource::new);
+        let source = self.gateways.entry(pod.clone()).or_default();
         match outcome {
-            Ok(page) => source.record(page, now),
+            Ok(pages) => source.record(pages, now),
             Err(failure) => source.failure = Some(failure),
         }
     }
@@ -31,20 +31,29 @@ impl Store {
         self.gateways.retain(|pod, _| is_kept(pod));
     }
 
-    /// `pod` is a gateway's.
-    pub fn hear(&self, pod: &Pod, now: i64) -> Result<&Heard, Absence> {
-        self.gateway_source(pod, now).map(|(_, heard)| heard)
+    /// `pod` is one of the gateway's.
+    pub fn hear(&self, gateway: &Gateway<'_>, pod: &Pod, now: i64) -> Result<&Heard, Absence> {
+        self.gateway_source(gateway, pod, now).map(|source| &source.heard)
     }
 
-    fn gateway_source(&self, pod: &Pod, now: i64) -> Result<(&GatewaySource, &Heard), Absence> {
-        let source = self.gateways.get(&pod.key());
-        let heard = source.and_then(|source| source.heard.as_ref());
-        let is_fresh = |heard: &&Heard| (now - heard.time).abs() <= LONGEST_SILENCE_MS;
-        source.zip(heard.filter(is_fresh)).ok_or_else(|| Absence::GatewayUnheard {
-            pod: pod.name.clone(),
-            why: (source.and_then(|source| source.failure.as_ref()))
-                .map_or("it has not been read lately".into(), ToString::to_string),
-        })
+    fn gateway_source(
+        &self,
+        gateway: &Gateway<'_>,
+        pod: &Pod,
+        now: i64,
+    ) -> Result<&GatewaySource, Absence> {
+        let of_pod = self.gateways.get(&pod.key());
+        let said = of_pod.and_then(|it| it.workloads.get(gateway.name).or(it.workloads.get("")));
+        let why = match (said, of_pod.and_then(|it| it.failure.as_ref())) {
+            (Some(Ok(source)), _) if (now - source.heard.time).abs() <= LONGEST_SILENCE_MS => {
+                return Ok(source);
+            }
+            (_, Some(failure)) => failure.to_string(),
+            (Some(Err(obstacle)), _) => obstacle.clone(),
+            (None, _) if of_pod.is_some() => "it has not seen this GpuAutoscaler".into(),
+            _ => "it has not been read lately".into(),
+        };
+        Err(Absence::GatewayUnheard { pod: pod.name.clone(), why })
     }
 
     /// The requests that all of a gateway's pods hold.
@@ -74,7 +83,7 @@ impl Store {
 
     /// Those of them that seem to wait at the pod now. `None` where the gateway cannot tell.
     pub fn queued_at(&self, gateway: &Gateway<'_>, pod: &Pod, now: i64) -> Option<f64> {
-        let heard = gateway.running.iter().filter_map(|it| self.hear(it, now).ok());
+        let heard = gateway.running.iter().filter_map(|it| self.hear(gateway, it, now).ok());
         heard.filter_map(|it| it.page.backends.get(&pod.name)?.queued).reduce(|a, b| a + b)
     }
 
@@ -138,13 +147,13 @@ impl Store {
     ) -> Result<Sample, Absence> {
         let mut sum = Sample { value: 0.0, time: scope.now };
         for pod in &gateway.running {
-            let (source, heard) = match self.gateway_source(pod, scope.now) {
+            let source = match self.gateway_source(gateway, pod, scope.now) {
                 Err(_) if !pod.ready || pod.terminating => continue,
                 outcome => outcome?,
             };
             let mean = history(source).map(|it| it.mean(0, scope.window, scope.now)).transpose()?;
             sum.value += mean.map_or(0.0, |mean| mean.value);
-            sum.time = sum.time.min(heard.time);
+            sum.time = sum.time.min(source.heard.time);
         }
         Ok(sum)
     }

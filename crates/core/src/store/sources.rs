@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::counted::SeriesHistory;
-use super::gateway_source::GatewaySource;
+use super::gateway_source::GatewayPodSource;
 use super::source::Source;
 use crate::catalog::{Absence, Field, PodKey, ReadFailure, SourceId};
 use crate::cluster::Pod;
@@ -30,7 +30,7 @@ pub struct Store {
     named: Sources,
     /// For each node with an exporter that may not be read, why not.
     untrusted: HashMap<String, &'static str>,
-    pub(super) gateways: HashMap<PodKey, GatewaySource>,
+    pub(super) gateways: HashMap<PodKey, GatewayPodSource>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,13 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_mirror::pod::{address, condition, holds, lasting_containers, named_port, start_of};
+use gpuscale_mirror::pod::{address, condition, holds, lasting_containers, start_of};
 use http::header::{CONNECTION, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use k8s_openapi::api::core::v1::{Pod, PodSpec, Probe};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::time::{sleep, timeout};
 
+use super::ports::number_of;
 use crate::switchboard::Switchboard;
 use crate::upstream::Backend;
 use crate::wire::Head;
@@ -95,11 +95,7 @@ impl Check {
         let is_plain = get.scheme.as_deref().is_none_or(|it| it == "HTTP")
             && get.host.as_deref().is_none_or(str::is_empty)
             && probe.success_threshold.unwrap_or(1) <= 1;
-        let port = match &get.port {
-            IntOrString::Int(number) => (*number).try_into().ok()?,
-            IntOrString::String(name) => named_port(spec, name)?,
-        };
-        let address = SocketAddr::new(ip, port);
+        let address = SocketAddr::new(ip, number_of(&get.port, spec)?);
         let mut headers = HeaderMap::new();
         for header in get.http_headers.iter().flatten() {
             headers.append(HeaderName::try_from(&header.name).ok()?, header.value.parse().ok()?);

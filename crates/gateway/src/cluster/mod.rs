@@ -2,186 +2,106 @@
 //! goes on with what it knows.
 //!
 //! ```text
-//! the GpuAutoscaler ─► target ─┬─► pods ─► checks, starts    the gateway's own pods ─► peers ─► link
-//!                              └─► waker, models
+//! GpuAutoscalers ─► members ─► follower ─► target ─┬─► feed ─► pods ─► checks, starts
+//!                                                  └─► waker, models
+//! the gateway's own pods ─► peers ─► link
 //! ```
 
 mod checks;
+mod feed;
+mod follower;
 mod link;
+mod members;
 mod models;
 mod peers;
 mod pods;
+mod ports;
 mod starts;
 mod target;
 mod waker;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gpuscale_api::autoscaler::{GpuAutoscaler, TargetRef};
-use gpuscale_api::gateway::LABEL;
+use gpuscale_api::autoscaler::GpuAutoscaler;
+use gpuscale_api::gateway::{LABEL, SHARED_LABEL};
 use gpuscale_mirror::{Mirror, Writers};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
-use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 
+use self::feed::Feed;
+use self::follower::Context;
+use self::members::Members;
 pub use self::peers::LINK_PATH;
 use self::peers::Peers;
-use self::pods::Pods;
-pub use self::pods::TargetPort;
-use self::starts::Starts;
-use self::target::Target;
-use self::waker::Waker;
-use crate::pool::Orders;
+pub use self::ports::TargetPort;
+use crate::directory::Directory;
 use crate::proxy::Proxy;
+use crate::workload::Sight;
 
-const RETRY: Duration = Duration::from_secs(1);
-
-pub struct Workload {
+pub struct InCluster {
     pub client: Client,
     pub namespace: String,
-    /// Of the GpuAutoscaler.
-    pub name: String,
     /// The gateway's own pod. Without it, it shares no queue.
     pub pod_name: Option<String>,
-    /// One for each address that it listens on.
+    /// The GpuAutoscaler's, or the one that GpuAutoscalers know a shared gateway by.
+    pub name: String,
+    /// One for each address that it listens on. With none it is shared.
     pub ports: Vec<TargetPort>,
 }
 
 pub struct Membership {
     pub peers: Arc<Peers>,
-    /// Why it is not ready. Once it has listed its pods, it stays so.
-    obstacle: Mutex<Option<String>>,
-    /// Why it still serves the pods of an earlier target.
-    astray: Mutex<Option<String>>,
+    directory: Arc<Directory>,
+    has_listed: Arc<AtomicBool>,
+    has_been_ready: AtomicBool,
 }
 
 impl Membership {
+    /// Why it is not ready. Once it has been, it stays so. A shared gateway does not wait for a
+    /// workload that it fails to find.
     pub fn obstacle(&self) -> Option<String> {
-        self.obstacle.lock().clone()
-    }
-
-    pub fn why_astray(&self) -> Option<String> {
-        self.astray.lock().clone()
-    }
-
-    fn explain(&self, why: String) {
-        if let Some(obstacle) = &mut *self.obstacle.lock() {
-            *obstacle = why;
+        if self.has_been_ready.load(Relaxed) {
+            return None;
         }
+        if !self.has_listed.load(Relaxed) {
+            return Some("it has not listed the GpuAutoscalers".into());
+        }
+        let obstacle = self.directory.all().iter().find_map(|workload| {
+            let sight = workload.sight.lock();
+            let is_awaited = *sight == Sight::Looking || !self.directory.is_shared;
+            sight.obstacle().filter(|_| is_awaited && !sight.has_pods()).map(String::from)
+        });
+        self.has_been_ready.store(obstacle.is_none(), Relaxed);
+        obstacle
     }
 }
 
-pub fn start(workload: Workload, proxy: &Arc<Proxy>, tasks: &mut JoinSet<()>) -> Arc<Membership> {
-    let Workload { client, namespace, name, .. } = &workload;
-    let peers = Arc::new(Peers::new(proxy.board.clone(), workload.pod_name.clone()));
+pub fn start(place: InCluster, proxy: &Arc<Proxy>, tasks: &mut JoinSet<()>) -> Arc<Membership> {
+    let InCluster { client, namespace, pod_name, name, ports } = place;
+    let directory = proxy.directory.clone();
+    let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
+
+    let peers = Arc::new(Peers::new(directory.clone(), pod_name));
+    let label = if directory.is_shared { SHARED_LABEL } else { LABEL };
     let own_pods =
-        Mirror::new(workload.pods(), Writers::Tenants, || ()).labelled(&format!("{LABEL}={name}"));
+        Mirror::new(pods.clone(), Writers::Tenants, || ()).labelled(&format!("{label}={name}"));
     let noted = peers.clone();
     tasks.spawn(own_pods.run(move |_: &str, name: &str, pod: Option<Pod>| noted.set(name, pod)));
     tasks.spawn(peers.clone().follow_the_oldest());
 
-    let (targets, newest_target) = watch::channel(None);
-    let autoscalers = Api::<GpuAutoscaler>::namespaced(client.clone(), namespace);
-    let mirror = Mirror::new(autoscalers, Writers::Tenants, || ()).only(name);
-    tasks.spawn(mirror.run(take_orders(proxy.clone(), targets)));
+    let feed = Arc::new(Feed::new(pods, directory.is_shared));
+    tasks.spawn(feed.clone().run());
 
-    let obstacle = format!("it has not seen the GpuAutoscaler {name} in namespace {namespace}");
-    let membership = Arc::new(Membership {
-        peers,
-        obstacle: Mutex::new(Some(obstacle)),
-        astray: Mutex::default(),
-    });
-    tasks.spawn(follow_target(workload, proxy.clone(), membership.clone(), newest_target));
-    membership
-}
-
-impl Workload {
-    fn pods(&self) -> Api<Pod> {
-        Api::namespaced(self.client.clone(), &self.namespace)
-    }
-}
-
-fn take_orders(
-    proxy: Arc<Proxy>,
-    targets: watch::Sender<Option<TargetRef>>,
-) -> impl FnMut(&str, &str, Option<GpuAutoscaler>) {
-    let mut orders = Orders::default();
-    move |_, _, autoscaler| {
-        match &autoscaler {
-            Some(autoscaler) => orders = Orders::of(autoscaler),
-            // Nobody else would wake a workload whose GpuAutoscaler was deleted in its sleep.
-            None => {
-                orders.author = None;
-                orders.draining.clear();
-            }
-        }
-        proxy.board.edit(|pool, now| pool.set_orders(now, &orders));
-        if let Some(status) = autoscaler.as_ref().and_then(|it| it.status.as_ref()) {
-            proxy.passive.listings.lock().set_stored(proxy.board.now(), models::stored_in(status));
-        }
-        if let Some(target) = autoscaler.map(|it| it.spec.scale_target_ref) {
-            targets.send_if_modified(|known| known.replace(target.clone()) != Some(target));
-        }
-    }
-}
-
-/// It keeps one target's pods until it can read the next one's scale.
-async fn follow_target(
-    workload: Workload,
-    proxy: Arc<Proxy>,
-    membership: Arc<Membership>,
-    mut targets: watch::Receiver<Option<TargetRef>>,
-) {
-    let board = &proxy.board;
-    let starts = Arc::new(Starts::new(board.clone()));
-    let mut watching: Option<AbortOnDropHandle<()>> = None;
-    let mut served: Option<TargetRef> = None;
-    while let Ok(Some(reference)) = targets.wait_for(Option::is_some).await.map(|it| it.clone()) {
-        let target = match Target::find(&workload.client, &workload.namespace, &reference).await {
-            Ok(target) => target,
-            Err(error) => {
-                let why = format!(
-                    "cannot read the scale of {} {}: {error}",
-                    reference.kind, reference.name
-                );
-                tracing::warn!("{why}");
-                let is_astray = served.as_ref().is_some_and(|served| *served != reference);
-                *membership.astray.lock() = is_astray.then(|| why.clone());
-                membership.explain(why);
-                sleep(RETRY).await;
-                continue;
-            }
-        };
-        if served.replace(reference.clone()).is_some_and(|earlier| earlier != reference) {
-            proxy.passive.listings.lock().forget(board.now());
-        }
-        *membership.astray.lock() = None;
-        if let Some(earlier) = watching.take() {
-            earlier.abort();
-            let _ = earlier.await;
-        }
-        membership.explain("it has not listed the workload's pods".into());
-        let listed = membership.clone();
-        let mirror =
-            Mirror::new(workload.pods(), Writers::Tenants, move || *listed.obstacle.lock() = None);
-        let mut pods = Pods::new(board.clone(), workload.ports.clone(), starts.clone());
-        let run = mirror
-            .labelled(&target.selector)
-            .run(move |_: &str, name: &str, pod| pods.set(name, pod));
-        watching = Some(AbortOnDropHandle::new(tokio::spawn(run)));
-
-        let autoscalers = Api::namespaced(workload.client.clone(), &workload.namespace);
-        let waker = Waker { board, target: &target, autoscalers, name: &workload.name };
-        tokio::select! {
-            () = waker.run() => {}
-            () = models::keep_learning(&proxy, workload.ports.len()) => {}
-            () = starts.look_for_missing_volumes(&workload.client, &workload.namespace) => {}
-            _ = targets.changed() => {}
-        }
-    }
+    let has_listed = Arc::new(AtomicBool::new(false));
+    let listed = has_listed.clone();
+    let autoscalers = Api::<GpuAutoscaler>::namespaced(client.clone(), &namespace);
+    let mirror = Mirror::new(autoscalers, Writers::Tenants, move || listed.store(true, Relaxed));
+    let mirror = if directory.is_shared { mirror } else { mirror.only(&name) };
+    let context = Context::new(client, namespace, proxy.clone(), feed);
+    let members = Arc::new(Members::new(context, peers.clone(), name, ports));
+    tasks.spawn(members.clone().keep_tidy());
+    tasks.spawn(mirror.run(move |_: &str, name: &str, object| members.set(name, object)));
+    Arc::new(Membership { peers, directory, has_listed, has_been_ready: AtomicBool::new(false) })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use gpuscale_api::gateway::PORT_NAME;
@@ -13,21 +14,25 @@ use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::link;
+use super::link::{self, Role};
+use crate::directory::Directory;
 use crate::switchboard::Switchboard;
 use crate::wire::http1::Connection;
 use crate::wire::{Client, Head, Side};
 
 pub const LINK_PATH: &str = "/queue";
 /// Pods of releases that differ in it share no queue, and split the slots.
-const PROTOCOL: &str = "gpuscale-queue/3";
+const PROTOCOL: &str = "gpuscale-queue/4";
 const SEARCH_PERIOD: Duration = Duration::from_millis(100);
 const HANDSHAKE_LIMIT: Duration = Duration::from_millis(500);
 
 pub struct Peers {
-    board: Arc<Switchboard>,
+    directory: Arc<Directory>,
+    is_following: watch::Sender<bool>,
+    links: AtomicUsize,
     own_name: Option<String>,
     /// The gateway's pods, this one too, by name.
     pods: Mutex<BTreeMap<String, Peer>>,
@@ -53,8 +58,15 @@ impl Peer {
 }
 
 impl Peers {
-    pub fn new(board: Arc<Switchboard>, own_name: Option<String>) -> Self {
-        Self { board, own_name, pods: Mutex::default() }
+    pub fn new(directory: Arc<Directory>, own_name: Option<String>) -> Self {
+        let is_following = watch::Sender::new(false);
+        Self {
+            directory,
+            is_following,
+            links: AtomicUsize::new(0),
+            own_name,
+            pods: Mutex::default(),
+        }
     }
 
     pub fn set(&self, name: &str, pod: Option<Pod>) {
@@ -63,8 +75,30 @@ impl Peers {
             Some(peer) => pods.insert(name.to_owned(), peer),
             None => pods.remove(name),
         };
-        let ready = pods.values().filter(|peer| peer.is_ready).count();
-        self.board.edit(|pool, now| pool.set_gateway_pods(now, ready));
+        drop(pods);
+        self.directory.all().iter().for_each(|workload| self.introduce(&workload.board));
+    }
+
+    /// Tells a workload's pool how many they are.
+    pub fn introduce(&self, board: &Switchboard) {
+        let ready = self.pods.lock().values().filter(|peer| peer.is_ready).count();
+        board.edit(|pool, now| pool.set_gateway_pods(now, ready));
+    }
+
+    pub fn links(&self) -> usize {
+        self.links.load(Relaxed)
+    }
+
+    /// A granter that comes to follow another lets its own followers go.
+    async fn keep_link(&self, connection: Connection, role: Role) -> anyhow::Result<()> {
+        let mut is_following = self.is_following.subscribe();
+        self.links.fetch_add(1, Relaxed);
+        let outcome = tokio::select! {
+            outcome = link::run(&self.directory, connection, role) => outcome,
+            _ = is_following.wait_for(|it| *it), if role == Role::Granter => Ok(()),
+        };
+        self.links.fetch_sub(1, Relaxed);
+        outcome
     }
 
     pub async fn follow_the_oldest(self: Arc<Self>) {
@@ -74,9 +108,10 @@ impl Peers {
                     continue;
                 };
                 tracing::info!(granter = name, "sharing one queue");
-                let ended =
-                    link::run(&self.board, connection, |pool, now, link| pool.follow(now, link));
-                let cause = ended.await.err().map(|error| format!("{error:#}"));
+                self.is_following.send_replace(true);
+                let ended = self.keep_link(connection, Role::Follower).await;
+                self.is_following.send_replace(false);
+                let cause = ended.err().map(|error| format!("{error:#}"));
                 tracing::info!(granter = name, cause, "no longer sharing its queue");
                 break;
             }
@@ -116,21 +151,21 @@ impl Peers {
         if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
             return Err((StatusCode::UPGRADE_REQUIRED, PROTOCOL));
         }
-        if !self.board.view(|pool| pool.is_granter()) {
+        if *self.is_following.borrow() {
             return Err((StatusCode::CONFLICT, "another pod keeps the queue"));
         }
         Ok(())
     }
 
-    pub fn take_follower(&self, mut connection: Connection) {
-        let board = self.board.clone();
+    pub fn take_follower(self: &Arc<Self>, mut connection: Connection) {
+        let peers = self.clone();
         tokio::spawn(async move {
             let mut switch = Response::new(());
             *switch.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
             ask_for_upgrade(switch.headers_mut());
             connection.answer(Head { message: switch, length: None })?;
             poll_fn(|cx| connection.poll_flush(cx)).await?;
-            link::run(&board, connection, |pool, now, link| pool.add_follower(now, link)).await
+            peers.keep_link(connection, Role::Granter).await
         });
     }
 }

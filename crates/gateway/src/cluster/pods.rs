@@ -1,105 +1,116 @@
 //! The workload's pods, as backends.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::str::FromStr;
 use std::sync::Arc;
 
-use gpuscale_api::gateway::LABEL;
-use gpuscale_mirror::pod::{address, holds, is_finished, named_port};
+use gpuscale_api::gateway::{LABEL, SHARED_LABEL};
+use gpuscale_mirror::pod::{address, holds, is_finished};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::checks::Checks;
+use super::ports::TargetPort;
 use super::starts::Starts;
+use crate::directory::Directory;
 use crate::switchboard::Switchboard;
 use crate::upstream::Backend;
+use crate::workload::{Sight, Workload};
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum TargetPort {
-    Number(u16),
-    Name(String),
-}
-
-impl FromStr for TargetPort {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_name = text.chars().any(|it| it.is_ascii_lowercase())
-            && text.chars().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '-');
-        match text.parse() {
-            Ok(number) if number > 0 => Ok(Self::Number(number)),
-            _ if is_name => Ok(Self::Name(text.to_owned())),
-            _ => Err("expected a port from 1 to 65535, or the name of a container's port"),
-        }
-    }
-}
-
-impl fmt::Display for TargetPort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => number.fmt(f),
-            Self::Name(name) => name.fmt(f),
-        }
-    }
-}
+const NO_PORT: &str = "the pods do not say on which port they serve; set spec.gateway.port";
 
 /// They are in the switchboard until this is dropped.
 pub struct Pods {
+    workload: Arc<Workload>,
+    directory: Arc<Directory>,
     board: Arc<Switchboard>,
     ports: Vec<TargetPort>,
     /// By name.
     known: HashMap<String, Known>,
     starts: Arc<Starts>,
+    is_listed: bool,
 }
 
 struct Known {
     uid: Option<String>,
     ip: Option<IpAddr>,
+    lacks_port: bool,
     backend: Arc<Backend>,
     checking: Option<(Checks, AbortOnDropHandle<()>)>,
 }
 
 impl Pods {
-    pub fn new(board: Arc<Switchboard>, ports: Vec<TargetPort>, starts: Arc<Starts>) -> Self {
-        Self { board, ports, known: HashMap::new(), starts }
+    pub fn new(
+        workload: Arc<Workload>,
+        directory: Arc<Directory>,
+        ports: Vec<TargetPort>,
+        starts: Arc<Starts>,
+    ) -> Self {
+        let board = workload.board.clone();
+        Self { workload, directory, board, ports, known: HashMap::new(), starts, is_listed: false }
     }
 
-    pub fn set(&mut self, name: &str, pod: Option<Pod>) {
-        let pod = pod.filter(is_replica);
-        self.starts.set(name, pod.as_ref());
-        let is_same = |known: &Known| pod.as_ref().is_some_and(|pod| pod.metadata.uid == known.uid);
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.known.keys()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.known.contains_key(name)
+    }
+
+    pub fn set(&mut self, name: &str, pod: Option<&Pod>) {
+        let pod = pod.filter(|pod| is_replica(pod));
+        self.starts.set(name, pod);
+        let is_same = |known: &Known| pod.is_some_and(|pod| pod.metadata.uid == known.uid);
         let mut earlier = self.known.remove(name);
         if earlier.take_if(|known| !is_same(known)).is_some() {
             self.board.remove_backend(name);
         }
-        let Some(pod) = pod else { return };
-        let same = earlier.filter(|known| known.ip == address(&pod));
-        let mut known = same.unwrap_or_else(|| self.add(name, &pod));
-        self.judge(&mut known, &pod);
-        self.known.insert(name.to_owned(), known);
+        if let Some(pod) = pod {
+            let same = earlier.filter(|known| known.ip == address(pod));
+            let mut known = same.unwrap_or_else(|| self.add(name, pod));
+            self.judge(&mut known, pod);
+            self.known.insert(name.to_owned(), known);
+        }
+        if self.is_listed {
+            self.check_ports();
+        }
+    }
+
+    pub fn note_listed(&mut self) {
+        if !std::mem::replace(&mut self.is_listed, true) {
+            *self.workload.sight.lock() = Sight::Listed;
+            self.check_ports();
+            self.directory.changes.send_replace(());
+        }
+    }
+
+    fn check_ports(&self) {
+        let lacks_port = !self.known.is_empty() && self.known.values().all(|it| it.lacks_port);
+        let mut sight = self.workload.sight.lock();
+        if lacks_port {
+            self.board.set_failure(Some(NO_PORT.into()));
+        }
+        if matches!(*sight, Sight::Listed | Sight::NoPort(_)) {
+            *sight = if lacks_port { Sight::NoPort(NO_PORT.into()) } else { Sight::Listed };
+        }
     }
 
     fn add(&self, name: &str, pod: &Pod) -> Known {
         let ip = address(pod);
-        let resolve = |port: &TargetPort| {
-            let number = match port {
-                TargetPort::Number(number) => *number,
-                TargetPort::Name(name) => named_port(pod.spec.as_ref()?, name)?,
-            };
-            Some(SocketAddr::new(ip?, number))
-        };
-        let backend = Arc::new(Backend::new(name.into(), self.ports.iter().map(resolve)));
+        let numbers = Vec::from_iter(self.ports.iter().map(|port| port.of(pod.spec.as_ref()?)));
+        let addresses = numbers.iter().map(|number| Some(SocketAddr::new(ip?, (*number)?)));
+        let backend = Arc::new(Backend::new(name.into(), addresses));
         self.board.add_backend(&backend);
-        Known { uid: pod.metadata.uid.clone(), ip, backend, checking: None }
+        let lacks_port = self.ports == [TargetPort::Apparent] && numbers == [None];
+        Known { uid: pod.metadata.uid.clone(), ip, lacks_port, backend, checking: None }
     }
 
     /// By the kubelet's word, or while it starts by its own checks.
     fn judge(&self, known: &mut Known, pod: &Pod) {
         let is_ready = pod.status.as_ref().is_some_and(|status| holds(status, "Ready"));
-        let checks = if is_ready { None } else { Checks::of(pod) };
+        let checks = if is_ready || known.lacks_port { None } else { Checks::of(pod) };
         if checks.is_some() && checks.as_ref() == known.checking.as_ref().map(|(checks, _)| checks)
         {
             return;
@@ -108,7 +119,7 @@ impl Pods {
             let run = checks.clone().run(self.board.clone(), known.backend.clone());
             (checks, AbortOnDropHandle::new(tokio::spawn(run)))
         });
-        self.board.set_fit(&known.backend, is_ready && known.ip.is_some());
+        self.board.set_fit(&known.backend, is_ready && known.ip.is_some() && !known.lacks_port);
     }
 }
 
@@ -125,5 +136,5 @@ impl Drop for Pods {
 fn is_replica(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none()
         && !is_finished(pod)
-        && !pod.labels().contains_key(LABEL)
+        && ![LABEL, SHARED_LABEL].iter().any(|label| pod.labels().contains_key(*label))
 }

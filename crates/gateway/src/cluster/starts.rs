@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::target::call;
+use super::target::{Pace, call};
 use crate::switchboard::Switchboard;
 
 /// The kubelet's reasons for a container that it cannot make.
@@ -63,15 +63,16 @@ impl Starts {
 
     /// A pod whose volume is a missing Secret or ConfigMap says nothing of it. Only an Event does, and
     /// that has no field for the cause.
-    pub async fn look_for_missing_volumes(&self, client: &Client, namespace: &str) {
+    pub async fn look_for_missing_volumes(&self, client: &Client, namespace: &str, pace: &Pace) {
         let events = Api::<Event>::namespaced(client.clone(), namespace);
         loop {
             sleep(EVENT_PERIOD).await;
             let is_serving = self.board.view(|pool| pool.open_pods().next().is_some());
             let mounting = self.pods.lock().values().find_map(|start| start.mounting.clone());
             let Some(uid) = mounting.filter(|_| !is_serving) else { continue };
+            pace.wait_for_turn().await;
             let wanted = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-            let Ok(found) = call(events.list(&wanted.limit(100))).await else { continue };
+            let Ok(found) = Box::pin(call(events.list(&wanted.limit(100)))).await else { continue };
             let is_missing = lacks_volume(&found.items);
             let mut pods = self.pods.lock();
             if let Some((name, start)) =

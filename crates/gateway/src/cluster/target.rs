@@ -10,9 +10,26 @@ use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::discovery::pinned_kind;
 use kube::{Api, Client};
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
 
 const CALL_LIMIT: Duration = Duration::from_secs(5);
+/// A turn is up to three calls.
+const SPACING: Duration = Duration::from_millis(750);
+
+/// Spaces out the calls that no request waits for, so that they are few however many workloads there are.
+#[derive(Default)]
+pub struct Pace {
+    next: Mutex<Option<Instant>>,
+}
+
+impl Pace {
+    pub async fn wait_for_turn(&self) {
+        let mut next = self.next.lock().await;
+        sleep_until(next.unwrap_or_else(Instant::now)).await;
+        *next = Some(Instant::now() + SPACING);
+    }
+}
 
 pub struct Target {
     api: Api<DynamicObject>,

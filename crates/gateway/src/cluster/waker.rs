@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use kube::Api;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::target::{Reading, Target, call};
+use super::target::{Pace, Reading, Target, call};
 use crate::pool::{AtZero, Orders, Pool, Scale};
 use crate::switchboard::Switchboard;
 use crate::time::Moment;
@@ -20,6 +20,7 @@ pub struct Waker<'a> {
     pub target: &'a Target,
     pub autoscalers: Api<GpuAutoscaler>,
     pub name: &'a str,
+    pub pace: &'a Pace,
 }
 
 impl Waker<'_> {
@@ -28,28 +29,33 @@ impl Waker<'_> {
         loop {
             self.until_worth_a_reading().await;
             let asked_at = self.board.now();
-            let outcome = match self.target.read().await {
+            let outcome = match Box::pin(self.target.read()).await {
                 Ok(scale) if scale.selector != self.target.selector => return,
-                Ok(scale) => self.act_on(asked_at, &scale).await,
+                Ok(scale) => Box::pin(self.act_on(asked_at, &scale)).await,
                 Err(error) => Err(error),
             };
             if let Err(error) = &outcome {
-                tracing::warn!(error = format!("{error:#}"), "cannot read or raise the replicas");
+                tracing::warn!(
+                    autoscaler = self.name,
+                    error = format!("{error:#}"),
+                    "cannot read or raise the replicas"
+                );
             }
             sleep(if outcome.is_ok() { PAUSE } else { PAUSE_AFTER_ERROR }).await;
         }
     }
 
     async fn until_worth_a_reading(&self) {
-        loop {
-            let is_urgent =
-                timeout(PERIOD, self.board.until_holding(Pool::needs_replicas)).await.is_ok();
-            if is_urgent
-                || !self.target.has_fixed_selector
-                || self.board.view(Pool::awaits_replicas)
-            {
-                return;
+        let in_turn = async {
+            sleep(PERIOD).await;
+            while self.target.has_fixed_selector && !self.board.view(Pool::awaits_replicas) {
+                sleep(PERIOD).await;
             }
+            self.pace.wait_for_turn().await;
+        };
+        tokio::select! {
+            () = self.board.until_holding(Pool::needs_replicas) => {}
+            () = in_turn => {}
         }
     }
 
@@ -61,7 +67,7 @@ impl Waker<'_> {
         self.board.set_paused(is_paused.then_some(asked_at));
         if at_zero == Some(AtZero::Wake) {
             if self.target.raise_to_one(reading).await? {
-                tracing::info!("woke the workload");
+                tracing::info!(autoscaler = self.name, "woke the workload");
             }
             let asked_at = self.board.now();
             self.tell_the_pool(asked_at, &self.target.read().await?).await?;

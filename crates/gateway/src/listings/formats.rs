@@ -21,22 +21,33 @@ pub fn is_within(part: &[u8], whole: &[u8]) -> bool {
 
 /// Of OpenAI's or Ollama's list.
 pub fn names(list: &[u8]) -> Option<Vec<String>> {
-    let list: Value = serde_json::from_slice(list).ok()?;
-    let (models, key) = match &list["data"] {
-        Value::Array(models) => (models, "id"),
-        _ => (list["models"].as_array()?, "name"),
-    };
-    models.iter().map(|model| Some(model[key].as_str()?.to_owned())).collect()
+    let entries = entries(OPENAI_LISTS[0], list).or_else(|| entries(OLLAMA_LIST, list))?;
+    Some(entries.into_iter().map(|(name, _)| name).collect())
+}
+
+/// Of a list in this path's format, each with its name.
+pub fn entries(path: &str, list: &[u8]) -> Option<Vec<(String, Value)>> {
+    let (field, key) = if path == OLLAMA_LIST { ("models", "name") } else { ("data", "id") };
+    let mut list: Value = serde_json::from_slice(list).ok()?;
+    let models = std::mem::take(list.get_mut(field)?.as_array_mut()?);
+    models.into_iter().map(|model| Some((model[key].as_str()?.to_owned(), model))).collect()
+}
+
+pub fn entry(path: &str, name: &str) -> Value {
+    match path {
+        OLLAMA_LIST => json!({"name": name, "model": name}),
+        _ => json!({"id": name, "object": "model", "created": 0, "owned_by": ""}),
+    }
 }
 
 pub fn list_of(path: &str, names: &[String]) -> Bytes {
-    let each = |entry: fn(&String) -> Value| Value::from_iter(names.iter().map(entry));
-    let list = if path == OLLAMA_LIST {
-        json!({"models": each(|name| json!({"name": name, "model": name}))})
-    } else {
-        let entry =
-            |name: &String| json!({"id": name, "object": "model", "created": 0, "owned_by": ""});
-        json!({"object": "list", "data": each(entry)})
+    list_of_entries(path, names.iter().map(|name| entry(path, name)).collect())
+}
+
+pub fn list_of_entries(path: &str, entries: Vec<Value>) -> Bytes {
+    let list = match path {
+        OLLAMA_LIST => json!({"models": entries}),
+        _ => json!({"object": "list", "data": entries}),
     };
     list.to_string().into()
 }

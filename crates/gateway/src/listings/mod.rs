@@ -6,6 +6,7 @@
 
 mod formats;
 mod headers;
+mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -13,12 +14,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use gpuscale_core::parse::Models;
-use http::header::AUTHORIZATION;
 use http::{Method, Request, Response};
 
-pub use self::formats::LEARNED_PATHS;
-use self::formats::{OLLAMA_LIST, OLLAMA_LOADED, OPENAI_LISTS, blank, is_within, list_of, names};
+pub use self::formats::{LEARNED_PATHS, OPENAI_LISTS, entry, list_of_entries};
+use self::formats::{OLLAMA_LIST, OLLAMA_LOADED, blank, is_within, list_of, names};
 use self::headers::{caller, is_conclusive, is_denied, is_json, is_personal, may_be_given_again};
+pub use self::shared::Shown;
+use crate::kind::CREDENTIALS;
 use crate::time::{Moment, SECOND};
 
 pub const ANSWER_LIMIT: usize = 256 << 10;
@@ -43,6 +45,10 @@ pub struct Listings {
     of_callers: VecDeque<CallersAnswer>,
     /// What the GpuAutoscaler's status has. Another gateway pod may know more than this one.
     stored: Option<Models>,
+    /// Those in the status, whether or not they may be listed.
+    stored_names: Vec<String>,
+    /// What the pods' pages name. They are read only where there is no public list.
+    pub on_pages: Vec<String>,
     /// When the target last changed. The status has the earlier one's names for a while.
     retargeted_at: Option<Moment>,
     /// When this pod saw its reason for a private list end, if that was lately. Only then may it call
@@ -93,7 +99,7 @@ impl Topic {
         Self { port, path: path.to_owned() }
     }
 
-    fn is_list(&self) -> bool {
+    pub fn is_list(&self) -> bool {
         OPENAI_LISTS.contains(&self.path.as_str()) || self.path == OLLAMA_LIST
     }
 
@@ -104,11 +110,13 @@ impl Topic {
 }
 
 impl Listings {
-    pub fn set_stored(&mut self, now: Moment, stored: Option<Models>) {
+    pub fn set_stored(&mut self, now: Moment, names: Option<Vec<String>>, is_private: bool) {
         self.opened_at.take_if(|time| now - *time > STATUS_LAG);
         self.retargeted_at.take_if(|time| now - *time > STATUS_LAG);
         if self.retargeted_at.is_none() {
-            self.stored = stored;
+            self.stored_names = names.clone().unwrap_or_default();
+            self.stored =
+                if is_private { Some(Models::Private) } else { names.map(Models::Public) };
         }
     }
 
@@ -220,9 +228,7 @@ impl Listings {
             },
             public => public.map(|body| body.filter(|_| is_same_question)),
         };
-        let has_key = [AUTHORIZATION.as_str(), "x-api-key", "api-key"]
-            .iter()
-            .any(|name| request.headers().contains_key(*name));
+        let has_key = CREDENTIALS.iter().any(|name| request.headers().contains_key(name));
         match public {
             Ok(body) => {
                 body.or_else(|| blank(&topic.path)).map_or(Recalled::Nothing, Recalled::Json)

@@ -22,11 +22,11 @@ fn public(names: &[&str]) -> Option<Models> {
 fn a_new_model_does_not_open_a_list_that_another_pod_has_found_private() {
     let mut listings = Listings::default();
     listings.note_anonymous(0, &topic(), &list(&["a"]));
-    listings.set_stored(0, Some(Models::Private));
+    listings.set_stored(0, None, true);
     listings.note_anonymous(SECOND, &topic(), &list(&["a", "b"]));
     assert_eq!(listings.recall(&topic(), &from("bob")), Recalled::NeedsKey);
     assert_eq!(listings.models(), None);
-    listings.set_stored(2 * SECOND, public(&["a", "b"]));
+    listings.set_stored(2 * SECOND, Some(vec!["a".into(), "b".into()]), false);
     assert_eq!(listings.models(), public(&["a", "b"]));
 }
 
@@ -42,13 +42,13 @@ fn the_pod_that_saw_why_a_list_was_private_sees_it_open() {
 
     for mut listings in [keyed, filtered] {
         assert_eq!(listings.models(), Some(Models::Private));
-        listings.set_stored(0, Some(Models::Private));
+        listings.set_stored(0, None, true);
         listings.note_answer(SECOND, &topic(), &from("bob"), list(&["a"]));
         listings.note_anonymous(SECOND, &topic(), &list(&["a"]));
         assert_eq!(listings.models(), public(&["a"]));
         // Another pod has a reason of its own.
         assert_eq!(listings.recall(&topic(), &from("eve")), Recalled::NeedsKey);
-        listings.set_stored(100 * SECOND, Some(Models::Private));
+        listings.set_stored(100 * SECOND, None, true);
         assert_eq!(listings.models(), None);
     }
 }

@@ -2,27 +2,31 @@
 //! no clock, so the gateway, `replay` and the simulations run this same code.
 //!
 //! ```text
-//! prefixes, cost ─► choice ─► waiting, message ─► peers ─┐      where each goes, and one queue for all
-//!                                                 roster ─┤      the pods, and what the controller says
-//!                                                 health ─┼─► Pool
-//!                                                retries ─┤
-//!                                   phases, hidden_queue ─┘
+//! prefixes, cost ─► choice, turns ─► waiting, message ─► peers ─┐      where each goes, and one queue for all
+//!                                               batch ─► roster ─┤      the pods, and what the controller says
+//!                                                        health ─┼─► Pool ─► page
+//!                                                       retries ─┤
+//!                                          phases, hidden_queue ─┘
 //! ```
 
+mod batch;
 mod choice;
 mod cost;
 mod health;
 mod hidden_queue;
 mod message;
+mod page;
 mod peers;
 mod phases;
 mod prefixes;
 mod retries;
 mod roster;
+mod turns;
 mod waiting;
 
-use gpuscale_core::parse::{GatewayPage, KvCache, Warmth};
+use gpuscale_core::parse::{KvCache, Warmth};
 
+pub use self::batch::BatchTerms;
 use self::health::Health;
 use self::hidden_queue::HiddenQueue;
 pub use self::message::Message;
@@ -33,10 +37,9 @@ use self::retries::Retries;
 use self::roster::Roster;
 pub use self::roster::{AtZero, Orders, Scale};
 use crate::outcome::{Answer, Deadlines, Fate, Outcome};
-use crate::prompt::Key;
-use crate::request::{Phase, PodName, Request, RequestId};
+use crate::request::{Class, Phase, PodName, Request, RequestId};
 use crate::tally::Tally;
-use crate::time::{Moment, SECOND, seconds};
+use crate::time::{Moment, SECOND};
 
 /// A pod that has no other request and still answers 429 is limiting the caller, who must learn of that.
 const LONGEST_RATE_LIMIT: Moment = 30 * SECOND;
@@ -55,6 +58,9 @@ pub struct Pool {
     phases: Phases,
     tally: Tally,
     deadlines: Option<Deadlines>,
+    batch: BatchTerms,
+    /// The longest that batch requests may wait once this gateway pod is stopping.
+    last_batch_wait: Moment,
     last_busy: Moment,
 }
 
@@ -70,6 +76,8 @@ impl Pool {
             phases: Phases::default(),
             tally: Tally::default(),
             deadlines: None,
+            batch: BatchTerms::default(),
+            last_batch_wait: Moment::MAX,
             last_busy: now,
         }
     }
@@ -95,10 +103,16 @@ impl Pool {
         if self.roster.has_newer_than(now, orders) {
             return;
         }
-        self.queue.set_limit(orders.limit);
+        self.queue.set_limits(orders.limit, orders.batch.limit);
+        self.batch = orders.batch;
         self.deadlines = orders.deadlines;
         self.roster.set_orders(now, orders);
         self.judge_pods(now);
+    }
+
+    /// This gateway pod will be gone before a long `batchWait` is over.
+    pub fn shorten_batch_wait(&mut self, at_most: Moment) {
+        self.last_batch_wait = at_most;
     }
 
     /// To be called ten times a second.
@@ -140,18 +154,24 @@ impl Pool {
 impl Pool {
     pub fn arrive(&mut self, now: Moment, request: Request) -> RequestId {
         self.tally.arrived += 1;
+        self.tally.count_class(Class::default(), request.caller.class);
         self.phases.add(now, request)
     }
 
     /// For when more of it is known.
     pub fn edit(&mut self, request: RequestId, change: impl FnOnce(&mut Request)) {
-        self.phases.edit(request, change);
+        self.phases.edit(request, |request| {
+            let before = request.caller.class;
+            change(request);
+            self.tally.count_class(before, request.caller.class);
+        });
     }
 
     /// It asks for a slot. One that had a slot gives it back, and has its old place among the others.
     pub fn line_up(&mut self, now: Moment, request: RequestId) {
         let Some(record) = self.phases.get(request) else { return };
-        self.queue.wait(now, request, record.arrived, record.request.prompt.clone());
+        let Request { caller, prompt, .. } = &record.request;
+        self.queue.wait(now, request, *caller, record.arrived, prompt.clone());
         self.phases.enter(now, request, Phase::Held);
     }
 
@@ -178,7 +198,7 @@ impl Pool {
         if tries < self.queue.open_pods().count() {
             self.line_up(now, request);
         } else {
-            self.queue.end(request, true);
+            self.queue.end(now, request, true);
             self.retries.put_off(now, request);
         }
         true
@@ -198,7 +218,7 @@ impl Pool {
 
     pub fn end(&mut self, now: Moment, request: RequestId, answer: Answer) -> Option<Outcome> {
         let outcome = self.phases.end(now, request, answer)?;
-        self.queue.end(request, self.health.note_outcome(&outcome));
+        self.queue.end(now, request, self.health.note_outcome(&outcome));
         self.retries.forget(request);
         self.hidden_queue.note_outcome(now, &outcome);
         self.tally.add(&outcome, self.deadlines.as_ref());
@@ -223,11 +243,15 @@ impl Pool {
         self.queue.held() + self.retries.put_off_count()
     }
 
-    /// Of the requests that no pod has: the held ones, and those that are being received.
-    pub fn held_bytes(&self) -> usize {
-        self.phases.held_bytes()
+    pub fn is_empty(&self) -> bool {
+        self.phases.is_empty()
     }
 
+    pub fn batch_wait(&self) -> Moment {
+        self.batch.wait.min(self.last_batch_wait)
+    }
+
+    /// For either class.
     pub fn has_limit(&self) -> bool {
         self.queue.has_limit()
     }
@@ -288,56 +312,10 @@ impl Pool {
     pub fn tally(&self) -> &Tally {
         &self.tally
     }
-
-    pub fn page(&self, now: Moment) -> GatewayPage {
-        let idle = if self.phases.is_empty() { now - self.last_busy } else { 0 };
-        let mut page = GatewayPage {
-            held: self.held() as f64,
-            arrived: self.tally.arrived as f64,
-            forwarded: self.tally.forwarded as f64,
-            verdicts: self.deadlines.map(|_| self.tally.verdicts),
-            idle_seconds: seconds(idle),
-            would_wake: self.would_wake(),
-            plan: Some(self.roster.echo()),
-            warmth: self.queue.warmth,
-            ..GatewayPage::default()
-        };
-        for (pod, completed) in &self.tally.completed {
-            let backend = page.backends.entry(pod.to_string()).or_default();
-            backend.completed = *completed as f64;
-            backend.queued = self.hidden_queue.is_visible().then_some(0.0);
-            backend.is_resting = self.roster.is_open(pod) && !self.is_open(pod);
-        }
-        for record in self.phases.records() {
-            let Some(pod) = record.phase.pod() else {
-                page.taken_back += f64::from(record.sent.is_some());
-                continue;
-            };
-            page.backends.entry(pod.to_string()).or_default().in_flight += 1.0;
-        }
-        for (pod, sent) in self.phases.unanswered() {
-            if let Some(queued) = page.backends.get_mut(&**pod).and_then(|it| it.queued.as_mut()) {
-                *queued += f64::from(self.hidden_queue.holds(now, pod, sent));
-            }
-        }
-        for pod in self.roster.closed_pods() {
-            page.backends.entry(pod.to_string()).or_default().is_draining = true;
-        }
-        page
-    }
 }
 
 /// The prompts, and the pods' caches.
 impl Pool {
-    /// It holds until this gateway pod follows another.
-    pub fn set_key(&mut self, key: Key) {
-        self.queue.key = key;
-    }
-
-    pub fn key(&self) -> Key {
-        self.queue.key
-    }
-
     pub fn warmth(&self) -> Warmth {
         self.queue.warmth
     }

@@ -11,9 +11,10 @@ use gpuscale_core::parse::Warmth;
 use super::choice::{Choice, Owner, Standing};
 use super::message::Message;
 use super::prefixes::Index;
-use super::waiting::{Next, Place, Places};
-use crate::prompt::{Key, Prompt};
-use crate::request::{PodName, RequestId};
+use super::turns::Turns;
+use super::waiting::{Next, Place, Places, Round};
+use crate::prompt::Prompt;
+use crate::request::{Caller, Class, PodName, RequestId};
 use crate::time::{MILLISECOND, Moment};
 
 /// A connection to another gateway pod. None is 0.
@@ -32,13 +33,13 @@ pub enum Action {
 
 #[derive(Default)]
 pub struct SharedQueue {
-    /// For each pod. `None` is no limit.
+    /// A pod gets a request while it has fewer than this, and a batch request likewise. `None` is no limit.
     limit: Option<u32>,
-    /// The granter's, so that the hashes of all agree.
-    pub key: Key,
+    batch_limit: Option<u32>,
     pub warmth: Warmth,
     gateway_pods: usize,
     choice: Choice,
+    turns: Turns,
     own: Places,
     granter: Option<LinkId>,
     followers: BTreeMap<LinkId, Places>,
@@ -48,12 +49,15 @@ pub struct SharedQueue {
 
 /// This gateway pod's own pods and requests.
 impl SharedQueue {
-    pub fn set_limit(&mut self, limit: Option<u32>) {
+    /// Batch requests leave a tenth of the limit, and at least one slot of several, for whoever comes next.
+    pub fn set_limits(&mut self, limit: Option<u32>, batch_limit: Option<u32>) {
+        let with_room = limit.map(|limit| limit - limit.div_ceil(10));
         self.limit = limit;
+        self.batch_limit = batch_limit.into_iter().chain(with_room).min().map(|it| it.max(1));
     }
 
     pub fn has_limit(&self) -> bool {
-        self.limit.is_some()
+        self.batch_limit.is_some()
     }
 
     pub fn set_standings(&mut self, standings: &BTreeMap<PodName, Standing>) {
@@ -96,13 +100,21 @@ impl SharedQueue {
     }
 
     /// A request that had a slot gives it back.
-    pub fn wait(&mut self, now: Moment, request: RequestId, since: Moment, prompt: Prompt) {
+    pub fn wait(
+        &mut self,
+        now: Moment,
+        request: RequestId,
+        caller: Caller,
+        since: Moment,
+        prompt: Prompt,
+    ) {
         self.tell_granter(|| Message::Waiting {
             request,
+            caller,
             age: now - since,
             prompt: prompt.clone(),
         });
-        self.put(OWN, request, Place::Waiting { since, prompt });
+        self.put(now, OWN, request, caller, Place::Waiting { since, prompt });
     }
 
     /// Its pod has begun to serve it, and so has computed its prompt.
@@ -112,8 +124,8 @@ impl SharedQueue {
         }
     }
 
-    pub fn end(&mut self, request: RequestId, has_failed: bool) {
-        self.take(OWN, request, has_failed);
+    pub fn end(&mut self, now: Moment, request: RequestId, has_failed: bool) {
+        self.take(now, OWN, request, has_failed);
         self.tell_granter(|| Message::Ended { request, has_failed });
     }
 
@@ -131,27 +143,32 @@ impl SharedQueue {
             return None;
         }
         let (owner, Next { request, pod, .. }) = self.next_grant(now, patience)?;
-        self.give_slot(owner, request, pod.clone());
+        self.grant(now, owner, request, pod.clone());
         Some(match owner {
             OWN => Action::Start { request, pod },
             link => Action::Send { link, message: Message::Granted { request, pod } },
         })
     }
 
-    /// The oldest request that can have a slot.
+    /// Batch requests take the slots that others leave, unless they have long had none.
     fn next_grant(&mut self, now: Moment, patience: Moment) -> Option<(Owner, Next)> {
-        self.choice.limit = self.share_of_limit();
-        let followers = self.followers.iter_mut().map(|(link, places)| (*link, places));
-        ([(OWN, &mut self.own)].into_iter().chain(followers))
-            .filter_map(|(owner, it)| Some((owner, it.next(now, owner, &self.choice, patience)?)))
-            .min_by_key(|(_, next)| next.since)
+        let starving = self.turns.is_batch_starving(now).then_some((Class::Batch, self.limit));
+        let usual = [(Class::Interactive, self.limit), (Class::Batch, self.batch_limit)];
+        starving.into_iter().chain(usual).find_map(|(class, limit)| {
+            self.choice.limit = self.share_of(limit);
+            let round = Round { now, class, choice: &self.choice, turns: &self.turns, patience };
+            let followers = self.followers.iter_mut().map(|(link, places)| (*link, places));
+            ([(OWN, &mut self.own)].into_iter().chain(followers))
+                .filter_map(|(owner, places)| Some((owner, places.next(owner, round)?)))
+                .min_by_key(|(_, next)| next.rank)
+        })
     }
 
     /// Gateway pods that cannot reach each other split each pod's slots.
-    fn share_of_limit(&self) -> Option<u32> {
+    fn share_of(&self, limit: Option<u32>) -> Option<u32> {
         let together = 1 + self.followers.len() as u64;
         let all = together.max(self.gateway_pods as u64);
-        self.limit.map(|limit| (u64::from(limit) * together).div_ceil(all) as u32)
+        limit.map(|limit| (u64::from(limit) * together).div_ceil(all) as u32)
     }
 }
 
@@ -164,33 +181,42 @@ impl SharedQueue {
     }
 
     /// A slot that it gives back is one that has failed it.
-    fn put(&mut self, owner: Owner, request: RequestId, place: Place) {
-        self.take(owner, request, true);
+    fn put(&mut self, now: Moment, owner: Owner, request: RequestId, caller: Caller, place: Place) {
+        self.take(now, owner, request, true);
+        let has_slot = place.has_slot();
         if let Some((places, _)) = self.places(owner) {
-            places.put(request, place);
+            places.put(request, caller, place);
+            self.turns.add(now, caller, has_slot);
         }
     }
 
-    fn take(&mut self, owner: Owner, request: RequestId, has_failed: bool) -> Option<Prompt> {
+    fn take(
+        &mut self,
+        now: Moment,
+        owner: Owner,
+        request: RequestId,
+        has_failed: bool,
+    ) -> Option<(Caller, Prompt)> {
         let (places, choice) = self.places(owner)?;
-        let mut place = places.take(request)?;
+        let (caller, mut place) = places.take(request)?;
         if let Place::At(slot) = &mut place {
             choice.free_slot(slot, has_failed);
         }
-        Some(place.into_prompt())
+        self.turns.remove(now, caller, place.has_slot());
+        Some((caller, place.into_prompt()))
     }
 
-    fn give_slot(&mut self, owner: Owner, request: RequestId, pod: PodName) {
-        let prompt = self.take(owner, request, false).unwrap_or_default();
-        if let Some((places, choice)) = self.places(owner) {
-            places.put(request, Place::At(choice.take_slot(pod, prompt)));
+    fn grant(&mut self, now: Moment, owner: Owner, request: RequestId, pod: PodName) {
+        if let Some((caller, prompt)) = self.take(now, owner, request, false) {
+            let slot = self.choice.take_slot(pod, prompt);
+            self.put(now, owner, request, caller, Place::At(slot));
         }
     }
 
     /// `None` unless it has a prompt, and this is news.
     fn note_answer_of(&mut self, now: Moment, owner: Owner, request: RequestId) -> Option<()> {
         let (places, choice) = self.places(owner)?;
-        let Place::At(slot) = places.get_mut(request)? else { return None };
+        let (_, Place::At(slot)) = places.get_mut(request)? else { return None };
         let size = Some(slot.prompt.size).filter(|size| *size > 0)?;
         let uncached = choice.note_answer(now, slot)?;
         if self.is_granter() {
@@ -212,10 +238,10 @@ impl SharedQueue {
     /// Its own followers are let go, and must look for the granter too.
     pub fn follow(&mut self, now: Moment, link: LinkId) {
         while let Some(follower) = self.followers.keys().next().copied() {
-            self.forget(follower);
+            self.forget(now, follower);
         }
         self.granter = Some(link);
-        let of_request = |(request, place)| report(now, request, place);
+        let of_request = |(request, caller, place)| report(now, request, caller, place);
         // The open pods come last, so that nothing is granted on a part of the counts.
         let open = self.choice.standings(OWN).map(|(pod, it)| Message::Open(pod.clone(), it));
         let messages = self.own.all().map(of_request).chain(open);
@@ -230,7 +256,6 @@ impl SharedQueue {
     pub fn add_follower(&mut self, now: Moment, link: LinkId) {
         if self.is_granter() {
             self.followers.entry(link).or_default();
-            self.actions.push_back(Action::Send { link, message: Message::Key(self.key) });
             self.regroups_until = Some(now + REGROUPING);
         }
     }
@@ -242,7 +267,7 @@ impl SharedQueue {
     pub fn end_link(&mut self, now: Moment, link: LinkId) {
         if self.has_link(link) {
             self.granter = None;
-            self.forget(link);
+            self.forget(now, link);
             self.regroups_until = Some(now + REGROUPING);
         }
     }
@@ -252,20 +277,24 @@ impl SharedQueue {
             Message::Granted { request, pod } if self.granter == Some(link) => {
                 self.take_grant(now, request, pod);
             }
-            Message::Key(key) if self.granter == Some(link) => self.key = key,
-            Message::Granted { .. } | Message::Key(_) => {}
+            Message::Granted { .. } => {}
             _ if !self.followers.contains_key(&link) => {}
             Message::Open(pod, standing) => {
                 self.choice.set_standing(link, &pod, Some(standing));
                 self.regroups_until = self.regroups_until.filter(|_| !self.has_all_counts());
             }
             Message::Closed(pod) => self.choice.set_standing(link, &pod, None),
-            Message::Waiting { request, age, prompt } => {
-                self.put(link, request, Place::Waiting { since: now.saturating_sub(age), prompt });
+            Message::Waiting { request, caller, age, prompt } => {
+                let since = now.saturating_sub(age);
+                self.put(now, link, request, caller, Place::Waiting { since, prompt });
             }
-            Message::Running { request, pod } => self.give_slot(link, request, pod),
+            Message::Running { request, caller, pod } => {
+                let (_, prompt) = self.take(now, link, request, false).unwrap_or_default();
+                let slot = self.choice.take_slot(pod, prompt);
+                self.put(now, link, request, caller, Place::At(slot));
+            }
             Message::Answered { request } => _ = self.note_answer_of(now, link, request),
-            Message::Ended { request, has_failed } => _ = self.take(link, request, has_failed),
+            Message::Ended { request, has_failed } => _ = self.take(now, link, request, has_failed),
         }
     }
 
@@ -273,12 +302,12 @@ impl SharedQueue {
     fn take_grant(&mut self, now: Moment, request: RequestId, pod: PodName) {
         let is_open = self.is_open(&pod);
         match self.own.get_mut(request) {
-            Some(Place::Waiting { .. }) if is_open => {
-                self.give_slot(OWN, request, pod.clone());
+            Some((_, Place::Waiting { .. })) if is_open => {
+                self.grant(now, OWN, request, pod.clone());
                 self.actions.push_back(Action::Start { request, pod });
             }
-            Some(place) => {
-                let message = report(now, request, place);
+            Some((caller, place)) => {
+                let message = report(now, request, caller, place);
                 self.tell_granter(|| message);
             }
             None => {}
@@ -291,15 +320,15 @@ impl SharedQueue {
         1 + self.followers.len() >= self.gateway_pods && self.followers.keys().all(has_told)
     }
 
-    fn forget(&mut self, follower: LinkId) {
+    fn forget(&mut self, now: Moment, follower: LinkId) {
         for pod in Vec::from_iter(self.choice.standings(follower).map(|(pod, _)| pod.clone())) {
             self.choice.set_standing(follower, &pod, None);
         }
-        for place in self.followers.remove(&follower).unwrap_or_default().into_places() {
-            if let Place::At(mut slot) = place {
-                self.choice.free_slot(&mut slot, false);
-            }
+        let places = self.followers.get(&follower).into_iter().flat_map(Places::all);
+        for request in Vec::from_iter(places.map(|(request, ..)| request)) {
+            self.take(now, follower, request, false);
         }
+        self.followers.remove(&follower);
     }
 
     fn tell_granter(&mut self, message: impl FnOnce() -> Message) {
@@ -310,11 +339,11 @@ impl SharedQueue {
 }
 
 /// Tells the granter where a request is.
-fn report(now: Moment, request: RequestId, place: &Place) -> Message {
+fn report(now: Moment, request: RequestId, caller: Caller, place: &Place) -> Message {
     match place {
         Place::Waiting { since, prompt } => {
-            Message::Waiting { request, age: now - since, prompt: prompt.clone() }
+            Message::Waiting { request, caller, age: now - since, prompt: prompt.clone() }
         }
-        Place::At(slot) => Message::Running { request, pod: slot.pod.clone() },
+        Place::At(slot) => Message::Running { request, caller, pod: slot.pod.clone() },
     }
 }

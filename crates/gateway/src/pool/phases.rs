@@ -8,7 +8,6 @@ use crate::time::Moment;
 pub struct Phases {
     records: foldhash::HashMap<RequestId, Record>,
     last_request: RequestId,
-    held_bytes: usize,
 }
 
 pub struct Record {
@@ -20,17 +19,10 @@ pub struct Record {
     first_byte: Option<Moment>,
 }
 
-impl Record {
-    fn held_bytes(&self) -> usize {
-        if self.phase.pod().is_none() { self.request.size } else { 0 }
-    }
-}
-
 impl Phases {
     pub fn add(&mut self, now: Moment, request: Request) -> RequestId {
         let record =
             Record { request, phase: Phase::Receiving, arrived: now, sent: None, first_byte: None };
-        self.held_bytes += record.held_bytes();
         self.last_request += 1;
         self.records.insert(self.last_request, record);
         self.last_request
@@ -41,23 +33,23 @@ impl Phases {
     }
 
     pub fn edit(&mut self, request: RequestId, change: impl FnOnce(&mut Request)) {
-        self.change(request, |record| change(&mut record.request));
+        if let Some(record) = self.records.get_mut(&request) {
+            change(&mut record.request);
+        }
     }
 
     pub fn enter(&mut self, now: Moment, request: RequestId, phase: Phase) {
-        self.change(request, |record| {
-            match phase {
-                Phase::Sent(_) => record.sent = Some(now),
-                Phase::Answering(_) => record.first_byte = Some(now),
-                _ => {}
-            }
-            record.phase = phase;
-        });
+        let Some(record) = self.records.get_mut(&request) else { return };
+        match phase {
+            Phase::Sent(_) => record.sent = Some(now),
+            Phase::Answering(_) => record.first_byte = Some(now),
+            _ => {}
+        }
+        record.phase = phase;
     }
 
     pub fn end(&mut self, now: Moment, request: RequestId, answer: Answer) -> Option<Outcome> {
         let record = self.records.remove(&request)?;
-        self.held_bytes -= record.held_bytes();
         let Record { request, phase, arrived, sent, first_byte } = record;
         let pod = match phase {
             Phase::Sent(pod) | Phase::Answering(pod) => Some(pod),
@@ -88,16 +80,5 @@ impl Phases {
 
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        self.held_bytes
-    }
-
-    fn change(&mut self, request: RequestId, edit: impl FnOnce(&mut Record)) {
-        let Some(record) = self.records.get_mut(&request) else { return };
-        self.held_bytes -= record.held_bytes();
-        edit(record);
-        self.held_bytes += record.held_bytes();
     }
 }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuscale_api::autoscaler::{GpuAutoscaler, Phase};
 use gpuscale_core::parse::Stage;
 
+use super::batch::BatchTerms;
 use crate::outcome::Deadlines;
 use crate::request::PodName;
 use crate::time::{Moment, SECOND};
@@ -27,6 +28,7 @@ pub struct Orders {
     pub limit: Option<u32>,
     /// `None` with no objective.
     pub deadlines: Option<Deadlines>,
+    pub batch: BatchTerms,
     /// The id of its plan, and the replicas before and after that. With no plan, all are 0.
     pub plan: i64,
     pub replicas_before: u32,
@@ -48,6 +50,7 @@ impl Orders {
             version: autoscaler.metadata.resource_version.as_ref().and_then(|it| it.parse().ok()),
             limit: autoscaler.pod_limit(),
             deadlines: Deadlines::of(autoscaler),
+            batch: BatchTerms::of(autoscaler),
             plan: plan.map_or(0, |plan| plan.id),
             replicas_before: plan.map_or(0, |plan| plan.from),
             replicas_left: plan.map_or(0, |plan| plan.to),

@@ -1,8 +1,14 @@
-//! Which fields of a JSON body are its prompt, and in which order an engine reads them.
+//! What a body says: its model, its class, and its prompt in the order in which an engine reads that.
 
+use std::convert::Infallible;
 use std::fmt;
 
+use bytes::Bytes;
+use futures::{FutureExt, stream};
+use memchr::memmem;
+use multer::Multipart;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
 
 use super::Prompt;
 use super::cutter::Cutter;
@@ -23,33 +29,73 @@ const FIELDS: [(&str, &[&str]); 9] = [
     ("prompt", &[]),
 ];
 const IMAGES: &str = "images";
+const FLEX: &str = r#""flex""#;
 const MODEL_NAME_LIMIT: usize = 256;
 
 /// What the gateway takes from one.
 #[derive(Debug, Default, PartialEq)]
 pub struct Body {
     pub model: Option<Box<str>>,
+    /// Whether it asks for OpenAI's slower tier, which makes it a batch request.
+    pub is_flex: bool,
     pub prompt: Prompt,
 }
 
 enum Field {
     Model,
+    ServiceTier,
     CacheSalt,
     /// A position in `FIELDS`.
     OfPrompt(usize),
     Other,
 }
 
-/// With no hashing, it passes over the prompt.
-struct Reader(Option<Hashing>);
+/// With no hashing, it passes over the prompt. What it has found stays, whatever follows.
+struct Reader<'a> {
+    hashing: Option<Hashing>,
+    body: &'a mut Body,
+}
 
 impl Body {
-    /// With no key it reads only the model. Anything that is not a JSON object, or has a prompt that is
-    /// nested over 128 deep, gives the default: it is for the pod to judge.
+    /// With no key it reads no prompt. Nor has one a prompt that is not a whole JSON object, or whose
+    /// prompt is nested over 128 deep: that is for the pod to judge.
     pub fn read(bytes: &[u8], key: Option<Key>) -> Self {
-        let mut json = serde_json::Deserializer::from_slice(bytes);
-        let body = json.deserialize_map(Reader(key.map(Hashing::new)));
-        body.and_then(|body| json.end().map(|()| body)).unwrap_or_default()
+        let mut body = Self::default();
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let mut json = serde_json::Deserializer::from_slice(text);
+        let reader = Reader { hashing: key.map(Hashing::new), body: &mut body };
+        if json.deserialize_map(reader).and_then(|()| json.end()).is_err() && key.is_some() {
+            // A model may follow the fault.
+            return Self::read(bytes, None);
+        }
+        body.model.take_if(|name| name.len() > MODEL_NAME_LIMIT);
+        body
+    }
+
+    /// Of a multipart form, or of its start.
+    pub fn read_form(pieces: &[Bytes], content_type: &str) -> Self {
+        let find_model = async {
+            let pieces = stream::iter(pieces.iter().cloned().map(Ok::<_, Infallible>));
+            let mut form = Multipart::new(pieces, multer::parse_boundary(content_type).ok()?);
+            loop {
+                let field = form.next_field().await.ok()??;
+                if field.name() == Some("model") {
+                    return field.text().await.ok();
+                }
+            }
+        };
+        let model = find_model.now_or_never().flatten();
+        let model = model.filter(|name| name.len() <= MODEL_NAME_LIMIT).map(Box::from);
+        Self { model, ..Self::default() }
+    }
+
+    /// Far quicker than a reading. The word may lie across two pieces.
+    pub fn may_be_flex(pieces: &[Bytes]) -> bool {
+        let ends_within =
+            |piece: &Bytes| piece.last().is_some_and(|it| FLEX.as_bytes().contains(it));
+        pieces
+            .iter()
+            .any(|piece| ends_within(piece) || memmem::find(piece, FLEX.as_bytes()).is_some())
     }
 }
 
@@ -57,6 +103,7 @@ impl Field {
     fn named(key: &str) -> Self {
         match key {
             "model" => Self::Model,
+            "service_tier" => Self::ServiceTier,
             "cache_salt" => Self::CacheSalt,
             _ => {
                 FIELDS.iter().position(|(name, _)| *name == key).map_or(Self::Other, Self::OfPrompt)
@@ -65,20 +112,23 @@ impl Field {
     }
 }
 
-impl<'de> Visitor<'de> for Reader {
-    type Value = Body;
+impl<'de> Visitor<'de> for Reader<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<M: MapAccess<'de>>(self, mut object: M) -> Result<Body, M::Error> {
-        let mut model: Option<Box<str>> = None;
+    fn visit_map<M: MapAccess<'de>>(self, mut object: M) -> Result<(), M::Error> {
+        let Self { hashing, body } = self;
         let mut salt = Digest::default();
         let mut cutters: [Cutter; FIELDS.len()] = Default::default();
         while let Some(field) = object.next_key_seed(ByKey(Field::named))? {
-            match (field, &self.0) {
-                (Field::Model, _) => model = object.next_value()?,
+            match (field, &hashing) {
+                (Field::Model, _) => body.model = object.next_value()?,
+                (Field::ServiceTier, _) => {
+                    body.is_flex = object.next_value::<&RawValue>()?.get() == FLEX;
+                }
                 (Field::CacheSalt, Some(hashing)) => {
                     salt = object.next_value_seed(Whole { hashing, content: Content::Text })?;
                 }
@@ -93,13 +143,10 @@ impl<'de> Visitor<'de> for Reader {
                 _ => _ = object.next_value::<IgnoredAny>()?,
             }
         }
-        let prompt = self.0.map(|hashing| {
-            let model = hashing.of_text(model.as_deref().unwrap_or_default().as_bytes());
-            Cutter::join(&hashing, hashing.join(model, salt).hash, &cutters)
-        });
-        Ok(Body {
-            model: model.filter(|name| name.len() <= MODEL_NAME_LIMIT),
-            prompt: prompt.unwrap_or_default(),
-        })
+        if let Some(hashing) = &hashing {
+            let model = hashing.of_text(body.model.as_deref().unwrap_or_default().as_bytes());
+            body.prompt = Cutter::join(hashing, hashing.join(model, salt).hash, &cutters);
+        }
+        Ok(())
     }
 }

@@ -23,6 +23,12 @@ pub struct Digest {
     pub size: u32,
 }
 
+impl Key {
+    pub fn hash(self, secret: &[u8]) -> u64 {
+        Hashing::new(self).of_text(secret).hash
+    }
+}
+
 impl Hashing {
     pub fn new(key: Key) -> Self {
         Self { key, seed: SharedSeed::from_u64(key.0) }

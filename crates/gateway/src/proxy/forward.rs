@@ -4,20 +4,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
-use http::{Method, StatusCode};
 
 use super::ask::ask;
 use super::relay::Relay;
 use super::upload::Upload;
 use super::{Call, Proxy, Stop, grpc, headers};
 use crate::outcome::{Answer, Ending};
-use crate::prompt::{self, Body, Key};
+use crate::prompt::Body;
 use crate::refusal::Refusal;
 use crate::request::Request;
-use crate::switchboard::Ticket;
+use crate::switchboard::{Switchboard, Ticket};
 use crate::tokens::TokenMeter;
-use crate::upstream::Backend;
+use crate::upstream::{Backend, Needs};
 use crate::wire::{AnswerHead, Client, Piece, UNSENT};
 
 /// A pod that accepts connections and closes them at once would be tried without end.
@@ -32,14 +32,15 @@ pub enum Routing {
 }
 
 impl Proxy {
-    pub(super) async fn forward(&self, mut call: Call<'_>) -> Result<(), Stop> {
-        let mut ticket = self.board.arrive(Request::default());
-        let may_have_prompt = self.routing == Routing::Prefix && may_have_prompt(&call);
-        call.awaits_prompt = may_have_prompt;
+    pub(super) async fn forward(
+        &self,
+        mut call: Call<'_>,
+        board: &Arc<Switchboard>,
+    ) -> Result<(), Stop> {
+        let mut ticket = board.arrive(call.take_request());
         let found = self.find_answer(&mut call, &ticket).await;
-        if !may_have_prompt && self.board.access_log.is_some() {
-            read_body(&call.upload, &ticket, None);
-        }
+        call.awaits_prompt = false;
+        self.read_body(&mut call, &ticket);
         let Call { client, head, mut upload, .. } = call;
         // Its bytes lie beside the start of the prompt.
         drop(head);
@@ -72,7 +73,8 @@ impl Proxy {
     ) -> Result<(Relay<'_>, AnswerHead), Stop> {
         let deadline = grpc::Deadline::of(&call.head.message, ticket.arrived);
         self.receive(call, ticket).await?;
-        if !self.read_prompt(call, ticket) && call.awaits_prompt {
+        self.read_body(call, ticket);
+        if call.awaits_prompt {
             self.room.note_unread_prompt();
         }
         ticket.line_up();
@@ -80,16 +82,16 @@ impl Proxy {
         loop {
             let backend = self.hold(call, ticket).await?;
             call.awaits_prompt = false;
-            let line = match backend.connect(call.port, headers::needs(&call.head.message)).await {
+            let line = match backend.connect(call.port, Needs::of(&call.head.message)).await {
                 Ok(line) => line,
                 Err(error) => {
-                    Box::pin(self.blame(&backend, call.port, error)).await?;
+                    Box::pin(blame(ticket.board, &backend, call.port, error)).await?;
                     ticket.line_up();
                     continue;
                 }
             };
             if let Some(deadline) = deadline {
-                deadline.renew(&mut call.head.message, self.board.now());
+                deadline.renew(&mut call.head.message, ticket.board.now());
             }
             ticket.send();
             let mut relay = Relay::new(line, &self.room);
@@ -113,14 +115,23 @@ impl Proxy {
         }
     }
 
-    /// Once its body is all there. Says whether it has read it now.
-    pub(super) fn read_prompt(&self, call: &mut Call<'_>, ticket: &Ticket<'_>) -> bool {
-        let is_due = call.awaits_prompt && call.upload.is_read();
-        if is_due {
-            call.awaits_prompt = false;
-            read_body(&call.upload, ticket, Some(self.board.view(|pool| pool.key())));
+    /// Once its body is all there. Says whether that has changed its claim to a slot.
+    pub(super) fn read_body(&self, call: &mut Call<'_>, ticket: &Ticket<'_>) -> bool {
+        if call.is_body_known || !call.upload.is_read() {
+            return false;
         }
-        is_due
+        call.is_body_known = true;
+        let has_news = call.awaits_prompt || Body::may_be_flex(call.upload.pieces());
+        if has_news || self.directory.access_log.is_some() {
+            call.read_body(self.directory.key());
+            let Request { caller, model, prompt, .. } = call.take_request();
+            ticket.edit(|request| {
+                request.caller = caller;
+                request.model = request.model.take().or(model);
+                request.prompt = prompt;
+            });
+        }
+        has_news
     }
 
     /// Whether the pod has only refused it, and it will be sent again.
@@ -131,22 +142,6 @@ impl Proxy {
             && call.upload.is_at_hand()
             && pause().is_none_or(|seconds| Duration::from_secs(seconds) < self.limits.time)
             && ticket.take_back(status.as_u16())
-    }
-
-    /// Takes the pod out of service, unless it is only this port that it does not serve.
-    async fn blame(
-        &self,
-        backend: &Arc<Backend>,
-        port: usize,
-        error: io::Error,
-    ) -> Result<(), Refusal> {
-        if backend.listens_beside(Some(port)).await {
-            return Err(Refusal::PodFailed(error.to_string()));
-        }
-        if self.board.set_unreachable(backend) {
-            tracing::warn!(pod = &*backend.name, %error, "cannot connect; it gets no requests until it can");
-        }
-        Ok(())
     }
 
     /// Writes what the client gets into the ticket as it goes, since the task may end at any point.
@@ -173,7 +168,7 @@ impl Proxy {
             if !std::mem::replace(&mut has_begun, true) {
                 ticket.begin_answer(status.as_u16());
             }
-            let now = self.board.now();
+            let now = ticket.board.now();
             ticket.answer.last_byte = Some(now);
             match (piece, &mut meter) {
                 (Piece::Data(data), Some(meter)) => {
@@ -198,23 +193,20 @@ impl Proxy {
     }
 }
 
-/// A body of no stated length may be one side of a dialogue, so it must say that it is JSON.
-fn may_have_prompt(call: &Call<'_>) -> bool {
-    let request = &call.head.message;
-    let kind = request.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    let is_json = || kind.and_then(|kind| kind.split(';').next()) == Some("application/json");
-    request.method() == Method::POST
-        && prompt::is_taken_at(request.uri().path())
-        && !request.headers().contains_key(CONTENT_ENCODING)
-        && !call.upload.is_dialogue()
-        && (call.head.length.is_some() || is_json())
-}
-
-/// Unless it is too large to hold. With no key it reads only the model, for the access log.
-fn read_body(upload: &Upload, ticket: &Ticket<'_>, key: Option<Key>) {
-    if let Some(Body { model, prompt }) = upload.whole().map(|bytes| Body::read(&bytes, key)) {
-        ticket.edit(|request| (request.model, request.prompt) = (model, prompt));
+/// Takes the pod out of service, unless it is only this port that it does not serve.
+async fn blame(
+    board: &Arc<Switchboard>,
+    backend: &Arc<Backend>,
+    port: usize,
+    error: io::Error,
+) -> Result<(), Refusal> {
+    if backend.listens_beside(Some(port)).await {
+        return Err(Refusal::PodFailed(error.to_string()));
     }
+    if board.set_unreachable(backend) {
+        tracing::warn!(pod = &*backend.name, %error, "cannot connect; it gets no requests until it can");
+    }
+    Ok(())
 }
 
 fn is_unasked_switch(call: &Call<'_>, answer: &AnswerHead) -> bool {

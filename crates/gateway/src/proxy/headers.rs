@@ -1,24 +1,27 @@
-//! The headers that are dropped and added on the way.
+//! The headers that say who asks, and those that are dropped and added on the way.
 
 use http::header::{
     CONNECTION, CONTENT_LENGTH, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 
-use crate::kind::is_grpc;
-use crate::upstream::Needs;
+use crate::kind::CREDENTIALS;
+use crate::prompt::Key;
+use crate::request::{Caller, Class};
 use crate::wire::http1::has_word;
 
+static CLASS: HeaderName = HeaderName::from_static("gpuscale-class");
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
-pub fn needs(request: &Request<()>) -> Needs {
-    match request.version() {
-        Version::HTTP_2 if is_grpc(request) => Needs::Http2,
-        Version::HTTP_2 => Needs::Either,
-        _ => Needs::Http1,
+pub fn caller(headers: &HeaderMap, key: Key) -> Caller {
+    let is_batch = has_word(headers, &CLASS, "batch");
+    let credentials = CREDENTIALS.iter().find_map(|name| headers.get(name));
+    Caller {
+        class: if is_batch { Class::Batch } else { Class::Interactive },
+        credentials: credentials.map_or(0, |secret| key.hash(secret.as_bytes())),
     }
 }
 

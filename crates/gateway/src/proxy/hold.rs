@@ -8,32 +8,17 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::{Call, Proxy, Stop};
 use crate::refusal::Refusal;
+use crate::request::Class;
+use crate::shares::Amount;
 use crate::switchboard::Ticket;
 use crate::upstream::Backend;
 
 /// For a client whose leaving lies behind bytes that there is no room to read.
 pub const CHECK_PERIOD: Duration = Duration::from_secs(1);
-
-/// Of one gateway pod.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub requests: usize,
-    pub bytes: usize,
-    pub time: Duration,
-}
-
-impl Call<'_> {
-    pub fn size(&self) -> usize {
-        let request = &self.head.message;
-        let headers = request.headers().iter().map(|(name, it)| name.as_str().len() + it.len());
-        let target = request.uri().path_and_query().map_or(0, |it| it.as_str().len());
-        headers.sum::<usize>() + target + self.upload.size() + self.client.unread()
-    }
-}
 
 impl Proxy {
     /// Before a request asks for a slot: for its prompt, or so that a slow client keeps none of a limited
@@ -47,15 +32,20 @@ impl Proxy {
         if call.head.length.is_none() && !call.awaits_prompt {
             return Ok(());
         }
+        let mut share = None;
         poll_fn(|cx| {
             while call.upload.poll_ahead(cx, call.client)?.is_ready() {
                 if !self.room.offer(&mut call.upload) {
                     return Poll::Ready(Ok(()));
                 }
             }
-            let may_wait = (call.awaits_prompt || self.board.view(|pool| pool.has_limit()))
-                && self.count_bytes(call, ticket).is_ok();
-            if may_wait { Poll::Pending } else { Poll::Ready(Ok(())) }
+            if !call.awaits_prompt && !ticket.board.view(|pool| pool.has_limit()) {
+                return Poll::Ready(Ok(()));
+            }
+            // With no room for it in the hold, it may still find a slot at once.
+            let share =
+                share.get_or_insert_with(|| self.hold.enter(ticket.board.id, call.request.caller));
+            share.poll_refusal(cx, Amount { requests: 0, bytes: call.size() }).map(|_| Ok(()))
         })
         .await
     }
@@ -73,13 +63,9 @@ impl Proxy {
     }
 
     async fn wait(&self, call: &mut Call<'_>, ticket: &Ticket<'_>) -> Result<Arc<Backend>, Stop> {
-        if self.board.view(|pool| pool.held()) > self.limits.requests {
-            return Err(Refusal::TooManyHeld(self.limits.requests).into());
-        }
-        let waited = Duration::from_nanos((self.board.now() - ticket.arrived).unsigned_abs());
-        let mut deadline = pin!(sleep(self.limits.time.saturating_sub(waited)));
+        let mut share = self.hold.enter(ticket.board.id, call.request.caller);
+        let mut deadline = pin!(sleep_until(self.deadline(call, ticket)));
         let mut reader = Reader::default();
-        let mut counted = 0;
         poll_fn(|cx| {
             if let Poll::Ready(turn) = ticket.poll_turn(Some(cx)) {
                 return Poll::Ready(Ok(turn?));
@@ -88,27 +74,35 @@ impl Proxy {
                 return Poll::Ready(Err(stop));
             }
             // Its body has had to wait for room. It keeps its place.
-            if self.read_prompt(call, ticket) {
+            if self.read_body(call, ticket) {
                 ticket.line_up();
                 cx.waker().wake_by_ref();
             }
-            // The request that goes over the limit is refused, and the earlier ones stay.
-            if std::mem::replace(&mut counted, call.size()) < counted {
-                self.count_bytes(call, ticket)?;
+            if share.caller() != call.request.caller {
+                share = self.hold.enter(ticket.board.id, call.request.caller);
+                deadline.as_mut().reset(self.deadline(call, ticket));
+            }
+            let amount = Amount { requests: 1, bytes: call.size() };
+            if let Poll::Ready(refusal) = share.poll_refusal(cx, amount) {
+                return Poll::Ready(Err(refusal.into()));
             }
             ready!(deadline.as_mut().poll(cx));
-            Poll::Ready(Err(Refusal::HeldTooLong(self.limits.time).into()))
+            Poll::Ready(Err(Refusal::HeldTooLong(self.longest_hold(call, ticket)).into()))
         })
         .await
     }
 
-    /// Tells the pool what the request takes. It fails if that passes the limit.
-    fn count_bytes(&self, call: &Call<'_>, ticket: &Ticket<'_>) -> Result<(), Refusal> {
-        ticket.edit(|request| request.size = call.size());
-        if self.board.view(|pool| pool.held_bytes()) > self.limits.bytes {
-            return Err(Refusal::TooManyBytes(self.limits.bytes >> 20));
-        }
-        Ok(())
+    fn deadline(&self, call: &Call<'_>, ticket: &Ticket<'_>) -> Instant {
+        let waited = Duration::from_nanos((ticket.board.now() - ticket.arrived).unsigned_abs());
+        Instant::now() + self.longest_hold(call, ticket).saturating_sub(waited)
+    }
+
+    fn longest_hold(&self, call: &Call<'_>, ticket: &Ticket<'_>) -> Duration {
+        let planned = match call.request.caller.class {
+            Class::Batch => ticket.board.view(|pool| pool.batch_wait()),
+            Class::Interactive => 0,
+        };
+        self.limits.time + Duration::from_nanos(planned.unsigned_abs())
     }
 }
 

@@ -1,18 +1,22 @@
 //! The clients' side: their connections, and each request's way through the gateway.
 //!
 //! ```text
-//! connection ─► headers ─┬─► forward ─► hold, ask ─┬─► relay ─► upload
-//!                        └─► passive ──────────────┘
+//! connection ─► headers ─► call ─┬─► route ─► forward ─► hold, ask ─┬─► relay ─► upload
+//!                                └─► passive ─► lists ──────────────┘
 //! ```
 
 mod ask;
+mod call;
 mod connection;
 mod forward;
 mod grpc;
 mod headers;
 mod hold;
+mod limits;
+mod lists;
 mod passive;
 mod relay;
+mod route;
 mod upload;
 
 use std::collections::BTreeMap;
@@ -27,22 +31,25 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use self::call::Call;
 pub use self::forward::Routing;
-pub use self::headers::needs;
-pub use self::hold::Limits;
-pub use self::passive::Passive;
+use self::limits::Hold;
+pub use self::limits::Limits;
 use self::upload::{Room, Upload};
+use crate::directory::Directory;
 use crate::kind::{self, Kind};
 use crate::refusal::Refusal;
-use crate::switchboard::Switchboard;
+use crate::request::Request;
+use crate::time::Moment;
 use crate::wire::{Client, HEAD_LIMIT, RequestHead, socket};
 
 /// Beside those of the held requests.
 const FURTHER_CONNECTIONS: usize = 10_000;
 
 pub struct Proxy {
-    pub board: Arc<Switchboard>,
-    pub passive: Arc<Passive>,
+    pub directory: Arc<Directory>,
+    pub hold: Hold,
+    passive_paths: Vec<String>,
     limits: Limits,
     routing: Routing,
     room: Room,
@@ -64,16 +71,6 @@ struct Origin {
     port: usize,
 }
 
-/// A request, and its client.
-struct Call<'a> {
-    client: &'a mut dyn Client,
-    head: RequestHead,
-    upload: Upload,
-    port: usize,
-    /// Whether its body may have a prompt that is yet to be read.
-    awaits_prompt: bool,
-}
-
 /// Why a request gets no answer of a pod's.
 enum Stop {
     ClientLeft,
@@ -88,17 +85,19 @@ impl From<Refusal> for Stop {
 
 impl Proxy {
     pub fn new(
-        board: Arc<Switchboard>,
+        directory: Arc<Directory>,
         limits: Limits,
         routing: Routing,
         passive_paths: Vec<String>,
     ) -> Self {
         Self {
-            passive: Arc::new(Passive::new(board.clone(), passive_paths)),
-            board,
+            // However much is held, the largest body must find room to be read for its model.
+            room: Room::new(if directory.is_shared { 2 * limits.bytes } else { limits.bytes }),
+            directory,
+            hold: Hold::new(limits),
+            passive_paths,
             limits,
             routing,
-            room: Room::new(limits.bytes),
             connections: Arc::new(Semaphore::new(limits.requests + FURTHER_CONNECTIONS)),
             large_heads: Semaphore::new(limits.bytes / HEAD_LIMIT),
             refusals: Mutex::new(Refusal::VARIANTS.iter().map(|cause| (*cause, 0)).collect()),
@@ -127,16 +126,35 @@ impl Proxy {
             return self.refuse(client, &refusal, is_grpc).await;
         }
         headers::prepare_request(&mut head.message, &origin.address);
-        let kind = self.passive.kind_of(&head.message);
-        let upload = Upload::new(head.length, is_grpc);
-        let call = Call { client, head, upload, port: origin.port, awaits_prompt: false };
-        let outcome = match kind {
-            Kind::Work => self.forward(call).await,
+        let caller = headers::caller(head.message.headers(), self.directory.key());
+        let call = Call {
+            upload: Upload::new(head.length, is_grpc),
+            client,
+            head,
+            port: origin.port,
+            request: Request { caller, ..Request::default() },
+            awaits_prompt: false,
+            is_body_known: false,
+        };
+        let outcome = match Kind::of(&call.head.message, &self.passive_paths) {
+            Kind::Work if !self.asks_for_one_model(&call) => self.answer_work(call).await,
             kind => Box::pin(self.answer_passive(call, kind)).await,
         };
         if let Err(Stop::Refused(refusal)) = outcome {
             Box::pin(self.refuse(client, &refusal, is_grpc)).await;
         }
+    }
+
+    async fn answer_work(&self, mut call: Call<'_>) -> Result<(), Stop> {
+        call.awaits_prompt = self.routing == Routing::Prefix && call.may_have_prompt();
+        let workload = self.route(&mut call).await?;
+        self.forward(call, &workload.board).await
+    }
+
+    /// Whether it neither wakes a workload nor takes a slot to ask for this.
+    pub fn is_poll(&self, path: &str) -> bool {
+        let request = http::Request::get(path).body(());
+        request.is_ok_and(|request| Kind::of(&request, &self.passive_paths) == Kind::Poll)
     }
 
     async fn refuse(&self, client: &mut dyn Client, refusal: &Refusal, is_grpc: bool) {
@@ -159,6 +177,10 @@ impl Proxy {
     /// From now on each answer tells its client to connect anew.
     pub fn begin_to_stop(&self) {
         self.is_stopping.store(true, Relaxed);
+        let time_left = self.limits.time.as_nanos() as Moment;
+        for workload in self.directory.all() {
+            workload.board.edit(|pool, _| pool.shorten_batch_wait(time_left));
+        }
     }
 
     pub fn is_stopping(&self) -> bool {

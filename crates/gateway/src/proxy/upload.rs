@@ -25,7 +25,7 @@ const FIRST_PART: usize = READ_SIZE;
 /// What a kept piece takes beside its bytes.
 const PIECE_OVERHEAD: usize = size_of::<Bytes>();
 /// A body may pause for this long. Its bytes earn that time back, at this many a second.
-const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const SLOWEST_RATE: u32 = 500;
 
 /// The memory for larger bodies. Each gets room for all of it or for none, in their order: a client's
@@ -47,6 +47,10 @@ impl Room {
         }
     }
 
+    pub fn largest_body(&self) -> usize {
+        self.largest_body
+    }
+
     pub fn note_unread_prompt(&self) {
         self.is_missed.store(true, Relaxed);
     }
@@ -57,7 +61,7 @@ impl Room {
     }
 
     /// Whether it needs room, or more of it, and could have that.
-    fn is_wanted_by(&self, upload: &Upload) -> bool {
+    pub fn is_wanted_by(&self, upload: &Upload) -> bool {
         let least = upload.length.unwrap_or(upload.size as u64 + 1);
         let can_use_it = upload.is_at_hand && !upload.is_dialogue && !upload.is_read();
         can_use_it && least > upload.room_bytes() as u64 && least <= self.largest_body as u64
@@ -138,12 +142,27 @@ impl Upload {
         self.size
     }
 
-    /// `None` unless it is all in memory.
-    pub fn whole(&self) -> Option<Bytes> {
-        (self.is_at_hand && self.is_read()).then(|| match self.kept.as_slice() {
+    /// What it takes beside its room.
+    pub fn size_without_room(&self) -> usize {
+        if self.room.is_some() { 0 } else { self.size }
+    }
+
+    /// All that has been read, if that is at hand.
+    pub fn pieces(&self) -> &[Bytes] {
+        if self.is_at_hand { &self.kept } else { &[] }
+    }
+
+    /// The same in one.
+    pub fn start(&self) -> Bytes {
+        match self.pieces() {
             [only] => only.clone(),
             pieces => pieces.concat().into(),
-        })
+        }
+    }
+
+    /// `None` unless it is all in memory.
+    pub fn whole(&self) -> Option<Bytes> {
+        (self.is_at_hand && self.is_read()).then(|| self.start())
     }
 
     /// Whether it can be read to its end and kept.
@@ -187,7 +206,25 @@ impl Upload {
         cx: &mut Context<'_>,
         client: &mut dyn Client,
     ) -> Poll<Result<(), Stop>> {
-        while !self.is_read() && self.may_keep_more() {
+        self.poll_while(cx, client, Self::may_keep_more)
+    }
+
+    /// Reads the first part, also of a body that is too large to keep.
+    pub fn poll_start(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut dyn Client,
+    ) -> Poll<Result<(), Stop>> {
+        self.poll_while(cx, client, |upload| upload.size < FIRST_PART)
+    }
+
+    fn poll_while(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut dyn Client,
+        wants_more: fn(&Self) -> bool,
+    ) -> Poll<Result<(), Stop>> {
+        while !self.is_read() && wants_more(self) {
             if let Some(data) = ready!(self.poll_client(cx, client))? {
                 self.keep(data);
             }

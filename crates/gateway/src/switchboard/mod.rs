@@ -7,11 +7,10 @@ mod ticket;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
-use tokio::time::sleep;
+use tokio::sync::Notify;
 
 use self::backends::Known;
 pub use self::ticket::Ticket;
@@ -22,14 +21,17 @@ use crate::request::{PodName, RequestId};
 use crate::time::Moment;
 use crate::upstream::Backend;
 
-const TICK: Duration = Duration::from_millis(100);
+/// Takes what is to be sent on a link.
+pub type Outbox = Box<dyn Fn(Message) + Send>;
 
 pub struct Switchboard {
+    /// Among this gateway pod's. None is 0.
+    pub id: u64,
     began: Instant,
     state: Mutex<State>,
     /// Of any change that leaves requests held.
     holding: Notify,
-    pub access_log: Option<AccessLog>,
+    access_log: Option<Arc<AccessLog>>,
 }
 
 struct State {
@@ -42,7 +44,7 @@ struct State {
     /// Whether the replicas were 0, and not for a sleep, when they were last read.
     is_paused: bool,
     passive_requests: usize,
-    links: foldhash::HashMap<LinkId, mpsc::UnboundedSender<Message>>,
+    links: foldhash::HashMap<LinkId, Outbox>,
     last_link: LinkId,
 }
 
@@ -52,7 +54,7 @@ enum Turn {
 }
 
 impl Switchboard {
-    pub fn new(access_log: Option<AccessLog>) -> Self {
+    pub fn new(id: u64, access_log: Option<Arc<AccessLog>>) -> Self {
         let state = State {
             pool: Pool::new(0),
             backends: Default::default(),
@@ -63,7 +65,13 @@ impl Switchboard {
             links: Default::default(),
             last_link: 0,
         };
-        Self { began: Instant::now(), state: Mutex::new(state), holding: Notify::new(), access_log }
+        Self {
+            id,
+            began: Instant::now(),
+            state: Mutex::new(state),
+            holding: Notify::new(),
+            access_log,
+        }
     }
 
     pub fn view<T>(&self, ask: impl FnOnce(&Pool) -> T) -> T {
@@ -91,17 +99,15 @@ impl Switchboard {
         outcome
     }
 
-    pub async fn keep_time(self: Arc<Self>) {
-        loop {
-            sleep(TICK).await;
-            self.change(|state, now| {
-                state.pool.tick(now);
-                state.backends.values().for_each(|known| known.backend.close_old_connections());
-                if let Some(failure) = state.failure() {
-                    state.refuse_held(now, &failure);
-                }
-            });
-        }
+    /// To be called ten times a second.
+    pub fn tick(&self) {
+        self.change(|state, now| {
+            state.pool.tick(now);
+            state.backends.values().for_each(|known| known.backend.close_old_connections());
+            if let Some(failure) = state.failure() {
+                state.refuse_held(now, &failure);
+            }
+        });
     }
 
     /// Until it holds requests, and `holds` is true.
@@ -141,19 +147,13 @@ impl Switchboard {
 
 /// The links to other gateway pods.
 impl Switchboard {
-    /// `join` tells the pool of it. The channel has what to send, and closes if the pool has no
-    /// more use for the link.
-    pub fn open_link(
-        &self,
-        join: impl FnOnce(&mut Pool, Moment, LinkId),
-    ) -> (LinkId, mpsc::UnboundedReceiver<Message>) {
-        let (sender, outbox) = mpsc::unbounded_channel();
+    /// `join` tells the pool of it.
+    pub fn open_link(&self, outbox: Outbox, join: fn(&mut Pool, Moment, LinkId)) -> LinkId {
         self.change(|State { pool, links, last_link, .. }, now| {
             *last_link += 1;
-            links.insert(*last_link, sender);
+            links.insert(*last_link, outbox);
             join(pool, now, *last_link);
-            links.retain(|link, _| pool.has_link(*link));
-            (*last_link, outbox)
+            *last_link
         })
     }
 
@@ -162,10 +162,6 @@ impl Switchboard {
             state.links.remove(&link);
             state.pool.end_link(now, link);
         });
-    }
-
-    pub fn links(&self) -> usize {
-        self.state.lock().links.len()
     }
 }
 
@@ -196,7 +192,7 @@ impl State {
             }
             Action::Send { link, message } => {
                 if let Some(outbox) = self.links.get(&link) {
-                    let _ = outbox.send(message);
+                    outbox(message);
                 }
             }
         }

@@ -12,7 +12,7 @@ use crate::time::Moment;
 use crate::upstream::Backend;
 
 pub struct Ticket<'a> {
-    board: &'a Switchboard,
+    pub board: &'a Arc<Switchboard>,
     request: RequestId,
     pub arrived: Moment,
     /// As far as it has got.
@@ -20,7 +20,7 @@ pub struct Ticket<'a> {
 }
 
 impl Switchboard {
-    pub fn arrive(&self, request: Request) -> Ticket<'_> {
+    pub fn arrive(self: &Arc<Self>, request: Request) -> Ticket<'_> {
         let arrived = self.now();
         let request = self.state.lock().pool.arrive(arrived, request);
         Ticket { board: self, request, arrived, answer: Answer::default() }

@@ -8,10 +8,12 @@ use std::net::SocketAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use http::{Request, Version};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::idle::Idle;
+use crate::kind::is_grpc;
 use crate::wire::http2::PodStream;
 use crate::wire::{http1, http2, socket};
 
@@ -28,6 +30,16 @@ pub enum Needs {
     Http1,
     Either,
     Http2,
+}
+
+impl Needs {
+    pub fn of(request: &Request<()>) -> Self {
+        match request.version() {
+            Version::HTTP_2 if is_grpc(request) => Self::Http2,
+            Version::HTTP_2 => Self::Either,
+            _ => Self::Http1,
+        }
+    }
 }
 
 pub enum Protocol {

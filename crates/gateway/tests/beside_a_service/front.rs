@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use gpuscale_gateway::outcome::Answer;
 use gpuscale_gateway::pool::{Action, Orders, Pool};
 use gpuscale_gateway::prompt::{Block, Prompt};
-use gpuscale_gateway::request::{PodName, Request, RequestId};
+use gpuscale_gateway::request::{Caller, PodName, Request, RequestId};
 use gpuscale_gateway::time::Moment;
 
 use crate::plan::Setting;
@@ -97,8 +97,8 @@ impl Gateway {
     pub fn leak(&mut self, now: Moment, setting: &Setting) -> Option<String> {
         for pool in &self.pools {
             let in_flight: f64 = pool.page(now).backends.values().map(|it| it.in_flight).sum();
-            if (pool.held(), pool.held_bytes(), in_flight) != (0, 0, 0.0) {
-                return Some(format!("{} bytes, and {:?}", pool.held_bytes(), pool.page(now)));
+            if (pool.held(), in_flight) != (0, 0.0) {
+                return Some(format!("{:?}", pool.page(now)));
             }
         }
         for (pool, name) in
@@ -134,7 +134,8 @@ impl Front for Gateway {
     fn arrive(&mut self, now: Moment, request: usize, size: usize) {
         let pool = self.random.usize(..self.pools.len());
         let prompt = self.prompt(request, size as u32);
-        let id = self.pools[pool].arrive(now, Request { size, prompt, ..Request::default() });
+        let caller = Caller { credentials: size as u64 % 3, ..Caller::default() };
+        let id = self.pools[pool].arrive(now, Request { caller, prompt, ..Request::default() });
         self.pools[pool].line_up(now, id);
         self.tickets.push((pool, id));
         self.requests.insert((pool, id), request);

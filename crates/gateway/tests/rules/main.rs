@@ -5,6 +5,7 @@ mod answers;
 mod plans;
 mod prefixes;
 mod routing;
+mod turns;
 
 use gpuscale_core::parse::{Stage, Verdict};
 use gpuscale_gateway::outcome::{Answer, Deadlines, Ending, Outcome, Tokens};

@@ -2,7 +2,7 @@
 
 use gpuscale_core::parse::KvCache;
 use gpuscale_gateway::pool::Message;
-use gpuscale_gateway::prompt::{Block, Key, Prompt};
+use gpuscale_gateway::prompt::{Block, Prompt};
 
 use super::*;
 
@@ -259,12 +259,8 @@ fn no_engines_page_makes_an_index_larger_than_its_limit() {
 }
 
 #[test]
-fn two_gateway_pods_have_one_key_and_one_index() {
-    let mut rigs = [1, 2].map(|key| {
-        let mut rig = Rig::new(&["a", "b", "c"], None);
-        rig.pool.set_key(Key(key));
-        rig
-    });
+fn two_gateway_pods_have_one_index() {
+    let mut rigs = [(); 2].map(|()| Rig::new(&["a", "b", "c"], None));
     rigs[0].pool.add_follower(0, 1);
     rigs[1].pool.follow(0, 1);
     let settle = |rigs: &mut [Rig; 2]| {
@@ -283,7 +279,6 @@ fn two_gateway_pods_have_one_key_and_one_index() {
         started
     };
     settle(&mut rigs);
-    assert_eq!(rigs[1].pool.key(), Key(1));
     let mut serve = |at: usize, prompt: Prompt| {
         let request = rigs[at].offer(prompt);
         let pod = settle(&mut rigs).unwrap();
@@ -309,7 +304,7 @@ fn a_follower_that_gets_a_second_grant_says_where_the_request_runs() {
         rig.pool.receive(0, 1, Message::Granted { request, pod: pod.into() });
     }
     let last = std::iter::from_fn(|| rig.pool.next_action(0)).last();
-    let message = Message::Running { request, pod: "a".into() };
+    let message = Message::Running { request, caller: Default::default(), pod: "a".into() };
     assert_eq!(last, Some(Action::Send { link: 1, message }));
 }
 

@@ -66,13 +66,7 @@ impl Process {
 
     /// Of all its threads that still run.
     pub fn cpu_time(&self) -> anyhow::Result<Duration> {
-        let mut nanoseconds = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.id()))? {
-            let statistics =
-                fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
-            nanoseconds += statistics.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
-        }
-        Ok(Duration::from_nanos(nanoseconds))
+        cpu_time(self.id())
     }
 
     /// `VmRSS` is the resident memory now, and `VmHWM` its peak.
@@ -116,6 +110,17 @@ impl Process {
     pub async fn ended(&mut self) -> anyhow::Result<ExitStatus> {
         until("a process to end", async || self.exit_status()?.context("it still runs")).await
     }
+}
+
+/// As `Process::cpu_time`, by its id.
+pub fn cpu_time(id: u32) -> anyhow::Result<Duration> {
+        let mut nanoseconds = 0;
+        for thread in fs::read_dir(format!("/proc/{id}/task"))? {
+            let statistics =
+                fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+            nanoseconds += statistics.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
+        }
+        Ok(Duration::from_nanos(nanoseconds))
 }
 
 /// As `Process::memory_mib`, by its id.

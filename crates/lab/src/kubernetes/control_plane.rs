@@ -19,6 +19,8 @@ use crate::kubernetes::api::Api;
 pub const FRONT_PROXY_NAME: &str = "front-proxy-client";
 /// The user whose requests go into `audit.log`.
 pub const SERVER_USER: &str = "gpuscale";
+/// So do those of this namespace's service accounts.
+pub const AUDITED_NAMESPACE: &str = "audited";
 
 /// Kubernetes' defaults are 15 s and 300 s.
 #[derive(Clone, Copy)]
@@ -132,8 +134,10 @@ impl ControlPlane {
             .write(folder, "apiserver")?;
         self.authority.issue("service-accounts", None, &[])?.write(folder, "service-accounts")?;
         self.write_front_proxy_files()?;
-        let rule = json!({"level": "Metadata", "users": [SERVER_USER], "omitStages": ["ResponseStarted", "ResponseComplete"]});
-        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]});
+        let rule = |field: &str, who: &str| json!({"level": "Metadata", field: [who], "omitStages": ["ResponseStarted", "ResponseComplete"]});
+        let accounts = format!("system:serviceaccounts:{AUDITED_NAMESPACE}");
+        let rules = [rule("users", SERVER_USER), rule("userGroups", &accounts)];
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
         fs::write(folder.join("audit.json"), policy.to_string())?;
         self.kubeconfig("admin", Some("system:masters")).map(drop)
     }

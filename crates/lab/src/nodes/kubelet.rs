@@ -15,10 +15,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::host::network::Network;
 use crate::kubernetes::api::Api;
 use crate::nodes::gateway;
-use crate::nodes::manifests::{ENGINE_PATH, MODEL_SLOTS, NO_PAGE, PAGE, PROBE_LAG, START_DELAY};
+use crate::nodes::manifests::{
+    ENGINE_PATH, MODEL_KEY, MODEL_NAME, MODEL_SLOTS, NO_PAGE, PAGE, PROBE_LAG, START_DELAY,
+};
 use crate::sources::exporter;
 use crate::sources::gpu_node::{GpuNode, Holding, StandInGpu};
-use crate::sources::model_server::ModelServer;
+use crate::sources::model_server::{ModelServer, Traits};
 use crate::sources::pages::{self, Response};
 use crate::sources::simulation::{Exporter, Gpu, Holder, Simulation};
 
@@ -61,6 +63,17 @@ pub(crate) async fn run(
                 let has_grace = event["type"] != "DELETED" && gateway::is_gateway(&pod.object);
                 if let Some(gateway) = running.get(&uid).filter(|_| is_terminating && has_grace) {
                     gateway.told_to_stop.cancel();
+                } else if let Some(lingering) =
+                    running.get(&uid).filter(|_| event["type"] != "DELETED")
+                    && let Some(time) = pod.pre_stop_time()
+                {
+                    if !lingering.told_to_stop.is_cancelled() {
+                        lingering.told_to_stop.cancel();
+                        tokio::spawn(async move {
+                            tokio::time::sleep(time).await;
+                            pod.remove().await
+                        });
+                    }
                 } else if event["type"] == "DELETED" || is_terminating {
                     if running.remove(&uid).is_some() {
                         simulation.change_gpus_of(pod.namespace(), pod.name(), |gpu| *gpu = None);
@@ -115,6 +128,13 @@ impl Pod {
 
     fn annotation(&self, key: &str) -> &str {
         text(&self.object["metadata"]["annotations"][key])
+    }
+
+    /// Of a terminating pod whose preStop is a sleep. Like a real kubelet, it minds only the first grace period.
+    fn pre_stop_time(&self) -> Option<Duration> {
+        let sleep = &self.containers().next()?["lifecycle"]["preStop"]["sleep"]["seconds"];
+        let grace = &self.object["metadata"]["deletionGracePeriodSeconds"];
+        Some(Duration::from_secs(sleep.as_u64()?.min(grace.as_u64()?)))
     }
 
     fn start(self, address: Ipv4Addr) -> Running {
@@ -186,7 +206,10 @@ impl Pod {
         let Ok(slots) = self.annotation(MODEL_SLOTS).parse() else { return Ok(None) };
         let port = self.object["spec"]["containers"][0]["ports"][0]["containerPort"].as_u64();
         let port = port.context("the server declares no port")?.try_into()?;
-        let model = ModelServer::new(self.name(), slots, self.annotation(NO_PAGE).is_empty());
+        let stated = |key| Some(self.annotation(key).to_owned()).filter(|it| !it.is_empty());
+        let lacks_page = stated(NO_PAGE).is_some();
+        let traits = Traits { lacks_page, model: stated(MODEL_NAME), key: stated(MODEL_KEY) };
+        let model = ModelServer::new(self.name(), slots, traits);
         model.serve(TcpListener::bind((address, port)).await?, stop);
         self.simulation.add_model(self.namespace(), model.clone());
         Ok(Some(model))

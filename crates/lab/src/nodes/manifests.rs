@@ -17,6 +17,9 @@ pub const ENGINE_PATH: &str = "lab.gpuscale.dev/server";
 pub const MODEL_SLOTS: &str = "lab.gpuscale.dev/slots";
 /// On such a pod, with any value: it has no page.
 pub const NO_PAGE: &str = "lab.gpuscale.dev/no-page";
+/// On such a pod: the one model that it serves and lists, and the key that it wants for that.
+pub const MODEL_NAME: &str = "lab.gpuscale.dev/model";
+pub const MODEL_KEY: &str = "lab.gpuscale.dev/key";
 /// On such a pod: the seconds from its first healthy answer until the kubelet calls it Ready.
 pub const PROBE_LAG: &str = "lab.gpuscale.dev/probe-lag";
 
@@ -67,6 +70,17 @@ pub fn model(name: &str, pool: &str, replicas: u64, port: u16, slots: usize) -> 
     let container = &mut template["spec"]["containers"][0];
     container["ports"] = json!([{"name": "http", "containerPort": port}]);
     container["readinessProbe"] = json!({"httpGet": {"path": "/health", "port": "http"}});
+    deployment
+}
+
+/// The same, serving the model `acme/NAME`. Its pods linger for 2 minutes, as the manual advises.
+pub fn named_model(name: &str, pool: &str, replicas: u64, port: u16, slots: usize) -> Value {
+    let mut deployment = model(name, pool, replicas, port, slots);
+    let template = &mut deployment["spec"]["template"];
+    template["metadata"]["annotations"][MODEL_NAME] = format!("acme/{name}").into();
+    template["spec"]["terminationGracePeriodSeconds"] = 130.into();
+    template["spec"]["containers"][0]["lifecycle"] =
+        json!({"preStop": {"sleep": {"seconds": 120}}});
     deployment
 }
 

@@ -20,8 +20,17 @@ pub fn client() -> anyhow::Result<Client> {
 
 /// Asks a stand-in for a streamed answer, and fails unless all of it comes. Gives the pod's name.
 pub async fn complete(address: SocketAddr, tokens: usize, gap: Duration) -> anyhow::Result<String> {
+    complete_with(address, &json!({"prompt": "a"}), tokens, gap).await
+}
+
+pub async fn complete_with(
+    address: SocketAddr,
+    body: &Value,
+    tokens: usize,
+    gap: Duration,
+) -> anyhow::Result<String> {
     let url = format!("http://{address}/v1/completions?tokens={tokens}&gap={}", gap.as_millis());
-    let answer = client()?.post(url).body(r#"{"prompt": "a"}"#).send().await?;
+    let answer = client()?.post(url).body(body.to_string()).send().await?;
     let status = answer.status();
     let text = answer.text().await.context("the stream was cut")?;
     ensure!(
@@ -97,8 +106,33 @@ impl Lab {
         name: &str,
         pool: &str,
     ) -> anyhow::Result<()> {
+        self.expose(program, namespace, &[name, "--service", name], pool).await?;
+        self.api.wait_for_replicas(namespace, &format!("{name}-gateway"), 2, 2).await
+    }
+
+    /// Gives its pods' addresses.
+    pub async fn deploy_shared_gateway(
+        &self,
+        program: &Path,
+        namespace: &str,
+        name: &str,
+        pool: &str,
+    ) -> anyhow::Result<Vec<SocketAddr>> {
+        self.expose(program, namespace, &["--shared", name], pool).await?;
+        let own_name = format!("{name}-gateway");
+        self.api.wait_for_replicas(namespace, &own_name, 2, 2).await?;
+        self.api.endpoints(namespace, &own_name).await
+    }
+
+    async fn expose(
+        &self,
+        program: &Path,
+        namespace: &str,
+        arguments: &[&str],
+        pool: &str,
+    ) -> anyhow::Result<()> {
         let mut command = Command::new(program);
-        command.args(["expose", name, "--service", name, "-n", namespace, "--image"]).arg(program);
+        command.arg("expose").args(arguments).args(["-n", namespace, "--image"]).arg(program);
         command.env_clear().env("KUBECONFIG", self.plane.admin_kubeconfig());
         let output = tokio::task::spawn_blocking(move || command.output()).await??;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -109,6 +143,6 @@ impl Lab {
             }
             self.api.apply(namespace, object).await?;
         }
-        self.api.wait_for_replicas(namespace, &format!("{name}-gateway"), 2, 2).await
+        Ok(())
     }
 }

@@ -50,7 +50,7 @@ impl Lab {
             watch("gpuscale.dev", &["gpuautoscalers"]),
             grant("gpuscale.dev", "gpuautoscalers/status", &["patch"]),
             grant("*", "*/scale", &["get", "patch"]),
-            grant("", "pods", &["patch"]),
+            grant("", "pods", &["patch", "delete"]),
             grant("events.k8s.io", "events", &["create"]),
             grant("coordination.k8s.io", "leases", &["get", "create", "patch"]),
             watch("", &["nodes", "pods", "services"]),

@@ -2,6 +2,7 @@
 //! has no slot for, and cuts every stream when it is told to stop.
 //!
 //! `POST /v1/completions?tokens=N&gap=MILLISECONDS` gives an event for each token, and then `[DONE]`.
+//! `/v1/chat/completions` answers at once.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -17,6 +18,7 @@ use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -25,12 +27,21 @@ type Body = UnsyncBoxBody<Bytes, Infallible>;
 
 pub const DONE: &str = "data: [DONE]\n\n";
 
+#[derive(Default)]
+pub struct Traits {
+    /// As Ollama has none.
+    pub lacks_page: bool,
+    /// With none it takes any.
+    pub model: Option<String>,
+    /// It is wanted under `/v1`, and not for the page.
+    pub key: Option<String>,
+}
+
 pub struct ModelServer {
     name: String,
     slots: usize,
     free: Arc<Semaphore>,
-    /// Otherwise it has no page, as Ollama has none.
-    has_page: bool,
+    traits: Traits,
     loaded: OnceLock<Instant>,
     first_request: OnceLock<Instant>,
     in_flight: AtomicUsize,
@@ -49,12 +60,12 @@ struct Generation {
 
 impl ModelServer {
     /// Its answers have this name in them.
-    pub fn new(name: &str, slots: usize, has_page: bool) -> Arc<Self> {
+    pub fn new(name: &str, slots: usize, traits: Traits) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             slots,
             free: Arc::new(Semaphore::new(slots)),
-            has_page,
+            traits,
             loaded: OnceLock::new(),
             first_request: OnceLock::new(),
             in_flight: AtomicUsize::new(0),
@@ -99,7 +110,13 @@ impl ModelServer {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> hyper::Result<Response<Body>> {
         let (head, body) = request.into_parts();
-        body.collect().await?;
+        let body: Value =
+            serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+        let Traits { lacks_page, model, key } = &self.traits;
+        let bearer = head
+            .headers
+            .get(AUTHORIZATION)
+            .and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
         let number = |name: &str| {
             let mut pairs = head.uri.query()?.split('&').filter_map(|pair| pair.split_once('='));
             pairs.find(|(key, _)| *key == name)?.1.parse().ok()
@@ -109,10 +126,23 @@ impl ModelServer {
                 text(StatusCode::SERVICE_UNAVAILABLE, "loading".into())
             }
             "/health" => text(StatusCode::OK, String::new()),
-            "/metrics" if self.has_page => text(StatusCode::OK, self.page()),
+            "/metrics" if !lacks_page => text(StatusCode::OK, self.page()),
+            path if path.starts_with("/v1")
+                && key.as_deref().is_some_and(|key| Some(key) != bearer) =>
+            {
+                text(StatusCode::UNAUTHORIZED, String::new())
+            }
+            _ if model
+                .as_ref()
+                .is_some_and(|own| body["model"].is_string() && body["model"] != *own) =>
+            {
+                text(StatusCode::NOT_FOUND, format!("{} has no such model", self.name))
+            }
+            "/v1/chat/completions" => text(StatusCode::OK, r#"{"choices": "~"}"#.into()),
             "/v1/models" => {
-                let model =
+                let by_caller =
                     if head.headers.contains_key(AUTHORIZATION) { "private" } else { "public" };
+                let model = model.as_deref().unwrap_or(by_caller);
                 text(StatusCode::OK, format!(r#"{{"object":"list","data":[{{"id":"{model}"}}]}}"#))
             }
             "/v1/completions" => self.generate(
@@ -127,9 +157,11 @@ impl ModelServer {
         let running = self.slots - self.free.available_permits();
         let waiting = self.in_flight().saturating_sub(running);
         let completed = self.completed.load(Relaxed);
+        let labels = self.traits.model.as_ref().map(|name| format!("{{model_name={name:?}}}"));
+        let labels = labels.unwrap_or_default();
         format!(
-            "vllm:num_requests_running {running}\nvllm:num_requests_waiting {waiting}\n\
-             vllm:request_success_total {completed}\n"
+            "vllm:num_requests_running{labels} {running}\nvllm:num_requests_waiting{labels} {waiting}\n\
+             vllm:request_success_total{labels} {completed}\n"
         )
     }
 

@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use super::check::{Check, Link, UPGRADE};
 use super::findings::Findings;
+use super::gateway_label::Label;
+use super::models;
 use super::platform::has_sidecar;
 use super::remedy::LET_GATEWAY_BE_READ;
 use crate::autoscaler::{Autoscaler, Own, selector};
@@ -25,6 +27,7 @@ pub struct Gateway(Result<Vec<Value>, Failure>);
 struct Path<'a> {
     findings: &'a Findings<'a>,
     own: &'a Own,
+    label: Label<'a>,
     pods: Vec<&'a Value>,
     /// The Services that select it, and the others.
     before: Vec<&'a Value>,
@@ -35,17 +38,13 @@ impl Gateway {
     /// An HPA's target can have one too, through a GpuAutoscaler that only recommends.
     pub async fn find(findings: &Findings<'_>, all: &[Autoscaler]) -> Self {
         let Autoscaler { namespace, target, .. } = findings.autoscaler;
+        let is_of_target = |it: &&Autoscaler| it.namespace == *namespace && it.target.is(target);
+        let labels = Vec::from_iter(all.iter().filter(is_of_target).filter_map(Label::of));
         let is_its = |pod: &Value| {
-            let name = &pod["metadata"]["labels"][LABEL];
-            let owns = |it: &Autoscaler| {
-                !it.is_hpa()
-                    && it.namespace == *namespace
-                    && *name == it.name
-                    && it.target.is(target)
-            };
-            all.iter().any(owns) && pod["metadata"]["deletionTimestamp"].is_null()
+            labels.iter().any(|it| it.is_on(pod)) && pod["metadata"]["deletionTimestamp"].is_null()
         };
-        let pods = findings.cluster.pods(namespace, LABEL).await;
+        let key = labels.first().map_or(LABEL, |label| label.key);
+        let pods = findings.cluster.pods(namespace, key).await;
         Self(pods.map(|pods| pods.into_iter().filter(is_its).collect()))
     }
 
@@ -67,12 +66,14 @@ impl Gateway {
     }
 
     pub async fn checks(&self, findings: &Findings<'_>) -> Vec<Check> {
-        let Autoscaler { namespace, name, .. } = findings.autoscaler;
-        let (Some(own), Ok(pods)) = (findings.autoscaler.own(), &self.0) else { return Vec::new() };
-        let pods =
-            Vec::from_iter(pods.iter().filter(|pod| pod["metadata"]["labels"][LABEL] == *name));
+        let autoscaler @ Autoscaler { namespace, .. } = findings.autoscaler;
+        let (Some(own), Some(label), Ok(pods)) = (autoscaler.own(), Label::of(autoscaler), &self.0)
+        else {
+            return Vec::new();
+        };
+        let pods = Vec::from_iter(pods.iter().filter(|pod| label.is_on(pod)));
         if pods.is_empty() {
-            return Vec::from_iter(lacks_gateway(findings, own));
+            return Vec::from_iter(label.lack(own));
         }
         let (services, ingresses) = futures::join!(
             findings.cluster.list("/api/v1", Some(namespace), "services", ""),
@@ -87,13 +88,14 @@ impl Gateway {
         };
         let (before, beside) = (services.iter().filter(is_for_clients))
             .partition(|service| pods.iter().any(|pod| selects(service, pod)));
-        let path = Path { findings, own, pods, before, beside };
+        let path = Path { findings, own, label, pods, before, beside };
         let faults = [
             path.too_few_ready(),
             path.not_selected(),
             path.port_not_served(),
             path.bypassed(),
             path.as_the_controller_sees_it(),
+            models::check(autoscaler, own),
             path.shut_out_by_policy(),
             path.behind_a_mesh(),
             path.short_timeout(&ingresses.unwrap_or_default()),
@@ -103,9 +105,10 @@ impl Gateway {
         let mut checks = Vec::from_iter(faults.into_iter().flatten());
         if checks.is_empty() {
             let message = format!(
-                "{} pods are Ready behind Service {}",
+                "{} pods are Ready behind Service {}{}",
                 path.pods.len(),
-                names(&path.before)
+                names(&path.before),
+                models::describe(own)
             );
             checks.push(Check::ok(Link::Gateway, message));
         }
@@ -113,23 +116,10 @@ impl Gateway {
     }
 }
 
-fn expose_command(findings: &Findings<'_>, service: &str) -> String {
-    let Autoscaler { namespace, name, .. } = findings.autoscaler;
-    format!("gpuscale expose {name} -n {namespace} --service {service}")
-}
-
-fn lacks_gateway(findings: &Findings<'_>, own: &Own) -> Option<Check> {
-    let message =
-        "minReplicas 0 and concurrency take effect only behind a gateway, and it has none";
-    (own.spec.min_replicas == 0 || own.spec.concurrency.is_some()).then(|| {
-        Check::warning(Link::Gateway, "NoGateway", message, expose_command(findings, "SERVICE"))
-    })
-}
-
 impl Path<'_> {
     fn too_few_ready(&self) -> Option<Check> {
-        let Autoscaler { namespace, name, .. } = self.findings.autoscaler;
-        let fix = format!("kubectl logs -n {namespace} -l {LABEL}={name} --prefix");
+        let Label { namespace, key, name } = self.label;
+        let fix = format!("kubectl logs -n {namespace} -l {key}={name} --prefix");
         match self.pods.iter().filter(|pod| is_ready(pod)).count() {
             0 => Some(Check::broken(
                 Link::Gateway,
@@ -147,9 +137,9 @@ impl Path<'_> {
     }
 
     fn not_selected(&self) -> Option<Check> {
-        let name = &self.findings.autoscaler.name;
-        let has_extra_keys = |service: &&&Value| service["spec"]["selector"][LABEL] == *name;
-        let fix = format!("Replace the Service's whole selector with {LABEL}: {name}");
+        let Label { key, name, .. } = self.label;
+        let has_extra_keys = |service: &&&Value| service["spec"]["selector"][key] == name;
+        let fix = format!("Replace the Service's whole selector with {key}: {name}");
         if let Some(service) = self.beside.iter().find(has_extra_keys) {
             let message = format!(
                 "Service {} has kept its old labels beside the gateway's, so it selects no pod",
@@ -171,7 +161,7 @@ impl Path<'_> {
             let name = names(&[service]);
             let message =
                 format!("port {} of Service {name} leads to no port of the gateway", port["port"]);
-            let fix = format!("{} | kubectl apply -f -", expose_command(self.findings, &name));
+            let fix = format!("{} | kubectl apply -f -", self.label.expose_command(&name));
             Some(Check::broken(Link::Gateway, "PortNotServed", message, fix))
         })
     }
@@ -183,13 +173,15 @@ impl Path<'_> {
         };
         let template = &self.findings.target["spec"]["template"];
         let service = self.beside.iter().find(|it| is_for_clients(it) && selects(it, template));
-        let service = names(&[service.filter(|_| !self.before.is_empty())?]);
+        // Beside a shared gateway, it does harm only in a sleep.
+        let matters = !self.label.is_shared() || self.own.spec.min_replicas == 0;
+        let service = names(&[service.filter(|_| matters && !self.before.is_empty())?]);
         let message = format!(
             "Service {service} selects the workload's own pods, so its requests wake nothing and can be cut"
         );
         let name = &self.findings.autoscaler.name;
         let fix = format!(
-            "Point it at the gateway too or, if it is only for scrapes, label it {PODS_OF}={name}."
+            "Have its clients go through the gateway or, if it is only for scrapes, label it {PODS_OF}={name}."
         );
         Some(Check::warning(Link::Gateway, "Bypassed", message, fix))
     }
@@ -238,8 +230,8 @@ impl Path<'_> {
                 names(&policies)
             );
             let fix = format!(
-                "Add to its ingress:\n- from: [{{podSelector: {{matchLabels: {{{LABEL}: {}}}}}}}]",
-                self.findings.autoscaler.name
+                "Add to its ingress:\n- from: [{{podSelector: {{matchLabels: {{{}: {}}}}}}}]",
+                self.label.key, self.label.name
             );
             Check::warning(Link::Gateway, "NetworkPolicy", message, fix)
         })

@@ -1,35 +1,46 @@
 //! A gateway's objects.
 
-use gpuscale_api::gateway::{LABEL, PORT_NAME};
+use gpuscale_api::autoscaler::TargetRef;
+use gpuscale_api::gateway::{LABEL, PORT_NAME, SHARED_LABEL};
 use serde_json::{Value, json};
 
 use super::ports::{Ports, Served};
-use crate::cluster::items;
+use crate::cluster::Failure;
 
-/// On the Service that goes on selecting the workload's own pods. Its value is the GpuAutoscaler's name.
-pub const PODS_OF: &str = "gpuscale.dev/pods-of";
 /// For a request to be held for its 10 minutes, and then to run for as long.
 const GRACE_SECONDS: u32 = 1230;
 
 pub struct Plan<'a> {
     pub namespace: &'a str,
-    /// The GpuAutoscaler's.
+    /// The GpuAutoscaler's, or a shared gateway's own.
     pub name: &'a str,
+    pub is_shared: bool,
     pub image: &'a str,
     pub arguments: &'a [String],
     pub pull_secrets: &'a Value,
-    pub target_group: &'a str,
-    pub target_resource: &'a str,
-    pub target_name: &'a str,
+    /// What it may scale.
+    pub targets: &'a [Scalable],
     pub ports: Ports,
-    pub pods_service: &'a str,
-    /// The user's, and what it selected before there was a gateway.
-    pub service: &'a Value,
-    pub selector: &'a Value,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scalable {
+    pub group: String,
+    pub resource: String,
+    /// `None` for all of the namespace.
+    pub name: Option<String>,
+}
+
+impl Scalable {
+    pub fn of(target: &TargetRef, resource: String, name: Option<String>) -> Self {
+        let group = target.api_version.split_once('/').map_or("", |(group, _)| group);
+        Self { group: group.into(), resource, name }
+    }
 }
 
 impl Plan<'_> {
-    pub fn objects(&self) -> Vec<Value> {
+    /// With this Service.
+    pub fn to_yaml(&self, service: Value) -> Result<String, Failure> {
         let rbac = "rbac.authorization.k8s.io/v1";
         let name = self.own_name();
         let binding = json!({
@@ -41,26 +52,29 @@ impl Plan<'_> {
             "selector": {"matchLabels": self.labels()},
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         });
-        vec![
+        let objects = [
             self.object("v1", "ServiceAccount", json!({})),
             self.object(rbac, "Role", json!({"rules": self.rules()})),
             self.object(rbac, "RoleBinding", binding),
             self.object("apps/v1", "Deployment", json!({"spec": self.deployment()})),
             self.object("policy/v1", "PodDisruptionBudget", json!({"spec": budget})),
-            self.service_of_pods(),
-        ]
+            service,
+        ];
+        serde_saphyr::to_string_multiple(&objects)
+            .map_err(|error| Failure::Other(error.to_string()))
     }
 
-    fn own_name(&self) -> String {
+    pub fn own_name(&self) -> String {
         format!("{}-gateway", self.name)
     }
 
     /// No more than this one, so that no selector of the user's matches by chance.
-    fn labels(&self) -> Value {
-        json!({LABEL: self.name})
+    pub fn labels(&self) -> Value {
+        let key = if self.is_shared { SHARED_LABEL } else { LABEL };
+        json!({key: self.name})
     }
 
-    fn object(&self, api_version: &str, kind: &str, mut object: Value) -> Value {
+    pub fn object(&self, api_version: &str, kind: &str, mut object: Value) -> Value {
         object["apiVersion"] = api_version.into();
         object["kind"] = kind.into();
         object["metadata"] =
@@ -68,23 +82,22 @@ impl Plan<'_> {
         object
     }
 
-    fn rules(&self) -> Value {
-        json!([
-            {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
-            {"apiGroups": [""], "resources": ["events"], "verbs": ["list"]},
-            {
-                "apiGroups": ["gpuscale.dev"],
-                "resources": ["gpuautoscalers"],
-                "resourceNames": [self.name],
-                "verbs": ["get", "list", "watch"],
-            },
-            {
-                "apiGroups": [self.target_group],
-                "resources": [format!("{}/scale", self.target_resource)],
-                "resourceNames": [self.target_name],
-                "verbs": ["get", "patch"],
-            },
-        ])
+    fn rules(&self) -> Vec<Value> {
+        let rule = |group: &str, resource: &str, name: Option<&str>, verbs: &[&str]| {
+            let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+            name.into_iter().for_each(|name| rule["resourceNames"] = json!([name]));
+            rule
+        };
+        let autoscaler = Some(self.name).filter(|_| !self.is_shared);
+        let scales = self.targets.iter().map(|Scalable { group, resource, name }| {
+            rule(group, &format!("{resource}/scale"), name.as_deref(), &["get", "patch"])
+        });
+        let reads = [
+            rule("", "pods", None, &["list", "watch"]),
+            rule("", "events", None, &["list"]),
+            rule("gpuscale.dev", "gpuautoscalers", autoscaler, &["get", "list", "watch"]),
+        ];
+        reads.into_iter().chain(scales).collect()
     }
 
     fn deployment(&self) -> Value {
@@ -123,12 +136,12 @@ impl Plan<'_> {
         let Ports { served, admin } = &self.ports;
         let mut arguments = vec![
             "gateway".to_owned(),
-            self.name.to_owned(),
+            if self.is_shared { format!("--shared={}", self.name) } else { self.name.to_owned() },
             format!("--namespace={}", self.namespace),
         ];
         for port in served {
             arguments.push(format!("--listen=[::]:{}", port.number));
-            arguments.push(format!("--target-port={}", port.target()));
+            arguments.extend((!self.is_shared).then(|| format!("--target-port={}", port.target())));
         }
         arguments.push(format!("--admin-listen=[::]:{admin}"));
         // The kubelet would put a variable in place of `$(NAME)`.
@@ -160,22 +173,6 @@ impl Plan<'_> {
                 "readOnlyRootFilesystem": true,
                 "capabilities": {"drop": ["ALL"]},
             },
-        })
-    }
-
-    fn service_of_pods(&self) -> Value {
-        let without_node_port = |port: &Value| {
-            let fields =
-                port.as_object().into_iter().flatten().filter(|(field, _)| *field != "nodePort");
-            Value::from_iter(fields.map(|(field, value)| (field.clone(), value.clone())))
-        };
-        let ports =
-            Vec::from_iter(items(&self.service["spec"]["ports"]).iter().map(without_node_port));
-        json!({
-            "apiVersion": "v1",
-            "kind": "Service",
-            "metadata": {"name": self.pods_service, "namespace": self.namespace, "labels": {PODS_OF: self.name}},
-            "spec": {"selector": self.selector, "ports": ports},
         })
     }
 }

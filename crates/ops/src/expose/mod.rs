@@ -1,36 +1,28 @@
 //! What it takes to put a gateway before a workload: its manifests, and one edit of the Service.
 
+mod common;
 mod manifests;
 mod ports;
+mod shared;
 
 use gpuscale_api::autoscaler::Spec;
 use gpuscale_api::gateway::LABEL;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(crate) use self::manifests::PODS_OF;
-use self::manifests::Plan;
+pub use self::common::{Exposure, Options};
+use self::common::{image_for, refusal, server_pod};
+use self::manifests::{Plan, Scalable};
 use self::ports::{Ports, is_only_for_page};
-use crate::cluster::{Cluster, Failure, encode, items, printable, text};
+pub use self::shared::expose_shared;
+use crate::cluster::{Cluster, Failure, encode, items, text};
 use crate::pod_template::{ADD_PRE_STOP, ADD_READINESS_PROBE, checks_its_health, has_pre_stop};
 
+/// On the Service that goes on selecting the workload's own pods. Its value is the GpuAutoscaler's name.
+pub(crate) const PODS_OF: &str = "gpuscale.dev/pods-of";
 /// Of a Service's name, and of a label's value.
 const NAME_LIMIT: usize = 63;
 const MANAGED_BY_ROLLOUTS: &str = "argo-rollouts.argoproj.io/managed-by-rollouts";
-
-pub struct Exposure {
-    /// YAML.
-    pub manifests: String,
-    /// What to do with them.
-    pub steps: String,
-}
-
-pub struct Options {
-    /// gpuscale's. Without one it takes the server's.
-    pub image: Option<String>,
-    /// Further arguments of `gpuscale gateway`.
-    pub arguments: Vec<String>,
-}
 
 pub async fn expose(
     cluster: &Cluster,
@@ -73,30 +65,35 @@ pub async fn expose(
     }
 
     let mut notes = notes(&spec, &service, &selector, &target);
-    let image = match image {
-        Some(image) => image,
-        None => servers_image(cluster).await.unwrap_or_else(|| {
-            notes.push("The server's image could not be found, so the manifests name one with no registry; give --image.".into());
-            concat!("gpuscale:", env!("CARGO_PKG_VERSION")).into()
-        }),
-    };
+    let image = image_for(server_pod(cluster).await.as_ref(), image, &mut notes);
     let plan = Plan {
         namespace,
         name,
+        is_shared: false,
         image: &image,
         arguments: &arguments,
         pull_secrets: &template["spec"]["imagePullSecrets"],
-        target_group: reference.api_version.split_once('/').map_or("", |(group, _)| group),
-        target_resource: &resource,
-        target_name: &reference.name,
+        targets: &[Scalable::of(reference, resource, Some(reference.name.clone()))],
         ports: ports(cluster, namespace, name, service_name).await?,
-        pods_service: &pods_service,
-        service: &service,
-        selector: &selector,
     };
-    let manifests = serde_saphyr::to_string_multiple(&plan.objects())
-        .map_err(|error| refusal(error.to_string()))?;
-    Ok(Exposure { manifests, steps: steps(&plan, service_name, &notes) })
+    let manifests = plan.to_yaml(service_of_pods(&plan, &pods_service, &service, &selector))?;
+    Ok(Exposure { manifests, steps: steps(&plan, service_name, &pods_service, &selector, &notes) })
+}
+
+/// `service` is the user's, and `selector` what that had before there was a gateway.
+fn service_of_pods(plan: &Plan<'_>, name: &str, service: &Value, selector: &Value) -> Value {
+    let without_node_port = |port: &Value| {
+        let fields =
+            port.as_object().into_iter().flatten().filter(|(field, _)| *field != "nodePort");
+        Value::from_iter(fields.map(|(field, value)| (field.clone(), value.clone())))
+    };
+    let ports = Vec::from_iter(items(&service["spec"]["ports"]).iter().map(without_node_port));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "namespace": plan.namespace, "labels": {PODS_OF: plan.name}},
+        "spec": {"selector": selector, "ports": ports},
+    })
 }
 
 /// Those of this Service, and of each that already leads to the gateway.
@@ -114,10 +111,6 @@ async fn ports(
             || (service["spec"]["selector"][LABEL] == name && !is_only_for_page(service))
     };
     Ports::of(&Vec::from_iter(services.iter().filter(is_served))).map_err(refusal)
-}
-
-fn refusal(why: String) -> Failure {
-    Failure::Other(printable(&why))
 }
 
 /// `labels` are those of the target's pods, if it has a template.
@@ -174,16 +167,15 @@ fn notes(spec: &Spec, service: &Value, selector: &Value, target: &Value) -> Vec<
     all.chain(of_pods.map(|(_, fault, fix)| format!("{fault} {fix}"))).collect()
 }
 
-async fn servers_image(cluster: &Cluster) -> Option<String> {
-    let selector = "app.kubernetes.io/name=gpuscale,app.kubernetes.io/component=server";
-    let servers = cluster.list("/apis/apps/v1", None, "deployments", selector).await.ok()?;
-    let container = items(&servers.first()?["spec"]["template"]["spec"]["containers"]).first()?;
-    container["image"].as_str().map(String::from)
-}
-
 /// The API server has checked the names and labels, so none can end its quotes.
-fn steps(plan: &Plan<'_>, service: &str, notes: &[String]) -> String {
-    let Plan { namespace, name, pods_service, .. } = plan;
+fn steps(
+    plan: &Plan<'_>,
+    service: &str,
+    pods_service: &str,
+    selector: &Value,
+    notes: &[String],
+) -> String {
+    let Plan { namespace, name, .. } = plan;
     let point_at = |selector: &Value| {
         let patch = json!([{"op": "replace", "path": "/spec/selector", "value": selector}]);
         format!("kubectl patch -n {namespace} service/{service} --type=json -p '{patch}'")
@@ -198,6 +190,6 @@ fn steps(plan: &Plan<'_>, service: &str, notes: &[String]) -> String {
          \x20 {}\n\
          Scrape the workload's own pods through Service {pods_service}.\n{notes}",
         point_at(&json!({LABEL: name})),
-        point_at(plan.selector),
+        point_at(selector),
     )
 }

@@ -41,6 +41,7 @@ pub struct AtCapacity {
     /// The requests that one pod may run, and the same unless that is a guess.
     pub capacity: f64,
     pub known: Option<f64>,
+    pub batch_limit: u32,
     /// Of the work that a pod then does.
     pub proven_part: f64,
     pub running: f64,
@@ -82,6 +83,7 @@ impl Engine {
             request_seconds: length.map(|length| length * unit),
             answer_tokens: length.zip(self.work_per_token).map(|(length, each)| length / each),
             requests_in_time: self.in_time.requests,
+            batch_limit: Some(self.batch_limit()),
             pace: self.slowdown.pace(),
             is_pace_proven: self.slowdown.is_proven(),
             ..Learned::default()
@@ -144,14 +146,29 @@ impl Engine {
         assumed.min(within_limit.unwrap_or(f64::INFINITY))
     }
 
+    fn capacity(&self) -> f64 {
+        self.room().min(self.in_time.requests.unwrap_or(f64::INFINITY))
+    }
+
+    /// It leaves a tenth of a pod for whoever comes next. While the capacity is a guess, which is a
+    /// little over what pods have run, batch requests find it out.
+    fn batch_limit(&self) -> u32 {
+        let capacity = self.capacity();
+        let is_guess = self.concurrency.or(self.slots.last_shown()).is_none()
+            && capacity >= self.slots.assumed(self.slowdown.pace());
+        let limit = if is_guess { capacity.ceil() } else { (0.9 * capacity.round()).floor() };
+        (limit as u32).max(1)
+    }
+
     pub fn at_capacity(&self, pods: &[&PodRecord], flow: &Flow) -> AtCapacity {
-        let capacity = self.room().min(self.in_time.requests.unwrap_or(f64::INFINITY));
+        let capacity = self.capacity();
         let unit = self.seconds_per_work_at(capacity);
         let work_at = |running: f64| running / self.seconds_per_work_at(running);
         let proven = self.stated().or(self.slots.proven(self.slowdown.pace()));
         AtCapacity {
             capacity,
             known: self.concurrency.or(self.slots.learned()).map(|_| capacity),
+            batch_limit: self.batch_limit(),
             proven_part: proven.map_or(1.0, |it| (work_at(it) / work_at(capacity)).min(1.0)),
             running: self.work(pods, flow) * unit,
             request_seconds: self.request_length.get().map(|length| length * unit),

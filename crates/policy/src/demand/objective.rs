@@ -19,6 +19,7 @@ pub struct ByObjective {
     running: Average,
     waiting: Average,
     serving: Average,
+    due_batch: Average,
     pub debt: Debt,
     pub bursts: Bursts,
     /// As of the last moment outside a burst that is provided for.
@@ -33,6 +34,7 @@ impl ByObjective {
             running: Average::default(),
             waiting: Average::default(),
             serving: Average::default(),
+            due_batch: Average::default(),
             debt: Debt::new(goal.late_share, debt),
             bursts: Bursts::new(goal, bursts),
             between_bursts: None,
@@ -85,6 +87,8 @@ impl ByObjective {
         let steady = ((expected + margin) / capacity).max(if_saturated);
 
         let basis = Basis::Forecast { expected, margin, waiting, capacity, cold_start };
+        let for_batch = self.for_batch(expected, estimates).filter(|(pods, _)| *pods > steady);
+        let (steady, basis) = for_batch.unwrap_or((steady, basis));
         // After a rollout, pods go only as far as the others have shown that they can do their work.
         let floor = (steady / at_capacity.proven_part).max(self.for_cache(estimates)).min(serving);
         let reserve = tuning.dead_band;
@@ -95,6 +99,15 @@ impl ByObjective {
         }
         // It does not know yet what a pod can do, and nothing says that there are too few.
         Demand { steady: 0.0, backlog: 0.0, reserve: demand.most(), ..demand }
+    }
+
+    /// Batch requests run in the margin, and need none of their own.
+    fn for_batch(&mut self, expected: f64, estimates: &Estimates<'_>) -> Option<(f64, Basis)> {
+        let Estimates { held, at_capacity, seconds, .. } = *estimates;
+        let rate = self.due_batch.add(held.batch.due_rate, seconds, tuning().moment);
+        let at_once = rate * at_capacity.request_seconds.filter(|_| held.batch.held > 0.0)?;
+        let pods = (expected + at_once) / f64::from(at_capacity.batch_limit);
+        Some((pods, Basis::Batch { held: held.batch.held, at_once }))
     }
 
     /// Each pod brings cache, so a smaller fleet has more to compute for the same requests. It shrinks

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use gpuscale_control::{
-    Controller, Input, Now, Options, Outcome, Output, Rescale, Snapshot, pages_needed,
+    Controller, Exchange, Input, Now, Options, Outcome, Output, Rescale, Snapshot, pages_needed,
 };
 use gpuscale_core::schedule::since_tick;
 use kube::api::ListParams;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -32,8 +33,27 @@ pub struct Context {
     pub term: Term,
 }
 
+/// One namespace's, with its clock.
+pub struct SharedExchange {
+    exchange: Mutex<Exchange>,
+    began: Instant,
+}
+
+impl Default for SharedExchange {
+    fn default() -> Self {
+        Self { exchange: Mutex::default(), began: Instant::now() }
+    }
+}
+
+impl SharedExchange {
+    fn with<T>(&self, act: impl FnOnce(&mut Exchange, f64) -> T) -> T {
+        act(&mut self.exchange.lock(), self.began.elapsed().as_secs_f64())
+    }
+}
+
 pub struct Driver {
     context: Context,
+    exchange: Arc<SharedExchange>,
     /// The object's namespace and name.
     key: (String, String),
     controller: Controller,
@@ -43,13 +63,19 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(context: Context, key: (String, String), autoscaler: &GpuAutoscaler) -> Self {
+    pub fn new(
+        context: Context,
+        exchange: Arc<SharedExchange>,
+        key: (String, String),
+        autoscaler: &GpuAutoscaler,
+    ) -> Self {
         Self {
             controller: Controller::new(autoscaler, context.options),
             scale: ScaleClient::new(&context.client, &key.0, &autoscaler.spec.scale_target_ref),
             has_taken_over: false,
             began: Instant::now(),
             context,
+            exchange,
             key,
         }
     }
@@ -88,6 +114,8 @@ impl Driver {
                 self.controller.rescaled(&input, &rescale, outcome)
             }
         };
+        let stake = self.controller.take_stake();
+        self.exchange.with(|exchange, now| exchange.post(now, &self.key.1, stake));
         if self.context.term.lasts() {
             update::write(&self.context.client, autoscaler, update, &self.context.term).await;
         }
@@ -116,7 +144,7 @@ impl Driver {
 
     async fn snapshot(&mut self, autoscaler: &GpuAutoscaler) -> Result<Snapshot, String> {
         let Context { client, state, demand, .. } = &self.context;
-        let (namespace, _) = &self.key;
+        let (namespace, name) = &self.key;
         if !self.scale.is_of(&autoscaler.spec.scale_target_ref) {
             self.scale = ScaleClient::new(client, namespace, &autoscaler.spec.scale_target_ref);
         }
@@ -131,7 +159,12 @@ impl Driver {
             });
             reading.await;
         }
-        Ok(state.view(|view| Snapshot::take(view, autoscaler, &scale)))
+        Ok(state.view(|view| {
+            let mut snapshot = Snapshot::take(view, autoscaler, &scale);
+            let site = |node: &str| view.cluster.nodes.site(node);
+            snapshot.trade = self.exchange.with(|exchange, now| exchange.trade(now, name, site));
+            snapshot
+        }))
     }
 
     async fn rescale(&mut self, autoscaler: &GpuAutoscaler, rescale: &Rescale) -> Outcome {
@@ -146,7 +179,7 @@ impl Driver {
             term.lasts() && objects.borrow().get(&self.key).is_some_and(is_same)
         };
         let (namespace, name) = &self.key;
-        let outcome = self.scale.write(rescale.from, rescale.to(), may_write).await;
+        let outcome = self.scale.write(rescale, may_write).await;
         if outcome == Outcome::Written {
             let Rescale { from, decision, .. } = rescale;
             tracing::info!(namespace, name, from, %decision, "scaled");

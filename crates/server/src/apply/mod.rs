@@ -15,7 +15,7 @@ use kube::Client;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::driver::{Context, Driver};
+use self::driver::{Context, Driver, SharedExchange};
 use self::election::Election;
 use crate::collect::Demand;
 use crate::readiness::Readiness;
@@ -83,12 +83,15 @@ async fn lead_when_elected(mut context: Context) {
 async fn keep_drivers(context: &Context) {
     let mut objects = context.objects.clone();
     let mut drivers = HashMap::new();
+    let mut exchanges: HashMap<String, Arc<SharedExchange>> = HashMap::new();
     loop {
+        exchanges.retain(|_, exchange| Arc::strong_count(exchange) > 1);
         let mut old: HashMap<_, AbortOnDropHandle<()>> = std::mem::take(&mut drivers);
         for (key, object) in objects.borrow_and_update().iter() {
             let running = old.remove(key).filter(|task| !task.is_finished());
             let start = || {
-                let driver = Driver::new(context.clone(), key.clone(), object);
+                let exchange = exchanges.entry(key.0.clone()).or_default().clone();
+                let driver = Driver::new(context.clone(), exchange, key.clone(), object);
                 AbortOnDropHandle::new(tokio::spawn(driver.run()))
             };
             drivers.insert(key.clone(), running.unwrap_or_else(start));

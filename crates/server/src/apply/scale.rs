@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use gpuscale_api::FIELD_MANAGER;
 use gpuscale_api::autoscaler::TargetRef;
-use gpuscale_control::{Outcome, Scale};
+use gpuscale_control::{EmptyPod, Outcome, Rescale, Scale};
 use gpuscale_core::cluster::{Cluster, GroupKind, Reference};
 use gpuscale_core::selector::Selector;
-use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions};
 use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Client};
 use serde_json::json;
@@ -16,6 +18,9 @@ use crate::state::State;
 
 /// How often a scale that is not watched is read. Any is read just before it is written.
 const READ_PERIOD: Duration = Duration::from_secs(5);
+/// For the preStop of a pod that is empty. The kubelet gives its process 2 s more.
+const GRACE_SECONDS: u32 = 2;
+const TRIES_AFTER_DELETION: usize = 8;
 const NO_SELECTOR: &str = "it has no selector for its pods";
 
 pub struct ScaleClient {
@@ -76,17 +81,45 @@ impl ScaleClient {
     }
 
     /// Only if the replicas are still `from`, and `may_write` holds at the last moment.
-    pub async fn write(&mut self, from: u32, to: u32, may_write: impl Fn() -> bool) -> Outcome {
+    pub async fn write(&mut self, rescale: &Rescale, may_write: impl Fn() -> bool) -> Outcome {
+        if rescale.empty_pods.is_empty() {
+            return self.try_write(rescale, &may_write, false).await;
+        }
+        // A pod that is deleted for a write that fails would only be started again.
+        let mut outcome = self.try_write(rescale, &may_write, true).await;
+        if outcome != Outcome::Written {
+            return outcome;
+        }
+        join_all(rescale.empty_pods.iter().map(|pod| self.delete(pod))).await;
+        // The deletions change the target's status, and so its version.
+        for _ in 0..TRIES_AFTER_DELETION {
+            outcome = self.try_write(rescale, &may_write, false).await;
+            if outcome != Outcome::Superseded {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn try_write(
+        &mut self,
+        rescale: &Rescale,
+        may_write: impl Fn() -> bool,
+        is_trial: bool,
+    ) -> Outcome {
         let Versioned { scale, version } = match self.refresh().await {
             Ok(current) => current,
             Err(why) => return Outcome::NoTarget(why),
         };
-        let Some(api) = self.api.as_ref().filter(|_| scale.replicas == from && may_write()) else {
+        let Some(api) = self.api.as_ref().filter(|_| scale.replicas == rescale.from && may_write())
+        else {
             return Outcome::Superseded;
         };
+        let to = rescale.to();
         let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": to}});
-        let params = PatchParams::apply(FIELD_MANAGER);
+        let params = PatchParams { dry_run: is_trial, ..PatchParams::apply(FIELD_MANAGER) };
         match api.patch_scale(&self.target.name, &params, &Patch::Merge(patch)).await {
+            Ok(_) if is_trial => Outcome::Written,
             Ok(written) => {
                 let version = written.metadata.resource_version.unwrap_or_default();
                 self.remember(Ok(Versioned { scale: Scale { replicas: to, ..scale }, version }));
@@ -94,6 +127,16 @@ impl ScaleClient {
             }
             Err(kube::Error::Api(status)) if status.code == 409 => Outcome::Superseded,
             Err(error) => Outcome::Refused(cause(error)),
+        }
+    }
+
+    /// If that fails, the pod goes in its own time.
+    async fn delete(&self, EmptyPod { name, version }: &EmptyPod) {
+        let this_one = Preconditions { resource_version: Some(version.to_string()), uid: None };
+        let params = DeleteParams::default().grace_period(GRACE_SECONDS).preconditions(this_one);
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
+        if let Err(error) = pods.delete(name, &params).await {
+            tracing::warn!(namespace = self.namespace, pod = name, %error, "cannot delete a drained pod");
         }
     }
 

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_api::gateway::PORT_NAME;
+use gpuscale_api::gateway::{PORT_NAME, SERVERS_PATH, SHARED_LABEL};
 use gpuscale_api::reason::FailureKind;
 use gpuscale_core::catalog::{PodKey, ReadFailure};
-use gpuscale_core::cluster::Pod;
-use gpuscale_core::parse::GatewayPage;
+use gpuscale_core::cluster::{Autoscaler, Pod};
+use gpuscale_core::parse::GatewayPages;
 use gpuscale_core::query::View;
 use gpuscale_core::schedule::since_tick;
 use tokio::time::sleep;
@@ -48,9 +48,9 @@ pub async fn follow(state: Arc<State>, may_contact_pods: bool) {
         let mut wanted = HashMap::new();
         let find = |view: View<'_>, namespace: &str| {
             for gateway in view.cluster.namespace(namespace).gateways() {
-                let place = |pod| Place {
+                let place = |pod: &Pod| Place {
                     address: address(pod, may_contact_pods),
-                    tick: gateway.target.name.clone(),
+                    tick: pod.labels.get(SHARED_LABEL).unwrap_or(&gateway.target.name).clone(),
                 };
                 wanted.extend(gateway.pods_to_read().map(|pod| (pod.key(), place(pod))));
             }
@@ -91,7 +91,7 @@ fn address(pod: &Pod, may_contact_pods: bool) -> Result<SocketAddr, &'static str
 
 impl Reader {
     async fn run(self) {
-        let mut endpoint = self.place.address.map(|address| Endpoint::new(address, "/metrics"));
+        let mut endpoint = self.place.address.map(|address| Endpoint::new(address, SERVERS_PATH));
         loop {
             let began = state::now();
             let outcome = match &mut endpoint {
@@ -103,12 +103,17 @@ impl Reader {
         }
     }
 
-    async fn read(&self, endpoint: &mut Endpoint) -> Result<GatewayPage, ReadFailure> {
-        let parse = |body: &[u8], limit| Ok(GatewayPage::read(body, limit)?);
-        let mut page: GatewayPage = self.pool.read(endpoint, Some(&self.share), parse).await?;
+    async fn read(&self, endpoint: &mut Endpoint) -> Result<GatewayPages, ReadFailure> {
+        let parse = |body: &[u8], limit| Ok(GatewayPages::read(body, limit)?);
+        let mut pages: GatewayPages = self.pool.read(endpoint, Some(&self.share), parse).await?;
         // Each has a history in the store, and a forged page can name any number.
         let cluster = self.state.cluster.read();
-        page.backends.retain(|name, _| cluster.namespace(&self.pod.0).pod(name).is_some());
-        Ok(page)
+        let objects = cluster.namespace(&self.pod.0);
+        let exists = |name: &str| objects.autoscalers.contains_key(&Autoscaler::own_key(name));
+        pages.0.retain(|name, _| name.is_empty() || exists(name));
+        for page in pages.0.values_mut().flatten() {
+            page.backends.retain(|name, _| objects.pod(name).is_some());
+        }
+        Ok(pages)
     }
 }

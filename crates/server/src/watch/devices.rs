@@ -1,6 +1,9 @@
 //! What a pod asks for of GPUs.
 
+use std::collections::BTreeSet;
+
 use gpuscale_core::catalog::sharing::{Scheme, is_gpu_resource, is_reservation};
+use gpuscale_core::cluster::Digest;
 use gpuscale_mirror::pod::lasting_containers;
 use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -28,6 +31,11 @@ pub fn gpus(metadata: &ObjectMeta, spec: &PodSpec) -> Vec<(String, u32)> {
         gpus.extend(annotation(metadata, KAI_CONTAINER).or(first).map(|name| (name.clone(), 0)));
     }
     gpus
+}
+
+pub fn kind(spec: &PodSpec) -> Digest {
+    let resources = lasting_containers(spec).flat_map(limits).map(|(resource, _)| resource);
+    Digest::of(BTreeSet::from_iter(resources.filter(|resource| is_gpu_resource(resource))))
 }
 
 pub fn sharing(metadata: &ObjectMeta, spec: &PodSpec) -> Option<Scheme> {

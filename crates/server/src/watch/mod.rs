@@ -8,6 +8,7 @@ mod hpa;
 mod metadata;
 pub mod mirror;
 pub mod node;
+mod placement;
 mod pod;
 mod spreads;
 

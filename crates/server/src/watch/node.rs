@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gpuscale_core::catalog::sharing::is_gpu_resource;
-use gpuscale_core::cluster::{Digest, Node};
+use gpuscale_core::cluster::{Digest, Node, Taint};
 use gpuscale_fleet::{Fate, POOL_LABELS};
 use gpuscale_mirror::{Mirror, Writers};
 use k8s_openapi::api::core::v1::{self as core, NodeCondition, NodeSpec};
@@ -60,7 +60,16 @@ fn reduce(Object { metadata, spec, status }: Object, now: i64) -> Node {
         BTreeSet::from_iter(lasting),
         Vec::from_iter(gpus.keys()),
     );
+    let number = |(key, value): (&String, &String)| Some((Digest::of(key), value.parse().ok()?));
+    let keeps_pods_off = spec.taints.iter().flatten().filter(|it| it.effect != "PreferNoSchedule");
+    let taint = |it: &core::Taint| Taint {
+        key: Digest::of(&it.key),
+        value: Digest::of(it.value.as_deref().unwrap_or_default()),
+        effect: Digest::of(&it.effect),
+    };
     Node {
+        numbers: labels.iter().filter(|_| !gpus.is_empty()).filter_map(number).collect(),
+        taints: keeps_pods_off.map(taint).collect(),
         fate,
         fate_since: added.unwrap_or(now),
         created: metadata.creation_timestamp.map_or(0, |time| time.0.as_millisecond()),
@@ -75,6 +84,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::watch::placement::placement;
 
     fn node(spec: Value, kind: &str) -> Node {
         let object = json!({
@@ -100,6 +110,50 @@ mod tests {
         assert_eq!(tainted(&["nvidia.com/gpu"]).fate, Fate::Staying);
         assert_eq!(tainted(&["nvidia.com/gpu", early]).fate, Fate::Unneeded);
         assert_eq!(tainted(&[early, "karpenter.sh/disrupted"]).fate, Fate::Going);
+    }
+
+    #[test]
+    fn a_pod_fits_by_its_selector_its_affinity_and_its_tolerations() {
+        let node = json!({
+            "metadata": {"labels": {"pool": "a", "memory": "81920"}},
+            "spec": {"taints": [
+                {"key": "team", "value": "x", "effect": "NoSchedule"},
+                {"key": "soft", "effect": "PreferNoSchedule"},
+            ]},
+            "status": {"allocatable": {"nvidia.com/gpu": "8"}},
+        });
+        let node = reduce(serde_json::from_value(node).unwrap(), 0);
+        let fits = |mut spec: Value| {
+            spec["containers"] = json!([]);
+            spec.as_object_mut()
+                .unwrap()
+                .entry("tolerations")
+                .or_insert(json!([{"operator": "Exists"}]));
+            placement(&serde_json::from_value(spec).unwrap()).admits("n1", &node)
+        };
+        let needs = |terms: Value| {
+            let required = json!({"nodeSelectorTerms": terms});
+            json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}})
+        };
+        let test =
+            |key, operator, value| json!([{"key": key, "operator": operator, "values": [value]}]);
+        let term = |key, operator, value| json!({"matchExpressions": test(key, operator, value)});
+        let tolerates = |toleration: Value| json!({"tolerations": [toleration]});
+        for (spec, expected) in [
+            (json!({"nodeSelector": {"pool": "a"}}), true),
+            (json!({"nodeSelector": {"pool": "b"}}), false),
+            (needs(json!([term("pool", "In", "b"), term("memory", "Gt", "40000")])), true),
+            (needs(json!([term("memory", "Lt", "40000"), term("pool", "NotIn", "a")])), false),
+            (needs(json!([term("zone", "NotIn", "a")])), true),
+            (needs(json!([{"matchFields": test("metadata.name", "In", "n1")}])), true),
+            (needs(json!([{"matchFields": test("metadata.name", "In", "n2")}])), false),
+            (json!({"tolerations": []}), false),
+            (tolerates(json!({"key": "team", "value": "x"})), true),
+            (tolerates(json!({"key": "team", "value": "y"})), false),
+            (tolerates(json!({"key": "team", "operator": "Exists", "effect": "NoExecute"})), false),
+        ] {
+            assert_eq!(fits(spec.clone()), expected, "{spec}");
+        }
     }
 
     #[test]

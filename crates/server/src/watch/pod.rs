@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 
 use super::devices;
 use super::metadata::controller_reference;
+use super::placement::placement;
 use super::spreads::spreads;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -27,11 +28,13 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
     let started = starts.iter().flatten().copied().max().unwrap_or(created);
     let is_ready = ready.is_some_and(|condition| condition.status == "True");
     let restarts = statuses(&status).map(|it| it.restart_count.unsigned_abs());
+    let lacks_gpus = scheduling.is_some_and(blames_gpus);
     let annotation = |key: &str| metadata.annotations.as_ref()?.get(key);
     Pod {
         scrape_target: scrape_target(&metadata, &spec, &status),
         controller: controller_reference(&metadata),
         gpus: tight(devices::gpus(&metadata, &spec).into_iter()),
+        gpu_kind: devices::kind(&spec),
         claims: devices::claims(&spec, &status),
         claimed_gpus: 0,
         sharing: devices::sharing(&metadata, &spec),
@@ -53,7 +56,8 @@ pub fn reduce(object: core::Pod, now: i64) -> Pod {
         spreads: spreads(&metadata, &spec),
         version: metadata.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0),
         cannot_start: statuses(&status).any(cannot_start),
-        lacks_gpus: scheduling.is_some_and(blames_gpus),
+        lacks_gpus,
+        placement: lacks_gpus.then(|| placement(&spec).into()),
         why_pending: why_pending(&status),
         deletion_cost: annotation(DELETION_COST).and_then(|cost| cost.parse().ok()),
         uid_start: uid_start(&metadata),

@@ -17,12 +17,14 @@ pub struct Request {
     pub size: Size,
     /// Of its prompt, where others may begin alike. An id stands for all up to its block's end.
     pub block_ids: Option<Arc<[u32]>>,
+    /// Only a gateway minds it.
+    pub is_batch: bool,
 }
 
 impl Request {
     /// It shares no prefix.
     pub fn new(id: u32, arrived: u64, size: Size) -> Self {
-        Self { id, arrived, size, block_ids: None }
+        Self { id, arrived, size, block_ids: None, is_batch: false }
     }
 
     /// Each one's id and tokens.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use gpuscale_gateway::outcome::Answer;
 use gpuscale_gateway::pool::{Action, LinkId, Message, Pool};
 use gpuscale_gateway::prompt::Prompt;
-use gpuscale_gateway::request::{self, PodName, RequestId};
+use gpuscale_gateway::request::{self, Caller, Class, PodName, RequestId};
 use gpuscale_gateway::time::Moment;
 
 use crate::engine::Request;
@@ -123,7 +123,10 @@ impl Network {
     pub fn arrive(&mut self, gateway_pod: usize, request: Request, prompt: Prompt) {
         let Some(GatewayPod { pool, held }) = &mut self.pods[gateway_pod] else { return };
         let now = request.arrived;
-        let id = pool.arrive(now as Moment, request::Request { prompt, ..Default::default() });
+        let class = if request.is_batch { Class::Batch } else { Class::Interactive };
+        let caller = Caller { class, credentials: 0 };
+        let id =
+            pool.arrive(now as Moment, request::Request { caller, prompt, ..Default::default() });
         held.insert(id, request);
         self.edit(now, gateway_pod, |pool, now| pool.line_up(now, id));
     }

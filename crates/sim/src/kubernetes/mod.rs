@@ -61,6 +61,7 @@ impl Kubernetes {
             idle_timeout: None,
             drain_timeout: None,
             concurrency: None,
+            gateway: None,
         };
         fill_in(&mut spec);
         let mut autoscaler = GpuAutoscaler::new(NAME, spec);

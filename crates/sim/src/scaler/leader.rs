@@ -1,12 +1,13 @@
 //! The server that leads, with the real control step. It is told only the GpuAutoscaler, and sees
 //! only the objects and the pages.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Status};
 use gpuscale_control::{
-    Controller, Input, Now, Options, Outcome, Output, Rescale, Scale, Snapshot, Update,
+    Controller, Exchange, Input, Now, Options, Outcome, Output, Rescale, Scale, Snapshot, Update,
 };
 
 use super::Scaler;
@@ -22,6 +23,8 @@ pub struct Leader {
     pub write_failure: Option<Outcome>,
     /// If this is set, it gets what the leader does.
     pub log: Option<Log>,
+    /// With its name there, where several worlds are one namespace.
+    pub exchange: Option<(String, Rc<RefCell<Exchange>>)>,
     last_written: Option<Rc<GpuAutoscaler>>,
     /// `None` until it has taken over.
     controller: Option<Controller>,
@@ -45,6 +48,7 @@ impl Leader {
             scale_failure: None,
             write_failure: None,
             log: None,
+            exchange: None,
             last_written: None,
             controller: None,
             write: None,
@@ -69,10 +73,14 @@ impl Leader {
             selector: self.server.selector().clone(),
             failure: None,
         };
-        let target = match self.scale_failure {
+        let mut target = match self.scale_failure {
             Some(why) => Err(why.to_owned()),
             None => Ok(Snapshot::take(self.server.view(world.now), &objects.autoscaler, &scale)),
         };
+        if let Some(((name, exchange), target)) = self.exchange.as_ref().zip(target.as_mut().ok()) {
+            let site = |node: &str| self.server.cluster.nodes.site(node);
+            target.trade = exchange.borrow_mut().trade(world.now as f64 / 1000.0, name, site);
+        }
         let input =
             Input { now: now(&self.server, world), autoscaler: &objects.autoscaler, target };
         let controller =
@@ -109,6 +117,11 @@ impl Leader {
     }
 
     fn update(&mut self, world: &mut World, update: Update) {
+        if let Some(((name, exchange), controller)) =
+            self.exchange.as_ref().zip(self.controller.as_mut())
+        {
+            exchange.borrow_mut().post(world.now as f64 / 1000.0, name, controller.take_stake());
+        }
         if let Some(log) = &mut self.log {
             log.updates.push((world.now, update.clone()));
         }

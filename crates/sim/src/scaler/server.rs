@@ -303,7 +303,7 @@ impl Server {
         for pod in (0..gateway.size()).filter(|pod| !world.outages.has(Outage::GatewayPage(*pod))) {
             if let Some(page) = gateway.page(pod, world.now) {
                 let now = self.wall(world.now);
-                self.store.record_gateway(&Self::gateway_pod(pod), Ok(page), now);
+                self.store.record_gateway(&Self::gateway_pod(pod), Ok(page.into()), now);
             }
         }
     }

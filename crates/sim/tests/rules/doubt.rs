@@ -90,6 +90,6 @@ fn a_drain_is_called_off_at_once_when_a_gateway_pod_needs_its_pod() {
     let now = stage.wall() + 1;
     stage.gateways[1] = None;
     let page = GatewayPage { plan, ..GatewayPage::default() };
-    stage.leader.server.store.record_gateway(&Server::gateway_pod(1), Ok(page), now);
+    stage.leader.server.store.record_gateway(&Server::gateway_pod(1), Ok(page.into()), now);
     assert_eq!((stage.run(2), &stage.status().draining), (2, &None));
 }

@@ -161,7 +161,7 @@ impl Stage {
             page.idle_seconds = if is_busy { 0.0 } else { page.idle_seconds + 1.0 };
             self.leader.server.store.record_gateway(
                 &Server::gateway_pod(pod),
-                Ok(page.clone()),
+                Ok(page.clone().into()),
                 time,
             );
         }

@@ -28,7 +28,7 @@ impl Pool {
     }
 
     pub fn for_gateways() -> Self {
-        Self { limit: 1 << 20, ..Self::for_discovered() }
+        Self { limit: 4 << 20, ..Self::for_discovered() }
     }
 
     pub fn for_named() -> Self {

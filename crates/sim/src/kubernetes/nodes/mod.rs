@@ -32,6 +32,8 @@ pub struct Nodes {
     /// It rises with each change of a node or of a pod.
     pub(crate) version: u64,
     pub evictions: u32,
+    /// Whether no node comes or goes.
+    pub is_fixed: bool,
     ordered: u32,
     last_order: Option<u64>,
     last_review: u64,
@@ -72,6 +74,7 @@ impl Tenancy {
             tenants: vec![Vec::new()],
             version: 0,
             evictions: 0,
+            is_fixed: false,
             ordered: 0,
             last_order: None,
             last_review: 0,
@@ -109,7 +112,9 @@ impl Tenancy {
             nodes.schedule(now, workload, outages);
             nodes.count(self.tenant, workload);
         }
-        nodes.scale(now, workload.template.wall(now), outages);
+        if !nodes.is_fixed {
+            nodes.scale(now, workload.template.wall(now), outages);
+        }
     }
 }
 

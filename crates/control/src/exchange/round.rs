@@ -1,0 +1,182 @@
+//! Finds GPUs for each waiting pod, the oldest first: those that are on their way to being free, or
+//! else spare replicas', or else those of the workload that has been idle longest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpuscale_core::cluster::{Pod, Site};
+use gpuscale_fleet::{Fate, tuning};
+
+use super::stake::{Gift, Stake};
+
+/// In one round. The others' turn comes once these have their GPUs.
+const MOST_WAITING: usize = 32;
+
+/// As `Exchange` has it.
+pub struct Past<'a> {
+    pub now: f64,
+    pub given: &'a BTreeMap<(String, String), f64>,
+    pub freed: &'a BTreeMap<String, f64>,
+}
+
+struct Round<'a> {
+    stakes: BTreeMap<&'a str, &'a Stake>,
+    past: Past<'a>,
+    nodes: BTreeMap<&'a str, Room<'a>>,
+    /// By giver.
+    gifts: BTreeMap<String, Gift>,
+}
+
+/// One node's.
+struct Room<'a> {
+    site: Site,
+    /// The GPUs that no pod has, or will have for long.
+    vacant: u32,
+    /// Whether they were given up for a waiting pod. The scheduler has refused any others.
+    is_freed: bool,
+    /// The cheapest first.
+    offers: Vec<Offer<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Offer<'a> {
+    giver: &'a str,
+    pod: &'a Pod,
+    /// For how long its workload has been idle, if that must sleep for it.
+    idle: Option<f64>,
+}
+
+/// Gives the gifts by their givers.
+pub fn settle<'a>(
+    stakes: BTreeMap<&'a str, &'a Stake>,
+    past: Past<'a>,
+    site: &impl Fn(&str) -> Site,
+) -> BTreeMap<String, Gift> {
+    let waiting_of = |(name, stake): (&&'a str, &&'a Stake)| {
+        Vec::from_iter(stake.waiting.iter().map(|pod| (*name, &**pod)))
+    };
+    let mut waiting = Vec::from_iter(stakes.iter().flat_map(waiting_of));
+    if waiting.is_empty() {
+        return BTreeMap::new();
+    }
+    waiting.sort_by_key(|(_, pod)| pod.created);
+    let mut round = Round::new(stakes, past, site);
+    // One that nothing can help must not use up the others' turns.
+    let served =
+        waiting.into_iter().take(8 * MOST_WAITING).filter(|(taker, pod)| round.serve(taker, pod));
+    served.take(MOST_WAITING).for_each(drop);
+    round.gifts
+}
+
+impl Offer<'_> {
+    fn cost(&self) -> f64 {
+        self.idle.map_or(f64::MIN, |idle| -idle)
+    }
+}
+
+impl<'a> Round<'a> {
+    fn new(
+        stakes: BTreeMap<&'a str, &'a Stake>,
+        past: Past<'a>,
+        site: &impl Fn(&str) -> Site,
+    ) -> Self {
+        let mut offers = Vec::new();
+        for (&giver, stake) in &stakes {
+            offers.extend(stake.removable.iter().map(|pod| Offer { giver, pod, idle: None }));
+            if let Some((idle, pods)) = &stake.idle {
+                offers.extend(pods.iter().map(|pod| Offer { giver, pod, idle: Some(*idle) }));
+            }
+        }
+        offers.sort_by(|a, b| a.cost().total_cmp(&b.cost()).then(a.pod.name.cmp(&b.pod.name)));
+        let names = offers.iter().map(|it| &it.pod.node).chain(past.freed.keys());
+        let room = |name: &'a String| {
+            let site = site(name);
+            let vacant =
+                site.node.as_ref().map_or(0, |it| it.gpus.saturating_sub(site.gpus_in_use));
+            let is_freed = past.freed.contains_key(name);
+            (name.as_str(), Room { site, vacant, is_freed, offers: Vec::new() })
+        };
+        let mut nodes = BTreeMap::from_iter(BTreeSet::from_iter(names).into_iter().map(room));
+        for offer in offers {
+            nodes.get_mut(&*offer.pod.node).into_iter().for_each(|room| room.offers.push(offer));
+        }
+        Self { stakes, past, nodes, gifts: BTreeMap::new() }
+    }
+
+    /// Says whether there will be room for it.
+    fn serve(&mut self, taker: &str, pod: &Pod) -> bool {
+        let ways = self.nodes.iter().filter_map(|(name, room)| {
+            let offers = self.offers_for(taker, pod, name, room)?;
+            let cost = offers.last().map_or(f64::NEG_INFINITY, Offer::cost);
+            Some((cost, *name, offers))
+        });
+        let cheapest = ways.min_by(|a, b| a.0.total_cmp(&b.0).then(a.2.len().cmp(&b.2.len())));
+        let Some((_, node, offers)) = cheapest else { return false };
+        offers.into_iter().for_each(|offer| self.take(taker, offer));
+        if let Some(room) = self.nodes.get_mut(node) {
+            room.vacant = room.vacant.saturating_sub(pod.gpu_count());
+        }
+        true
+    }
+
+    /// Those that it takes for the pod to fit on this node.
+    fn offers_for(
+        &self,
+        taker: &str,
+        pod: &Pod,
+        name: &str,
+        room: &Room<'a>,
+    ) -> Option<Vec<Offer<'a>>> {
+        let node = room.site.node.as_ref().filter(|node| node.fate != Fate::Going)?;
+        let needed = Some(pod.gpu_count()).filter(|count| *count > 0)?;
+        if pod.placement.as_ref().is_some_and(|placement| !placement.admits(name, node)) {
+            return None;
+        }
+        let mut found = if room.is_freed { room.vacant } else { room.vacant.min(needed - 1) };
+        let mut chosen: Vec<Offer<'a>> = Vec::new();
+        for offer in &room.offers {
+            let is_new = chosen.iter().all(|it| it.pod.name != offer.pod.name);
+            let is_of_use = found < needed && offer.pod.gpu_kind == pod.gpu_kind;
+            if is_of_use && is_new && self.stands(offer, taker, &chosen) {
+                found += offer.pod.gpu_count();
+                chosen.push(*offer);
+            }
+        }
+        (found >= needed).then_some(chosen)
+    }
+
+    /// Whether its giver can still do without the pod, beside those that it gives already.
+    fn stands(&self, offer: &Offer<'_>, taker: &str, chosen: &[Offer<'_>]) -> bool {
+        let stake = self.stakes[offer.giver];
+        let given = self.gifts.get(offer.giver).map_or(&[][..], |gift| &gift.pods);
+        let count = given.len() + chosen.iter().filter(|it| it.giver == offer.giver).count();
+        // A GPU goes back to whom it was taken from only after a pause that is worth a start.
+        let taken_at = self.past.given.get(&(taker.to_owned(), offer.giver.to_owned()));
+        let has_rested = taken_at.is_none_or(|time| {
+            offer.idle.unwrap_or(self.past.now - time) >= stake.cold_start.max(tuning().settling)
+        });
+        offer.giver != taker
+            && has_rested
+            && !given.contains(&offer.pod.name)
+            && (offer.idle.is_some() || count < stake.spare as usize)
+    }
+
+    fn take(&mut self, taker: &str, offer: Offer<'a>) {
+        let all = self.stakes[offer.giver].idle.as_ref().filter(|_| offer.idle.is_some());
+        let gift = self.gifts.entry(offer.giver.to_owned()).or_default();
+        gift.is_all |= all.is_some();
+        if !gift.takers.iter().any(|it| it == taker) {
+            gift.takers.push(taker.to_owned());
+        }
+        let others = all.into_iter().flat_map(|(_, pods)| pods).map(|pod| &**pod);
+        for pod in others.chain([offer.pod]) {
+            if !gift.pods.contains(&pod.name)
+                && let Some(room) = self.nodes.get_mut(&*pod.node)
+            {
+                gift.pods.push(pod.name.clone());
+                gift.nodes.push(pod.node.clone());
+                room.vacant += pod.gpu_count();
+                room.is_freed = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! One workload's part in a shared gateway: the names that lead to it, and those that a caller may see.
+
+use bytes::Bytes;
+use gpuscale_core::parse::Models;
+use http::{Request, Response};
+use serde_json::Value;
+
+use super::formats::entries;
+use super::headers::{is_denied, is_json};
+use super::{Listings, Recalled, Topic};
+
+pub struct Shown {
+    /// What the pods show the caller, each with its name.
+    pub listed: Vec<(String, Value)>,
+    pub unlisted: Unlisted,
+}
+
+/// Which further names the caller may see.
+pub enum Unlisted {
+    None,
+    /// Any but these, which the pods know and have not shown.
+    AllBut(Vec<String>),
+}
+
+impl Unlisted {
+    pub fn may_show(&self, name: &str) -> bool {
+        matches!(self, Self::AllBut(hidden) if !hidden.iter().any(|it| it == name))
+    }
+}
+
+impl Listings {
+    /// What the pods list or their pages name, or else what the status has kept of that.
+    pub fn names(&self) -> Vec<String> {
+        match self.own_models() {
+            Some(Models::Public(names)) if !names.is_empty() => names,
+            _ if !self.on_pages.is_empty() => self.on_pages.clone(),
+            _ => self.stored_names.clone(),
+        }
+    }
+
+    pub fn has_public_names(&self) -> bool {
+        matches!(self.models(), Some(Models::Public(names)) if !names.is_empty())
+    }
+
+    /// `answer` is the pods' to this request, if one could be asked. `None` if the caller is refused.
+    pub fn shown(
+        &self,
+        topic: &Topic,
+        request: &Request<()>,
+        answer: Option<Response<Bytes>>,
+    ) -> Option<Shown> {
+        let list = match answer {
+            Some(answer) if is_denied(&answer) => return None,
+            Some(answer) if is_json(&answer) => answer.into_body(),
+            _ => match self.recall(topic, request) {
+                Recalled::Json(list) => list,
+                Recalled::NeedsKey => return None,
+                Recalled::NeedsPod | Recalled::Nothing => Bytes::new(),
+            },
+        };
+        let listed = entries(&topic.path, &list).unwrap_or_default();
+        let is_private = self.is_stored_as_private() || self.own_models() == Some(Models::Private);
+        let unlisted = match listed.is_empty() {
+            true if is_private => Unlisted::None,
+            true => Unlisted::AllBut(Vec::new()),
+            false => Unlisted::AllBut(self.names()),
+        };
+        Some(Shown { listed, unlisted })
+    }
+}
