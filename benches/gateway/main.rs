@@ -44,8 +44,9 @@ fn median(figures: &[f64]) -> f64 {
 async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(1 << 16)?;
     let is_chosen = |part: &str| {
-        std::env::args()
-            .all(|it| it == part || !["proxies", "routers", "waking", "models"].contains(&it.as_str()))
+        std::env::args().all(|it| {
+            it == part || !["proxies", "routers", "waking", "models"].contains(&it.as_str())
+        })
     };
     if is_chosen("waking") {
         waking::measure().await?;

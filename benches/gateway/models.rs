@@ -54,13 +54,16 @@ pub async fn measure() -> Result<()> {
     }
     let [alone, among_many, in_turn] = rounds.map(|figures| median(&figures));
     println!("CPU for a chat, with one model                {alone:.1} µs");
-    for (title, figure) in [("one of them is asked", among_many), ("all are asked in turn", in_turn)] {
+    for (title, figure) in
+        [("one of them is asked", among_many), ("all are asked in turn", in_turn)]
+    {
         println!("with {MANY}, while {title:<29} {figure:.1} µs, {:.2} times that", figure / alone);
     }
 
     // Only a paused model's replicas have to be read again and again.
     for model in 0..MANY / 2 {
-        let path = format!("/apis/apps/v1/namespaces/{AUDITED_NAMESPACE}/deployments/m{model}/scale");
+        let path =
+            format!("/apis/apps/v1/namespaces/{AUDITED_NAMESPACE}/deployments/m{model}/scale");
         lab.api.patch(&path, json!({"spec": {"replicas": 0}})).await?;
     }
     sleep(REST / 3).await;
@@ -82,7 +85,8 @@ impl Shared {
         }
         for pod in &pods {
             until("all models to be listed", async || {
-                let list = client()?.get(format!("http://{pod}/v1/models")).send().await?.text().await?;
+                let list =
+                    client()?.get(format!("http://{pod}/v1/models")).send().await?.text().await?;
                 ensure!(list.matches("acme/").count() == models, "{list}");
                 Ok(())
             })

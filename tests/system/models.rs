@@ -22,7 +22,9 @@ pub async fn five_models_share_two_gpus_behind_one_address_and_a_sixth_joins(
     let api = &cluster.lab.api;
     install(cluster, "--set controller.enabled=true")?;
     api.namespace("llm").await?;
-    cluster.shell("gpuscale expose --shared models -n llm | kubectl apply --warnings-as-errors -f -").await?;
+    cluster
+        .shell("gpuscale expose --shared models -n llm | kubectl apply --warnings-as-errors -f -")
+        .await?;
     cluster.shell("kubectl rollout status -n llm deployment/models-gateway").await?;
     let service = api.get("/api/v1/namespaces/llm/services/models-gateway").await?;
     let url = format!("http://{}/v1", service["spec"]["clusterIP"].as_str().context("no address")?);

@@ -185,4 +185,9 @@ tuning! {
     warm_headroom: 0.2,
     /// The part of the pods that stays for `recent`.
     warm_pods_kept: 0.9,
+
+    // Batch requests.
+    /// The part of a pod that they may fill, and what each hour's worth of debt takes off that.
+    batch_part: 0.9,
+    batch_part_for_debt: 0.1,
 }

@@ -131,6 +131,10 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
         let whole = Some(whole(&all) - whole(&unscored)).filter(|whole| *whole > 0.0)?;
         (!trace.prefixes.is_empty()).then(|| 100.0 * (part(&all) - part(&unscored)) / whole)
     };
+    // Work that has been put off beyond the end is not free.
+    let unanswered = world.record.batch_waits.iter().filter(|(_, waited)| waited.is_infinite());
+    let put_off: f64 =
+        unanswered.map(|(at, _)| setup.work(trace.requests[*at as usize].size)).sum();
     let mut record = world.finish();
     let batch = Vec::from_iter(record.batch_waits.iter().map(|(position, _)| *position));
     batch.iter().for_each(|position| record.strains[*position as usize] = 0.0);
@@ -141,7 +145,7 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
     let billed = record.billed.iter().skip((trace.warm_up() / SECOND) as usize);
     let billed: f64 = billed.copied().map(f64::from).sum();
     let outcome = Outcome {
-        billed_gpu_hours: setup.nodes.map(|_| billed / 3600.0),
+        billed_gpu_hours: setup.nodes.map(|_| (billed + put_off) / 3600.0),
         pod_starts: (all.pod_starts - unscored.pod_starts).into(),
         cached_percent: percent(|it| it.cached_tokens, |it| it.prompt_tokens),
         warm_percent: percent(|it| it.warm_prompts, |it| it.prompts),
@@ -157,7 +161,7 @@ pub fn simulate_until(trace: &Trace, end: u64, setup: &Setup, scaler: &mut impl 
     Outcome {
         late_percent: 100.0 * late as f64 / requests.max(1) as f64,
         cold_percent: 100.0 * cold as f64 / requests.max(1) as f64,
-        gpu_hours: pod_seconds as f64 / 3600.0,
+        gpu_hours: (pod_seconds as f64 + put_off) / 3600.0,
         ..outcome
     }
 }

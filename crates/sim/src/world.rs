@@ -96,7 +96,7 @@ impl World {
 
     /// What is left runs to its end, and is not paid for.
     pub fn finish(mut self) -> Record {
-        self.front.finish(self.now, &mut self.kubernetes, &mut self.record);
+        self.front.finish(self.next_tick(), &mut self.kubernetes, &mut self.record);
         self.record
     }
 

@@ -134,7 +134,11 @@ impl Front for Gateway {
     fn arrive(&mut self, now: Moment, request: usize, size: usize) {
         let pool = self.random.usize(..self.pools.len());
         let prompt = self.prompt(request, size as u32);
-        let caller = Caller { credentials: size as u64 % 3, ..Caller::default() };
+        // As many callers as prefixes.
+        let caller = Caller {
+            credentials: size as u64 % u64::from(self.prefixes.max(1)),
+            ..Caller::default()
+        };
         let id = self.pools[pool].arrive(now, Request { caller, prompt, ..Request::default() });
         self.pools[pool].line_up(now, id);
         self.tickets.push((pool, id));

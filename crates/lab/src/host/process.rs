@@ -114,13 +114,12 @@ impl Process {
 
 /// As `Process::cpu_time`, by its id.
 pub fn cpu_time(id: u32) -> anyhow::Result<Duration> {
-        let mut nanoseconds = 0;
-        for thread in fs::read_dir(format!("/proc/{id}/task"))? {
-            let statistics =
-                fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
-            nanoseconds += statistics.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
-        }
-        Ok(Duration::from_nanos(nanoseconds))
+    let mut nanoseconds = 0;
+    for thread in fs::read_dir(format!("/proc/{id}/task"))? {
+        let statistics = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+        nanoseconds += statistics.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or(0);
+    }
+    Ok(Duration::from_nanos(nanoseconds))
 }
 
 /// As `Process::memory_mib`, by its id.

@@ -25,6 +25,8 @@ pub struct Engine {
     slots: Slots,
     slowdown: Slowdown,
     in_time: InTime,
+    /// As in `Account`.
+    debt: f64,
     work_per_token: Option<f64>,
     request_length: RequestLength,
     /// The requests that run, over the work that they do.
@@ -61,6 +63,7 @@ impl Engine {
             slots: Slots::new(stored),
             slowdown,
             in_time: InTime::new(stored.requests_in_time),
+            debt: stored.debt.unwrap_or(0.0),
             work_per_token,
             request_length: RequestLength::new(
                 work_per_token.map_or(stored.request_seconds, |_| stored.answer_tokens),
@@ -126,6 +129,7 @@ impl Engine {
     }
 
     pub fn learn_from_lateness(&mut self, account: Account, pods: &[&PodRecord], seconds: f64) {
+        self.debt = account.debt;
         let running: f64 = pods.iter().map(|pod| pod.figures.running.believed()).sum();
         if let Some(pace) = self.token_limit.and(self.slowdown.pace()) {
             let mean = running / pods.len().max(1) as f64;
@@ -150,13 +154,14 @@ impl Engine {
         self.room().min(self.in_time.requests.unwrap_or(f64::INFINITY))
     }
 
-    /// It leaves a tenth of a pod for whoever comes next. While the capacity is a guess, which is a
-    /// little over what pods have run, batch requests find it out.
+    /// It leaves a part of a pod for whoever comes next, and more while too many are late. While the
+    /// capacity is a guess, which is a little over what pods have run, batch requests find it out.
     fn batch_limit(&self) -> u32 {
         let capacity = self.capacity();
         let is_guess = self.concurrency.or(self.slots.last_shown()).is_none()
             && capacity >= self.slots.assumed(self.slowdown.pace());
-        let limit = if is_guess { capacity.ceil() } else { (0.9 * capacity.round()).floor() };
+        let part = tuning().batch_part - tuning().batch_part_for_debt * self.debt.clamp(-0.9, 2.0);
+        let limit = if is_guess { capacity.ceil() } else { (part * capacity.round()).floor() };
         (limit as u32).max(1)
     }
 

@@ -289,8 +289,9 @@ impl Gateway {
 
     /// No pod stays closed.
     pub(super) fn finish(&mut self, now: u64, objects: &mut Kubernetes, record: &mut Record) {
-        let Orders { author, limit, .. } = Orders::of(&objects.autoscaler);
-        let orders = Orders { author, limit, ..Orders::default() };
+        self.advance(now, objects, record);
+        let Orders { author, limit, batch, .. } = Orders::of(&objects.autoscaler);
+        let orders = Orders { author, limit, batch, ..Orders::default() };
         self.network.edit_all(now, |pool, now| pool.set_orders(now, &orders));
         self.dispatch(now, objects, record);
         self.advance(u64::MAX, objects, record);
