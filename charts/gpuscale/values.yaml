@@ -18,7 +18,7 @@ controller:
   # Acts on GpuAutoscalers. It gives the server the right to scale any workload.
   enabled: false
   # With the controller, has a shrinking Deployment empty whole nodes, under an HPA too. It gives the server the right to patch pods,
-  # which an admission policy confines to one annotation. Before Kubernetes 1.30 there is no such policy, and this is off.
+  # which an admission policy confines to one annotation, and to delete those that it has drained. Before Kubernetes 1.30 there is no such policy, and this is off.
   podDeletionCost: true
 
 # The kubelet's folder on the nodes.
@@ -129,7 +129,7 @@ networkPolicy:
           - {key: kubernetes.io/metadata.name, operator: In, values: [monitoring, prometheus, openshift-monitoring, gmp-system]}
 
 monitoring:
-  # ServiceMonitors for the server and the agents, a PodMonitor for gateways, and a PrometheusRule. They need the Prometheus Operator.
+  # ServiceMonitors for the server and the agents, PodMonitors for gateways, and a PrometheusRule. They need the Prometheus Operator.
   serviceMonitors: false
   alerts: false
   # The labels by which your Prometheus selects those, such as {release: kube-prometheus-stack}.

@@ -136,6 +136,12 @@ pub async fn the_controller_scales_with_the_charts_rights_and_may_patch_only_the
             "{what}"
         );
     }
+    change("delete pods --wait=false")?;
+    cluster.run("kubectl run bare -n objective --image=localhost/sleep:test")?;
+    assert!(
+        change("delete pods --wait=false").unwrap_err().to_string().contains("may delete only")
+    );
+    cluster.run("kubectl delete pod bare -n objective --force")?;
     cluster.run("kubectl delete gpa web -n objective")?;
     let mut doctor = Command::new(env!("CARGO_BIN_EXE_gpuscale"));
     let report = output(

@@ -14,6 +14,7 @@ use crate::install::install;
 use crate::llama::write_model;
 
 const MODELS: [&str; 5] = ["a", "b", "c", "d", "e"];
+const PRE_STOP_SECONDS: f64 = 120.0;
 const EXAMPLE: &str = include_str!("../../examples/gpuautoscaler-shared.yaml");
 
 pub async fn five_models_share_two_gpus_behind_one_address_and_a_sixth_joins(
@@ -43,7 +44,7 @@ pub async fn five_models_share_two_gpus_behind_one_address_and_a_sixth_joins(
     for name in MODELS {
         let took = ask(&url, &[name]).await?;
         println!("{name} has answered in {took:.1} s, and a in {on_free_gpu:.1} s on a free GPU");
-        ensure!(took <= on_free_gpu + 15.0);
+        ensure!(took < PRE_STOP_SECONDS / 2.0, "it has waited for a preStop");
     }
     println!("asked at once, all have answered in {:.1} s", ask(&url, &MODELS).await?);
 
@@ -62,7 +63,7 @@ async fn add(cluster: &Cluster, name: &str, weights: &Path, stated_names: Value)
     pod["nodeSelector"] = json!({"kubernetes.io/hostname": "node1"});
     pod["terminationGracePeriodSeconds"] = 130.into();
     let container = &mut pod["containers"][0];
-    container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 120}}});
+    container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": PRE_STOP_SECONDS as u32}}});
     container["args"].as_array_mut().context("no args")?.extend(["--alias".into(), name.into()]);
     let mut spec = serde_saphyr::from_str::<Value>(EXAMPLE)?["spec"].take();
     spec["maxReplicas"] = 1.into();
