@@ -62,3 +62,15 @@ async fn a_full_hold_refuses_batch_requests_and_then_the_greediest_callers() {
     gateway.send(post_with(BATCH, "{}")).await.expect_refusal(503, "too_many_held").await;
     gateway.wait_for("requests_held", 4).await;
 }
+
+#[tokio::test]
+async fn a_body_in_chunks_is_waited_for_to_tell_its_class() {
+    let (gateway, pod) = Gateway::before_a_pod("--concurrency 2").await;
+    let _first = gateway.send(post_with(BATCH, "{}")).await;
+    let _served = pod.next().await;
+    let head = "POST /v1/embeddings HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n";
+    let mut client = gateway.send(format!("{head}Transfer-Encoding: chunked\r\n\r\n")).await;
+    gateway.wait_for("requests_total", 2).await;
+    client.send(chunk(r#"{"service_tier": "fl"#) + &chunk(r#"ex"}"#) + &chunk("")).await;
+    gateway.wait_for("batch_held", 1).await;
+}

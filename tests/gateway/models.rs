@@ -42,6 +42,8 @@ async fn the_model_is_found_wherever_it_stands_and_the_body_goes_on_as_it_is() {
         ("/v1/completions", "", "\u{feff}{\"prompt\": \"\\ud83d\", \"model\": \"org/b\"}".into()),
         ("/v1/audio/transcriptions", FORM, form([("file", &large), ("model", "org/b")])),
         ("/v1/audio/transcriptions", FORM, form([("model", "org/b"), ("file", &too_large)])),
+        ("/v2/models/org%2Fb/infer", "", "{}".into()),
+        ("/v1/embeddings?model=", "Content-Encoding: identity\r\n", r#"{"model": "org/b"}"#.into()),
         ("/v1/realtime?model=org%2Fb", "", "anything".into()),
     ] {
         let whole = post_with(headers, &body).replacen("/v1/chat", path, 1);
@@ -113,8 +115,31 @@ async fn a_model_that_is_down_and_flooded_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn large_bodies_at_a_pod_that_reads_nothing_take_bounded_memory_and_hold_up_no_chat() {
+    let gateway = Gateway::of_models(&["stuck=", "chat="], "--max-held-mib 32").await;
+    let (_stuck, chat) = (gateway.pod(0).await, gateway.pod(1).await);
+    let before = gateway.process.memory_mib("VmRSS").unwrap();
+    let upload = naming("stuck", 12 << 20);
+    let uploads = futures::future::join_all((0..20).map(|_| gateway.send(&upload)));
+    // Bodies make room after a second at their pod, so this gives them several chances to.
+    let chats = async {
+        gateway.wait_for(r#"requests_total{autoscaler="stuck"}"#, 3).await;
+        for _ in 0..4 {
+            let mut client = gateway.send(naming("chat", 100_000)).await;
+            let (mut served, head) = chat.next().await;
+            served.body(&head).await;
+            served.send(OK).await;
+            client.expect_ok().await;
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! { _ = uploads => panic!("it has read them all"), () = chats => {} }
+    assert!(gateway.process.memory_mib("VmRSS").unwrap() - before < 80.0);
+}
+
+#[tokio::test]
 async fn the_list_has_all_but_those_whose_pods_refuse_the_caller() {
-    let gateway = Gateway::of_models(&["asleep=", "org/keyed="], "").await;
+    let gateway = Gateway::of_models(&["asleep=", "org/keyed="], "--passive-paths /health").await;
     let pod = gateway.pod(1).await;
     let engine = tokio::spawn(async move {
         loop {
@@ -122,8 +147,13 @@ async fn the_list_has_all_but_those_whose_pods_refuse_the_caller() {
             let list =
                 json!({"data": [{"id": "org/keyed", "max_model_len": 9}, {"id": "unrouted"}]})
                     .to_string();
-            let (status, body) =
-                if head.contains("bearer right") { (200, &*list) } else { (401, "") };
+            let (status, body) = if !head.starts_with("get /v1") {
+                (404, "")
+            } else if head.contains("bearer right") {
+                (200, &*list)
+            } else {
+                (401, "")
+            };
             served
                 .send(format!(
                     "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
@@ -136,6 +166,7 @@ async fn the_list_has_all_but_those_whose_pods_refuse_the_caller() {
     let ids = |list: Value| {
         Value::from_iter(list["data"].as_array().unwrap().iter().map(|it| it["id"].clone()))
     };
+    assert_eq!(ids(list(&gateway, get("/models")).await), json!(["asleep"]));
     assert_eq!(ids(list(&gateway, get("/v1/models")).await), json!(["asleep"]));
     assert_eq!(list(&gateway, with_key("/v1/models/org%2Fkeyed")).await["max_model_len"], 9);
     assert_eq!(ids(list(&gateway, with_key("/v1/models")).await), json!(["asleep", "org/keyed"]));

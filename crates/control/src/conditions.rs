@@ -68,6 +68,13 @@ pub fn gateway_available(
     })
 }
 
+/// A part of `ObjectiveMet`.
+pub fn batch_in_time(gateway: Option<&Gateway>) -> Result<(), Trouble> {
+    let overdue = gateway.map_or(0.0, |gateway| gateway.batch().overdue);
+    let message = || format!("{overdue} batch requests have been held for over batchWait");
+    if overdue > 0.0 { Err(Trouble::new(BatchLate, message())) } else { Ok(()) }
+}
+
 /// Behind a shared gateway.
 pub fn models_routed(now: Now, target: &Snapshot, lacks_models: bool) -> Check {
     let mut taken = target.gateway.iter().flat_map(Gateway::pages).flat_map(|it| &it.taken_models);

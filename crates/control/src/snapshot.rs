@@ -81,7 +81,12 @@ impl Snapshot {
         let is_ordered = watched.is_some_and(|scale| scale.is_ordered);
         let pods = (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
             .and_then(|pods| unless_misspelled(pods, view.names));
+        let draining = autoscaler.status.as_ref().and_then(|status| status.draining.as_ref());
+        let draining = seen.iter().filter(|pod| draining.is_some_and(|it| it.contains(&pod.name)));
+        let at_rest =
+            draining.filter(|pod| gateway.as_ref().is_some_and(|it| is_at_rest(view, pod, it)));
         Self {
+            at_rest: at_rest.map(|pod| pod.name.clone()).collect(),
             replicas: Replicas { due: scale.replicas, is_ordered, sight, sharing },
             first_ordinal: watched.map_or(0, |scale| scale.first_ordinal),
             failure: scale.failure.clone(),
@@ -140,6 +145,15 @@ fn room(view: View<'_>, pods: &[PodSnapshot]) -> Option<u32> {
 
 fn is_gpu_busy(view: View<'_>, pod: &Pod) -> bool {
     newest(view, pod, Metric::utilization()).is_ok_and(|percent| percent.value >= BUSY_PERCENT)
+}
+
+/// By its own page, or else by its GPU, or else since nothing leads past the gateway.
+fn is_at_rest(view: View<'_>, pod: &Pod, gateway: &Gateway<'_>) -> bool {
+    match (measure_queue(view, pod), newest(view, pod, Metric::utilization())) {
+        (Ok(load), _) => load.running + load.waiting < 1.0,
+        (_, Ok(percent)) => percent.value < BUSY_PERCENT,
+        _ => gateway.is_only_way_to(pod),
+    }
 }
 
 fn measure_all(

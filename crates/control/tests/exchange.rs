@@ -12,7 +12,8 @@ struct Namespace {
     exchange: Exchange,
     now: f64,
     stakes: BTreeMap<&'static str, Stake>,
-    /// By node. Any other is full.
+    /// By node: the GPUs of terminating pods, and those with the free ones. Any other is full.
+    leaving: BTreeMap<&'static str, u32>,
     vacant: BTreeMap<&'static str, u32>,
 }
 
@@ -46,6 +47,7 @@ impl Namespace {
         }
         let site = |name: &str| Site {
             node: Some(Node { gpus: 4, ..Node::default() }.into()),
+            gpus_leaving: *self.leaving.get(name).unwrap_or(&0),
             gpus_in_use: 4 - self.vacant.get(name).unwrap_or(&0),
         };
         let mut pods = Vec::new();
@@ -101,6 +103,23 @@ fn nobody_gives_twice_for_a_pod_whose_gpu_is_on_its_way() {
     // Another namespace's pod has taken one.
     namespace.vacant.insert("n1", 1);
     assert_eq!(namespace.round(false), ["b"]);
+}
+
+#[test]
+fn a_pod_waits_out_a_pre_stop_but_not_a_pod_that_is_stuck() {
+    let mut namespace =
+        Namespace::of([("a", idle(99.0, &[pod("a", "n", 1)])), ("b", waiting(&[1]))]);
+    (namespace.vacant, namespace.leaving) = ([("n", 1)].into(), [("n", 1)].into());
+    assert!((0..130).all(|_| namespace.round(false).is_empty()));
+    assert!((0..30).any(|_| namespace.round(false) == ["a"]));
+}
+
+#[test]
+fn nobody_gives_on_a_node_whose_free_gpus_the_scheduler_refuses() {
+    let mut namespace =
+        Namespace::of([("a", idle(99.0, &[pod("a", "n", 1)])), ("b", waiting(&[1]))]);
+    namespace.vacant.insert("n", 1);
+    assert!((0..300).all(|_| namespace.round(false).is_empty()));
 }
 
 #[test]

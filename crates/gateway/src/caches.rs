@@ -7,8 +7,9 @@ use futures::StreamExt;
 use gpuscale_core::parse::KvCache;
 use http::Request;
 use http::header::USER_AGENT;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use crate::beat::next_beat;
 use crate::directory::Directory;
 use crate::kind::OWN_AGENT;
 use crate::switchboard::Switchboard;
@@ -23,7 +24,7 @@ const AT_ONCE: usize = 4;
 
 pub async fn keep_reading(directory: Arc<Directory>, ports: usize) {
     loop {
-        sleep(PERIOD).await;
+        next_beat(PERIOD).await;
         let mut due = Vec::new();
         for Workload { board, .. } in directory.all().iter().map(Arc::as_ref) {
             due.extend(board.backends_to_read().into_iter().map(|it| (board.clone(), it)));

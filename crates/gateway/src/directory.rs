@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::sync::watch;
-use tokio::time::sleep;
 
 use crate::access_log::AccessLog;
+use crate::beat::next_beat;
 use crate::models::{Claim, Models};
 use crate::prompt::Key;
 use crate::switchboard::Switchboard;
 use crate::workload::Workload;
 
 const TICK: Duration = Duration::from_millis(100);
+/// A workload with no request takes one of so many.
+const TICKS_AT_REST: u32 = 10;
 
 pub struct Directory {
     /// Whether requests must name their models. Otherwise it has one workload, which takes all.
@@ -105,9 +107,11 @@ impl Directory {
     }
 
     pub async fn keep_time(self: Arc<Self>) {
-        loop {
-            sleep(TICK).await;
-            self.state.read().claims.values().for_each(|(workload, _)| workload.board.tick());
+        for tick in (0..TICKS_AT_REST).cycle() {
+            next_beat(TICK).await;
+            let state = self.state.read();
+            let boards = state.claims.values().map(|(workload, _)| &workload.board);
+            boards.filter(|board| tick == 0 || board.has_requests()).for_each(|it| it.tick());
         }
     }
 }

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use anyhow::bail;
+
 use crate::directory::Directory;
 use crate::models::Claim;
 use crate::pool::Orders;
@@ -33,7 +35,11 @@ impl FromStr for FixedBackend {
 }
 
 /// Models that have the same backends are one workload, and so share those backends' slots.
-pub fn add_all(directory: &Directory, backends: &[FixedBackend], concurrency: Option<u32>) {
+pub fn add_all(
+    directory: &Directory,
+    backends: &[FixedBackend],
+    concurrency: Option<u32>,
+) -> anyhow::Result<()> {
     let mut by_model: BTreeMap<Option<&String>, BTreeSet<SocketAddr>> = BTreeMap::new();
     for backend in backends {
         by_model.entry(backend.model.as_ref()).or_default().insert(backend.address);
@@ -43,6 +49,14 @@ pub fn add_all(directory: &Directory, backends: &[FixedBackend], concurrency: Op
         let claim = claims.entry(addresses).or_default();
         claim.names.extend(model.cloned());
         claim.takes_any |= model.is_none();
+    }
+    let mut seen = BTreeSet::new();
+    if let Some(twice) =
+        claims.keys().flatten().find(|it| concurrency.is_some() && !seen.insert(*it))
+    {
+        bail!(
+            "with --concurrency, models that share the backend {twice} must share all their backends"
+        );
     }
     for (addresses, claim) in claims {
         let workload = directory.add(claim.names.first().map_or(ANY_MODEL, String::as_str));
@@ -56,4 +70,5 @@ pub fn add_all(directory: &Directory, backends: &[FixedBackend], concurrency: Op
             workload.board.set_fit(&backend, true);
         }
     }
+    Ok(())
 }

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Each module imports only those before it. These have no I/O and no clock: `time`, `prompt`,
-//! `request`, `outcome`, `tokens`, `tally`, `pool`, `shares`, `models`, `kind`. Around them are `wire`,
+//! `request`, `outcome`, `tokens`, `tally`, `pool`, `shares`, `models`, `kind`. Around them are `beat`, `wire`,
 //! `upstream`, `refusal`, `listings`, `access_log`, `switchboard`, `workload`, `directory`, `fixed`,
 //! `proxy`, `caches`, `cluster` and `admin`.
 #![forbid(unsafe_code)]
@@ -21,6 +21,7 @@ pub mod tokens;
 
 mod access_log;
 mod admin;
+mod beat;
 mod caches;
 mod cluster;
 mod directory;
@@ -108,7 +109,7 @@ pub async fn run(
     let membership = match backends {
         Backends::InCluster(place) => Some(cluster::start(place, &proxy, &mut tasks)),
         Backends::Fixed { backends, concurrency } => {
-            fixed::add_all(&directory, &backends, concurrency);
+            fixed::add_all(&directory, &backends, concurrency)?;
             None
         }
     };

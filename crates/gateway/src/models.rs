@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 /// Ollama's clients may leave it out.
-const USUAL_TAG: &str = ":latest";
+pub fn with_usual_tag(name: &str) -> String {
+    format!("{name}:latest")
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
@@ -40,7 +42,7 @@ impl<W: Clone> Models<W> {
     }
 
     pub fn find(&self, name: Option<&str>) -> Option<&W> {
-        let owner = |name| self.owner(name).or_else(|| self.owner(&format!("{name}{USUAL_TAG}")));
+        let owner = |name| self.owner(name).or_else(|| self.owner(&with_usual_tag(name)));
         name.and_then(owner).or(self.any.as_ref())
     }
 

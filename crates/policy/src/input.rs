@@ -161,7 +161,8 @@ impl Gateway {
             in_flight: all.in_flight + one.in_flight,
             arrived: all.arrived + one.arrived,
             completed: all.completed + one.completed,
-            due_rate: all.due_rate + one.due_rate,
+            overdue: all.overdue + one.overdue,
+            slots_needed: all.slots_needed + one.slots_needed,
         })
     }
 

@@ -227,6 +227,7 @@ vocabulary! {
         NotStreamed,
         TooSlowWhenIdle,
         NotMeasurable,
+        BatchLate,
         // ReplicasAvailable
         Present,
         PodsUnseen,

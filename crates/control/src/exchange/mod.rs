@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use gpuscale_core::cluster::Site;
 use gpuscale_fleet::tuning;
 
-use self::round::Past;
+use self::round::{Departure, Past};
 pub use self::stake::{Gift, Stake, Trade};
 
 /// Between two rounds. Each controller asks once a second.
@@ -25,10 +25,12 @@ pub struct Exchange {
     given: BTreeMap<(String, String), f64>,
     /// By taker: the givers that it has yet to hear of.
     news: BTreeMap<String, Vec<String>>,
-    /// By node: when pods were last removed from it for another's.
-    freed: BTreeMap<String, f64>,
+    /// By node.
+    departures: BTreeMap<String, Departure>,
     /// By giver, as of the last round.
     gifts: BTreeMap<String, Gift>,
+    /// Those whose pods then waited.
+    waiting: Vec<String>,
     last_round: Option<f64>,
 }
 
@@ -38,12 +40,15 @@ impl Exchange {
         if self.last_round.is_none_or(|time| now - time >= SHORTEST_PAUSE) {
             self.last_round = Some(now);
             self.forget_the_old(now);
+            let waiting = self.stakes.iter().filter(|(_, (_, stake))| !stake.waiting.is_empty());
+            self.waiting = waiting.map(|(name, _)| name.clone()).collect();
             let stakes = self.stakes.iter().map(|(name, (_, stake))| (name.as_str(), stake));
-            let past = Past { now, given: &self.given, freed: &self.freed };
+            let past = Past { now, given: &self.given, departures: &mut self.departures };
             self.gifts = round::settle(stakes.collect(), past, &site);
         }
         Trade {
             gift: self.gifts.get(name).cloned(),
+            is_contested: self.waiting.iter().any(|other| other != name),
             givers: self.news.remove(name).unwrap_or_default(),
         }
     }
@@ -51,7 +56,8 @@ impl Exchange {
     /// After it.
     pub fn post(&mut self, now: f64, name: &str, mut stake: Stake) {
         let Gift { takers, nodes, .. } = stake.has_given.take().unwrap_or_default();
-        self.freed.extend(nodes.into_iter().map(|node| (node, now)));
+        let departure = Departure { began: now, last_seen: now };
+        self.departures.extend(nodes.into_iter().map(|node| (node, departure)));
         for taker in takers {
             self.gifts.remove(name);
             self.news.entry(taker.clone()).or_default().push(name.to_owned());
@@ -66,7 +72,7 @@ impl Exchange {
 
     fn forget_the_old(&mut self, now: f64) {
         self.stakes.retain(|_, (time, _)| now - *time <= tuning().moment);
-        self.freed.retain(|_, time| now - *time <= tuning().study);
+        self.departures.retain(|_, it| now - it.last_seen <= tuning().settling);
         self.given.retain(|_, time| now - *time <= tuning().slow_start);
         self.news.retain(|name, _| self.given.keys().any(|(_, taker)| taker == name));
     }

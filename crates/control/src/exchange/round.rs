@@ -15,13 +15,20 @@ const MOST_WAITING: usize = 32;
 pub struct Past<'a> {
     pub now: f64,
     pub given: &'a BTreeMap<(String, String), f64>,
-    pub freed: &'a BTreeMap<String, f64>,
+    pub departures: &'a mut BTreeMap<String, Departure>,
+}
+
+/// Of pods from one node.
+#[derive(Clone, Copy)]
+pub struct Departure {
+    pub began: f64,
+    pub last_seen: f64,
 }
 
 struct Round<'a> {
     stakes: BTreeMap<&'a str, &'a Stake>,
     past: Past<'a>,
-    nodes: BTreeMap<&'a str, Room<'a>>,
+    nodes: BTreeMap<String, Room<'a>>,
     /// By giver.
     gifts: BTreeMap<String, Gift>,
 }
@@ -31,7 +38,7 @@ struct Room<'a> {
     site: Site,
     /// The GPUs that no pod has, or will have for long.
     vacant: u32,
-    /// Whether they were given up for a waiting pod. The scheduler has refused any others.
+    /// Whether they have only just come free, or have yet to. The scheduler has refused any others.
     is_freed: bool,
     /// The cheapest first.
     offers: Vec<Offer<'a>>,
@@ -67,6 +74,24 @@ pub fn settle<'a>(
     round.gifts
 }
 
+impl Room<'_> {
+    /// A pod that lingers for longer than the usual preStop may be stuck.
+    fn new(site: Site, name: &str, past: &mut Past<'_>) -> Self {
+        let now = past.now;
+        let mut vacant =
+            site.node.as_ref().map_or(0, |it| it.gpus.saturating_sub(site.gpus_in_use));
+        if site.gpus_leaving > 0 {
+            let first_sight = Departure { began: now, last_seen: now };
+            let departure = past.departures.entry(name.to_owned()).or_insert(first_sight);
+            departure.last_seen = now;
+            if now - departure.began > tuning().recent + tuning().settling {
+                vacant = vacant.saturating_sub(site.gpus_leaving);
+            }
+        }
+        Self { site, vacant, is_freed: past.departures.contains_key(name), offers: Vec::new() }
+    }
+}
+
 impl Offer<'_> {
     fn cost(&self) -> f64 {
         self.idle.map_or(f64::MIN, |idle| -idle)
@@ -76,7 +101,7 @@ impl Offer<'_> {
 impl<'a> Round<'a> {
     fn new(
         stakes: BTreeMap<&'a str, &'a Stake>,
-        past: Past<'a>,
+        mut past: Past<'a>,
         site: &impl Fn(&str) -> Site,
     ) -> Self {
         let mut offers = Vec::new();
@@ -86,16 +111,14 @@ impl<'a> Round<'a> {
                 offers.extend(pods.iter().map(|pod| Offer { giver, pod, idle: Some(*idle) }));
             }
         }
-        offers.sort_by(|a, b| a.cost().total_cmp(&b.cost()).then(a.pod.name.cmp(&b.pod.name)));
-        let names = offers.iter().map(|it| &it.pod.node).chain(past.freed.keys());
-        let room = |name: &'a String| {
-            let site = site(name);
-            let vacant =
-                site.node.as_ref().map_or(0, |it| it.gpus.saturating_sub(site.gpus_in_use));
-            let is_freed = past.freed.contains_key(name);
-            (name.as_str(), Room { site, vacant, is_freed, offers: Vec::new() })
+        offers.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
+        let names = offers.iter().map(|it| &it.pod.node).chain(past.departures.keys());
+        let names = BTreeSet::from_iter(names.cloned());
+        let room = |name: String| {
+            let room = Room::new(site(&name), &name, &mut past);
+            (name, room)
         };
-        let mut nodes = BTreeMap::from_iter(BTreeSet::from_iter(names).into_iter().map(room));
+        let mut nodes = BTreeMap::from_iter(names.into_iter().map(room));
         for offer in offers {
             nodes.get_mut(&*offer.pod.node).into_iter().for_each(|room| room.offers.push(offer));
         }
@@ -107,12 +130,12 @@ impl<'a> Round<'a> {
         let ways = self.nodes.iter().filter_map(|(name, room)| {
             let offers = self.offers_for(taker, pod, name, room)?;
             let cost = offers.last().map_or(f64::NEG_INFINITY, Offer::cost);
-            Some((cost, *name, offers))
+            Some((cost, name.clone(), offers))
         });
         let cheapest = ways.min_by(|a, b| a.0.total_cmp(&b.0).then(a.2.len().cmp(&b.2.len())));
         let Some((_, node, offers)) = cheapest else { return false };
         offers.into_iter().for_each(|offer| self.take(taker, offer));
-        if let Some(room) = self.nodes.get_mut(node) {
+        if let Some(room) = self.nodes.get_mut(&node) {
             room.vacant = room.vacant.saturating_sub(pod.gpu_count());
         }
         true
@@ -131,7 +154,11 @@ impl<'a> Round<'a> {
         if pod.placement.as_ref().is_some_and(|placement| !placement.admits(name, node)) {
             return None;
         }
-        let mut found = if room.is_freed { room.vacant } else { room.vacant.min(needed - 1) };
+        // Something other than GPUs keeps it off this node.
+        if room.vacant >= needed && !room.is_freed {
+            return None;
+        }
+        let mut found = room.vacant;
         let mut chosen: Vec<Offer<'a>> = Vec::new();
         for offer in &room.offers {
             let is_new = chosen.iter().all(|it| it.pod.name != offer.pod.name);
@@ -151,8 +178,8 @@ impl<'a> Round<'a> {
         let count = given.len() + chosen.iter().filter(|it| it.giver == offer.giver).count();
         // A GPU goes back to whom it was taken from only after a pause that is worth a start.
         let taken_at = self.past.given.get(&(taker.to_owned(), offer.giver.to_owned()));
-        let has_rested = taken_at.is_none_or(|time| {
-            offer.idle.unwrap_or(self.past.now - time) >= stake.cold_start.max(tuning().settling)
+        let has_rested = taken_at.is_none_or(|_| {
+            offer.idle.unwrap_or(stake.spare_for) >= stake.cold_start.max(tuning().settling)
         });
         offer.giver != taker
             && has_rested

@@ -9,8 +9,10 @@ use gpuscale_core::cluster::Pod;
 pub struct Stake {
     /// Its pods that find no GPU, as far as it needs them.
     pub waiting: Vec<Arc<Pod>>,
-    /// How many replicas only a hold keeps, and the pods that could go for that.
+    /// How many replicas only a hold keeps, for how long it has had some, and the pods that could go
+    /// for that, the soonest empty first.
     pub spare: u32,
+    pub spare_for: f64,
     pub removable: Vec<Arc<Pod>>,
     /// If it may sleep: for how long it has been idle, and all of its pods.
     pub idle: Option<(f64, Vec<Arc<Pod>>)>,
@@ -22,6 +24,8 @@ pub struct Stake {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trade {
     pub gift: Option<Gift>,
+    /// Whether another's pod waits.
+    pub is_contested: bool,
     /// The GpuAutoscalers that have just removed pods for it.
     pub givers: Vec<String>,
 }

@@ -39,7 +39,7 @@ impl Planner {
         let pods = plan.filter(is_exact).into_iter().flat_map(|plan| plan.own(wish));
         let is_empty = |pod: &&Observed<'_>| {
             let gateway = wish.target.gateway.as_ref();
-            pod.requests() < 1.0
+            wish.target.at_rest.contains(&pod.object.name)
                 && gateway.is_some_and(|it| it.in_flight_at(&pod.object.name) == 0.0)
         };
         let lingering = pods.filter(is_empty).map(|pod| pod.object).filter(|pod| pod.has_pre_stop);

@@ -28,17 +28,16 @@ pub fn choose(wish: &Wish<'_>, emptying: &[String]) -> Result<Vec<String>, Hindr
     leaving(wish, cost, wish.to)
 }
 
-/// Those of which any one could be made to go.
-pub fn removable(wish: &Wish<'_>) -> Vec<String> {
+/// Those of which any one could be made to go, the soonest empty first.
+pub fn removable(wish: &Wish<'_>, emptying: &[String]) -> Vec<String> {
     let one_less = wish.target.replicas.due.saturating_sub(1);
     let Ok(next) = leaving(wish, |pod| pod.deletion_cost, one_less) else { return Vec::new() };
     let can_be_chosen = |pod: &Pod| pod.ready && is_controlled_by(pod, "ReplicaSet");
     if wish.may_set_costs && wish.pods.iter().all(|pod| can_be_chosen(pod.object)) {
-        let pods = wish.pods.iter().map(|pod| pod.object);
-        return pods
-            .filter(|pod| costs::anothers(pod).is_none())
-            .map(|pod| pod.name.clone())
-            .collect();
+        let free = wish.pods.iter().filter(|pod| costs::anothers(pod.object).is_none());
+        let mut free = Vec::from_iter(free.map(|pod| candidate(wish, pod, emptying)));
+        free.sort_by_key(|it| (!it.urgency.is_emptying, it.load.unwrap_or(0.0) as u64));
+        return free.iter().map(|it| it.pod.name.clone()).collect();
     }
     if next.len() == 1 { next } else { Vec::new() }
 }

@@ -197,6 +197,10 @@ impl Planner {
         plan.enter(Phase::Done, now);
     }
 
+    pub fn closed_pods(&self) -> &[String] {
+        self.plan.as_ref().map_or(&[], |plan| &plan.pods)
+    }
+
     /// After a plan has failed.
     pub fn is_resting(&self, now: Now) -> bool {
         now.seconds() < self.rests_until

@@ -1,5 +1,6 @@
 //! One step: observe the pods, ask the policy, advance the plan, and say what to write.
 
+mod checks;
 mod edits;
 mod sleep;
 mod trade;
@@ -19,7 +20,7 @@ use crate::bursts;
 use crate::conditions::{self, ReplicaCheck};
 use crate::exchange::{Gift, Stake};
 use crate::input::{Input, Now, Outcome, Snapshot};
-use crate::objective::{Circumstances, Score};
+use crate::objective::Score;
 use crate::observe::{Observation, Observer};
 use crate::output::{EmptyPod, Output, Rescale, Update};
 use crate::plan::{Bypass, Idleness, Planner, Progress, Wish, cost_changes};
@@ -49,6 +50,8 @@ pub struct Controller {
     observer: Observer,
     idleness: Idleness,
     bypass: Bypass,
+    /// Since when it has had replicas that only a hold keeps, in seconds.
+    spare_since: Option<f64>,
     planner: Planner,
     replica_check: ReplicaCheck,
     score: Score,
@@ -88,6 +91,7 @@ impl Controller {
             observer: Observer::new(stored::starts(autoscaler)),
             idleness: Idleness::default(),
             bypass: Bypass::default(),
+            spare_since: None,
             planner: Planner::new(stored::status(autoscaler)),
             replica_check: ReplicaCheck::default(),
             score: Score::new(stored::attainment(autoscaler)),
@@ -236,6 +240,7 @@ impl Controller {
             let message = format!("{rival} has the same target; delete one, or use mode Recommend");
             return Err(Trouble::new(ConditionReason::OtherAutoscaler, message));
         }
+        self.note_spare(now, target, &decision);
         let may_set_costs = self.may_set_costs();
         let wish = Wish {
             now,
@@ -333,36 +338,6 @@ impl Controller {
         self.decision = Some(decision);
         self.score.count(now, decision.timeliness);
         self.status.set_decision(now, decision);
-    }
-
-    fn check_conditions(
-        &mut self,
-        now: Now,
-        target: &Snapshot,
-        seen: &Observation<'_>,
-        decision: &Decision,
-    ) {
-        let replicas = self.replica_check.check(now, target, seen);
-        let objective_met = self.spec.objective.as_ref().map(|objective| {
-            self.score.check(&Circumstances {
-                objective,
-                decision,
-                observation: seen,
-                max_replicas: self.spec.max_replicas,
-                is_applied: self.spec.mode == Mode::Auto && target.rival.is_none(),
-                missing_replicas: replicas.as_ref().err(),
-            })
-        });
-        self.status.set_condition(now, ObjectiveMet, objective_met);
-        self.status.set_condition(
-            now,
-            MetricsAvailable,
-            Some(conditions::metrics_available(decision, seen)),
-        );
-        self.status.set_condition(now, GpusAvailable, Some(conditions::gpus_available(seen)));
-        let replicas = replicas.and_then(|_| conditions::replaced(self.planner.replacer.failure()));
-        self.status.set_condition(now, ReplicasAvailable, Some(replicas));
-        self.status.set_condition(now, WithinLimits, Some(conditions::within_limits(decision)));
     }
 
     fn may_set_costs(&self) -> bool {

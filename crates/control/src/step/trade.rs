@@ -1,21 +1,24 @@
 //! A step's part in its namespace's exchange of GPUs.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_core::cluster::Pod;
 use gpuscale_fleet::tuning;
 use gpuscale_policy::{Course, Decision};
 
 use super::Controller;
 use crate::exchange::{Gift, Stake};
-use crate::input::Snapshot;
+use crate::input::{Now, Snapshot};
 use crate::plan::{Wish, removable};
 
 impl Controller {
     /// After each step, for the `Exchange`.
     pub fn take_stake(&mut self) -> Stake {
         std::mem::take(&mut self.stake)
+    }
+
+    pub(super) fn note_spare(&mut self, now: Now, target: &Snapshot, decision: &Decision) {
+        let has_spare = target.replicas.due > decision.needed;
+        self.spare_since = has_spare.then(|| self.spare_since.unwrap_or(now.seconds()));
     }
 
     /// `idle` is for how long it has been, if it may sleep. A group's leader does not stand for the GPUs
@@ -28,20 +31,26 @@ impl Controller {
     ) -> Stake {
         let idle = idle.map(|it| it.as_secs_f64()).filter(|idle| *idle >= tuning().moment);
         let spare = wish.target.replicas.due.saturating_sub(decision.needed);
+        let spare_for = self.spare_since.map_or(0.0, |since| wish.now.seconds() - since);
+        let spare = if spare_for >= tuning().brief { spare } else { 0 };
         let pods = || {
             let all = wish.target.pods.iter().flatten().map(|it| &it.pod);
             all.filter(|pod| pod.is_alive() && pod.workers.is_empty())
         };
         let unplaced = pods().filter(|pod| pod.lacks_gpus).filter(|_| idle.is_none());
         let waiting = Vec::from_iter(unplaced.skip(spare as usize).cloned());
-        let is_free = !self.planner.is_resting(wish.now) && self.planner.replacer.shown().is_none();
+        let is_free = !self.planner.is_resting(wish.now)
+            && self.planner.refusal.is_none()
+            && self.planner.replacer.shown().is_none();
         let placed = || pods().filter(|pod| is_free && !pod.node.is_empty());
-        let names = if spare > 0 { removable(wish) } else { Vec::new() };
-        let is_removable = |pod: &&Arc<Pod>| names.contains(&pod.name);
+        let names =
+            if spare > 0 { removable(wish, self.planner.closed_pods()) } else { Vec::new() };
+        let named = |name: &String| placed().find(|pod| pod.name == *name).cloned();
         Stake {
             waiting,
             spare,
-            removable: placed().filter(is_removable).cloned().collect(),
+            spare_for,
+            removable: names.iter().filter_map(named).collect(),
             idle: idle.map(|idle| (idle, placed().cloned().collect())),
             cold_start: decision.cold_start,
             has_given: None,
@@ -60,9 +69,22 @@ impl Controller {
                 let count = self.stake.spare.min(pods.iter().filter(is_offered).count() as u32);
                 (target.replicas.due - count, "only a hold kept more, and their GPUs are wanted")
             }
+            None if target.trade.is_contested => (
+                self.without_needless_pods(target),
+                "its pods would take the GPUs that others wait for",
+            ),
             _ => return decision,
         };
         let gives = replicas < decision.replicas.min(target.replicas.due);
         if gives { Decision::for_cause(replicas, Course::GivenUp, cause) } else { decision }
+    }
+
+    /// The replicas without those that find no GPU, and that it can do without.
+    fn without_needless_pods(&self, target: &Snapshot) -> u32 {
+        let pods = target.pods.iter().flatten().filter(|it| it.pod.is_alive());
+        let unplaced = pods.filter(|it| it.pod.lacks_gpus).count() as u32;
+        let needless =
+            if self.stake.idle.is_some() { unplaced } else { unplaced.min(self.stake.spare) };
+        target.replicas.due.saturating_sub(needless)
     }
 }

@@ -63,6 +63,21 @@ impl<'a> Gateway<'a> {
         services.peek().is_none()
             || services.any(|service| self.pods.iter().any(|pod| brings_requests(service, pod)))
     }
+
+    /// Whether no Service leads to this pod of the workload's, but one that `expose` has made for scrapes.
+    pub fn is_only_way_to(&self, backend: &Pod) -> bool {
+        let selects = |service: &Group, pod: &Pod| {
+            service.selector.as_ref().is_some_and(|it| it.matches(&pod.labels))
+        };
+        let is_for_scrapes = |name: &str| {
+            let of_clients = name
+                .strip_suffix("-pods")
+                .and_then(|it| self.groups.get(&(GroupKind::Service, it.into())));
+            of_clients.is_some_and(|service| self.pods.iter().any(|pod| selects(service, pod)))
+        };
+        let mut services = self.groups.range((GroupKind::Service, String::new())..);
+        services.all(|((_, name), service)| !selects(service, backend) || is_for_scrapes(name))
+    }
 }
 
 /// A Service that is only for scrapes of the gateway's page brings none.

@@ -29,6 +29,8 @@ pub struct Site {
     pub node: Option<Arc<Node>>,
     /// By the pods of any workload that are not terminating.
     pub gpus_in_use: u32,
+    /// By those that are.
+    pub gpus_leaving: u32,
 }
 
 impl Site {
@@ -87,6 +89,7 @@ impl Nodes {
         }
         change(entry);
         entry.site.gpus_in_use = entry.gpus_held(Pod::is_alive);
+        entry.site.gpus_leaving = entry.gpus_held(|pod| !pod.is_alive());
         if let Some(new) = entry.vacancy() {
             *self.vacancies.entry(new).or_default() += 1;
         }

@@ -180,8 +180,11 @@ fn quoted<'a>(rest: &mut &'a str) -> Result<&'a str, LineError> {
 }
 
 /// A label's value as it stands between the quotes.
-pub fn escape(plain: &str) -> String {
-    plain.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+pub fn escape(plain: &str) -> Cow<'_, str> {
+    if !plain.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
+        return Cow::Borrowed(plain);
+    }
+    plain.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").into()
 }
 
 fn unescape(raw: &str) -> Cow<'_, str> {

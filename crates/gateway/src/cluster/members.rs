@@ -7,12 +7,12 @@ use std::time::Duration;
 use gpuscale_api::autoscaler::GpuAutoscaler;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::follower::{Context, Follower, Wanted};
 use super::peers::Peers;
 use super::ports::TargetPort;
+use crate::beat::next_beat;
 use crate::models::Claim;
 use crate::pool::Orders;
 use crate::workload::{Sight, Workload};
@@ -86,7 +86,7 @@ impl Members {
     /// have ended.
     pub async fn keep_tidy(self: Arc<Self>) {
         loop {
-            sleep(PERIOD).await;
+            next_beat(PERIOD).await;
             self.members.lock().retain(|name, member| {
                 self.renew_claim(member);
                 let is_over =

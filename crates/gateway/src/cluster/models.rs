@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpuscale_core::parse::model_names;
 use tokio::time::{Instant, sleep};
 
+use crate::beat::next_beat;
 use crate::caches::PAGE_LIMIT;
 use crate::listings::{LEARNED_PATHS, Topic};
 use crate::proxy::Proxy;
@@ -23,7 +24,7 @@ pub async fn keep_learning(proxy: &Proxy, workload: &Workload, ports: usize) {
     let mut learned_from: Vec<PodName> = Vec::new();
     let mut learned_at = Instant::now();
     loop {
-        sleep(PERIOD).await;
+        next_beat(PERIOD).await;
         let open = workload.board.view(|pool| Vec::from_iter(pool.open_pods().cloned()));
         let are_old = proxy.directory.is_shared && learned_at.elapsed() >= NAMES_LAST;
         if open == learned_from && !are_old {
@@ -43,7 +44,8 @@ async fn learn(proxy: &Proxy, workload: &Workload, ports: usize) -> bool {
     let mut answers = Vec::new();
     for port in 0..ports {
         for path in LEARNED_PATHS {
-            answers.push(!proxy.is_poll(path) || workload.learn(Topic::new(port, path)).await);
+            let may_ask = proxy.directory.is_shared || proxy.is_poll(path);
+            answers.push(!may_ask || workload.learn(Topic::new(port, path)).await);
         }
     }
     if !proxy.directory.is_shared {

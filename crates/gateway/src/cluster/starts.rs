@@ -9,9 +9,9 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodStatus};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
-use tokio::time::sleep;
 
 use super::target::{Pace, call};
+use crate::beat::next_beat;
 use crate::switchboard::Switchboard;
 
 /// The kubelet's reasons for a container that it cannot make.
@@ -66,7 +66,7 @@ impl Starts {
     pub async fn look_for_missing_volumes(&self, client: &Client, namespace: &str, pace: &Pace) {
         let events = Api::<Event>::namespaced(client.clone(), namespace);
         loop {
-            sleep(EVENT_PERIOD).await;
+            next_beat(EVENT_PERIOD).await;
             let is_serving = self.board.view(|pool| pool.open_pods().next().is_some());
             let mounting = self.pods.lock().values().find_map(|start| start.mounting.clone());
             let Some(uid) = mounting.filter(|_| !is_serving) else { continue };

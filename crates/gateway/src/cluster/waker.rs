@@ -7,6 +7,7 @@ use kube::Api;
 use tokio::time::sleep;
 
 use super::target::{Pace, Reading, Target, call};
+use crate::beat::next_beat;
 use crate::pool::{AtZero, Orders, Pool, Scale};
 use crate::switchboard::Switchboard;
 use crate::time::Moment;
@@ -49,7 +50,7 @@ impl Waker<'_> {
         let in_turn = async {
             sleep(PERIOD).await;
             while self.target.has_fixed_selector && !self.board.view(Pool::awaits_replicas) {
-                sleep(PERIOD).await;
+                next_beat(PERIOD).await;
             }
             self.pace.wait_for_turn().await;
         };

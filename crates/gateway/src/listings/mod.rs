@@ -61,6 +61,8 @@ struct Known {
     /// The pods' answer to the gateway itself, and whether that was a refusal or marked as personal.
     anonymous: Option<Bytes>,
     needs_key: bool,
+    /// Those in that answer, if it is a list.
+    names: Option<Vec<String>>,
     asked_at: Option<Moment>,
 }
 
@@ -174,6 +176,7 @@ impl Listings {
         let Some(known) = self.known(topic).filter(|_| is_conclusive(answer)) else { return };
         let body = is_json(answer).then(|| answer.body().clone());
         let earlier = std::mem::replace(&mut known.anonymous, body.clone());
+        known.names = body.as_deref().and_then(names);
         let needs_key = is_denied(answer) || is_personal(answer);
         let has_opened = std::mem::replace(&mut known.needs_key, needs_key) && !needs_key;
         let differs = |(old, new): (Bytes, &Bytes)| !is_within(&old, new) || !is_within(new, &old);
@@ -249,12 +252,11 @@ impl Listings {
     }
 
     fn own_models(&self) -> Option<Models> {
-        let lists = self.topics.keys().filter(|topic| topic.is_list());
-        let lists = Vec::from_iter(lists.map(|topic| self.public(topic)));
-        if lists.iter().any(Result::is_err) {
+        let lists = || self.topics.iter().filter(|(topic, _)| topic.is_list());
+        if lists().any(|(topic, _)| self.public(topic).is_err()) {
             return Some(Models::Private);
         }
-        lists.iter().rev().flatten().flatten().find_map(|list| names(list)).map(Models::public)
+        lists().rev().find_map(|(_, known)| known.names.clone()).map(Models::Public)
     }
 
     fn public(&self, topic: &Topic) -> Result<Option<Bytes>, IsPrivate> {

@@ -8,24 +8,13 @@ use serde_json::Value;
 use super::formats::entries;
 use super::headers::{is_denied, is_json};
 use super::{Listings, Recalled, Topic};
+use crate::refusal::Refusal;
 
 pub struct Shown {
     /// What the pods show the caller, each with its name.
     pub listed: Vec<(String, Value)>,
-    pub unlisted: Unlisted,
-}
-
-/// Which further names the caller may see.
-pub enum Unlisted {
-    None,
-    /// Any but these, which the pods know and have not shown.
-    AllBut(Vec<String>),
-}
-
-impl Unlisted {
-    pub fn may_show(&self, name: &str) -> bool {
-        matches!(self, Self::AllBut(hidden) if !hidden.iter().any(|it| it == name))
-    }
+    /// The names that the pods know and have not shown. With `None`, no further name may be shown.
+    pub hidden: Option<Vec<String>>,
 }
 
 impl Listings {
@@ -38,33 +27,35 @@ impl Listings {
         }
     }
 
+    pub fn knows(&self, topic: &Topic) -> bool {
+        self.topics.contains_key(topic)
+    }
+
     pub fn has_public_names(&self) -> bool {
         matches!(self.models(), Some(Models::Public(names)) if !names.is_empty())
     }
 
-    /// `answer` is the pods' to this request, if one could be asked. `None` if the caller is refused.
+    /// `answer` is the pods' to this request, if one could be asked.
     pub fn shown(
         &self,
         topic: &Topic,
         request: &Request<()>,
         answer: Option<Response<Bytes>>,
-    ) -> Option<Shown> {
+    ) -> Result<Shown, Refusal> {
         let list = match answer {
-            Some(answer) if is_denied(&answer) => return None,
+            Some(answer) if is_denied(&answer) => return Err(Refusal::NeedsKey),
             Some(answer) if is_json(&answer) => answer.into_body(),
             _ => match self.recall(topic, request) {
                 Recalled::Json(list) => list,
-                Recalled::NeedsKey => return None,
-                Recalled::NeedsPod | Recalled::Nothing => Bytes::new(),
+                Recalled::NeedsKey => return Err(Refusal::NeedsKey),
+                Recalled::NeedsPod => return Err(Refusal::NoPods),
+                Recalled::Nothing => Bytes::new(),
             },
         };
         let listed = entries(&topic.path, &list).unwrap_or_default();
         let is_private = self.is_stored_as_private() || self.own_models() == Some(Models::Private);
-        let unlisted = match listed.is_empty() {
-            true if is_private => Unlisted::None,
-            true => Unlisted::AllBut(Vec::new()),
-            false => Unlisted::AllBut(self.names()),
-        };
-        Some(Shown { listed, unlisted })
+        let hidden =
+            (!is_private).then(|| if listed.is_empty() { Vec::new() } else { self.names() });
+        Ok(Shown { listed, hidden })
     }
 }

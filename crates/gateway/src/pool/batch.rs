@@ -7,6 +7,7 @@ use crate::time::{Moment, SECOND, from_seconds, parse_span, seconds};
 const USUAL_WAIT: Moment = 300 * SECOND;
 /// It plans with so many tenths of the wait, since requests are not all as long as the usual one.
 const TENTHS_PLANNED: Moment = 9;
+const REQUESTS_REMEMBERED: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BatchTerms {
@@ -36,16 +37,37 @@ impl BatchTerms {
         }
     }
 
-    /// The least even rate at which each begins in time, on pods that are ordered now. `ages` are
-    /// those of the held ones.
+    /// The least even rate at which each begins in time. Pods that were ordered at a request's arrival
+    /// serve one cold start later. `ages` are those of the held ones.
     pub fn due_rate(&self, mut ages: Vec<Moment>) -> f64 {
-        let planned = self.wait * TENTHS_PLANNED / 10 - self.cold_start;
+        let planned = self.wait * TENTHS_PLANNED / 10;
         // Those that are late anyway must not ask for any number of pods.
         let shortest = (self.wait / 10).max(self.cold_start).max(SECOND);
         ages.sort_unstable();
         let rate = |(age, count): (&Moment, u32)| {
-            f64::from(count) / seconds((planned - age).max(shortest))
+            f64::from(count) / seconds((planned - self.cold_start.max(*age)).max(shortest))
         };
         ages.iter().rev().zip(1..).map(rate).fold(0.0, f64::max)
+    }
+}
+
+/// For how long a batch request takes its slot.
+#[derive(Default)]
+pub struct BatchLength {
+    mean_seconds: f64,
+    ended: u32,
+}
+
+impl BatchLength {
+    pub fn note(&mut self, span: Moment) {
+        self.ended = (self.ended + 1).min(REQUESTS_REMEMBERED);
+        self.mean_seconds += (seconds(span) - self.mean_seconds) / f64::from(self.ended);
+    }
+
+    /// The short ones end first. So while more run than have ended, it is at least their mean age.
+    pub fn seconds(&self, running_for: &[Moment]) -> f64 {
+        let mean_age = seconds(running_for.iter().sum()) / running_for.len().max(1) as f64;
+        let is_known = self.ended as usize >= running_for.len().min(REQUESTS_REMEMBERED as usize);
+        if is_known { self.mean_seconds } else { self.mean_seconds.max(mean_age) }
     }
 }

@@ -187,6 +187,13 @@ impl Choice {
         self.pods.values().any(|load| load.standing(owner).is_some() && self.has_room_at(load))
     }
 
+    pub fn idle_pods(&self, owner: Owner) -> usize {
+        self.pods
+            .values()
+            .filter(|load| load.standing(owner).is_some() && load.requests == 0)
+            .count()
+    }
+
     /// Whether it has no room, and is otherwise fit.
     pub fn is_full(&self, owner: Owner, pod: &str) -> bool {
         self.pods.get(pod).is_some_and(|it| it.standing(owner).is_some() && !self.has_room_at(it))

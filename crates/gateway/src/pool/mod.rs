@@ -26,6 +26,7 @@ mod waiting;
 
 use gpuscale_core::parse::{KvCache, Warmth};
 
+use self::batch::BatchLength;
 pub use self::batch::BatchTerms;
 use self::health::Health;
 use self::hidden_queue::HiddenQueue;
@@ -59,6 +60,7 @@ pub struct Pool {
     tally: Tally,
     deadlines: Option<Deadlines>,
     batch: BatchTerms,
+    batch_length: BatchLength,
     /// The longest that batch requests may wait once this gateway pod is stopping.
     last_batch_wait: Moment,
     last_busy: Moment,
@@ -77,6 +79,7 @@ impl Pool {
             tally: Tally::default(),
             deadlines: None,
             batch: BatchTerms::default(),
+            batch_length: BatchLength::default(),
             last_batch_wait: Moment::MAX,
             last_busy: now,
         }
@@ -223,6 +226,9 @@ impl Pool {
         self.hidden_queue.note_outcome(now, &outcome);
         self.tally.add(&outcome, self.deadlines.as_ref());
         self.last_busy = now;
+        if outcome.request.caller.class == Class::Batch && outcome.fate() == Fate::Served {
+            self.batch_length.note(outcome.duration - outcome.held);
+        }
         if outcome.fate() == Fate::Served
             && let Some(next) = self.retries.note_served()
         {
@@ -351,6 +357,10 @@ impl Pool {
 
     pub fn is_granter(&self) -> bool {
         self.queue.is_granter()
+    }
+
+    pub fn holds_for_others(&self) -> bool {
+        self.queue.held_for_followers() > 0
     }
 
     pub fn has_link(&self, link: LinkId) -> bool {

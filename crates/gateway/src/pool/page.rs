@@ -50,12 +50,16 @@ impl Pool {
         let records = || self.phases.records().filter(|it| it.request.caller.class == Class::Batch);
         let is_held = |record: &&Record| matches!(record.phase, Phase::Held | Phase::Refused);
         let ages = Vec::from_iter(records().filter(is_held).map(|record| now - record.arrived));
+        let running = records().filter(|record| record.phase.pod().is_some());
+        let running_for = Vec::from_iter(running.map(|record| now - record.sent.unwrap_or(now)));
+        let terms = BatchTerms { wait: self.batch_wait(), ..self.batch };
         Batch {
             held: ages.len() as f64,
-            in_flight: records().filter(|record| record.phase.pod().is_some()).count() as f64,
+            overdue: ages.iter().filter(|age| **age > self.batch.wait).count() as f64,
+            in_flight: running_for.len() as f64,
             arrived: self.tally.batch_arrived as f64,
             completed: self.tally.batch_completed as f64,
-            due_rate: BatchTerms { wait: self.batch_wait(), ..self.batch }.due_rate(ages),
+            slots_needed: terms.due_rate(ages) * self.batch_length.seconds(&running_for),
         }
     }
 }

@@ -153,15 +153,25 @@ impl SharedQueue {
     /// Batch requests take the slots that others leave, unless they have long had none.
     fn next_grant(&mut self, now: Moment, patience: Moment) -> Option<(Owner, Next)> {
         let starving = self.turns.is_batch_starving(now).then_some((Class::Batch, self.limit));
-        let usual = [(Class::Interactive, self.limit), (Class::Batch, self.batch_limit)];
-        starving.into_iter().chain(usual).find_map(|(class, limit)| {
-            self.choice.limit = self.share_of(limit);
-            let round = Round { now, class, choice: &self.choice, turns: &self.turns, patience };
-            let followers = self.followers.iter_mut().map(|(link, places)| (*link, places));
-            ([(OWN, &mut self.own)].into_iter().chain(followers))
-                .filter_map(|(owner, places)| Some((owner, places.next(owner, round)?)))
-                .min_by_key(|(_, next)| next.rank)
-        })
+        let batch = (!self.is_last_slot_kept()).then_some((Class::Batch, self.batch_limit));
+        [starving, Some((Class::Interactive, self.limit)), batch].into_iter().flatten().find_map(
+            |(class, limit)| {
+                self.choice.limit = self.share_of(limit);
+                let round =
+                    Round { now, class, choice: &self.choice, turns: &self.turns, patience };
+                let followers = self.followers.iter_mut().map(|(link, places)| (*link, places));
+                ([(OWN, &mut self.own)].into_iter().chain(followers))
+                    .filter_map(|(owner, places)| Some((owner, places.next(owner, round)?)))
+                    .min_by_key(|(_, next)| next.rank)
+            },
+        )
+    }
+
+    /// Where a pod has one slot, the room for whoever comes next is a whole pod.
+    fn is_last_slot_kept(&self) -> bool {
+        self.limit == Some(1)
+            && self.choice.idle_pods(OWN) == 1
+            && self.open_pods().nth(1).is_some()
     }
 
     /// Gateway pods that cannot reach each other split each pod's slots.
@@ -258,6 +268,10 @@ impl SharedQueue {
             self.followers.entry(link).or_default();
             self.regroups_until = Some(now + REGROUPING);
         }
+    }
+
+    pub fn held_for_followers(&self) -> usize {
+        self.followers.values().map(Places::waiting).sum()
     }
 
     pub fn has_link(&self, link: LinkId) -> bool {

@@ -20,12 +20,13 @@ pub async fn ask(
     relay: &mut Relay<'_>,
     call: &mut Call<'_>,
     ticket: &Ticket<'_>,
+    is_room_missed: &(dyn Fn() -> bool + Sync),
 ) -> Result<io::Result<AnswerHead>, Stop> {
     if let Err(error) = relay.line.ask(&call.head) {
         return Ok(Err(error));
     }
     if call.upload.is_large() {
-        return Box::pin(ask_patiently(relay, call, ticket)).await;
+        return Box::pin(ask_patiently(relay, call, ticket, is_room_missed)).await;
     }
     until_answer(relay, call, ticket).await
 }
@@ -53,6 +54,7 @@ async fn ask_patiently(
     relay: &mut Relay<'_>,
     call: &mut Call<'_>,
     ticket: &Ticket<'_>,
+    is_room_missed: &(dyn Fn() -> bool + Sync),
 ) -> Result<io::Result<AnswerHead>, Stop> {
     let mut probed_at = Instant::now();
     let mut is_limited = true;
@@ -66,8 +68,9 @@ async fn ask_patiently(
         if call.client.has_left() {
             return Err(Stop::ClientLeft);
         }
-        // Most pods that refuse a request do so at once, so its copy is of less use by now.
-        if relay.room.is_missed_by_prompts() {
+        // Most pods that refuse a request do so at once, so its copy is of less use by now. What the pod
+        // has not read is in memory all the same.
+        if !relay.is_sending() && is_room_missed() {
             call.upload.let_go();
         }
         if probed_at.elapsed() >= PROBE_PERIOD {

@@ -35,27 +35,33 @@ impl Call<'_> {
     }
 
     pub fn has_readable_body(&self) -> bool {
-        let is_compressed = self.head.message.headers().contains_key(CONTENT_ENCODING);
+        let is_compressed =
+            self.head.message.headers().get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
         self.head.length != Some(0) && !is_compressed && !self.upload.is_dialogue()
     }
 
-    /// A body of no stated length may be one side of a dialogue, so it must say that it is JSON.
+    /// One of no stated length may be one side of a dialogue, unless it says that it is JSON.
+    pub fn will_body_end(&self) -> bool {
+        self.head.length.is_some()
+            || self.content_type().split(';').next() == Some("application/json")
+    }
+
     pub fn may_have_prompt(&self) -> bool {
-        let is_json = || self.content_type().split(';').next() == Some("application/json");
         self.head.message.method() == Method::POST
             && prompt::is_taken_at(self.head.message.uri().path())
             && self.has_readable_body()
-            && (self.head.length.is_some() || is_json())
+            && self.will_body_end()
     }
 
     /// As much of it as is in memory.
     pub fn read_body(&mut self, key: Key) {
-        let key = std::mem::take(&mut self.awaits_prompt).then_some(key);
+        self.is_body_known = self.upload.is_read();
+        let key = (self.awaits_prompt && self.is_body_known).then_some(key);
+        self.awaits_prompt &= !self.is_body_known;
         let Body { model, is_flex, prompt } = match self.content_type() {
             kind if kind.starts_with("multipart/") => Body::read_form(self.upload.pieces(), kind),
-            _ => Body::read(&self.upload.start(), key.filter(|_| self.upload.is_read())),
+            _ => Body::read(&self.upload.start(), key),
         };
-        self.is_body_known = true;
         self.request.model = model;
         self.request.prompt = prompt;
         if is_flex {

@@ -75,7 +75,7 @@ impl Proxy {
         self.receive(call, ticket).await?;
         self.read_body(call, ticket);
         if call.awaits_prompt {
-            self.room.note_unread_prompt();
+            self.room.note_miss();
         }
         ticket.line_up();
         let mut unsent = 0;
@@ -95,7 +95,7 @@ impl Proxy {
             }
             ticket.send();
             let mut relay = Relay::new(line, &self.room);
-            match ask(&mut relay, call, ticket).await? {
+            match ask(&mut relay, call, ticket, &|| self.is_room_missed()).await? {
                 Ok(answer) if self.takes_back(&answer, call, ticket) => {}
                 Ok(answer) if is_unasked_switch(call, &answer) => {
                     return Err(Refusal::PodFailed("it switched protocols unasked".into()).into());

@@ -21,15 +21,15 @@ use crate::upstream::Backend;
 pub const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 impl Proxy {
-    /// Before a request asks for a slot: for its prompt, or so that a slow client keeps none of a limited
-    /// number idle. Any other body of no stated length may be one side of a dialogue, and is not waited for.
+    /// Before a request asks for a slot: for its prompt and its class, and so that a slow client keeps
+    /// none of a limited number idle.
     pub(super) async fn receive(
         &self,
         call: &mut Call<'_>,
         ticket: &Ticket<'_>,
     ) -> Result<(), Stop> {
         self.room.offer(&mut call.upload);
-        if call.head.length.is_none() && !call.awaits_prompt {
+        if !call.will_body_end() {
             return Ok(());
         }
         let mut share = None;

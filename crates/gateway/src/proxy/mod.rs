@@ -1,7 +1,7 @@
 //! The clients' side: their connections, and each request's way through the gateway.
 //!
 //! ```text
-//! connection ─► headers ─► call ─┬─► route ─► forward ─► hold, ask ─┬─► relay ─► upload
+//! connection ─► headers ─► call ─┬─► route ─► forward ─► hold, ask ─┬─► relay ─► room, upload
 //!                                └─► passive ─► lists ──────────────┘
 //! ```
 
@@ -16,6 +16,7 @@ mod limits;
 mod lists;
 mod passive;
 mod relay;
+mod room;
 mod route;
 mod upload;
 
@@ -35,7 +36,8 @@ use self::call::Call;
 pub use self::forward::Routing;
 use self::limits::Hold;
 pub use self::limits::Limits;
-use self::upload::{Room, Upload};
+use self::room::Room;
+use self::upload::Upload;
 use crate::directory::Directory;
 use crate::kind::{self, Kind};
 use crate::refusal::Refusal;
@@ -52,7 +54,9 @@ pub struct Proxy {
     passive_paths: Vec<String>,
     limits: Limits,
     routing: Routing,
+    /// For the bodies that are kept, and for those that must be read for their models.
     room: Room,
+    reception: Room,
     /// One for each further connection that it may have.
     connections: Arc<Semaphore>,
     /// One for each further large head that may be on its way.
@@ -92,7 +96,8 @@ impl Proxy {
     ) -> Self {
         Self {
             // However much is held, the largest body must find room to be read for its model.
-            room: Room::new(if directory.is_shared { 2 * limits.bytes } else { limits.bytes }),
+            reception: Room::new(2 * limits.bytes),
+            room: Room::new(limits.bytes),
             directory,
             hold: Hold::new(limits),
             passive_paths,
@@ -137,7 +142,7 @@ impl Proxy {
             is_body_known: false,
         };
         let outcome = match Kind::of(&call.head.message, &self.passive_paths) {
-            Kind::Work if !self.asks_for_one_model(&call) => self.answer_work(call).await,
+            Kind::Work if !self.asks_for_models(&call) => self.answer_work(call).await,
             kind => Box::pin(self.answer_passive(call, kind)).await,
         };
         if let Err(Stop::Refused(refusal)) = outcome {
@@ -165,6 +170,10 @@ impl Proxy {
 
     pub fn refusals(&self) -> BTreeMap<&'static str, u64> {
         self.refusals.lock().clone()
+    }
+
+    fn is_room_missed(&self) -> bool {
+        self.room.is_missed() || self.reception.is_missed()
     }
 
     fn is_crowded(&self) -> bool {

@@ -12,7 +12,7 @@ use http::{Method, StatusCode};
 use tokio::time::{sleep, timeout};
 
 use super::relay::Relay;
-use super::route::model_in_query;
+use super::route::model_in;
 use super::{Call, Proxy, Stop, headers};
 use crate::kind::{self, GRPC_WATCH, Kind};
 use crate::listings::{ANSWER_LIMIT, Listings, Recalled, Topic};
@@ -29,15 +29,13 @@ const GRPC_NO: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
 impl Proxy {
     pub(super) async fn answer_passive(&self, mut call: Call<'_>, kind: Kind) -> Result<(), Stop> {
         let request = &call.head.message;
-        let workload = self.directory.find(model_in_query(request.uri()).as_deref());
+        let workload = self.directory.find(model_in(request.uri()).as_deref());
         if request.uri().path() == GRPC_WATCH && kind::is_grpc(request) {
             let watch = self.answer_watch(call.client, workload.as_deref());
             return watch.await.or(Err(Stop::ClientLeft));
         }
         let reply = match workload {
-            _ if self.asks_for_one_model(&call) || self.asks_for_all_models(&call) => {
-                self.list_models(&mut call).await?
-            }
+            _ if self.asks_for_models(&call) => self.list_models(&mut call).await?,
             Some(workload) => return self.pass_on_passive(call, kind, &workload).await,
             None if matches!(kind, Kind::Page | Kind::File) => Err(Refusal::ModelRequired)?,
             None => own_answer(&call, kind, None)?,

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Stop;
-use super::upload::{Room, Upload};
+use super::room::Room;
+use super::upload::Upload;
 use crate::outcome::Ending;
 use crate::upstream::Line;
 use crate::wire::{AnswerHead, Client, Piece, UNSENT};
@@ -18,7 +19,7 @@ const LONGEST_FINISH: Duration = Duration::from_secs(600);
 
 pub struct Relay<'a> {
     pub line: Line,
-    pub room: &'a Room,
+    room: &'a Room,
     sending: Sending,
     /// Whether it is the client's reading that the answer waits for.
     pub is_client_behind: bool,

@@ -1,16 +1,15 @@
 //! Finds a request's workload by the model that it names. That may stand at the end of its body.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::Uri;
-use tokio::time::{Instant, Sleep, sleep};
+use percent_encoding::percent_decode_str;
+use tokio::time::{Instant, timeout};
 
 use super::limits::Share;
-use super::upload::LONGEST_PAUSE;
 use super::{Call, Proxy, Stop};
 use crate::refusal::Refusal;
 use crate::shares::Amount;
@@ -21,96 +20,94 @@ const ROOM_PERIOD: Duration = Duration::from_millis(50);
 /// In the hold, for the requests whose workload is not known yet.
 const NO_WORKLOAD: u64 = 0;
 
-/// Of a body that has not come at once.
-struct Wait<'a> {
-    began: Instant,
-    /// When it last had no room.
-    last_lack: Instant,
-    share: Share<'a>,
-    next_check: Pin<Box<Sleep>>,
-}
-
 impl Proxy {
     pub(super) async fn route(&self, call: &mut Call<'_>) -> Result<Arc<Workload>, Stop> {
         if let Some(only) = self.directory.only() {
             return Ok(only);
         }
-        call.request.model = model_in_query(call.head.message.uri());
+        call.request.model = model_in(call.head.message.uri());
         if call.request.model.is_none() && call.has_readable_body() {
-            let mut wait = None;
-            poll_fn(|cx| self.poll_body(cx, call, &mut wait)).await?;
-            call.read_body(self.directory.key());
+            self.read_model(call).await?;
         }
         let model = call.request.model.as_deref();
         self.directory.find(model).ok_or_else(|| {
             Stop::Refused(match model {
                 Some(name) => Refusal::ModelNotFound(name.into()),
-                None if call.is_body_known && !call.upload.is_read() => {
-                    Refusal::BodyTooLarge(self.room.largest_body() >> 10)
+                None if call.has_readable_body() && !call.upload.is_read() => {
+                    Refusal::BodyTooLarge(self.reception.largest_body() >> 10)
                 }
                 None => Refusal::ModelRequired,
             })
         })
     }
 
-    /// Until it has all, or the start of one that is too large to hold.
-    fn poll_body<'a>(
-        &'a self,
-        cx: &mut Context<'_>,
-        call: &mut Call<'_>,
-        wait: &mut Option<Wait<'a>>,
-    ) -> Poll<Result<(), Stop>> {
-        loop {
-            let is_at_limit = call.upload.poll_ahead(cx, call.client)?.is_ready();
-            let lacks_room = is_at_limit && self.room.is_wanted_by(&call.upload);
-            if lacks_room && self.room.offer(&mut call.upload) {
-                continue;
-            } else if lacks_room {
-                self.room.note_unread_prompt();
-            } else if is_at_limit && call.upload.poll_start(cx, call.client)?.is_ready() {
-                return Poll::Ready(Ok(()));
-            }
-            let wait = wait.get_or_insert_with(|| Wait {
-                began: Instant::now(),
-                last_lack: Instant::now(),
-                share: self.hold.enter(NO_WORKLOAD, call.request.caller),
-                next_check: Box::pin(sleep(ROOM_PERIOD)),
-            });
-            let bytes = call.size_of_head() + call.upload.size_without_room();
-            if let Poll::Ready(refusal) = wait.share.poll_refusal(cx, Amount { requests: 0, bytes })
-            {
-                return Poll::Ready(Err(refusal.into()));
-            }
-            ready!(wait.next_check.as_mut().poll(cx));
-            wait.next_check.as_mut().reset(Instant::now() + ROOM_PERIOD);
-            self.check_wait(call, wait, lacks_room)?;
+    /// A body whose start names it goes on as behind any gateway.
+    async fn read_model(&self, call: &mut Call<'_>) -> Result<(), Stop> {
+        let mut share = None;
+        poll_fn(|cx| match call.upload.poll_start(cx, call.client) {
+            Poll::Pending => self.poll_refusal(cx, call, &mut share).map(Err),
+            outcome => outcome,
+        })
+        .await?;
+        call.read_body(self.directory.key());
+        if call.request.model.is_none() && !call.upload.is_read() {
+            Box::pin(self.read_rest(call, &mut share)).await?;
+            call.read_body(self.directory.key());
         }
+        Ok(())
     }
 
-    /// A slow client keeps its room only while nobody else needs that.
-    fn check_wait(
-        &self,
+    /// Until it has all, or as much as a body may take.
+    async fn read_rest<'a>(
+        &'a self,
         call: &mut Call<'_>,
-        wait: &mut Wait<'_>,
-        lacks_room: bool,
+        share: &mut Option<Share<'a>>,
     ) -> Result<(), Stop> {
-        if !lacks_room {
-            let is_slow = call.upload.is_large() && wait.last_lack.elapsed() > LONGEST_PAUSE;
-            let must_go = is_slow && self.room.is_missed_by_prompts();
-            return if must_go { Err(Refusal::SlowBody.into()) } else { Ok(()) };
+        let deadline = Instant::now() + self.limits.time;
+        while self.reception.is_wanted_by(&call.upload) {
+            if !self.reception.offer_with_reserve(&mut call.upload) {
+                self.reception.note_miss();
+                let (waiting, share) = (&mut *call, &mut *share);
+                let refusal = poll_fn(move |cx| self.poll_refusal(cx, waiting, share));
+                if let Ok(stop) = timeout(ROOM_PERIOD, refusal).await {
+                    return Err(stop);
+                }
+                if call.client.has_left() {
+                    return Err(Stop::ClientLeft);
+                } else if Instant::now() > deadline {
+                    return Err(Refusal::HeldTooLong(self.limits.time).into());
+                }
+                continue;
+            }
+            poll_fn(|cx| match call.upload.poll_ahead(cx, call.client) {
+                Poll::Pending => self.poll_refusal(cx, call, share).map(Err),
+                outcome => outcome,
+            })
+            .await?;
         }
-        wait.last_lack = Instant::now();
-        if call.client.has_left() {
-            Err(Stop::ClientLeft)
-        } else if wait.began.elapsed() > self.limits.time {
-            Err(Refusal::HeldTooLong(self.limits.time).into())
-        } else {
-            Ok(())
-        }
+        Ok(())
+    }
+
+    /// Counts a request that has to wait against the hold.
+    fn poll_refusal<'a>(
+        &'a self,
+        cx: &mut Context<'_>,
+        call: &Call<'_>,
+        share: &mut Option<Share<'a>>,
+    ) -> Poll<Stop> {
+        let share = share.get_or_insert_with(|| self.hold.enter(NO_WORKLOAD, call.request.caller));
+        let bytes = call.size_of_head() + call.upload.size_without_room();
+        share.poll_refusal(cx, Amount { requests: 0, bytes }).map(Stop::Refused)
     }
 }
 
-pub fn model_in_query(uri: &Uri) -> Option<Box<str>> {
-    let mut pairs = form_urlencoded::parse(uri.query()?.as_bytes());
-    pairs.find(|(key, _)| key == "model").map(|(_, name)| name.into())
+/// In its query, or in a path of Triton's.
+pub fn model_in(uri: &Uri) -> Option<Box<str>> {
+    let in_path = || {
+        let name = uri.path().strip_prefix("/v2/models/")?.split('/').next()?;
+        Some(percent_decode_str(name).decode_utf8_lossy())
+    };
+    let mut pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let in_query = pairs.find(|(key, _)| key == "model").map(|(_, name)| name);
+    in_query.or_else(in_path).filter(|name| !name.is_empty()).map(Box::from)
 }

@@ -3,16 +3,12 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use http::HeaderMap;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::Stop;
@@ -25,76 +21,8 @@ const FIRST_PART: usize = READ_SIZE;
 /// What a kept piece takes beside its bytes.
 const PIECE_OVERHEAD: usize = size_of::<Bytes>();
 /// A body may pause for this long. Its bytes earn that time back, at this many a second.
-pub const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const SLOWEST_RATE: u32 = 500;
-
-/// The memory for larger bodies. Each gets room for all of it or for none, in their order: a client's
-/// leaving shows only behind all that it has sent, so half-read bodies would never make way.
-pub struct Room {
-    kibibytes: Arc<Semaphore>,
-    largest_body: usize,
-    /// Whether a prompt has found none, since there last was plenty.
-    is_missed: AtomicBool,
-}
-
-impl Room {
-    /// A quarter of the limit is left for heads and first parts.
-    pub fn new(limit: usize) -> Self {
-        Self {
-            kibibytes: Arc::new(Semaphore::new(limit / 4 * 3 / 1024)),
-            largest_body: limit / 4,
-            is_missed: AtomicBool::new(false),
-        }
-    }
-
-    pub fn largest_body(&self) -> usize {
-        self.largest_body
-    }
-
-    pub fn note_unread_prompt(&self) {
-        self.is_missed.store(true, Relaxed);
-    }
-
-    pub fn is_missed_by_prompts(&self) -> bool {
-        let is_scarce = self.kibibytes.available_permits() * 1024 < self.largest_body;
-        self.is_missed.fetch_and(is_scarce, Relaxed) && is_scarce
-    }
-
-    /// Whether it needs room, or more of it, and could have that.
-    pub fn is_wanted_by(&self, upload: &Upload) -> bool {
-        let least = upload.length.unwrap_or(upload.size as u64 + 1);
-        let can_use_it = upload.is_at_hand && !upload.is_dialogue && !upload.is_read();
-        can_use_it && least > upload.room_bytes() as u64 && least <= self.largest_body as u64
-    }
-
-    /// Only what is free. A body of no stated length gets it in steps. Says whether it has got more.
-    pub fn offer(&self, upload: &mut Upload) -> bool {
-        if !self.is_wanted_by(upload) {
-            return false;
-        }
-        upload.room = None;
-        let bytes = upload.length.map_or(2 * upload.size, |length| length as usize);
-        upload.room = self.kibibytes.clone().try_acquire_many_owned(self.permits(bytes)).ok();
-        upload.room.is_some()
-    }
-
-    /// For a held request, to be given to `Upload::take_room`. A body of no stated length waits for room
-    /// for the largest.
-    pub fn wait_for(
-        &self,
-        upload: &mut Upload,
-    ) -> Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>> {
-        self.is_wanted_by(upload).then(|| {
-            upload.room = None;
-            let permits = self.permits(upload.length.map_or(usize::MAX, |length| length as usize));
-            self.kibibytes.clone().acquire_many_owned(permits).map(Result::ok).boxed()
-        })
-    }
-
-    fn permits(&self, bytes: usize) -> u32 {
-        bytes.min(self.largest_body).div_ceil(1024) as u32
-    }
-}
 
 pub struct Upload {
     length: Option<u64>,
@@ -140,6 +68,17 @@ impl Upload {
 
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    pub fn length(&self) -> Option<u64> {
+        self.length
+    }
+
+    /// In bytes. `None` if it has enough, or no use for any.
+    pub fn least_room_wanted(&self) -> Option<u64> {
+        let least = self.length.unwrap_or(self.size as u64 + 1);
+        let can_use_it = self.is_at_hand && !self.is_dialogue && !self.is_read();
+        (can_use_it && least > self.room_bytes() as u64).then_some(least)
     }
 
     /// What it takes beside its room.
@@ -215,7 +154,7 @@ impl Upload {
         cx: &mut Context<'_>,
         client: &mut dyn Client,
     ) -> Poll<Result<(), Stop>> {
-        self.poll_while(cx, client, |upload| upload.size < FIRST_PART)
+        self.poll_while(cx, client, |upload| upload.size < FIRST_PART || !upload.is_large())
     }
 
     fn poll_while(

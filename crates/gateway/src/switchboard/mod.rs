@@ -99,7 +99,12 @@ impl Switchboard {
         outcome
     }
 
-    /// To be called ten times a second.
+    /// Of this gateway pod, or waiting at one that follows it.
+    pub fn has_requests(&self) -> bool {
+        self.view(|pool| !pool.is_empty() || pool.holds_for_others())
+    }
+
+    /// To be called ten times a second while it has requests, and else once.
     pub fn tick(&self) {
         self.change(|state, now| {
             state.pool.tick(now);

@@ -67,6 +67,14 @@ fn batch_requests_get_one_slot_after_30_s_with_none() {
 }
 
 #[test]
+fn batch_requests_leave_one_of_several_pods_that_have_one_slot() {
+    let mut rig = Rig::new(&["a", "b", "c"], Some(1));
+    rig.line_up_for(BATCH, 9);
+    assert_eq!(rig.sent().len(), 2);
+    assert!(rig.ask().is_some());
+}
+
+#[test]
 fn a_followers_requests_have_their_class_and_their_turn() {
     let mut rig = Rig::new(&["a"], Some(1));
     rig.pool.add_follower(-SECOND, 1);
@@ -81,15 +89,17 @@ fn a_followers_requests_have_their_class_and_their_turn() {
 }
 
 #[test]
-fn batch_requests_are_outside_the_objective_and_say_how_fast_they_must_begin() {
+fn batch_requests_are_outside_the_objective_and_say_how_many_slots_they_need() {
     let mut rig = Rig::new(&["a"], None);
     let batch = BatchTerms { wait: 1000 * SECOND, limit: Some(2), cold_start: 100 * SECOND };
     let deadlines = Some(Deadlines { held: Some(SECOND), ..Deadlines::default() });
     rig.pool.set_orders(0, &Orders { batch, deadlines, ..Orders::default() });
     let requests = rig.line_up_for(BATCH, 402);
     assert_eq!(rig.sent().len(), 2);
-    let due = |rig: &Rig, seconds: Moment| rig.pool.page(rig.now + seconds * SECOND).batch.due_rate;
-    assert_eq!([due(&rig, 0), due(&rig, 400), due(&rig, 5000)], [0.5, 1.0, 4.0]);
+    let batch = |rig: &Rig, seconds: Moment| rig.pool.page(rig.now + seconds * SECOND).batch;
+    // Until one has ended, they take as long as those that run have.
+    assert_eq!([50, 500, 1200].map(|age| batch(&rig, age).slots_needed), [25.0, 500.0, 4800.0]);
+    assert_eq!([1000, 1001].map(|age| batch(&rig, age).overdue), [0.0, 400.0]);
     rig.wait(SECOND);
     let late = rig.finish(requests[0]);
     rig.finish(late);

@@ -173,7 +173,7 @@ impl Path<'_> {
         };
         let template = &self.findings.target["spec"]["template"];
         let service = self.beside.iter().find(|it| is_for_clients(it) && selects(it, template));
-        // Beside a shared gateway, it does harm only in a sleep.
+        // A model keeps its own Service beside a shared gateway, which fails only in a sleep.
         let matters = !self.label.is_shared() || self.own.spec.min_replicas == 0;
         let service = names(&[service.filter(|_| matters && !self.before.is_empty())?]);
         let message = format!(
@@ -190,6 +190,13 @@ impl Path<'_> {
         let available = self.own.status.as_ref()?.condition(&ConditionKind::GatewayAvailable)?;
         let message = &available.message;
         match available.reason {
+            ConditionReason::GatewayUnheard if self.label.is_shared() => {
+                let fix = format!(
+                    "If it may not read the scale: {} | kubectl apply -f -\nIf it is not reached: {LET_GATEWAY_BE_READ}",
+                    self.label.expose_command("")
+                );
+                Some(Check::broken(Link::Gateway, &available.reason, message, fix))
+            }
             ConditionReason::GatewayUnheard => {
                 Some(Check::broken(Link::Gateway, &available.reason, message, LET_GATEWAY_BE_READ))
             }

@@ -38,6 +38,7 @@ fn objective(findings: &Findings<'_>, own: &Own) -> Option<Check> {
     let edit = findings.autoscaler.edit_command();
     let fix = match miss.reason {
         ConditionReason::AtMaxReplicas => format!("Raise maxReplicas:\n{edit}"),
+        ConditionReason::BatchLate => format!("Raise maxReplicas, or batchWait:\n{edit}"),
         ConditionReason::Surge | ConditionReason::Bursts => {
             format!(
                 "If it recurs, add a schedule, raise minReplicas, or shorten the pods' start:\n{edit}"

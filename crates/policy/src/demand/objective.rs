@@ -19,7 +19,7 @@ pub struct ByObjective {
     running: Average,
     waiting: Average,
     serving: Average,
-    due_batch: Average,
+    batch_slots: Average,
     pub debt: Debt,
     pub bursts: Bursts,
     /// As of the last moment outside a burst that is provided for.
@@ -34,7 +34,7 @@ impl ByObjective {
             running: Average::default(),
             waiting: Average::default(),
             serving: Average::default(),
-            due_batch: Average::default(),
+            batch_slots: Average::default(),
             debt: Debt::new(goal.late_share, debt),
             bursts: Bursts::new(goal, bursts),
             between_bursts: None,
@@ -104,10 +104,11 @@ impl ByObjective {
     /// Batch requests run in the margin, and need none of their own.
     fn for_batch(&mut self, expected: f64, estimates: &Estimates<'_>) -> Option<(f64, Basis)> {
         let Estimates { held, at_capacity, seconds, .. } = *estimates;
-        let rate = self.due_batch.add(held.batch.due_rate, seconds, tuning().moment);
-        let at_once = rate * at_capacity.request_seconds.filter(|_| held.batch.held > 0.0)?;
-        let pods = (expected + at_once) / f64::from(at_capacity.batch_limit);
-        Some((pods, Basis::Batch { held: held.batch.held, at_once }))
+        let at_once = self.batch_slots.add(held.batch.slots_needed, seconds, tuning().moment);
+        // Where a pod has one slot, they leave a whole pod.
+        let left = f64::from(at_capacity.capacity < 1.5 && expected >= 0.5);
+        let pods = (expected + at_once) / f64::from(at_capacity.batch_limit) + left;
+        (held.batch.held > 0.0).then_some((pods, Basis::Batch { held: held.batch.held, at_once }))
     }
 
     /// Each pod brings cache, so a smaller fleet has more to compute for the same requests. It shrinks

@@ -171,15 +171,13 @@ impl Driver {
         let Context { objects, term, .. } = &self.context;
         // The term may end, or the spec be edited, while it waits for the API server.
         let decided = Instant::now();
+        let is_fresh = || rescale.to() >= rescale.from || decided.elapsed() <= Rescale::VALID_FOR;
         let may_write = || {
-            if rescale.to() < rescale.from && decided.elapsed() > Rescale::VALID_FOR {
-                return false;
-            }
             let is_same = |newest: &Arc<GpuAutoscaler>| newest.spec == autoscaler.spec;
             term.lasts() && objects.borrow().get(&self.key).is_some_and(is_same)
         };
         let (namespace, name) = &self.key;
-        let outcome = self.scale.write(rescale, may_write).await;
+        let outcome = self.scale.write(rescale, may_write, is_fresh).await;
         if outcome == Outcome::Written {
             let Rescale { from, decision, .. } = rescale;
             tracing::info!(namespace, name, from, %decision, "scaled");

@@ -80,25 +80,33 @@ impl ScaleClient {
         self.refresh().await.map(|current| current.scale)
     }
 
-    /// Only if the replicas are still `from`, and `may_write` holds at the last moment.
-    pub async fn write(&mut self, rescale: &Rescale, may_write: impl Fn() -> bool) -> Outcome {
+    /// Only if the replicas are still `from`, and `may_write` holds at the last moment. So must `is_fresh`,
+    /// until a pod has gone.
+    pub async fn write(
+        &mut self,
+        rescale: &Rescale,
+        may_write: impl Fn() -> bool,
+        is_fresh: impl Fn() -> bool,
+    ) -> Outcome {
+        let may_begin = || may_write() && is_fresh();
         if rescale.empty_pods.is_empty() {
-            return self.try_write(rescale, &may_write, false).await;
+            return self.try_write(rescale, may_begin, false).await;
         }
         // A pod that is deleted for a write that fails would only be started again.
-        let mut outcome = self.try_write(rescale, &may_write, true).await;
-        if outcome != Outcome::Written {
-            return outcome;
+        match self.try_write(rescale, &may_begin, true).await {
+            Outcome::Written if may_begin() => {}
+            Outcome::Written => return Outcome::Superseded,
+            failure => return failure,
         }
         join_all(rescale.empty_pods.iter().map(|pod| self.delete(pod))).await;
         // The deletions change the target's status, and so its version.
         for _ in 0..TRIES_AFTER_DELETION {
-            outcome = self.try_write(rescale, &may_write, false).await;
-            if outcome != Outcome::Superseded {
-                break;
+            match self.try_write(rescale, &may_write, false).await {
+                Outcome::Superseded => {}
+                outcome => return outcome,
             }
         }
-        outcome
+        Outcome::Superseded
     }
 
     async fn try_write(

@@ -57,12 +57,14 @@ pub struct GatewayPage {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Batch {
     pub held: f64,
+    /// Those of them that have waited for over `batchWait`.
+    pub overdue: f64,
     pub in_flight: f64,
     /// Counters. The second is of those that have ended at a pod.
     pub arrived: f64,
     pub completed: f64,
-    /// How many must begin each second, if none of the held ones is to wait for too long.
-    pub due_rate: f64,
+    /// How many must run at once, if none of the held ones is to wait for too long.
+    pub slots_needed: f64,
 }
 
 /// Counters of the prompts that pods have answered. The gateway pod that hands out the slots has all.
