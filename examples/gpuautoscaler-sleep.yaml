@@ -1,4 +1,4 @@
-# Behind a gateway it goes to 0 replicas after 15 idle minutes. See docs/gateway.md.
+# Behind a gateway it goes to 0 replicas after 15 idle minutes. See docs/serve.md.
 apiVersion: gpuscale.dev/v1alpha1
 kind: GpuAutoscaler
 metadata:

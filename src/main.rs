@@ -3,6 +3,7 @@
 
 #[cfg(target_os = "linux")]
 mod agent;
+mod autoscale;
 mod connection;
 #[cfg(feature = "demo")]
 mod demo;
@@ -31,6 +32,7 @@ use tokio::runtime::Builder;
 #[command(
     version,
     after_help = "Examples:
+  gpuscale autoscale deployment/chat -n llm
   gpuscale doctor -A
   gpuscale top workloads
   gpuscale report --prometheus http://localhost:9090
@@ -54,6 +56,8 @@ enum Command {
     /// Read this node's GPUs from NVML, and serve them under dcgm-exporter's names
     #[cfg(target_os = "linux")]
     Agent(agent::Arguments),
+    /// Print a GpuAutoscaler that fits a workload, and what its pods lack
+    Autoscale(autoscale::Arguments),
     /// Hold a workload's requests until a pod has room, and wake the workload from 0 replicas
     Gateway(Box<gateway::Arguments>),
     /// Print the manifests of a workload's gateway, and the one edit that puts it in the path
@@ -133,6 +137,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             #[cfg(target_os = "linux")]
             Command::Agent(arguments) => agent::run(arguments).await,
             Command::Gateway(arguments) => gateway::run(*arguments).await,
+            Command::Autoscale(arguments) => autoscale::run(arguments).await,
             Command::Expose(arguments) => expose::run(arguments).await,
             Command::HelmTest { service, forwards } => server::self_test(service, forwards).await,
             Command::Inspect(arguments) => inspect::run(arguments).await,

@@ -204,12 +204,12 @@ fn migrate_prints_nothing_of_a_stream_with_an_error() {
 }
 
 #[test]
-fn replay_prints_what_the_readme_shows_and_json() {
+fn replay_prints_what_the_manual_shows_and_json() {
     let line =
         "replay examples/trace.csv.gz --slots 8 --cold-start 2m --queue-wait 2s --percentile 99";
     let (_, out, _) = gpuscale(&line.split(' ').collect::<Vec<_>>(), b"");
     assert!(
-        include_str!("../README.md").contains(&format!("$ gpuscale {line}\n{out}```")),
+        include_str!("../docs/replay.md").contains(&format!("$ gpuscale {line}\n{out}```")),
         "{out}"
     );
     let (status, out, error) = gpuscale(

@@ -45,9 +45,13 @@ jobs:
     needs: check
     strategy:
       matrix:
-        # The older Ubuntu's glibc lets the binary run on more machines.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
+        # Debian 12's older glibc lets the binary run on more machines.
+        include:
+          - {runner: ubuntu-24.04, container: "rust:1.95-bookworm"}
+          - {runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm"}
+          - {runner: macos-15, container: ""}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     steps:
       - uses: actions/checkout@v4
       - run: rustup default 1.95
@@ -82,4 +86,6 @@ jobs:
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           helm push "dist/gpuscale-$version.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
 
+          scripts/krew-manifest "$version" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" dist >dist/gpuscale.yaml
+          (cd dist && sha256sum -- *.tar.gz *.tgz >SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --generate-notes dist/*

@@ -21,6 +21,18 @@ controller:
   # which an admission policy confines to one annotation, and to delete those that it has drained. Before Kubernetes 1.30 there is no such policy, and this is off.
   podDeletionCost: true
 
+# Shared gateways, each the one address of a namespace's models. They need the controller. The namespace must exist, and have image.pullSecrets too.
+gateways: []
+#  - namespace: llm
+#    # What a GpuAutoscaler's spec.gateway.name says. Its Service is NAME-gateway.
+#    name: models
+#    # Flags of `gpuscale gateway`.
+#    args: [--access-log, --hold-timeout=5m]
+#    # What it may wake besides Deployments and StatefulSets.
+#    scales: [rollouts.argoproj.io]
+#    nodeSelector: {}
+#    tolerations: []
+
 # The kubelet's folder on the nodes.
 kubeletRoot: /var/lib/kubelet
 

@@ -48,7 +48,7 @@ impl Connection {
         let files = self.files();
         let read = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
+            None => merge(&files),
         };
         let options = KubeConfigOptions { context: self.context, ..Default::default() };
         let mut config = match from_kubeconfig(read, &options).await {
@@ -76,6 +76,15 @@ impl Connection {
             (None, None) => Vec::from_iter(std::env::home_dir().map(|it| it.join(".kube/config"))),
         }
     }
+}
+
+/// As kubectl does, it skips a file that is missing. With none left, the first one's error is the cause.
+fn merge(files: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    let mut present = files.iter().filter(|file| file.exists());
+    let first = present.next().or(files.first()).ok_or(KubeconfigError::FindPath)?;
+    present.try_fold(Kubeconfig::read_from(first)?, |all, file| {
+        all.merge(Kubeconfig::read_from(file)?)
+    })
 }
 
 async fn from_kubeconfig(

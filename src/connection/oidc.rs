@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use gpuscale_core::text::excerpt;
@@ -96,24 +96,26 @@ async fn ask_for_tokens(provider: &Provider) -> anyhow::Result<Value> {
     let endpoint =
         discovered["token_endpoint"].as_str().context("the issuer names no token endpoint")?;
 
-    let mut form = form_urlencoded::Serializer::new(String::new());
-    form.append_pair("grant_type", "refresh_token");
-    form.append_pair("refresh_token", setting(provider, REFRESH_TOKEN)?);
-    form.append_pair("client_id", setting(provider, "client-id")?);
-    let mut request = client(provider, endpoint)?.post(endpoint);
-    if let Ok(secret) = setting(provider, "client-secret") {
-        let methods = discovered["token_endpoint_auth_methods_supported"].as_array();
-        if methods.is_some_and(|all| all.contains(&"client_secret_post".into())) {
-            form.append_pair("client_secret", secret);
-        } else {
-            let encode =
-                |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
-            request =
-                request.basic_auth(encode(setting(provider, "client-id")?), Some(encode(secret)));
-        }
+    let client = client(provider, endpoint)?;
+    let id = setting(provider, "client-id")?;
+    let token = setting(provider, REFRESH_TOKEN)?;
+    let request = |secret: Option<&str>| {
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        form.extend_pairs([("grant_type", "refresh_token"), ("refresh_token", token)]);
+        form.append_pair("client_id", id);
+        form.extend_pairs(secret.map(|secret| ("client_secret", secret)));
+        let request = client.post(endpoint).body(form.finish());
+        request.header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+    };
+    let Ok(secret) = setting(provider, "client-secret") else { return json(request(None)).await };
+    // A client may be bound to one way of sending its secret, and the issuer does not say which.
+    let encode = |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
+    match json(request(None).basic_auth(encode(id), Some(encode(secret)))).await {
+        Err(first) => json(request(Some(secret)))
+            .await
+            .map_err(|second| anyhow!("{first:#} (with the secret in the form: {second})")),
+        tokens => tokens,
     }
-    json(request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.finish()))
-        .await
 }
 
 fn client(provider: &Provider, url: &str) -> anyhow::Result<Client> {

@@ -262,7 +262,7 @@ fn timeless(text: &str) -> String {
     })
 }
 
-/// The manual and the README hold the snapshots.
+/// The manual holds the snapshots.
 #[apply(cluster_test!)]
 async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) -> Result<()> {
     let scene = Scene::new(scene.cluster.clone(), "chat").await?;
@@ -320,7 +320,7 @@ async fn a_user_of_one_namespace_sees_what_the_manual_shows(scene: Scene) -> Res
         include_str!("../../docs/troubleshooting.md"),
     );
     for (line, status, page) in [
-        ("top -n chat --sort-by utilization", 0, include_str!("../../README.md")),
+        ("top -n chat --sort-by utilization", 0, include_str!("../../docs/hpa.md")),
         ("top workloads -n chat", 0, manual),
         ("doctor -n chat", 1, manual),
     ] {

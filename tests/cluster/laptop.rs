@@ -84,7 +84,8 @@ async fn a_proxy_is_used_where_kubectl_would_use_it(scene: Scene) -> Result<()> 
     Ok(())
 }
 
-/// A stand-in, which takes each refresh token once, as Dex does.
+/// A stand-in, which takes each refresh token once, as Dex does. It lists both ways of sending a secret, and
+/// binds each client to one, as fosite does.
 async fn issue(
     mut client: TcpStream,
     issuer: &str,
@@ -95,8 +96,17 @@ async fn issue(
         if it.starts_with("GET") { it.ends_with("\r\n\r\n") } else { it.contains("client_id=") }
     };
     let request = read_until(&mut client, is_whole).await?;
+    let is_by_other_way = |client: &str, sign: &str| {
+        request.contains(&format!("client_id={client}")) && !request.contains(sign)
+    };
     let (status, body) = if request.starts_with("GET /.well-known/openid-configuration ") {
-        (200, json!({"token_endpoint": format!("{issuer}/token")}))
+        let ways = ["client_secret_post", "client_secret_basic"];
+        let endpoint = format!("{issuer}/token");
+        (200, json!({"token_endpoint": endpoint, "token_endpoint_auth_methods_supported": ways}))
+    } else if is_by_other_way("basic", "Basic YmFzaWM6cw==")
+        || is_by_other_way("body", "client_secret=s")
+    {
+        (401, json!({"error": "invalid_client"}))
     } else if request.contains("refresh_token=first-refresh")
         && !is_spent.swap(true, Ordering::Relaxed)
     {
@@ -113,9 +123,16 @@ async fn issue(
 #[apply(cluster_test!)]
 async fn an_expired_oidc_token_is_renewed_and_written_back(scene: Scene) -> Result<()> {
     let token = scene.token("person").await?;
+    for (client, secret) in [("public", ""), ("basic", "s"), ("body", "s")] {
+        renew(&scene, &token, client, secret).await?;
+    }
+    Ok(())
+}
+
+async fn renew(scene: &Scene, token: &str, client: &str, secret: &str) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let issuer = format!("http://{}", listener.local_addr()?);
-    let served = Arc::new((issuer.clone(), token.clone(), AtomicBool::new(false)));
+    let served = Arc::new((issuer.clone(), token.to_owned(), AtomicBool::new(false)));
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
             let _ = issue(client, &served.0, &served.1, &served.2).await;
@@ -123,10 +140,10 @@ async fn an_expired_oidc_token_is_renewed_and_written_back(scene: Scene) -> Resu
     });
     let expired = |id_token: &str| {
         let settings = json!({
-            "idp-issuer-url": issuer, "client-id": "kubernetes", "refresh-token": "first-refresh",
-            "id-token": id_token,
+            "idp-issuer-url": issuer, "client-id": client, "client-secret": secret,
+            "refresh-token": "first-refresh", "id-token": id_token,
         });
-        kubeconfig(&scene, |it| {
+        kubeconfig(scene, |it| {
             it["users"][0]["user"] = json!({"auth-provider": {"name": "oidc", "config": settings}})
         })
     };
@@ -142,6 +159,19 @@ async fn an_expired_oidc_token_is_renewed_and_written_back(scene: Scene) -> Resu
     let old = format!("e30.{}.e30", URL_SAFE_NO_PAD.encode(r#"{"exp": 1}"#));
     let (_, error) = top(&expired(&old)?, &[]).await?;
     ensure!(error.contains("invalid_grant; log in again"), "{error}");
+    Ok(())
+}
+
+#[apply(cluster_test!)]
+async fn the_kubeconfigs_that_exist_are_merged(scene: Scene) -> Result<()> {
+    let plane = &scene.lab().plane;
+    let without_users = kubeconfig(&scene, |it| it["users"] = json!([]))?;
+    let missing = plane.folder().join("missing");
+    let files = [&missing, &PathBuf::new(), &without_users, &plane.admin_kubeconfig()];
+    let (works, error) = top(std::env::join_paths(files)?.as_ref(), &[]).await?;
+    ensure!(works, "{error}");
+    let (works, error) = top(&missing, &[]).await?;
+    ensure!(!works && error.contains("missing"), "{error}");
     Ok(())
 }
 

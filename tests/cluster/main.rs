@@ -23,6 +23,7 @@ macro_rules! cluster_test {
 
 mod agent;
 mod api;
+mod autoscale;
 mod controller;
 mod devices;
 mod doctor;

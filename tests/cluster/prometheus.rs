@@ -231,6 +231,9 @@ async fn gateway_with_a_refusal(scene: &Scene) -> Result<(Process, Value)> {
     let gateway = Process::spawn(&mut command, &plane.folder().join("dashboard-gateway.log"))?;
     until("a refusal", async || Ok(client()?.post(format!("http://{listen}/")).send().await?))
         .await?;
+    tokio::spawn(
+        client()?.post(format!("http://{listen}/")).header("Gpuscale-Class", "batch").send(),
+    );
     let labels = json!({"namespace": scene.name, "autoscaler": "chat"});
     let targets = json!([{"targets": [admin], "labels": labels}]);
     Ok((gateway, json!({"job_name": "gateways", "static_configs": targets})))

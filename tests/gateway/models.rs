@@ -17,6 +17,15 @@ fn form(parts: [(&str, &str); 2]) -> String {
     parts.map(part).concat() + "--cut--\r\n"
 }
 
+async fn ask(gateway: &Gateway, pod: &Pod, request: String) {
+    let serve = async {
+        let (mut served, head) = pod.next_post().await;
+        served.body(&head).await;
+        served.send(OK).await;
+    };
+    tokio::join!(serve, async { gateway.send(request).await.expect_ok().await });
+}
+
 async fn list(gateway: &Gateway, request: String) -> Value {
     let mut client = gateway.send(request).await;
     let head = client.head().await;
@@ -69,6 +78,7 @@ async fn a_request_that_names_no_known_model_is_told_so_and_leaves_no_trace() {
     for (request, status, code) in [
         (naming("b", 0), 404, "model_not_found"),
         (get("/v1/models/b"), 404, "model_not_found"),
+        (get("/v2/models/b/ready"), 404, "model_not_found"),
         (post_with("", "{}"), 400, "model_required"),
         (post_with("", r#"{"model": 5}"#), 400, "model_required"),
         (naming("a", 0).replace("Host", "Content-Encoding: gzip\r\nHost"), 400, "model_required"),
@@ -121,20 +131,44 @@ async fn large_bodies_at_a_pod_that_reads_nothing_take_bounded_memory_and_hold_u
     let before = gateway.process.memory_mib("VmRSS").unwrap();
     let upload = naming("stuck", 12 << 20);
     let uploads = futures::future::join_all((0..20).map(|_| gateway.send(&upload)));
-    // Bodies make room after a second at their pod, so this gives them several chances to.
     let chats = async {
         gateway.wait_for(r#"requests_total{autoscaler="stuck"}"#, 3).await;
-        for _ in 0..4 {
-            let mut client = gateway.send(naming("chat", 100_000)).await;
-            let (mut served, head) = chat.next().await;
-            served.body(&head).await;
-            served.send(OK).await;
-            client.expect_ok().await;
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        for padding in [100_000, 15 << 20, 100_000] {
+            ask(&gateway, &chat, naming("chat", padding)).await;
         }
     };
-    tokio::select! { _ = uploads => panic!("it has read them all"), () = chats => {} }
-    assert!(gateway.process.memory_mib("VmRSS").unwrap() - before < 80.0);
+    let _clients = tokio::join!(uploads, chats);
+    assert!(gateway.process.memory_mib("VmHWM").unwrap() - before < 160.0);
+}
+
+#[tokio::test]
+async fn large_bodies_that_are_held_or_slow_cost_another_model_neither_room_nor_a_retry() {
+    let gateway = Gateway::of_models(&["down=", "chat="], "--max-held-mib 16").await;
+    let chat = gateway.pod(1).await;
+    let chunked = "POST /v1/chat HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let early =
+        post_with("", &format!(r#"{{"model": "down", "input": "{}"}}"#, "a".repeat(1_000_000)));
+    let mut others = Vec::new();
+    for count in 1..=15 {
+        others.push(
+            gateway.send(if count <= 12 { early.clone() } else { naming("down", 1_000_000) }).await,
+        );
+        gateway.wait_for(r#"requests_held{autoscaler="down"}"#, count).await;
+    }
+    for _ in 0..2 {
+        others.push(gateway.send(chunked.to_owned() + &chunk(&" ".repeat(600_000))).await);
+    }
+    ask(&gateway, &chat, naming("chat", 7 << 20)).await;
+
+    let refuse_once = async {
+        for answer in ["HTTP/1.1 503 X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n", OK] {
+            let (mut served, head) = chat.next_post().await;
+            served.body(&head).await;
+            served.send(answer).await;
+        }
+    };
+    let request = early.replace("down", "chat");
+    tokio::join!(refuse_once, async { gateway.send(request).await.expect_ok().await });
 }
 
 #[tokio::test]

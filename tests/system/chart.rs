@@ -4,8 +4,10 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::cluster::{Cluster, output};
+use crate::install::install;
 
 const EVERYTHING: &str = "--set networkPolicy.enabled=true,agent.mig=true,agent.perPodShares=true,agent.nvmlLibrary=/l \
     --set server.tls.existingSecret=s,server.exporters={http://localhost:9400},server.aliases.a=gpu_utilization \
@@ -13,6 +15,7 @@ const EVERYTHING: &str = "--set networkPolicy.enabled=true,agent.mig=true,agent.
     --set server.prometheus.url=http://p,server.prometheus.secret=s,server.prometheus.tokenFile=/prometheus/token \
     --set server.prometheus.matchers=a,server.prometheus.headers.X-A=42,server.forward.to=a/b:6443,server.forward.ca=c \
     --set controller.enabled=true,controller.podDeletionCost=true \
+    --set gateways[0].namespace=default,gateways[0].scales={rollouts.argoproj.io},gateways[0].nodeSelector.a=b \
     --set apis.externalMetrics=true,monitoring.serviceMonitors=true,monitoring.alerts=true,monitoring.dashboard=true";
 
 pub async fn every_values_file_is_accepted_under_helm_3_and_4(cluster: &Cluster) -> Result<()> {
@@ -43,6 +46,23 @@ pub async fn every_values_file_is_accepted_under_helm_3_and_4(cluster: &Cluster)
             ))?;
         }
     }
+    Ok(())
+}
+
+pub async fn its_gateway_is_the_one_that_expose_prints(cluster: &Cluster) -> Result<()> {
+    install(cluster, "--set controller.enabled=true")?;
+    let values = "-f tests/system/values.yaml --set controller.enabled=true \
+        --set gateways[0].namespace=llm,gateways[0].args={--access-log}";
+    let template = format!("helm@3 template {} -s templates/gateways.yaml {values}", cluster.chart);
+    let objects = |text: String| {
+        let mut objects: Vec<Value> = serde_saphyr::from_multiple(&text)?;
+        objects.sort_by_key(|it| it["kind"].to_string());
+        anyhow::Ok(objects)
+    };
+    let printed =
+        objects(cluster.shell("gpuscale expose --shared models -n llm --access-log").await?)?;
+    assert_eq!(printed.len(), 6);
+    assert_eq!(objects(cluster.run(&template)?)?, printed);
     Ok(())
 }
 
@@ -108,6 +128,8 @@ pub async fn wrong_values_are_refused(cluster: &Cluster) -> Result<()> {
     for (setting, complaint) in [
         ("image.repository=", "Set image.repository"),
         ("server.windw=5s", "windw"),
+        ("gateways[0].namespace=llm", "controller.enabled=true"),
+        ("controller.enabled=true,gateways[0].name=models", "namespace"),
         ("server.window=2m", "window"),
         ("server.hostNetwork=true", "the kubelet has 10250"),
     ] {

@@ -1,6 +1,7 @@
 //! Two real nodes, each with a kubelet, containerd, kube-proxy, a fake device plugin and two
 //! stand-in GPUs.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -105,6 +106,18 @@ impl Cluster {
         let find = async |name: &'static str| programs::find(name).await.map(|path| (name, path));
         let programs = [find("kubectl").await?, find("helm@3").await?, find("helm@4").await?];
         let chart = format!("{}/gpuscale-{}.tgz", folder.display(), env!("CARGO_PKG_VERSION"));
+        fs::create_dir(folder.join("bin"))?;
+        for (name, program) in [
+            ("gpuscale", &PathBuf::from(env!("CARGO_BIN_EXE_gpuscale"))),
+            ("kubectl", &programs[0].1),
+            ("helm", &programs[1].1),
+            ("crane", &programs::find("crane").await?),
+        ] {
+            symlink(program, folder.join("bin").join(name))?;
+        }
+        for name in ["charts", "examples", "scripts", "tests"] {
+            symlink(fs::canonicalize(name)?, folder.join(name))?;
+        }
         let cluster = Self { _nodes: nodes, _device_plugins: plugins, chart, programs, lab };
         cluster.run(&format!(
             "helm@3 package charts/gpuscale --destination {}",
@@ -133,13 +146,18 @@ impl Cluster {
         )
     }
 
-    /// Runs a line as a user would type it, with `gpuscale` and `kubectl` on the PATH.
-    pub async fn shell(&self, line: &str) -> Result<String> {
-        let programs = [Path::new(env!("CARGO_BIN_EXE_gpuscale")), &self.programs[0].1];
+    /// A user's shell, in a folder that looks like a checkout, with the manual's programs on the
+    /// PATH.
+    pub fn bash(&self, lines: &str) -> Command {
         let mut command = Command::new("/bin/bash");
-        command.args(["-o", "pipefail", "-c", line]).env_clear().current_dir(self.folder());
-        command.env("PATH", env::join_paths(programs.map(|it| it.parent().unwrap()))?);
+        command.args(["-e", "-o", "pipefail", "-c", lines]).env_clear().current_dir(self.folder());
+        command.env("PATH", format!("{}/bin:/usr/bin:/bin", self.folder().display()));
         command.env("HOME", self.folder()).env("KUBECONFIG", self.lab.plane.admin_kubeconfig());
+        command
+    }
+
+    pub async fn shell(&self, lines: &str) -> Result<String> {
+        let mut command = self.bash(lines);
         tokio::task::spawn_blocking(move || output(&mut command)).await?
     }
 

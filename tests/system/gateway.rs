@@ -1,4 +1,4 @@
-//! Real llama.cpp pods behind a real Service, taken through the steps of `docs/gateway.md`.
+//! Real llama.cpp pods behind a real Service, taken through the steps of `docs/serve.md`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,18 +8,16 @@ use gpuscale_lab::host::wait::until;
 use gpuscale_lab::kubernetes::api::Api;
 use gpuscale_lab::nodes::manifests;
 use gpuscale_lab::readers::client::client;
-use reqwest::Client;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinSet;
 
 use crate::cluster::Cluster;
+use crate::completions::{Answered, Steady, complete};
 use crate::install::install;
 use crate::llama::write_model;
 
 const NAMESPACE: &str = "llm";
 pub const AUTOSCALER: &str = "/apis/gpuscale.dev/v1alpha1/namespaces/llm/gpuautoscalers/chat";
-const TOKENS: usize = 400;
 
 /// Without a `preStop`, so that only the gateway keeps its streams whole. The image has no more than
 /// a shell, so the program and its libraries are the node's.
@@ -47,65 +45,6 @@ pub fn deployment(name: &str, model: &Path) -> Result<Value> {
     Ok(deployment)
 }
 
-#[derive(PartialEq)]
-enum Answered {
-    ByPod,
-    ThroughGateway,
-}
-
-/// It fails unless the whole answer comes.
-async fn complete(client: Client, url: String) -> Result<Answered> {
-    let body = json!({"prompt": "a", "n_predict": TOKENS, "stream": true, "ignore_eos": true, "grammar": "root ::= [a-z]+"});
-    let answer = client.post(url).body(body.to_string()).send().await?.error_for_status()?;
-    let is_direct = answer.headers().contains_key("keep-alive");
-    let text = answer.text().await?;
-    let last =
-        text.trim().lines().last().and_then(|line| line.strip_prefix("data: ")).unwrap_or_default();
-    let last: Value =
-        serde_json::from_str(last).with_context(|| format!("the stream was cut: {last}"))?;
-    ensure!(
-        last["stop"] == true && last["tokens_predicted"] == TOKENS,
-        "the stream was cut: {last}"
-    );
-    Ok(if is_direct { Answered::ByPod } else { Answered::ThroughGateway })
-}
-
-/// A client that asks again and again, on a new connection each time or on one that it keeps.
-struct Steady {
-    stop: oneshot::Sender<()>,
-    answers: JoinHandle<Result<usize>>,
-}
-
-impl Steady {
-    fn start(url: &str, keeps_connection: bool) -> Self {
-        let (stop, mut stopped) = oneshot::channel();
-        let url = url.to_owned();
-        let answers = tokio::spawn(async move {
-            let mut kept = client()?;
-            let mut answers = 0;
-            while answers == 0 || stopped.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
-                let answered = complete(kept.clone(), url.clone()).await?;
-                // llama.cpp closes after a stream without saying so, and a request that is sent
-                // just then fails, with no gateway in its way.
-                if !keeps_connection || answered == Answered::ByPod {
-                    kept = client()?;
-                }
-                answers += 1;
-            }
-            Ok(answers)
-        });
-        Self { stop, answers }
-    }
-
-    async fn finish(self, during: &str) -> Result<()> {
-        drop(self.stop);
-        let answers =
-            self.answers.await?.with_context(|| format!("a request failed during {during}"))?;
-        println!("{answers} whole answers during {during}");
-        Ok(())
-    }
-}
-
 /// Sooner after the change than `until` would be.
 async fn catch(api: &Api, path: &str, has_come: impl Fn(&Value) -> bool) -> Result<()> {
     let look = async {
@@ -120,7 +59,7 @@ async fn catch(api: &Api, path: &str, has_come: impl Fn(&Value) -> bool) -> Resu
     }
 }
 
-async fn wait_until_asleep(api: &Api) -> Result<()> {
+pub async fn wait_until_asleep(api: &Api) -> Result<()> {
     catch(api, "/api/v1/namespaces/llm/pods?labelSelector=app%3Dchat", |pods| {
         pods["items"] == json!([])
     })
@@ -170,6 +109,7 @@ pub async fn a_lone_replicas_node_is_cordoned_and_drained_and_no_request_fails(
     cluster: &Cluster,
 ) -> Result<()> {
     let api = &cluster.lab.api;
+    install(cluster, "--set controller.enabled=true")?;
     let url = deploy_with(cluster, json!({"preStop": {"sleep": {"seconds": 15}}})).await?;
     api.patch(AUTOSCALER, json!({"spec": {"minReplicas": 1}})).await?;
     expose(cluster).await?;
@@ -213,7 +153,14 @@ pub struct Steps {
 }
 
 pub async fn expose(cluster: &Cluster) -> Result<Steps> {
-    cluster.shell("gpuscale expose chat --service chat -n llm 2>steps | kubectl apply --warnings-as-errors -f -").await?;
+    expose_by(cluster, "gpuscale").await
+}
+
+pub async fn expose_by(cluster: &Cluster, program: &str) -> Result<Steps> {
+    let apply = "kubectl apply --warnings-as-errors -f -";
+    cluster
+        .shell(&format!("{program} expose chat --service chat -n llm 2>steps | {apply}"))
+        .await?;
     let steps = std::fs::read_to_string(cluster.folder().join("steps"))?;
     let [wait, switch, way_back] =
         Vec::from_iter(steps.lines().filter(|line| line.starts_with("  kubectl")))[..]
@@ -222,7 +169,7 @@ pub async fn expose(cluster: &Cluster) -> Result<Steps> {
     };
     cluster.shell(wait).await?;
     cluster.shell(switch).await?;
-    let doctor = async || cluster.shell("gpuscale doctor -n llm chat").await;
+    let doctor = async || cluster.shell(&format!("{program} doctor -n llm chat")).await;
     until("doctor to find the path whole", async || {
         ensure!(doctor().await?.contains("2 pods are Ready behind"));
         Ok(())
@@ -244,12 +191,13 @@ pub async fn remove(cluster: &Cluster) -> Result<()> {
 
 /// Gives the URL for completions.
 pub async fn deploy(cluster: &Cluster) -> Result<String> {
+    install(cluster, "--set controller.enabled=true")?;
     deploy_with(cluster, json!({})).await
 }
 
-async fn deploy_with(cluster: &Cluster, lifecycle: Value) -> Result<String> {
+/// The chart must be installed, with the controller.
+pub async fn deploy_with(cluster: &Cluster, lifecycle: Value) -> Result<String> {
     let api = &cluster.lab.api;
-    install(cluster, "--set controller.enabled=true")?;
     api.namespace(NAMESPACE).await?;
     let mut deployment = deployment("chat", &write_model(cluster)?)?;
     deployment["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = lifecycle;

@@ -307,8 +307,15 @@ pub async fn answers_return_after_a_replica_is_killed(cluster: &Cluster) -> Resu
     clear(cluster, "killed")
 }
 
-async fn assert_nothing_is_left(cluster: &Cluster) -> Result<()> {
-    let kinds = "apiservices,clusterroles,clusterrolebindings,roles,rolebindings,secrets,serviceaccounts,all,pdb,networkpolicies,leases,validatingadmissionpolicies";
+/// For a test that needs a cluster with no gpuscale.
+pub async fn uninstall(cluster: &Cluster) -> Result<()> {
+    cluster.run("helm@3 uninstall gpuscale -n gpuscale --wait --ignore-not-found")?;
+    cluster.run("kubectl delete --ignore-not-found -f charts/gpuscale/crds")?;
+    assert_nothing_is_left(cluster).await
+}
+
+pub async fn assert_nothing_is_left(cluster: &Cluster) -> Result<()> {
+    let kinds = "apiservices,clusterroles,clusterrolebindings,roles,rolebindings,secrets,serviceaccounts,all,pdb,networkpolicies,leases,validatingadmissionpolicies,validatingadmissionpolicybindings";
     until("all of gpuscale to go", async || {
         let names = cluster.run(&format!("kubectl get {kinds} -A -o name"))?;
         let left: Vec<&str> = names
@@ -332,8 +339,7 @@ pub async fn uninstalling_leaves_nothing(cluster: &Cluster) -> Result<()> {
 
 pub async fn beside_another_adapter_it_waits_its_turn(cluster: &Cluster) -> Result<()> {
     let (lab, api) = (&cluster.lab, &cluster.lab.api);
-    cluster.run("helm@3 uninstall gpuscale -n gpuscale --wait --ignore-not-found")?;
-    assert_nothing_is_left(cluster).await?;
+    uninstall(cluster).await?;
     // The other adapter is a server outside the cluster, with only v1beta1 as prometheus-adapter
     // has.
     let other = lab

@@ -3,6 +3,7 @@
 #
 #   nodes.sh network                       a LAN, with the caller and node 1 at 10.77.0.1 and node 2 at 10.77.0.2
 #   nodes.sh images DIR BINARY             DIR/*.tar: localhost/gpuscale:test, and localhost/sleep:test
+#   nodes.sh image DIR NAME PROGRAM JSON   DIR/NAME.tar, with that entrypoint. With null, it has only the program's libraries.
 #   nodes.sh run DIR N CGROUP PROGRAMS     node N, until this process is killed
 #   nodes.sh clean CGROUP                  removes the cgroups that the nodes leave
 set -euo pipefail
@@ -31,7 +32,7 @@ network() {
 image() { # DIR NAME PROGRAM ENTRYPOINT
     local work library
     work=$(mktemp -d "$1/image.XXXXXX")
-    install -D "$3" "$work/root/${3##*/}"
+    [[ $4 == null ]] || install -D "$3" "$work/root/${3##*/}"
     for library in $(ldd "$3" 2>/dev/null | grep -o '/[^ ]*'); do install -D "$library" "$work/root$library"; done
     tar -C "$work/root" -cf "$work/layer.tar" .
     cat >"$work/config.json" <<JSON
@@ -97,6 +98,8 @@ disabled_plugins = ["io.containerd.internal.v1.opt"] # it would create /opt/cont
 sandbox_image = "localhost/sleep:test"
 restrict_oom_score_adj = true # lowering the score takes CAP_SYS_RESOURCE
 cni = {bin_dir = "/usr/lib/cni", conf_dir = "$dir/cni"}
+[plugins."io.containerd.grpc.v1.cri".registry.mirrors."localhost:5000"]
+endpoint = ["http://10.77.0.1:5000"] # node 2 has another loopback
 TOML
     cat >"$dir/cni/lab.conflist" <<JSON
 {"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
@@ -136,6 +139,7 @@ images)
     image "$2" sleep /bin/busybox '["/busybox", "sleep", "2147483647"]'
     image "$2" gpuscale "$3" '["/gpuscale"]'
     ;;
+image) image "${@:2}" ;;
 run) run "${@:2}" ;;
 init) init "${@:2}" ;;
 clean) clean "$2" ;;

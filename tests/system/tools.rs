@@ -101,6 +101,34 @@ pub async fn the_release_workflow_passes_actionlint(_: &Cluster) -> Result<()> {
     Ok(())
 }
 
+pub async fn the_release_archive_has_no_link_runs_and_is_what_krews_manifest_names(
+    cluster: &Cluster,
+) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let archive = output(
+        Command::new("scripts/release-archive")
+            .arg(folder.path())
+            .arg(std::env::var("GPUSCALE_IMAGE_BINARY")?),
+    )?;
+    let archive = archive.trim();
+    let entries = output(Command::new("tar").args(["-xvvf", archive, "-C"]).arg(folder.path()))?;
+    ensure!(entries.lines().all(|it| it.starts_with(['-', 'd'])), "{entries}");
+
+    let mut command = Command::new("scripts/krew-manifest");
+    command.args([env!("CARGO_PKG_VERSION"), "https://example.com/gpuscale"]).arg(folder.path());
+    let manifest: serde_json::Value = serde_saphyr::from_str(&output(&mut command)?)?;
+    let platform = &manifest["spec"]["platforms"][0];
+    let sum = output(Command::new("sha256sum").arg(archive))?;
+    assert_eq!(platform["sha256"], sum[..64]);
+    let program = folder.path().join(platform["files"][0]["from"].as_str().unwrap());
+    let unpacked = program.parent().unwrap().display();
+    let values = cluster
+        .shell(&format!("cd {unpacked} && ./gpuscale inspect examples/dcgm-exporter.prom"))
+        .await?;
+    ensure!(values.contains("gpu_utilization"), "{values}");
+    Ok(())
+}
+
 pub async fn the_alerts_pass_promtools_tests(_: &Cluster) -> Result<()> {
     let verdict =
         output(Command::new("promtool").args(["test", "rules", "tests/system/alerts-test.yaml"]))?;

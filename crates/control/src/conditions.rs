@@ -38,11 +38,14 @@ pub fn within_limits(decision: &Decision) -> Check {
 
 /// There is none where there is no gateway, and none is needed.
 pub fn gateway_available(
-    gateway: Option<&Gateway>,
+    target: &Snapshot,
     spec: &Spec,
     undrained: Option<Hindrance>,
 ) -> Option<Check> {
-    let Some(gateway) = gateway else {
+    if let Some(message) = &target.merged_selector {
+        return Some(Err(Trouble::new(SelectorMerged, message)));
+    }
+    let Some(gateway) = &target.gateway else {
         if let Some(SharedGateway { name, .. }) = &spec.gateway {
             let message = format!(
                 "this namespace has no shared gateway {name}; gpuscale expose --shared {name} prints one"

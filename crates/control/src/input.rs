@@ -58,6 +58,8 @@ pub struct Scale {
 
 /// The target at one moment.
 pub struct Snapshot {
+    /// Of a Service that selects no pod, and the cure.
+    pub(crate) merged_selector: Option<String>,
     pub(crate) replicas: Replicas,
     /// Of a StatefulSet's pods.
     pub(crate) first_ordinal: u32,

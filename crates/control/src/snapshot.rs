@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuscale_api::autoscaler::{GpuAutoscaler, Spec};
 use gpuscale_core::catalog::{Absence, Fault, Metric, Names, Origin, UnknownMetric, field};
-use gpuscale_core::cluster::{Gateway, Pod, Selected, Site, sight};
+use gpuscale_core::cluster::{Gateway, Pod, Selected, Site, mend_selector, sight};
 use gpuscale_core::parse::Counters;
 use gpuscale_core::query::View;
 use gpuscale_core::sample::Sample;
@@ -85,7 +85,15 @@ impl Snapshot {
         let draining = seen.iter().filter(|pod| draining.is_some_and(|it| it.contains(&pod.name)));
         let at_rest =
             draining.filter(|pod| gateway.as_ref().is_some_and(|it| is_at_rest(view, pod, it)));
+        let describe_merge = |service| {
+            let cure = mend_selector(namespace, service, name).replace('\n', " ");
+            format!(
+                "Service {service} has its old labels beside the gateway's, so every request fails. Run {cure}"
+            )
+        };
+        let merged = gateway.as_ref().and_then(Gateway::service_with_merged_selector);
         Self {
+            merged_selector: merged.map(describe_merge),
             at_rest: at_rest.map(|pod| pod.name.clone()).collect(),
             replicas: Replicas { due: scale.replicas, is_ordered, sight, sharing },
             first_ordinal: watched.map_or(0, |scale| scale.first_ordinal),

@@ -123,6 +123,17 @@ fn nobody_gives_on_a_node_whose_free_gpus_the_scheduler_refuses() {
 }
 
 #[test]
+fn a_stuck_pod_does_not_make_refused_gpus_count() {
+    let mut namespace = Namespace::of([
+        ("a", idle(99.0, &[pod("a", "stuck", 1)])),
+        ("b", idle(10.0, &[pod("b", "other", 1)])),
+        ("waits", waiting(&[1])),
+    ]);
+    (namespace.vacant, namespace.leaving) = ([("stuck", 3)].into(), [("stuck", 1)].into());
+    assert!((0..160).any(|_| namespace.round(false) == ["b"]));
+}
+
+#[test]
 fn a_gpu_goes_back_only_after_a_pause_as_long_as_a_start() {
     let mut namespace =
         Namespace::of([("a", idle(10.0, &[pod("a", "n", 1)])), ("b", waiting(&[1]))]);

@@ -128,14 +128,18 @@ impl Autoscaler {
         format!("{}/{}", if self.is_hpa() { "hpa" } else { "gpuautoscaler" }, self.name)
     }
 
-    pub fn edit_command(&self) -> String {
-        let edited = match &self.definition {
+    /// What its user has written: itself, or KEDA's ScaledObject.
+    pub fn source(&self) -> String {
+        match &self.definition {
             Definition::Hpa(hpa) if let Some(name) = keda::owner(hpa) => {
                 format!("scaledobject/{name}")
             }
             _ => self.title(),
-        };
-        format!("kubectl edit -n {} {edited}", self.namespace)
+        }
+    }
+
+    pub fn edit_command(&self) -> String {
+        format!("kubectl edit -n {} {}", self.namespace, self.source())
     }
 
     /// Whether it writes the target's replicas.

@@ -108,6 +108,13 @@ impl Cluster {
             .unwrap_or_default())
     }
 
+    /// The spec of the server's pods.
+    pub(crate) async fn server_pod(&self) -> Option<Value> {
+        let selector = "app.kubernetes.io/name=gpuscale,app.kubernetes.io/component=server";
+        let servers = self.list("/apis/apps/v1", None, "deployments", selector).await.ok()?;
+        Some(servers.first()?["spec"]["template"]["spec"].clone())
+    }
+
     /// The group's preferred root, and the plural of this kind. As for the HPA, the given version
     /// does not matter.
     pub(crate) async fn locate(&self, api_version: &str, kind: &str) -> Result<Place, Failure> {

@@ -1,11 +1,13 @@
-//! What `doctor`, `top`, `expose` and `migrate` work out. The first three need only a kubeconfig and ordinary
+//! What `doctor`, `top`, `expose`, `autoscale` and `migrate` work out. The first four need only a kubeconfig and ordinary
 //! rights.
 #![forbid(unsafe_code)]
 
 mod alias;
+pub mod autoscale;
 mod autoscaler;
 mod cluster;
 pub mod doctor;
+mod engines;
 pub mod expose;
 mod keda;
 pub mod migrate;

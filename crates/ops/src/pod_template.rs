@@ -1,5 +1,7 @@
 //! What a workload's pods need, so that none of its requests is lost to them.
 
+use gpuscale_core::selector::{Labels, Selector};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::items;
@@ -20,4 +22,24 @@ pub fn checks_its_health(pod: &Value) -> bool {
     let containers = items(&pod["spec"]["containers"]).iter();
     let mut probes = containers.flat_map(|it| [&it["readinessProbe"], &it["startupProbe"]]);
     probes.any(|probe| probe.is_object() && probe["tcpSocket"].is_null())
+}
+
+/// What it lacks, each with its cure. A kind that has no template gets none.
+pub fn advice(template: &Value) -> Vec<String> {
+    let all = [
+        (!has_pre_stop(template), "A rollout or an eviction cuts the pods' answers.", ADD_PRE_STOP),
+        (!checks_its_health(template), "The pods are Ready while they load.", ADD_READINESS_PROBE),
+    ];
+    let lacks = all.into_iter().filter(|(applies, ..)| *applies && template.is_object());
+    lacks.map(|(_, fault, fix)| format!("{fault} {fix}")).collect()
+}
+
+pub fn labels(pod: &Value) -> Labels {
+    Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default()
+}
+
+/// `pod` may be a template.
+pub fn selects(service: &Value, pod: &Value) -> bool {
+    let selector = Labels::deserialize(&service["spec"]["selector"]).unwrap_or_default();
+    !selector.is_empty() && Selector::from(selector).matches(&labels(pod))
 }

@@ -84,7 +84,7 @@ async fn expose_keeps_every_port_prints_the_same_after_the_switch_and_refuses_wh
     let expected = "--listen=[::]:8001 --target-port=http --listen=[::]:8000 --target-port=8000 --listen=[::]:9410 \
                     --target-port=9410 --listen=[::]:84 --target-port=84 --admin-listen=[::]:9411";
     assert_eq!(arguments.join(" "), expected);
-    assert!(pod["securityContext"]["sysctls"].is_array());
+    assert_eq!(pod["securityContext"]["sysctls"][0]["value"], "0");
     scene.api.point_service(&scene.name, "many", json!({LABEL: APP})).await?;
     assert_eq!(scene.expose("many").await?, (0, manifests, steps));
 
@@ -131,7 +131,11 @@ async fn doctor_follows_the_path_from_no_gateway_to_a_whole_one(scene: Scene) ->
     scene.status("NotInPath").await?;
     scene.api.point_service(&scene.name, APP, json!({LABEL: APP, "app": APP})).await?;
     scene.doctor_names(&["SelectorMerged!"]).await?;
-    scene.api.point_service(&scene.name, APP, json!({LABEL: APP})).await?;
+    scene.status(&format!("kubectl patch -n {} service/{APP} --type=json", scene.name)).await?;
+    let (_, edited, _) = scene.expose(&format!("{APP} --edited-service")).await?;
+    assert!(!edited.contains("clusterIP") && !edited.contains("managedFields"), "{edited}");
+    assert_eq!(serde_saphyr::from_str::<Value>(&edited)?["spec"]["selector"], json!({LABEL: APP}));
+    scene.api.apply_yaml(&scene.name, &edited).await?;
     scene.doctor_names(&["NoPreStop"]).await?;
 
     let mut beside = manifests::service("beside", 1);

@@ -203,6 +203,7 @@ vocabulary! {
         Heard,
         NoGateway,
         NotInPath,
+        SelectorMerged,
         GatewayUnheard,
         CannotDrain,
         // GpusAvailable

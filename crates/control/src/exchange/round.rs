@@ -80,15 +80,17 @@ impl Room<'_> {
         let now = past.now;
         let mut vacant =
             site.node.as_ref().map_or(0, |it| it.gpus.saturating_sub(site.gpus_in_use));
+        let mut is_freed = past.departures.contains_key(name);
         if site.gpus_leaving > 0 {
             let first_sight = Departure { began: now, last_seen: now };
             let departure = past.departures.entry(name.to_owned()).or_insert(first_sight);
             departure.last_seen = now;
-            if now - departure.began > tuning().recent + tuning().settling {
+            is_freed = now - departure.began <= tuning().recent + tuning().settling;
+            if !is_freed {
                 vacant = vacant.saturating_sub(site.gpus_leaving);
             }
         }
-        Self { site, vacant, is_freed: past.departures.contains_key(name), offers: Vec::new() }
+        Self { site, vacant, is_freed, offers: Vec::new() }
     }
 }
 

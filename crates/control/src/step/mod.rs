@@ -201,8 +201,7 @@ impl Controller {
             .planner
             .hindrance
             .filter(|_| replicas > 0 && action.is_ok() && self.spec.mode == Mode::Auto);
-        let available =
-            conditions::gateway_available(target.gateway.as_ref(), &self.spec, undrained);
+        let available = conditions::gateway_available(target, &self.spec, undrained);
         self.status.set_condition(now, GatewayAvailable, available);
         action
     }

@@ -30,15 +30,15 @@ impl Controller {
         idle: Option<Duration>,
     ) -> Stake {
         let idle = idle.map(|it| it.as_secs_f64()).filter(|idle| *idle >= tuning().moment);
-        let spare = wish.target.replicas.due.saturating_sub(decision.needed);
+        let needless = wish.target.replicas.due.saturating_sub(decision.needed);
         let spare_for = self.spare_since.map_or(0.0, |since| wish.now.seconds() - since);
-        let spare = if spare_for >= tuning().brief { spare } else { 0 };
+        let spare = if spare_for >= tuning().brief { needless } else { 0 };
         let pods = || {
             let all = wish.target.pods.iter().flatten().map(|it| &it.pod);
             all.filter(|pod| pod.is_alive() && pod.workers.is_empty())
         };
         let unplaced = pods().filter(|pod| pod.lacks_gpus).filter(|_| idle.is_none());
-        let waiting = Vec::from_iter(unplaced.skip(spare as usize).cloned());
+        let waiting = Vec::from_iter(unplaced.skip(needless as usize).cloned());
         let is_free = !self.planner.is_resting(wish.now)
             && self.planner.refusal.is_none()
             && self.planner.replacer.shown().is_none();

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use gpuscale_api::gateway::PORT_NAME;
+use gpuscale_api::gateway::{LABEL, PORT_NAME};
 
 use super::autoscaler::Autoscaler;
 use super::group::{Group, GroupKind};
 use super::pod::{Phase, Pod};
 use super::reference::Reference;
+use crate::selector::{Requirement, Selector};
 
 /// Far more than a gateway has in an upgrade. Each is read every second.
 const POD_LIMIT: usize = 32;
@@ -64,6 +65,21 @@ impl<'a> Gateway<'a> {
             || services.any(|service| self.pods.iter().any(|pod| brings_requests(service, pod)))
     }
 
+    /// A Service that names the gateway's label, and selects no pod for the other labels that it names.
+    /// kubectl merges selectors when a manifest from before the gateway is applied again.
+    pub fn service_with_merged_selector(&self) -> Option<&'a str> {
+        let names_it = |it: &Requirement| it.key == LABEL && it.test.passes(Some(self.name));
+        let is_merged = |selector: &Selector| {
+            selector.0.len() > 1
+                && selector.0.iter().any(names_it)
+                && !self.pods.iter().any(|pod| selector.matches(&pod.labels))
+        };
+        let mut services = self.groups.range((GroupKind::Service, String::new())..);
+        let ((_, name), _) =
+            services.find(|(_, it)| it.selector.as_ref().is_some_and(is_merged))?;
+        Some(name)
+    }
+
     /// Whether no Service leads to this pod of the workload's, but one that `expose` has made for scrapes.
     pub fn is_only_way_to(&self, backend: &Pod) -> bool {
         let selects = |service: &Group, pod: &Pod| {
@@ -78,6 +94,22 @@ impl<'a> Gateway<'a> {
         let mut services = self.groups.range((GroupKind::Service, String::new())..);
         services.all(|((_, name), service)| !selects(service, backend) || is_for_scrapes(name))
     }
+}
+
+/// The command that replaces a Service's whole selector by this JSON. The API server has checked the names
+/// and labels, so none can end its quotes.
+pub fn point_service(namespace: &str, service: &str, selector: &str) -> String {
+    let patch = format!(r#"[{{"op":"replace","path":"/spec/selector","value":{selector}}}]"#);
+    format!("kubectl patch -n {namespace} service/{service} --type=json -p '{patch}'")
+}
+
+/// For a Service whose selector has been merged with the label of this GpuAutoscaler's gateway.
+pub fn mend_selector(namespace: &str, service: &str, autoscaler: &str) -> String {
+    let patch = point_service(namespace, service, &format!(r#"{{"{LABEL}":"{autoscaler}"}}"#));
+    format!(
+        "{patch}\nThen keep this in place of its old manifest:\n\
+         gpuscale expose {autoscaler} -n {namespace} --service {service} --edited-service"
+    )
 }
 
 /// A Service that is only for scrapes of the gateway's page brings none.

@@ -18,7 +18,7 @@ mod scrape_target;
 use std::collections::BTreeMap;
 
 pub use self::autoscaler::{Autoscaler, Question, Sizing};
-pub use self::gateway::Gateway;
+pub use self::gateway::{Gateway, mend_selector, point_service};
 pub use self::group::{Group, GroupKind, GroupScale};
 pub use self::leader::GROUP_SIZE;
 pub use self::ledger::{apparent_cold_start, ledger, sight};

@@ -2,13 +2,15 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
 use super::hold::CHECK_PERIOD;
 use super::relay::Relay;
-use super::{Call, Stop};
+use super::{Call, Proxy, Stop};
+use crate::shares::Amount;
 use crate::switchboard::Ticket;
 use crate::wire::{AnswerHead, socket};
 
@@ -20,13 +22,13 @@ pub async fn ask(
     relay: &mut Relay<'_>,
     call: &mut Call<'_>,
     ticket: &Ticket<'_>,
-    is_room_missed: &(dyn Fn() -> bool + Sync),
+    proxy: &Proxy,
 ) -> Result<io::Result<AnswerHead>, Stop> {
     if let Err(error) = relay.line.ask(&call.head) {
         return Ok(Err(error));
     }
     if call.upload.is_large() {
-        return Box::pin(ask_patiently(relay, call, ticket, is_room_missed)).await;
+        return Box::pin(ask_patiently(relay, call, ticket, proxy)).await;
     }
     until_answer(relay, call, ticket).await
 }
@@ -54,10 +56,11 @@ async fn ask_patiently(
     relay: &mut Relay<'_>,
     call: &mut Call<'_>,
     ticket: &Ticket<'_>,
-    is_room_missed: &(dyn Fn() -> bool + Sync),
+    proxy: &Proxy,
 ) -> Result<io::Result<AnswerHead>, Stop> {
     let mut probed_at = Instant::now();
     let mut is_limited = true;
+    let mut share = None;
     loop {
         if let Ok(answer) = timeout(CHECK_PERIOD, until_answer(relay, call, ticket)).await {
             if !is_limited {
@@ -68,10 +71,23 @@ async fn ask_patiently(
         if call.client.has_left() {
             return Err(Stop::ClientLeft);
         }
-        // Most pods that refuse a request do so at once, so its copy is of less use by now. What the pod
-        // has not read is in memory all the same.
-        if !relay.is_sending() && is_room_missed() {
+        if relay.is_sending() && proxy.reception.is_missed() {
+            proxy.reception.take_back(&mut call.upload);
+        }
+        if relay.is_sending() && call.upload.has_given_up_room() {
+            let share =
+                share.get_or_insert_with(|| proxy.hold.enter(ticket.board.id, call.request.caller));
+            let amount = Amount { requests: 0, bytes: call.upload.size() };
+            if let Poll::Ready(refusal) =
+                poll_fn(|cx| Poll::Ready(share.poll_refusal(cx, amount))).await
+            {
+                return Err(refusal.into());
+            }
+        }
+        // Most pods that refuse a request do so at once, so its copy is of less use by now.
+        if !relay.is_sending() && (proxy.is_room_missed() || call.upload.has_given_up_room()) {
             call.upload.let_go();
+            share = None;
         }
         if probed_at.elapsed() >= PROBE_PERIOD {
             is_limited = socket::connect(relay.line.address(), None).await.is_err();

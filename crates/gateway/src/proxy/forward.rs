@@ -95,7 +95,7 @@ impl Proxy {
             }
             ticket.send();
             let mut relay = Relay::new(line, &self.room);
-            match ask(&mut relay, call, ticket, &|| self.is_room_missed()).await? {
+            match ask(&mut relay, call, ticket, self).await? {
                 Ok(answer) if self.takes_back(&answer, call, ticket) => {}
                 Ok(answer) if is_unasked_switch(call, &answer) => {
                     return Err(Refusal::PodFailed("it switched protocols unasked".into()).into());

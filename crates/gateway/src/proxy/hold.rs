@@ -28,14 +28,14 @@ impl Proxy {
         call: &mut Call<'_>,
         ticket: &Ticket<'_>,
     ) -> Result<(), Stop> {
-        self.room.offer(&mut call.upload);
+        self.offer_room(call, ticket);
         if !call.will_body_end() {
             return Ok(());
         }
         let mut share = None;
         poll_fn(|cx| {
             while call.upload.poll_ahead(cx, call.client)?.is_ready() {
-                if !self.room.offer(&mut call.upload) {
+                if !self.offer_room(call, ticket) {
                     return Poll::Ready(Ok(()));
                 }
             }
@@ -48,6 +48,15 @@ impl Proxy {
             share.poll_refusal(cx, Amount { requests: 0, bytes: call.size() }).map(|_| Ok(()))
         })
         .await
+    }
+
+    /// Another model's held bodies may have all of the usual room.
+    fn offer_room(&self, call: &mut Call<'_>, ticket: &Ticket<'_>) -> bool {
+        let is_innocent = || self.directory.is_shared && ticket.board.view(|it| it.held() == 0);
+        self.room.offer(&mut call.upload)
+            || (self.room.is_wanted_by(&call.upload)
+                && is_innocent()
+                && self.reception.offer_with_reserve(&mut call.upload))
     }
 
     /// Only a request that must wait meets a limit.
@@ -82,6 +91,7 @@ impl Proxy {
                 share = self.hold.enter(ticket.board.id, call.request.caller);
                 deadline.as_mut().reset(self.deadline(call, ticket));
             }
+            self.reception.take_back(&mut call.upload);
             let amount = Amount { requests: 1, bytes: call.size() };
             if let Poll::Ready(refusal) = share.poll_refusal(cx, amount) {
                 return Poll::Ready(Err(refusal.into()));

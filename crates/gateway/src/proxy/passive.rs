@@ -29,7 +29,8 @@ const GRPC_NO: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
 impl Proxy {
     pub(super) async fn answer_passive(&self, mut call: Call<'_>, kind: Kind) -> Result<(), Stop> {
         let request = &call.head.message;
-        let workload = self.directory.find(model_in(request.uri()).as_deref());
+        let model = model_in(request.uri());
+        let workload = self.directory.find(model.as_deref());
         if request.uri().path() == GRPC_WATCH && kind::is_grpc(request) {
             let watch = self.answer_watch(call.client, workload.as_deref());
             return watch.await.or(Err(Stop::ClientLeft));
@@ -37,6 +38,7 @@ impl Proxy {
         let reply = match workload {
             _ if self.asks_for_models(&call) => self.list_models(&mut call).await?,
             Some(workload) => return self.pass_on_passive(call, kind, &workload).await,
+            None if let Some(name) = model => Err(Refusal::ModelNotFound(name))?,
             None if matches!(kind, Kind::Page | Kind::File) => Err(Refusal::ModelRequired)?,
             None => own_answer(&call, kind, None)?,
         };

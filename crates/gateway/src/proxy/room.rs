@@ -52,10 +52,11 @@ impl Room {
     }
 
     /// The same for a body that cannot go on without. A large one leaves a reserve for the small ones.
-    /// It takes its last step at once, or several would wait for each other's room.
+    /// Where room is scarce it takes its last step at once, or several would wait for each other's.
     pub fn offer_with_reserve(&self, upload: &mut Upload) -> bool {
         let (bytes, reserve) = match next_step(upload) {
             small if small <= self.largest_body / 32 => (small, 0),
+            step if self.free_bytes() >= step.saturating_add(2 * self.largest_body) => (step, 0),
             _ => (all_of(upload), self.largest_body / 2),
         };
         self.is_wanted_by(upload) && self.give(upload, bytes, reserve)
@@ -71,6 +72,11 @@ impl Room {
             let permits = self.permits(all_of(upload));
             self.kibibytes.clone().acquire_many_owned(permits).map(Result::ok).boxed()
         })
+    }
+
+    /// From a body that is all in memory, and must wait. The hold counts it from then on.
+    pub fn take_back(&self, upload: &mut Upload) {
+        upload.give_up_room(&self.kibibytes);
     }
 
     fn give(&self, upload: &mut Upload, bytes: usize, reserve: usize) -> bool {

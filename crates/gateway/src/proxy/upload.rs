@@ -3,12 +3,13 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::Stop;
@@ -35,6 +36,7 @@ pub struct Upload {
     sent: usize,
     is_at_hand: bool,
     room: Option<OwnedSemaphorePermit>,
+    has_given_up_room: bool,
     /// The trailers, once it has been read.
     end: Option<Option<Box<HeaderMap>>>,
     patience: Duration,
@@ -51,6 +53,7 @@ impl Upload {
             sent: 0,
             is_at_hand: true,
             room: None,
+            has_given_up_room: false,
             end: None,
             patience: LONGEST_PAUSE,
             pause: None,
@@ -111,6 +114,17 @@ impl Upload {
 
     pub fn take_room(&mut self, room: Option<OwnedSemaphorePermit>) {
         self.room = room;
+    }
+
+    /// Only once it has been read, and only room that is from there.
+    pub fn give_up_room(&mut self, from: &Arc<Semaphore>) {
+        let is_read = self.is_read();
+        let room = self.room.take_if(|room| is_read && Arc::ptr_eq(room.semaphore(), from));
+        self.has_given_up_room |= room.is_some();
+    }
+
+    pub fn has_given_up_room(&self) -> bool {
+        self.has_given_up_room
     }
 
     /// For another pod, while it is at hand.

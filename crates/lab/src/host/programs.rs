@@ -58,6 +58,11 @@ const PACKAGES: &[Package] = &[
         programs: &["prometheus"],
     },
     Package {
+        file: "crane-0.21.6-hfc2019e_0.conda",
+        sha256: "9ea6c7b64f5599813539a0c28f8a1359efe8fc05ac32fdc30793e0d5927d6ae9",
+        programs: &["crane"],
+    },
+    Package {
         file: "actionlint-1.7.12-h8bc977c_0.conda",
         sha256: "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209",
         programs: &["actionlint"],

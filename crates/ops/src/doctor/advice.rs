@@ -1,7 +1,6 @@
 //! Warnings about autoscalers that work, but cannot do their job.
 
 use gpuscale_api::metrics::Answer;
-use gpuscale_core::catalog::engine::ENGINES;
 use gpuscale_core::catalog::{Field, Names, field};
 use gpuscale_core::cluster::ScrapeTarget;
 use serde_json::Value;
@@ -11,19 +10,9 @@ use super::findings::Findings;
 use super::value::metric_of;
 use crate::autoscaler::{Autoscaler, Definition, Metric, Subject};
 use crate::cluster::{items, text};
+use crate::engines::Profile;
 use crate::pod_template::{ADD_PRE_STOP, has_pre_stop};
 
-/// Parts of the names of LLM engines' images.
-const LLM_IMAGES: [&str; 8] = [
-    "vllm",
-    "sglang",
-    "tgi",
-    "text-generation-inference",
-    "tensorrt-llm",
-    "llama.cpp",
-    "ollama",
-    "nim",
-];
 const GITOPS_MANAGERS: [&str; 4] =
     ["argocd", "kustomize-controller", "helm-controller", "fleetagent"];
 
@@ -120,18 +109,13 @@ fn wrong_signal_for_llm(findings: &Findings<'_>, name: &str, field: &Field) -> O
     }
 }
 
-/// By its page, or else by its image.
-fn llm_engine<'a>(findings: &'a Findings<'_>) -> Option<&'a str> {
-    if let Some(name) = &findings.engine {
-        return ENGINES.iter().any(|it| it.name == name && it.serves_llms).then_some(name);
-    }
-    let is_llm = |part: &&str| {
-        LLM_IMAGES.iter().any(|mark| part == mark || part.starts_with(&format!("{mark}-")))
+/// By its page, or else by its pods' spec.
+fn llm_engine(findings: &Findings<'_>) -> Option<&'static str> {
+    let engine = match &findings.engine {
+        Some(name) => Profile::named(name),
+        None => findings.pods.iter().find_map(Profile::of),
     };
-    (findings.pods.iter())
-        .flat_map(|pod| items(&pod["spec"]["containers"]))
-        .flat_map(|container| text(&container["image"]).split(['/', ':']))
-        .find(is_llm)
+    engine.filter(|it| it.serves_llms()).map(|it| it.name)
 }
 
 fn ambiguous_exporter_service(

@@ -2,8 +2,8 @@
 
 use gpuscale_api::autoscaler::{ConditionKind, ConditionReason};
 use gpuscale_api::gateway::{LABEL, PORT_NAME};
-use gpuscale_core::selector::{Labels, Selector};
-use serde::Deserialize;
+use gpuscale_core::cluster::mend_selector;
+use gpuscale_core::selector::Selector;
 use serde_json::Value;
 
 use super::check::{Check, Link, UPGRADE};
@@ -15,7 +15,7 @@ use super::remedy::LET_GATEWAY_BE_READ;
 use crate::autoscaler::{Autoscaler, Own, selector};
 use crate::cluster::{Failure, condition, items, text};
 use crate::expose::PODS_OF;
-use crate::pod_template::{ADD_READINESS_PROBE, checks_its_health};
+use crate::pod_template::{ADD_READINESS_PROBE, checks_its_health, labels, selects};
 
 const READ_TIMEOUT: &str = "nginx.ingress.kubernetes.io/proxy-read-timeout";
 const USUAL_READ_TIMEOUT: f64 = 60.0;
@@ -137,7 +137,7 @@ impl Path<'_> {
     }
 
     fn not_selected(&self) -> Option<Check> {
-        let Label { key, name, .. } = self.label;
+        let Label { namespace, key, name } = self.label;
         let has_extra_keys = |service: &&&Value| service["spec"]["selector"][key] == name;
         let fix = format!("Replace the Service's whole selector with {key}: {name}");
         if let Some(service) = self.beside.iter().find(has_extra_keys) {
@@ -145,6 +145,10 @@ impl Path<'_> {
                 "Service {} has kept its old labels beside the gateway's, so it selects no pod",
                 names(&[service])
             );
+            let fix = match self.label.is_shared() {
+                true => fix,
+                false => mend_selector(namespace, &names(&[service]), name),
+            };
             return Some(Check::broken(Link::Gateway, "SelectorMerged", message, fix));
         }
         let message = "no Service selects the gateway, so requests go past it and the workload does not sleep";
@@ -313,16 +317,6 @@ impl Path<'_> {
 
 fn is_ready(pod: &Value) -> bool {
     condition(pod, "Ready")["status"] == "True"
-}
-
-fn labels(pod: &Value) -> Labels {
-    Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default()
-}
-
-/// `pod` may be a template.
-fn selects(service: &Value, pod: &Value) -> bool {
-    let selector = Labels::deserialize(&service["spec"]["selector"]).unwrap_or_default();
-    !selector.is_empty() && Selector::from(selector).matches(&labels(pod))
 }
 
 fn is_only_for_page(service: &Value, gateway_pod: &Value) -> bool {

@@ -7,21 +7,23 @@ mod shared;
 
 use gpuscale_api::autoscaler::Spec;
 use gpuscale_api::gateway::LABEL;
+use gpuscale_core::cluster::point_service;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::common::{Exposure, Options};
-use self::common::{image_for, refusal, server_pod};
-use self::manifests::{Plan, Scalable};
+use self::common::{Image, refusal};
+use self::manifests::{Plan, Scalable, Service};
 use self::ports::{Ports, is_only_for_page};
-pub use self::shared::expose_shared;
+pub use self::shared::{expose_shared, shared_gateway_name};
 use crate::cluster::{Cluster, Failure, encode, items, text};
-use crate::pod_template::{ADD_PRE_STOP, ADD_READINESS_PROBE, checks_its_health, has_pre_stop};
+use crate::pod_template::advice;
 
 /// On the Service that goes on selecting the workload's own pods. Its value is the GpuAutoscaler's name.
 pub(crate) const PODS_OF: &str = "gpuscale.dev/pods-of";
 /// Of a Service's name, and of a label's value.
 const NAME_LIMIT: usize = 63;
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MANAGED_BY_ROLLOUTS: &str = "argo-rollouts.argoproj.io/managed-by-rollouts";
 
 pub async fn expose(
@@ -65,35 +67,54 @@ pub async fn expose(
     }
 
     let mut notes = notes(&spec, &service, &selector, &target);
-    let image = image_for(server_pod(cluster).await.as_ref(), image, &mut notes);
+    let mut image = Image::find(cluster, image, &mut notes).await;
+    // The workload's may be all that this namespace has for the registry.
+    let own_secrets = items(&template["spec"]["imagePullSecrets"]);
+    image.pull_secrets.retain(|secret| !own_secrets.contains(secret));
+    image.pull_secrets.extend_from_slice(own_secrets);
     let plan = Plan {
         namespace,
         name,
         is_shared: false,
         image: &image,
         arguments: &arguments,
-        pull_secrets: &template["spec"]["imagePullSecrets"],
         targets: &[Scalable::of(reference, resource, Some(reference.name.clone()))],
         ports: ports(cluster, namespace, name, service_name).await?,
     };
-    let manifests = plan.to_yaml(service_of_pods(&plan, &pods_service, &service, &selector))?;
-    Ok(Exposure { manifests, steps: steps(&plan, service_name, &pods_service, &selector, &notes) })
+    let manifests = plan.to_yaml(&service_of_pods(name, &pods_service, &service, &selector))?;
+    let edited_service = serde_saphyr::to_string(&edited(&service, plan.labels()))
+        .map_err(|error| Failure::Other(error.to_string()))?;
+    let steps = steps(&plan, service_name, &pods_service, &selector, &edited_service, &notes);
+    Ok(Exposure { manifests, edited_service, steps })
+}
+
+/// With this selector, and without what the cluster has added to it.
+fn edited(service: &Value, selector: Value) -> Value {
+    let Value::Object(mut metadata) = service["metadata"].clone() else { return Value::Null };
+    metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&&**key));
+    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        annotations.remove(LAST_APPLIED);
+    }
+    metadata.retain(|_, value| *value != json!({}));
+    let mut spec = without(&service["spec"], &["clusterIP", "clusterIPs", "ipFamilies"]);
+    spec["selector"] = selector;
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
+}
+
+fn without(object: &Value, fields: &[&str]) -> Value {
+    let kept = object.as_object().into_iter().flatten().filter(|(it, _)| !fields.contains(&&***it));
+    kept.map(|(field, value)| (field.clone(), value.clone())).collect()
 }
 
 /// `service` is the user's, and `selector` what that had before there was a gateway.
-fn service_of_pods(plan: &Plan<'_>, name: &str, service: &Value, selector: &Value) -> Value {
-    let without_node_port = |port: &Value| {
-        let fields =
-            port.as_object().into_iter().flatten().filter(|(field, _)| *field != "nodePort");
-        Value::from_iter(fields.map(|(field, value)| (field.clone(), value.clone())))
-    };
-    let ports = Vec::from_iter(items(&service["spec"]["ports"]).iter().map(without_node_port));
-    json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": name, "namespace": plan.namespace, "labels": {PODS_OF: plan.name}},
-        "spec": {"selector": selector, "ports": ports},
-    })
+fn service_of_pods(autoscaler: &str, name: &str, service: &Value, selector: &Value) -> Service {
+    let ports = items(&service["spec"]["ports"]).iter();
+    Service {
+        name: name.into(),
+        labels: json!({PODS_OF: autoscaler}),
+        selector: selector.clone(),
+        ports: ports.map(|port| without(port, &["nodePort"])).collect(),
+    }
 }
 
 /// Those of this Service, and of each that already leads to the gateway.
@@ -157,39 +178,33 @@ fn notes(spec: &Spec, service: &Value, selector: &Value, target: &Value) -> Vec<
             "The Service selects by fewer labels than the workload. Other pods behind it, such as a canary's, will get no more requests.",
         ),
     ];
-    let template = &target["spec"]["template"];
-    let of_pods = [
-        (!has_pre_stop(template), "A rollout or an eviction cuts the pods' answers.", ADD_PRE_STOP),
-        (!checks_its_health(template), "The pods are Ready while they load.", ADD_READINESS_PROBE),
-    ];
-    let of_pods = of_pods.into_iter().filter(|(applies, ..)| *applies && template.is_object());
     let all = all.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
-    all.chain(of_pods.map(|(_, fault, fix)| format!("{fault} {fix}"))).collect()
+    all.chain(advice(&target["spec"]["template"])).collect()
 }
 
-/// The API server has checked the names and labels, so none can end its quotes.
 fn steps(
     plan: &Plan<'_>,
     service: &str,
     pods_service: &str,
     selector: &Value,
+    edited_service: &str,
     notes: &[String],
 ) -> String {
     let Plan { namespace, name, .. } = plan;
-    let point_at = |selector: &Value| {
-        let patch = json!([{"op": "replace", "path": "/spec/selector", "value": selector}]);
-        format!("kubectl patch -n {namespace} service/{service} --type=json -p '{patch}'")
-    };
+    let point_at = |selector| point_service(namespace, service, &Value::to_string(selector));
+    let edited_service: String = edited_service.lines().map(|it| format!("  {it}\n")).collect();
     let notes: String = notes.iter().map(|note| format!("{note}\n")).collect();
     format!(
         "Apply these manifests, and wait for the gateway:\n\
          \x20 kubectl rollout status -n {namespace} deployment/{name}-gateway\n\
          Then replace the whole selector of Service {service} with {LABEL}: {name}\n\
          \x20 {}\n\
+         Keep this in place of its old manifest, which would undo that. --edited-service prints it alone.\n\
+         {edited_service}\
          The way back, once minReplicas is 1 and a pod is Ready:\n\
          \x20 {}\n\
          Scrape the workload's own pods through Service {pods_service}.\n{notes}",
-        point_at(&json!({LABEL: name})),
+        point_at(&plan.labels()),
         point_at(selector),
     )
 }

@@ -1,14 +1,12 @@
 //! A namespace's shared gateway, with a Service of its own.
 
-use std::collections::BTreeSet;
-
 use gpuscale_api::autoscaler::Spec;
 use gpuscale_api::gateway::{SHARED_LABEL, USUAL_PORT};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::common::{Exposure, Options, image_for, refusal, server_pod};
-use super::manifests::{Plan, Scalable};
+use super::common::{Exposure, Image, Options, refusal};
+use super::manifests::{Plan, Scalable, Service};
 use super::ports::{Ports, Served};
 use crate::cluster::{Cluster, Failure, encode};
 
@@ -16,62 +14,59 @@ const PORT: u64 = 8000;
 /// With `-gateway` it is a Service's name.
 const NAME_LIMIT: usize = 55;
 
+pub fn shared_gateway_name(name: &str) -> Result<String, String> {
+    let is_allowed = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '-';
+    let is_label = name.starts_with(|it: char| it.is_ascii_lowercase())
+        && name.chars().all(is_allowed)
+        && !name.ends_with('-');
+    (is_label && name.len() <= NAME_LIMIT).then(|| name.to_owned()).ok_or_else(|| {
+        format!("a shared gateway's name begins with a letter, and has at most {NAME_LIMIT} small letters, digits and hyphens")
+    })
+}
+
 pub async fn expose_shared(
     cluster: &Cluster,
     namespace: &str,
     name: &str,
     Options { image, arguments }: Options,
 ) -> Result<Exposure, Failure> {
-    if name.len() > NAME_LIMIT || name.contains('.') || name.starts_with(|it: char| it.is_numeric())
-    {
-        return Err(refusal(format!(
-            "a shared gateway's name begins with a letter, has no dot, and has at most {NAME_LIMIT} characters"
-        )));
-    }
     let mut notes = Vec::new();
-    let server = server_pod(cluster).await;
-    let image = image_for(server.as_ref(), image, &mut notes);
+    let image = Image::find(cluster, image, &mut notes).await;
     let plan = Plan {
         namespace,
         name,
         is_shared: true,
         image: &image,
         arguments: &arguments,
-        pull_secrets: server.as_ref().map_or(&Value::Null, |pod| &pod["imagePullSecrets"]),
-        targets: &Vec::from_iter(kinds(cluster, namespace, name).await?),
+        targets: &kinds(cluster, namespace, name).await?,
         ports: Ports {
             served: vec![Served { number: PORT, name: None }],
             admin: USUAL_PORT.into(),
         },
     };
-    if plan.pull_secrets.is_array() {
-        notes.push(format!(
-            "Its pods name the server's pull secrets, which {namespace} must have too."
-        ));
-    }
     check_name_is_free(cluster, &plan).await?;
     let port = json!({"name": "http", "port": 80, "targetPort": PORT, "appProtocol": "http"});
-    let service = json!({"spec": {"selector": plan.labels(), "ports": [port]}});
-    let manifests = plan.to_yaml(plan.object("v1", "Service", service))?;
     let own_name = plan.own_name();
+    let manifests = plan.to_yaml(&Service {
+        name: own_name.clone(),
+        labels: plan.labels(),
+        selector: plan.labels(),
+        ports: json!([port]),
+    })?;
     let notes: String = notes.iter().map(|note| format!("{note}\n")).collect();
     let steps = format!(
         "Apply these manifests. A model joins by this in its GpuAutoscaler's spec:\n\
          \x20 gateway: {{name: {name}}}\n\
          Clients then find all models at http://{own_name}.{namespace}/v1\n{notes}"
     );
-    Ok(Exposure { manifests, steps })
+    Ok(Exposure { manifests, edited_service: String::new(), steps })
 }
 
 /// Kubernetes' own, and those of the GpuAutoscalers that have joined.
-async fn kinds(
-    cluster: &Cluster,
-    namespace: &str,
-    name: &str,
-) -> Result<BTreeSet<Scalable>, Failure> {
+async fn kinds(cluster: &Cluster, namespace: &str, name: &str) -> Result<Vec<Scalable>, Failure> {
     let own =
         |resource: &str| Scalable { group: "apps".into(), resource: resource.into(), name: None };
-    let mut kinds = BTreeSet::from(["deployments", "statefulsets"].map(own));
+    let mut kinds = Vec::from(["deployments", "statefulsets"].map(own));
     let all =
         cluster.list("/apis/gpuscale.dev/v1alpha1", Some(namespace), "gpuautoscalers", "").await;
     let all = all
@@ -81,7 +76,7 @@ async fn kinds(
         if spec.gateway.is_some_and(|it| it.name == name)
             && let Ok((_, resource)) = cluster.locate(&target.api_version, &target.kind).await
         {
-            kinds.insert(Scalable::of(target, resource, None));
+            kinds.push(Scalable::of(target, resource, None));
         }
     }
     Ok(kinds)
