@@ -49,8 +49,8 @@ fn stage(
     });
 }
 
-/// Waits until this many nodes' pods have a value. No reply on the way may be older than
-/// `--max-age`.
+/// Waits until this many nodes' pods have a value. The ages on the way show that `--max-age` is
+/// heeded, and not its default of 30 s. Its exact edge is tested on virtual time.
 async fn wait_for_nodes(scene: &Scene, nodes: usize) -> Result<()> {
     until(&format!("{nodes} nodes to be read"), async || {
         let asked = jiff::Timestamp::now();
@@ -62,7 +62,7 @@ async fn wait_for_nodes(scene: &Scene, nodes: usize) -> Result<()> {
         let age = |item: &Value| {
             asked.duration_since(item["timestamp"].as_str().unwrap().parse().unwrap()).as_secs()
         };
-        assert!(items.iter().all(|item| (-30..=7).contains(&age(item))), "{reply}");
+        assert!(items.iter().all(|item| (-30..20).contains(&age(item))), "{reply}");
         ensure!(
             items.len() == nodes * APPS.len() && (nodes > 0 || reply["code"] == 404),
             "{reply}"

@@ -63,6 +63,13 @@ pub async fn its_gateway_is_the_one_that_expose_prints(cluster: &Cluster) -> Res
         objects(cluster.shell("gpuscale expose --shared models -n llm --access-log").await?)?;
     assert_eq!(printed.len(), 6);
     assert_eq!(objects(cluster.run(&template)?)?, printed);
+
+    cluster.lab.api.namespace("llm").await?;
+    cluster.shell("gpuscale expose --shared models -n llm | kubectl apply -f -").await?;
+    let with_gateway = "--set controller.enabled=true,gateways[0].namespace=llm";
+    install(cluster, &format!("{with_gateway} --take-ownership"))?;
+    install(cluster, "--set controller.enabled=true")?;
+    assert_eq!(cluster.run("kubectl get -n llm services,roles,pdb -o name")?, "");
     Ok(())
 }
 

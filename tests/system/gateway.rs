@@ -185,8 +185,12 @@ pub async fn expose_by(cluster: &Cluster, program: &str) -> Result<Steps> {
 pub async fn remove(cluster: &Cluster) -> Result<()> {
     cluster
         .shell("kubectl delete -n llm gpa,deployments,services --all --cascade=foreground")
-        .await
-        .map(drop)
+        .await?;
+    for label in ["gateway", "shared-gateway"] {
+        let kinds = "pdb,roles,rolebindings,serviceaccounts";
+        cluster.shell(&format!("kubectl delete -n llm {kinds} -l gpuscale.dev/{label}")).await?;
+    }
+    Ok(())
 }
 
 /// Gives the URL for completions.

@@ -14,6 +14,7 @@ check_files() {
 gpuscale() { check_files "$@" && "$programs/gpuscale" "$@" --help >/dev/null; }
 kubectl() { check_files "$@" && "$programs/kubectl" "$@" --help >/dev/null; }
 curl() { :; }
+grep() { :; }
 
 # The chart judges the values.
 render() {

@@ -155,14 +155,19 @@ impl Gateway {
         self.pages().map(|page| page.held).sum()
     }
 
+    /// A gateway pod whose requests are all still in line knows no length, so the longest holds for all.
+    /// One that has none now knows only that of an earlier job.
     pub fn batch(&self) -> Batch {
+        let length =
+            |it: Batch| if it.held + it.in_flight > 0.0 { it.request_seconds } else { 0.0 };
         self.pages().map(|page| page.batch).fold(Batch::default(), |all, one| Batch {
             held: all.held + one.held,
             in_flight: all.in_flight + one.in_flight,
             arrived: all.arrived + one.arrived,
             completed: all.completed + one.completed,
             overdue: all.overdue + one.overdue,
-            slots_needed: all.slots_needed + one.slots_needed,
+            due_rate: all.due_rate + one.due_rate,
+            request_seconds: all.request_seconds.max(length(one)),
         })
     }
 

@@ -53,7 +53,7 @@ fn a_job_wakes_a_model_and_gets_the_pods_that_its_wait_takes() {
     let trace =
         Trace::new(job.chain([0.0, 14_400.0].map(|time| Row::lasting(time, 1.0))).collect());
     let trace = trace.unwrap();
-    for (wait, pods) in [(3600, 2..=3), (900, 6..=12), (300, 29..=45)] {
+    for (wait, pods) in [(3600, 2..=3), (900, 6..=12), (600, 10..=18)] {
         let outcome = run(&trace, Some((1.0, wait)), 0);
         let most = *outcome.pods.iter().max().unwrap();
         let figures = (wait, most, outcome.batch_late_percent);

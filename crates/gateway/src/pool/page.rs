@@ -59,7 +59,8 @@ impl Pool {
             in_flight: running_for.len() as f64,
             arrived: self.tally.batch_arrived as f64,
             completed: self.tally.batch_completed as f64,
-            slots_needed: terms.due_rate(ages) * self.batch_length.seconds(&running_for),
+            due_rate: terms.due_rate(ages),
+            request_seconds: self.batch_length.seconds(&running_for),
         }
     }
 }

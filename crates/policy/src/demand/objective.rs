@@ -94,7 +94,8 @@ impl ByObjective {
         let reserve = tuning.dead_band;
         let demand = Demand { backlog, reserve, floor, is_queueing, ..Demand::new(steady, basis) };
         let has_waited = self.waiting.add(waiting, seconds, tuning.moment) >= 1.0;
-        if forecast.is_some() || has_waited {
+        let can_size_batch = for_batch.is_some() && at_capacity.known.is_some();
+        if forecast.is_some() || has_waited || can_size_batch {
             return demand;
         }
         // It does not know yet what a pod can do, and nothing says that there are too few.
@@ -104,7 +105,8 @@ impl ByObjective {
     /// Batch requests run in the margin, and need none of their own.
     fn for_batch(&mut self, expected: f64, estimates: &Estimates<'_>) -> Option<(f64, Basis)> {
         let Estimates { held, at_capacity, seconds, .. } = *estimates;
-        let at_once = self.batch_slots.add(held.batch.slots_needed, seconds, tuning().moment);
+        let slots = held.batch.due_rate * held.batch.request_seconds;
+        let at_once = self.batch_slots.add(slots, seconds, tuning().moment);
         // Where a pod has one slot, they leave a whole pod.
         let left = f64::from(at_capacity.capacity < 1.5 && expected >= 0.5);
         let pods = (expected + at_once) / f64::from(at_capacity.batch_limit) + left;

@@ -63,8 +63,10 @@ pub struct Batch {
     /// Counters. The second is of those that have ended at a pod.
     pub arrived: f64,
     pub completed: f64,
-    /// How many must run at once, if none of the held ones is to wait for too long.
-    pub slots_needed: f64,
+    /// How many must begin each second, if none of the held ones is to wait for too long.
+    pub due_rate: f64,
+    /// For how long one runs. It is 0 until one has begun.
+    pub request_seconds: f64,
 }
 
 /// Counters of the prompts that pods have answered. The gateway pod that hands out the slots has all.

@@ -70,14 +70,16 @@ impl GatewaySheet {
             ("would_wake", "Whether the workload is marked as asleep.", page.would_wake.into()),
             ("requests_held", "Requests that wait for a pod.", page.held),
         ]);
-        let Batch { held, overdue, in_flight, arrived, completed, slots_needed } = page.batch;
+        let Batch { held, overdue, in_flight, arrived, completed, due_rate, request_seconds } =
+            page.batch;
         if arrived > 0.0 {
             self.add_plain([
                 ("batch_held", "Batch requests that wait for a pod.", held),
                 ("batch_in_flight", "Batch requests that pods have.", in_flight),
                 ("batch_requests_total", "Batch requests that have arrived.", arrived),
                 ("batch_completed_total", "Batch requests that have ended at a pod.", completed),
-                ("batch_slots_needed", "How many must run, to keep batchWait.", slots_needed),
+                ("batch_due_rate", "How many must begin a second, to keep batchWait.", due_rate),
+                ("batch_request_seconds", "For how long one runs, on average.", request_seconds),
                 ("batch_overdue", "Held ones that have waited for over batchWait.", overdue),
             ]);
         }
