@@ -1,6 +1,6 @@
 //! 40 sparse models of one namespace on a small pool of GPUs, each with the real controller and the real pool.
 //!
-//! `SEEDS=100..110 HOURS=24 GPUS=12,16,20` with `--nocapture` gives the manual's figures.
+//! `SEEDS=100..103 HOURS=24 GPUS=12,16,20` with `--nocapture` gives the manual's figures.
 #![allow(clippy::unwrap_used)]
 
 use std::cell::RefCell;
