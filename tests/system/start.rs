@@ -45,6 +45,8 @@ pub async fn the_readmes_three_commands_give_a_model_that_wakes_and_the_uninstal
     until("the further model", async || ask(cluster, request, "code").await).await?;
     drop(forward);
 
+    // As doctor advises for a Service that is only scraped.
+    cluster.run("kubectl label -n llm service/chat gpuscale.dev/pods-of=chat")?;
     for step in commands_under("docs/uninstall.md", "# Uninstall")? {
         cluster.shell(&step).await?;
     }

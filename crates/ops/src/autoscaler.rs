@@ -18,6 +18,7 @@ pub struct Autoscaler {
     pub name: String,
     pub target: Reference,
     pub target_api_version: String,
+    pub created: Option<jiff::Timestamp>,
     /// Without those on CPU and memory.
     pub metrics: Vec<Metric>,
     pub definition: Definition,
@@ -114,6 +115,7 @@ impl Autoscaler {
             name: text(&object["metadata"]["name"]).into(),
             target: reference(target),
             target_api_version: text(&target["apiVersion"]).into(),
+            created: text(&object["metadata"]["creationTimestamp"]).parse().ok(),
             metrics,
             definition,
         }

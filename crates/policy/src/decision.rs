@@ -72,6 +72,7 @@ pub enum Course {
     Down,
     Enough,
     Queueing,
+    /// For so many more seconds.
     Holding {
         seconds: f64,
     },
@@ -84,6 +85,7 @@ pub enum Course {
     },
     /// The policy takes none of these courses itself.
     Sleep,
+    Awake,
     Wake,
     Surge,
     EndOfSurge,
@@ -170,7 +172,7 @@ impl fmt::Display for Decision {
                 write!(f, "keeping {replicas}, since more would not shorten the queues")
             }
             Course::Holding { seconds } => {
-                write!(f, "keeping {replicas} until fewer have sufficed for {seconds:.0} s")
+                write!(f, "keeping {replicas} for another {seconds:.0} s, in case the load returns")
             }
             Course::InDoubt(Doubt::Unread) => {
                 write!(f, "keeping {replicas}, since it never scales down without readings")
@@ -182,6 +184,7 @@ impl fmt::Display for Decision {
                 write!(f, "keeping {replicas}, of which only {serving} are serving")
             }
             Course::Sleep => write!(f, "asleep"),
+            Course::Awake => write!(f, "awake at {replicas}"),
             Course::Wake => write!(f, "woken to {replicas}"),
             Course::Surge => write!(f, "up to {replicas} for a while"),
             Course::EndOfSurge => write!(f, "back to {replicas}"),

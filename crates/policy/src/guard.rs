@@ -51,7 +51,7 @@ pub fn decide(
         (Some(doubt), _) => Course::InDoubt(doubt),
         _ if is_queueing => Course::Queueing,
         _ if ledger.with_replacements(of_use) < before => {
-            Course::Holding { seconds: hold::seconds(estimates.restart) }
+            Course::Holding { seconds: hold.seconds_left() }
         }
         _ => Course::Enough,
     };

@@ -45,6 +45,15 @@ impl Hold {
     }
 
     pub fn kept(&self) -> u32 {
-        self.peaks.iter().map(|peak| peak.replicas).max().unwrap_or(0)
+        self.highest().map_or(0, |peak| peak.replicas)
+    }
+
+    /// Until it keeps fewer.
+    pub(crate) fn seconds_left(&self) -> f64 {
+        self.highest().map_or(0.0, |peak| peak.until - self.clock)
+    }
+
+    fn highest(&self) -> Option<&Peak> {
+        self.peaks.iter().max_by_key(|peak| peak.replicas)
     }
 }

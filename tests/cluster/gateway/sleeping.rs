@@ -64,7 +64,16 @@ async fn checks_and_scrapes_let_it_sleep_and_a_request_wakes_it_before_the_kubel
     assert!(pods.iter().all(|pod| pod.most_in_flight() <= 2));
     let status = scene.status("woken to 1").await?;
     assert!(status["asleepSince"].is_null(), "{status}");
-    Ok(())
+
+    // One crash is not yet a failure to the controller, but is no waking that goes well.
+    let pod = scene.pods(APP).await?.swap_remove(0);
+    let mut container = pod["status"]["containerStatuses"][0].clone();
+    container["state"] = json!({"running": null, "terminated": {"exitCode": 1}});
+    container["restartCount"] = 1.into();
+    let name = pod["metadata"]["name"].as_str().unwrap();
+    let path = format!("/api/v1/namespaces/{}/pods/{name}/status", scene.name);
+    scene.api.patch(&path, json!({"status": {"containerStatuses": [container]}})).await?;
+    names(&kubeconfig, &format!("-n {} {APP}", scene.name), &["ContainerDown!"]).await
 }
 
 #[apply(cluster_test!)]
@@ -78,6 +87,7 @@ async fn it_stays_awake_while_its_gpu_works_on_after_the_last_request(scene: Sce
     scene.edit_spec(json!({"minReplicas": 0})).await?;
     tokio::time::sleep(Duration::from_secs(45)).await;
     assert_eq!(scene.api.replicas(&scene.name, APP).await?.0, 1);
+    scene.status("awake at 1: a GPU of it is busy").await?;
     scene.load(APP, 0.0);
     scene.wait_until_asleep().await
 }

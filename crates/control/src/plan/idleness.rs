@@ -20,6 +20,8 @@ pub struct Idleness {
     requests: f64,
     /// Since when pods have been starting, and none has served.
     starting_since: Option<Duration>,
+    /// Whether a GPU was at work at the last step.
+    has_job: bool,
 }
 
 impl Idleness {
@@ -37,8 +39,8 @@ impl Idleness {
         };
         let idle = gateway.pages().map(|page| page.idle_seconds).fold(f64::INFINITY, f64::min);
         let idle = Duration::try_from_secs_f64(idle).unwrap_or(Duration::MAX);
-        let has_job = target.is_gpu_busy && idle < LONGEST_JOB;
-        let idle = if is_busy || has_job { Duration::ZERO } else { idle };
+        self.has_job = target.is_gpu_busy && idle < LONGEST_JOB;
+        let idle = if is_busy || self.has_job { Duration::ZERO } else { idle };
         let quiet_since =
             self.quiet_since.unwrap_or(now.steady).max(now.steady.saturating_sub(idle));
         self.quiet_since = Some(quiet_since);
@@ -46,6 +48,16 @@ impl Idleness {
             && gateway.pods.iter().any(|pod| pod.is_ready)
             && seen.ledger.is_whole();
         is_sure.then(|| now.steady - quiet_since)
+    }
+
+    pub fn why_awake(&self) -> &'static str {
+        if self.quiet_since.is_none() {
+            "it sleeps only behind a gateway that a Service selects"
+        } else if self.has_job {
+            "a GPU of it is busy, which counts as work for an hour after the last request"
+        } else {
+            "it sleeps once it has had no request for idleTimeout"
+        }
     }
 
     /// With requests that went past the gateway, or with a start that nobody has had the use of. A

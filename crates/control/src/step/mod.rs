@@ -254,7 +254,7 @@ impl Controller {
         self.stake = self.stake(&wish, &decision, idle);
         let has_timed_out = idle >= Some(idle_timeout(&self.spec));
         let decision = if has_timed_out { sleep() } else { self.give(target, decision) };
-        self.status.set_decision(now, decision);
+        self.status.set_decision(now, self.with_why_awake(decision));
         let wish = Wish { to: decision.replicas, ..wish };
         let from = target.replicas.due;
         let grows = decision.replicas > from - self.planner.replacer.added(from);

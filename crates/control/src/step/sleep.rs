@@ -9,6 +9,8 @@ use crate::input::{Now, Snapshot};
 use crate::plan::Idleness;
 use crate::status::Trouble;
 
+const LACKS_MODELS: &str = "its shared gateway has yet to learn its models";
+
 pub fn sleep() -> Decision {
     Decision::for_cause(0, Course::Sleep, "no request has come within idleTimeout")
 }
@@ -40,6 +42,15 @@ impl Controller {
             .map_or(Action::Keep(Ok(ConditionReason::Asleep)), |it| Action::Write(it, Vec::new())))
     }
 
+    /// The policy keeps one replica, which for a workload that may sleep is not its minimum.
+    pub(super) fn with_why_awake(&self, decision: Decision) -> Decision {
+        if decision.course != Course::AtMinimum || self.spec.min_replicas > 0 {
+            return decision;
+        }
+        let cause = if self.lacks_models() { LACKS_MODELS } else { self.idleness.why_awake() };
+        Decision::for_cause(decision.replicas, Course::Awake, cause)
+    }
+
     /// No request could then wake it.
     pub(super) fn lacks_models(&self) -> bool {
         let joined = self.spec.gateway.as_ref();
@@ -56,9 +67,7 @@ impl Controller {
             self.policy.as_mut().ok().and_then(|it| it.order_for_burst(now.since_epoch(), lead));
         let (replicas, basis) = match burst.filter(|burst| burst.pods > bounds.min) {
             Some(burst) => (burst.pods.min(bounds.max), Basis::Burst(burst)),
-            None if bounds.min == 0 && self.lacks_models() => {
-                (1, Basis::Cause("its shared gateway has yet to learn its models"))
-            }
+            None if bounds.min == 0 && self.lacks_models() => (1, Basis::Cause(LACKS_MODELS)),
             None if bounds.is_scheduled => (bounds.min, Basis::Cause("a schedule begins")),
             None => (bounds.min, Basis::Cause("minReplicas is no longer 0")),
         };

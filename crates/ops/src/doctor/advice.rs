@@ -143,7 +143,11 @@ pub fn on_rivals(autoscaler: &Autoscaler, all: &[Autoscaler]) -> Option<Check> {
     let rival = all.iter().find(is_rival).filter(|_| autoscaler.acts())?;
     let message =
         format!("{} has the same target, so at most one of them scales it", rival.title());
-    let fix = format!("kubectl delete -n {} {}", rival.namespace, rival.title());
+    let fix = format!(
+        "Keep one of the two. To keep this one:\nkubectl delete -n {} {}",
+        rival.namespace,
+        rival.title()
+    );
     Some(warning("TwoAutoscalers", message, fix))
 }
 

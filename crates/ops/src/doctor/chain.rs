@@ -6,6 +6,7 @@ use gpuscale_api::metrics::Answer;
 use gpuscale_api::reason::Reason;
 use gpuscale_core::catalog::{Names, Origin};
 use gpuscale_core::query::RECOMMENDATION_LIMIT_MS;
+use jiff::{SignedDuration, Timestamp};
 
 use super::check::{Check, Link, Status, UPGRADE};
 use super::findings::Findings;
@@ -20,6 +21,9 @@ const FROM_POD_TO_METRIC: [Link; 4] = [Link::Pods, Link::Source, Link::Readings,
 
 /// Of any other, it may not be known which pod would go.
 const DRAINABLE_KINDS: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
+
+/// Within which a controller that has just been installed has become the leader, and written a status.
+const FIRST_STEP: SignedDuration = SignedDuration::from_secs(15);
 
 pub async fn walk(
     cluster: &Cluster,
@@ -99,6 +103,9 @@ fn controller(autoscaler: &Autoscaler, own: &Own) -> Check {
             Check::broken(Link::Controller, &active.reason, &active.message, fix)
         }
         (_, Some(decision)) if is_recent(decision) => Check::ok(Link::Controller, &decision.reason),
+        (None, None) if autoscaler.created.is_some_and(|it| age(it) < FIRST_STEP) => {
+            Check::skipped(Link::Controller, "it is too new to have a decision; ask again soon")
+        }
         _ => Check::broken(
             Link::Controller,
             "NoController",
@@ -109,8 +116,11 @@ fn controller(autoscaler: &Autoscaler, own: &Own) -> Check {
 }
 
 fn is_recent(decision: &LastDecision) -> bool {
-    let age = |time| jiff::Timestamp::now().duration_since(time).as_millis();
-    decision.time.parse().is_ok_and(|time| age(time) <= RECOMMENDATION_LIMIT_MS.into())
+    decision.time.parse().is_ok_and(|time| age(time).as_millis() <= RECOMMENDATION_LIMIT_MS.into())
+}
+
+fn age(time: Timestamp) -> SignedDuration {
+    Timestamp::now().duration_since(time)
 }
 
 async fn walk_metric(findings: &Findings<'_>, metric: &Metric) -> Vec<Check> {

@@ -62,7 +62,7 @@ impl Gateway {
         ]
         .into_iter()
         .all(is_well)
-            && !findings.pods.iter().any(is_ready)
+            && !findings.pods.iter().any(|pod| is_ready(pod) || has_crashed(pod))
     }
 
     pub async fn checks(&self, findings: &Findings<'_>) -> Vec<Check> {
@@ -317,6 +317,12 @@ impl Path<'_> {
 
 fn is_ready(pod: &Value) -> bool {
     condition(pod, "Ready")["status"] == "True"
+}
+
+fn has_crashed(pod: &Value) -> bool {
+    let lists = ["initContainerStatuses", "containerStatuses"];
+    let mut containers = lists.into_iter().flat_map(|list| items(&pod["status"][list]));
+    containers.any(|container| container["restartCount"].as_u64() > Some(0))
 }
 
 fn is_only_for_page(service: &Value, gateway_pod: &Value) -> bool {

@@ -43,6 +43,11 @@ impl<'a> Label<'a> {
         let fix = self.expose_command("SERVICE");
         if self.is_shared() {
             let message = format!("this namespace has no shared gateway {}", self.name);
+            let fix = format!(
+                "Name one that it has:\nkubectl get services -n {} -l {SHARED_LABEL} -L {SHARED_LABEL}\n\
+                 Or make this one:\n{fix}",
+                self.namespace
+            );
             return Some(Check::broken(Link::Gateway, "NoGateway", message, fix));
         }
         let message =

@@ -10,8 +10,7 @@ use super::occupancy::Occupancy;
 use super::platform::Platform;
 use crate::cluster::{Cluster, Failure, OWN_API, condition, items, text};
 
-const INSTALL: &str = "helm install gpuscale charts/gpuscale -n gpuscale --create-namespace \
-                       --set image.repository=REGISTRY/gpuscale";
+const INSTALL: &str = "scripts/install REGISTRY";
 
 pub struct Installation {
     pub platform: Platform,

@@ -164,6 +164,10 @@ fn notes(spec: &Spec, service: &Value, selector: &Value, target: &Value) -> Vec<
     let own_labels = target["spec"]["selector"]["matchLabels"].as_object();
     let is_wider = own_labels.is_some_and(|own| own.keys().any(|key| selector[key].is_null()));
     let all = [
+        (
+            spec.gateway.is_some(),
+            "The GpuAutoscaler names a shared gateway. Apply this only if it still has its own too.",
+        ),
         (spec.min_replicas > 0, "For the workload to sleep, set minReplicas to 0."),
         (
             spec.concurrency.is_none(),

@@ -21,8 +21,9 @@ fn a_doubled_load_is_answered_in_the_next_second_and_only_once() {
 fn a_replica_goes_only_after_it_has_been_spare_for_two_and_a_half_cold_starts() {
     let mut stage = Stage::new(target(4.0), &[0.0; 3]);
     // No start has been seen, so it assumes 60 s.
-    assert_eq!(stage.run(151), 3);
-    assert!(stage.last_reason().starts_with("keeping 3 until fewer have sufficed for 150 s"));
+    assert_eq!(stage.run(1), 3);
+    assert!(stage.last_reason().starts_with("keeping 3 for another 150 s"));
+    assert_eq!(stage.run(150), 3);
     assert_eq!(stage.run(2), 1);
 }
 

@@ -88,8 +88,11 @@ fn it_does_not_sleep_until_a_service_selects_the_gateway() {
     stage.point_service_at("app=llm");
     assert_eq!(stage.run(3600), 1);
     assert_eq!(*stage.gateway_reason(), ConditionReason::NotInPath);
+    assert!(stage.last_reason().starts_with("awake at 1: it sleeps only behind a gateway"));
     stage.point_service_at("gpuscale.dev/gateway=llm");
-    assert_eq!([stage.run(115), stage.run(10)], [1, 0]);
+    assert_eq!(stage.run(115), 1);
+    assert!(stage.last_reason().starts_with("awake at 1: it sleeps once it has had no request"));
+    assert_eq!(stage.run(10), 0);
 }
 
 #[test]
