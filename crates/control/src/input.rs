@@ -72,7 +72,7 @@ pub struct Snapshot {
     pub(crate) gateway: Option<Gateway>,
     /// Whether a GPU of its own is at work. It is known only where the workload may sleep.
     pub(crate) is_gpu_busy: bool,
-    /// The draining pods that have no work of which the gateway does not know.
+    /// Behind a gateway: the pods that have no work of which it does not know.
     pub(crate) at_rest: Vec<String>,
     /// The further pods that nodes like its own could take, if that is known.
     pub(crate) room: Option<u32>,

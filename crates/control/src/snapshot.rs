@@ -81,10 +81,8 @@ impl Snapshot {
         let is_ordered = watched.is_some_and(|scale| scale.is_ordered);
         let pods = (signal.map(|it| measure_all(view, &selected, &it, gateway.as_ref())))
             .and_then(|pods| unless_misspelled(pods, view.names));
-        let draining = autoscaler.status.as_ref().and_then(|status| status.draining.as_ref());
-        let draining = seen.iter().filter(|pod| draining.is_some_and(|it| it.contains(&pod.name)));
         let at_rest =
-            draining.filter(|pod| gateway.as_ref().is_some_and(|it| is_at_rest(view, pod, it)));
+            seen.iter().filter(|pod| gateway.as_ref().is_some_and(|it| is_at_rest(view, pod, it)));
         let describe_merge = |service| {
             let cure = mend_selector(namespace, service, name).replace('\n', " ");
             format!(
