@@ -76,6 +76,21 @@ fn spare_replicas_go_first_and_then_the_longest_idle_and_no_more_than_it_takes()
 }
 
 #[test]
+fn of_two_that_fell_idle_together_and_step_in_turn_one_is_told_to_give_at_each_of_its_steps() {
+    let mut exchange = Exchange::default();
+    let node = Some(Arc::new(Node { gpus: 2, ..Node::default() }));
+    let site = |_: &str| Site { node: node.clone(), gpus_in_use: 2, gpus_leaving: 0 };
+    let mut told = Vec::new();
+    for (step, name) in ["a", "b"].repeat(10).into_iter().enumerate() {
+        let now = 10.0 + step as f64 / 2.0;
+        exchange.post(now, "waits", waiting(&[1]));
+        told.extend(exchange.trade(now, name, site).gift.map(|_| name));
+        exchange.post(now, name, idle(now, &[pod(name, "n", 1)]));
+    }
+    assert_eq!(told, ["a"; 9]);
+}
+
+#[test]
 fn a_large_pod_takes_only_gpus_of_its_kind_that_make_room_on_one_node() {
     let of_slices = Arc::new(Pod { gpu_kind: Digest::of("mig"), ..Pod::clone(&pod("m", "n1", 4)) });
     let mut namespace = Namespace::of([

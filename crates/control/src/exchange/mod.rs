@@ -43,7 +43,12 @@ impl Exchange {
             let waiting = self.stakes.iter().filter(|(_, (_, stake))| !stake.waiting.is_empty());
             self.waiting = waiting.map(|(name, _)| name.clone()).collect();
             let stakes = self.stakes.iter().map(|(name, (_, stake))| (name.as_str(), stake));
-            let past = Past { now, given: &self.given, departures: &mut self.departures };
+            let past = Past {
+                now,
+                given: &self.given,
+                departures: &mut self.departures,
+                gifts: &self.gifts,
+            };
             self.gifts = round::settle(stakes.collect(), past, &site);
         }
         Trade {

@@ -16,6 +16,8 @@ pub struct Past<'a> {
     pub now: f64,
     pub given: &'a BTreeMap<(String, String), f64>,
     pub departures: &'a mut BTreeMap<String, Departure>,
+    /// Of the last round.
+    pub gifts: &'a BTreeMap<String, Gift>,
 }
 
 /// Of pods from one node.
@@ -50,6 +52,8 @@ struct Offer<'a> {
     pod: &'a Pod,
     /// For how long its workload has been idle, if that must sleep for it.
     idle: Option<f64>,
+    /// Whether the last round has chosen its giver.
+    was_chosen: bool,
 }
 
 /// Gives the gifts by their givers.
@@ -95,8 +99,11 @@ impl Room<'_> {
 }
 
 impl Offer<'_> {
+    /// Stakes are up to a moment apart in age. Of two that fell idle together, the one that has spoken
+    /// last would else always be chosen, and no longer be by its next step.
     fn cost(&self) -> f64 {
-        self.idle.map_or(f64::MIN, |idle| -idle)
+        let lead = if self.was_chosen { tuning().moment } else { 0.0 };
+        self.idle.map_or(f64::MIN, |idle| -idle - lead)
     }
 }
 
@@ -108,9 +115,11 @@ impl<'a> Round<'a> {
     ) -> Self {
         let mut offers = Vec::new();
         for (&giver, stake) in &stakes {
-            offers.extend(stake.removable.iter().map(|pod| Offer { giver, pod, idle: None }));
+            let was_chosen = past.gifts.contains_key(giver);
+            let offer = |pod, idle| Offer { giver, pod, idle, was_chosen };
+            offers.extend(stake.removable.iter().map(|pod| offer(pod, None)));
             if let Some((idle, pods)) = &stake.idle {
-                offers.extend(pods.iter().map(|pod| Offer { giver, pod, idle: Some(*idle) }));
+                offers.extend(pods.iter().map(|pod| offer(pod, Some(*idle))));
             }
         }
         offers.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
