@@ -59,7 +59,19 @@ async fn with_the_api_server_silent_it_serves_the_pods_that_it_knows(scene: Scen
         command.env_clear(),
         &plane.folder().join(format!("{}-gateway.log", scene.name)),
     )?;
-    until("the gateway", async || complete(address, 1, QUICK).await).await?;
+    // Answers must overlap, or one pod may take them all in turn.
+    let pods_that_answer = async || {
+        let mut pods = all_answered(send(&[address], 6, 3, Duration::from_millis(500))).await?;
+        pods.sort();
+        pods.dedup();
+        anyhow::Ok(pods)
+    };
+    let both = scene.pod_names(APP).await?;
+    until("the gateway to know both pods", async || {
+        ensure!(pods_that_answer().await? == both);
+        Ok(())
+    })
+    .await?;
 
     relay.hold(|_| true);
     until("its watches to fail", async || {
@@ -67,10 +79,7 @@ async fn with_the_api_server_silent_it_serves_the_pods_that_it_knows(scene: Scen
         Ok(())
     })
     .await?;
-    let mut pods = all_answered(send(&[address], 10, 3, QUICK)).await?;
-    pods.sort();
-    pods.dedup();
-    assert_eq!(pods, scene.pod_names(APP).await?);
+    assert_eq!(pods_that_answer().await?, both);
     Ok(())
 }
 
