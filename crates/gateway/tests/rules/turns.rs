@@ -98,7 +98,7 @@ fn batch_requests_are_outside_the_objective_and_say_how_many_slots_they_need() {
     assert_eq!(rig.sent().len(), 2);
     let batch = |rig: &Rig, seconds: Moment| rig.pool.page(rig.now + seconds * SECOND).batch;
     // Until one has ended, they take as long as those that run have.
-    assert_eq!(batch(&rig, 50).request_seconds, 50.0);
+    assert_eq!([50, 500, 1200].map(|age| batch(&rig, age).request_seconds), [50.0, 500.0, 1200.0]);
     assert_eq!([50, 500, 1200].map(|age| batch(&rig, age).due_rate), [0.5, 1.0, 4.0]);
     assert_eq!([1000, 1001].map(|age| batch(&rig, age).overdue), [0.0, 400.0]);
     rig.wait(SECOND);
